@@ -1,0 +1,50 @@
+//! Skillway's wire protocol, generated from `protos/skillway/v1/skillway.proto`.
+
+use prost::Message;
+
+/// Package `skillway.v1`. Messages may gain fields: build them with `..Default::default()`.
+#[allow(missing_docs, clippy::all, clippy::unwrap_used)]
+pub mod v1 {
+    tonic::include_proto!("skillway.v1");
+}
+
+#[allow(unreachable_pub)]
+mod rpc {
+    tonic::include_proto!("google.rpc");
+}
+
+/// The encoded `FileDescriptorSet`, for server reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The largest arguments that a call may carry, in bytes.
+pub const MAX_ARGUMENT_BYTES: usize = 4 << 20;
+
+/// The largest result that a skill may return, in bytes.
+pub const MAX_RESULT_BYTES: usize = 16 << 20;
+
+/// The largest message between a router and a worker: a result, and room for what goes with it.
+pub const MAX_MESSAGE_BYTES: usize = MAX_RESULT_BYTES + (64 << 10);
+
+/// The `reason` of a worker that is shutting down and will not be back.
+pub const DRAINING: &str = "draining";
+
+const CALL_ERROR_TYPE: &str = "type.googleapis.com/skillway.v1.CallError";
+
+impl v1::CallError {
+    /// The gRPC status that carries this error in its details.
+    pub fn to_status(&self, code: tonic::Code) -> tonic::Status {
+        let message = format!("{}: {}", self.error, self.detail);
+        let error = prost_types::Any { type_url: CALL_ERROR_TYPE.into(), value: self.encode_to_vec() };
+        // Both travel in headers, which many clients cap at 8 KiB, so the text goes in whole once.
+        let message = message[..message.floor_char_boundary(300)].to_owned();
+        let details = rpc::Status { code: code.into(), message: message.clone(), details: vec![error] };
+        tonic::Status::with_details(code, message, details.encode_to_vec().into())
+    }
+
+    /// The error inside a status from a router, if it holds one.
+    pub fn from_status(status: &tonic::Status) -> Option<Self> {
+        let details = rpc::Status::decode(status.details()).ok()?.details;
+        let error = details.iter().find(|any| any.type_url == CALL_ERROR_TYPE)?;
+        Self::decode(error.value.as_slice()).ok()
+    }
+}
