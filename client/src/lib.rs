@@ -1,1 +1,194 @@
-//! x
+//! A client for a Skillway router, over HTTP. It never retries: that is the router's job.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), skillway_client::Error> {
+//! let client = skillway_client::Client::new("http://127.0.0.1:7400")?;
+//! let reply = client.call("weather.get", r#"{"city": "Oslo"}"#).version("v2").send().await?;
+//! println!("{}", reply.text());
+//! # Ok(()) }
+//! ```
+
+mod call;
+
+use std::time::Duration;
+
+use reqwest::{Method, RequestBuilder};
+use serde_json::Value;
+use url::Url;
+
+pub use call::{Call, Reply};
+
+const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Why there is no answer. A call that the router answered with an error is still a [`Reply`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The address or an option cannot be sent.
+    #[error("{0}")]
+    Invalid(String),
+    /// Nothing was sent.
+    #[error("cannot reach a router at {address}: {cause}")]
+    Unreachable {
+        /// Its host and port.
+        address: String,
+        /// What went wrong.
+        cause: String,
+    },
+    /// The request may have been acted on, but no router's answer came.
+    #[error("no proper answer from {address}: {cause}")]
+    NoAnswer {
+        /// Its host and port.
+        address: String,
+        /// What went wrong.
+        cause: String,
+    },
+    /// The router turned down a request for a report or a rollout.
+    #[error("{}", [.detail.as_str(), .hint].join(". ").trim_end_matches(". "))]
+    Refused {
+        /// The router's error code.
+        error: String,
+        /// What is wrong.
+        detail: String,
+        /// What to do about it.
+        hint: String,
+    },
+}
+
+/// A connection pool to one router. Clones share it.
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    token: Option<String>,
+}
+
+impl Client {
+    /// `url` may be a bare `HOST:PORT`.
+    pub fn new(url: &str) -> Result<Self, Error> {
+        let base =
+            Url::parse(&if url.contains("://") { url.into() } else { format!("http://{url}") });
+        let base = base.ok().filter(|base| matches!(base.scheme(), "http" | "https"));
+        let base = base.ok_or_else(|| {
+            Error::Invalid("the router's address must look like http://HOST:PORT".into())
+        })?;
+        #[allow(deprecated, reason = "the recommended provider needs cmake to build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut http = reqwest::Client::builder()
+            .connect_timeout(Duration::from_secs(5))
+            .retry(reqwest::retry::never());
+        if base.scheme() == "http" {
+            // Loading the system's certificates is slow, and fails where there are none.
+            http = http.tls_certs_only([]);
+        }
+        if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+            http = http.no_proxy();
+        }
+        let http = http
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .map_err(|error| Error::Invalid(error.to_string()))?;
+        Ok(Self { http, base, token: None })
+    }
+
+    /// Presents `token` with every request.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: Some(token.into()), ..self }
+    }
+
+    /// Prepares a call to a skill, named by id or alias. `arguments` are JSON, and are sent as they are.
+    pub fn call(&self, skill: &str, arguments: impl Into<Vec<u8>>) -> Call<'_> {
+        let request = self.request(Method::POST, &["v1", "skills", skill, "call"]);
+        Call::new(self, request.header("content-type", "application/json").body(arguments.into()))
+    }
+
+    /// `GET /v1/skills`.
+    pub async fn skills(&self) -> Result<Value, Error> {
+        self.report(self.request(Method::GET, &["v1", "skills"])).await
+    }
+
+    /// `GET /v1/skills/{id}`: contracts, instances, health and breakers.
+    pub async fn skill(&self, skill: &str) -> Result<Value, Error> {
+        self.report(self.request(Method::GET, &["v1", "skills", skill])).await
+    }
+
+    /// `GET /v1/admin/status`: what is unwell, and why.
+    pub async fn status(&self) -> Result<Value, Error> {
+        self.report(self.request(Method::GET, &["v1", "admin", "status"])).await
+    }
+
+    /// How a skill's rollout stands.
+    pub async fn rollout(&self, skill: &str) -> Result<Value, Error> {
+        self.report(self.request(Method::GET, &["v1", "admin", "rollouts", skill])).await
+    }
+
+    /// Moves a rollout: `action` is `start`, `set`, `promote` or `rollback`, and `body` holds its `to`,
+    /// `percent` and `force`.
+    pub async fn move_rollout(
+        &self,
+        skill: &str,
+        action: &str,
+        body: &Value,
+    ) -> Result<Value, Error> {
+        self.report(
+            self.request(Method::POST, &["v1", "admin", "rollouts", skill, action])
+                .body(body.to_string()),
+        )
+        .await
+    }
+
+    fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+        let mut url = self.base.clone();
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().extend(segments);
+        }
+        let request = self.http.request(method, url);
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
+    }
+
+    async fn report(&self, request: RequestBuilder) -> Result<Value, Error> {
+        let (status, _, body) = self.send(request.timeout(REPORT_TIMEOUT)).await?;
+        let text = |key: &str| body[key].as_str().unwrap_or_default().to_owned();
+        match status {
+            200 => Ok(body),
+            _ => Err(Error::Refused {
+                error: text("error"),
+                detail: text("detail"),
+                hint: text("hint"),
+            }),
+        }
+    }
+
+    /// The HTTP status, and the body both as text and parsed.
+    async fn send(&self, request: RequestBuilder) -> Result<(u16, String, Value), Error> {
+        let address = || self.base[url::Position::BeforeHost..url::Position::AfterPort].to_owned();
+        let failed = |error: reqwest::Error| {
+            let causes =
+                std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
+            let cause =
+                causes.last().map_or_else(|| "the request failed".into(), ToString::to_string);
+            match (error.is_builder(), error.is_connect()) {
+                (true, _) => {
+                    Error::Invalid(format!("an option cannot be sent as a header: {cause}"))
+                }
+                (_, true) => Error::Unreachable { address: address(), cause },
+                _ => Error::NoAnswer { address: address(), cause },
+            }
+        };
+        let response = request.send().await.map_err(failed)?;
+        let status = response.status();
+        let text = response.text().await.map_err(failed)?;
+        match serde_json::from_str::<Value>(&text) {
+            Ok(body) if status.is_success() || body["error"].is_string() => {
+                Ok((status.as_u16(), text, body))
+            }
+            _ => Err(Error::NoAnswer {
+                address: address(),
+                cause: format!("it said {status}, and not as a router would"),
+            }),
+        }
+    }
+}

@@ -1,1 +1,23 @@
-//! x
+//! What a skill promises, and the checks that hold callers and workers to it.
+//!
+//! A [`Contract`] is a document that has been read and found sound. A [`Checker`] is its schemas,
+//! compiled. Nothing here touches a network or a clock.
+
+mod check;
+mod contract;
+mod id;
+pub mod json;
+pub mod model;
+mod rules;
+mod secrets;
+mod template;
+pub mod text;
+mod version;
+
+pub use check::{CheckedResult, Checker, Problem, Problems};
+pub use contract::{Contract, ContractError, MAX_CONTRACT_BYTES, format_schema};
+pub use id::{BadId, SkillId};
+pub use rules::RESERVED_ERRORS;
+pub use semver::Version;
+pub use template::{BadPath, Template};
+pub use version::{BadVersion, Selector, is_compatible, parse_version};

@@ -1,5 +1,7 @@
 //! Skillway's wire protocol, generated from `protos/skillway/v1/skillway.proto`.
 
+use std::time::Duration;
+
 use prost::Message;
 
 /// Package `skillway.v1`. Messages may gain fields: build them with `..Default::default()`.
@@ -28,16 +30,21 @@ pub const MAX_MESSAGE_BYTES: usize = MAX_RESULT_BYTES + (64 << 10);
 /// The `reason` of a worker that is shutting down and will not be back.
 pub const DRAINING: &str = "draining";
 
+/// The `reason` of a worker that is asked about a skill version that it does not have.
+pub const NOT_SERVED: &str = "not served here";
+
 const CALL_ERROR_TYPE: &str = "type.googleapis.com/skillway.v1.CallError";
 
 impl v1::CallError {
     /// The gRPC status that carries this error in its details.
     pub fn to_status(&self, code: tonic::Code) -> tonic::Status {
         let message = format!("{}: {}", self.error, self.detail);
-        let error = prost_types::Any { type_url: CALL_ERROR_TYPE.into(), value: self.encode_to_vec() };
+        let error =
+            prost_types::Any { type_url: CALL_ERROR_TYPE.into(), value: self.encode_to_vec() };
         // Both travel in headers, which many clients cap at 8 KiB, so the text goes in whole once.
         let message = message[..message.floor_char_boundary(300)].to_owned();
-        let details = rpc::Status { code: code.into(), message: message.clone(), details: vec![error] };
+        let details =
+            rpc::Status { code: code.into(), message: message.clone(), details: vec![error] };
         tonic::Status::with_details(code, message, details.encode_to_vec().into())
     }
 
@@ -47,4 +54,27 @@ impl v1::CallError {
         let error = details.iter().find(|any| any.type_url == CALL_ERROR_TYPE)?;
         Self::decode(error.value.as_slice()).ok()
     }
+}
+
+/// Whether `text` is the `HOST:PORT` of a worker, and nothing more.
+pub fn is_address(text: &str) -> bool {
+    let authority = text.parse::<tonic::codegen::http::uri::Authority>();
+    authority.is_ok_and(|authority| authority.port().is_some() && !authority.host().is_empty())
+        && !text.contains('@')
+}
+
+/// Reads a `grpc-timeout` value, such as `250m`.
+pub fn parse_grpc_timeout(value: &[u8]) -> Option<Duration> {
+    let (unit, digits) = value.split_last()?;
+    let count: u32 = std::str::from_utf8(digits).ok()?.parse().ok()?;
+    let unit = match unit {
+        b'H' => Duration::from_secs(3600),
+        b'M' => Duration::from_secs(60),
+        b'S' => Duration::from_secs(1),
+        b'm' => Duration::from_millis(1),
+        b'u' => Duration::from_micros(1),
+        b'n' => Duration::from_nanos(1),
+        _ => return None,
+    };
+    Some(unit * count)
 }

@@ -1,0 +1,134 @@
+//! One compiled JSON Schema, which never looks outside itself.
+
+use jsonschema::error::ValidationErrorKind as Kind;
+use jsonschema::{Draft, PatternOptions, ValidationError, ValidationOptions, Validator};
+use serde_json::Value;
+
+use super::undeclared::Shapes;
+use super::{Problem, explain};
+use crate::json::escape;
+use crate::model::Validation;
+use crate::text::clip;
+
+/// Only patterns with look-around or back-references backtrack. This keeps one under a few milliseconds.
+const BACKTRACK_LIMIT: usize = 100_000;
+
+#[derive(Debug)]
+pub(crate) struct Schema {
+    document: Value,
+    validator: Validator,
+    /// Present under `assisted`.
+    shapes: Option<Shapes>,
+}
+
+pub(super) fn options(draft: Draft, validation: Validation) -> ValidationOptions<'static> {
+    jsonschema::options()
+        .with_draft(draft)
+        .should_validate_formats(validation == Validation::Assisted)
+        .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(BACKTRACK_LIMIT))
+        .offline()
+}
+
+fn draft_of(document: &Value) -> Result<Draft, Problem> {
+    let Some(uri) = document["$schema"].as_str() else { return Ok(Draft::Draft202012) };
+    match uri.trim_end_matches('#').split_once("://json-schema.org/").map(|parts| parts.1) {
+        Some("draft-04/schema") => Ok(Draft::Draft4),
+        Some("draft-06/schema") => Ok(Draft::Draft6),
+        Some("draft-07/schema") => Ok(Draft::Draft7),
+        Some("draft/2019-09/schema") => Ok(Draft::Draft201909),
+        Some("draft/2020-12/schema" | "schema") => Ok(Draft::Draft202012),
+        _ => Err(Problem::new(
+            "/$schema",
+            format!("must name draft 4, 6, 7, 2019-09 or 2020-12; got {:?}", clip(uri, 80)),
+        )),
+    }
+}
+
+impl Schema {
+    /// The error's message lacks a subject, which the caller knows better.
+    pub(crate) fn compile(document: Value, validation: Validation) -> Result<Self, Problem> {
+        let draft = draft_of(&document)?;
+        let unsound = |error: ValidationError| {
+            let message = match error.kind() {
+                Kind::Referencing(cause) => {
+                    format!("has a $ref to something that is not inside it: {cause}")
+                }
+                _ => format!("is not valid JSON Schema: {error}"),
+            };
+            Problem::new(error.instance_path().as_str(), message)
+        };
+        let validator = options(draft, validation).build(&document).map_err(unsound)?;
+        let shapes =
+            (validation == Validation::Assisted).then(|| Shapes::compile(&document, draft));
+        Ok(Self { shapes: shapes.transpose().map_err(unsound)?, document, validator })
+    }
+
+    pub(super) fn is_valid(&self, value: &Value) -> bool {
+        self.validator.is_valid(value)
+    }
+
+    pub(super) fn errors<'a>(&'a self, value: &'a Value, all: bool) -> Vec<ValidationError<'a>> {
+        match all {
+            true => self.validator.iter_errors(value).collect(),
+            false => self.validator.validate(value).err().into_iter().collect(),
+        }
+    }
+
+    pub(super) fn explain(
+        &self,
+        error: &ValidationError,
+        value: &Value,
+        whole: &str,
+    ) -> Vec<Problem> {
+        explain::Explainer { schema: &self.document, value, whole }.explain(error)
+    }
+
+    pub(crate) fn problems(&self, value: &Value, whole: &str) -> impl Iterator<Item = Problem> {
+        let errors = if self.is_valid(value) { Vec::new() } else { self.errors(value, true) };
+        errors
+            .iter()
+            .take(50)
+            .flat_map(|error| self.explain(error, value, whole))
+            .collect::<Vec<_>>()
+            .into_iter()
+    }
+
+    pub(super) fn undeclared(&self, value: &Value, hidden: &[String], whole: &str) -> Vec<Problem> {
+        self.shapes.as_ref().map_or_else(Vec::new, |shapes| shapes.undeclared(value, hidden, whole))
+    }
+
+    /// The required properties that `value` lacks and that have a default: where, and what.
+    pub(super) fn missing_defaults(
+        &self,
+        value: &Value,
+        excused: &[String],
+    ) -> Vec<(String, &Value)> {
+        let default_for = |error: &ValidationError| {
+            let Kind::Required { property: Value::String(name) } = error.kind() else {
+                return None;
+            };
+            let property = explain::holder(&self.document, error)?.get("properties")?.get(name)?;
+            let default = property
+                .get("default")
+                .or_else(|| explain::follow(&self.document, property).get("default"))?;
+            Some((format!("{}/{}", error.instance_path(), escape(name)), default))
+        };
+        self.errors(value, true)
+            .iter()
+            .filter(|error| !is_excused(error, excused))
+            .filter_map(default_for)
+            .collect()
+    }
+}
+
+/// Whether `error` says no more than that some of the top-level `fields` are missing.
+pub(super) fn is_excused(error: &ValidationError, fields: &[String]) -> bool {
+    error.instance_path().as_str().is_empty()
+        && match error.kind() {
+            Kind::Required { property } => fields.iter().any(|field| property == field),
+            Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {
+                context.iter().any(|branch| branch.iter().all(|error| is_excused(error, fields)))
+            }
+            _ => false,
+        }
+}

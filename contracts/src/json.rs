@@ -1,0 +1,216 @@
+//! Reading and editing JSON without changing what it says.
+//!
+//! `Value` rounds integers past 64 bits, so it is used only to look at data. Anything that is passed
+//! on is cut from the original text.
+
+use std::fmt;
+
+use indexmap::IndexMap;
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Error, Map, Value};
+use sha2::{Digest, Sha256};
+
+use crate::text::clip;
+
+/// An object's members in their order, each still in its own text.
+pub type Members<'a> = IndexMap<String, &'a RawValue>;
+
+/// Parses JSON of at most 127 levels. A repeated key is an error, since readers differ on which wins.
+pub fn parse(bytes: &[u8]) -> Result<Value, Error> {
+    serde_json::from_slice::<Strict>(bytes).map(|strict| strict.0)
+}
+
+/// A SHA-256, in hex, that ignores key order, spacing and how strings are escaped.
+pub fn digest(bytes: &[u8]) -> Result<String, Error> {
+    // Bounds the depth of the recursion below.
+    parse(bytes)?;
+    let mut text = String::with_capacity(bytes.len());
+    write_canonical(serde_json::from_slice(bytes)?, &mut text)?;
+    Ok(sha256(&[text.as_bytes()]))
+}
+
+/// A SHA-256, in hex, of `parts`. Moving a byte from one part to the next changes it.
+pub fn sha256(parts: &[&[u8]]) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_be_bytes());
+        hash.update(part);
+    }
+    Hex(&hash.finalize()).to_string()
+}
+
+struct Hex<'a>(&'a [u8]);
+
+impl fmt::Display for Hex<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+fn write_canonical(raw: &RawValue, out: &mut String) -> Result<(), Error> {
+    let text = raw.get();
+    match text.as_bytes().first() {
+        Some(b'{') => {
+            let mut members: Members = serde_json::from_str(text)?;
+            members.sort_keys();
+            out.push('{');
+            for (key, value) in members {
+                out.push_str(&serde_json::to_string(&key)?);
+                out.push(':');
+                write_canonical(value, out)?;
+                out.push(',');
+            }
+            out.push('}');
+        }
+        Some(b'[') => {
+            out.push('[');
+            for item in serde_json::from_str::<Vec<&RawValue>>(text)? {
+                write_canonical(item, out)?;
+                out.push(',');
+            }
+            out.push(']');
+        }
+        Some(b'"') => out.push_str(&serde_json::from_str::<Value>(text)?.to_string()),
+        _ => out.push_str(text),
+    }
+    Ok(())
+}
+
+/// One step of a JSON Pointer, escaped.
+pub(crate) fn escape(token: &str) -> String {
+    token.replace('~', "~0").replace('/', "~1")
+}
+
+/// The steps of a JSON Pointer, unescaped.
+pub(crate) fn tokens(pointer: &str) -> Vec<String> {
+    pointer.split('/').skip(1).map(|token| token.replace("~1", "/").replace("~0", "~")).collect()
+}
+
+/// The text of the value at `path`.
+pub(crate) fn get<'a>(raw: &'a RawValue, path: &[String]) -> Option<&'a RawValue> {
+    path.iter().try_fold(raw, |raw, step| match raw.get().starts_with('[') {
+        true => serde_json::from_str::<Vec<&RawValue>>(raw.get())
+            .ok()?
+            .get(step.parse::<usize>().ok()?)
+            .copied(),
+        false => serde_json::from_str::<Members>(raw.get()).ok()?.get(step).copied(),
+    })
+}
+
+/// `raw` with members added to objects inside it. Each addition is a path and a value.
+pub(crate) fn insert(
+    raw: &RawValue,
+    additions: &[(&[String], &Value)],
+) -> Result<Box<RawValue>, Error> {
+    let mut by_step: IndexMap<&str, Vec<(&[String], &Value)>> = IndexMap::new();
+    for (path, value) in additions {
+        match path.split_first() {
+            Some((step, rest)) => by_step.entry(step).or_default().push((rest, value)),
+            None => return to_raw_value(value),
+        }
+    }
+    if raw.get().starts_with('[') {
+        let mut items: Vec<Box<RawValue>> = serde_json::from_str(raw.get())?;
+        for (step, inner) in by_step {
+            if let Some(item) = step.parse::<usize>().ok().and_then(|index| items.get_mut(index)) {
+                *item = insert(item, &inner)?;
+            }
+        }
+        return to_raw_value(&items);
+    }
+    let mut members: IndexMap<String, Box<RawValue>> = serde_json::from_str(raw.get())?;
+    for (step, inner) in by_step {
+        let member = members.entry(step.to_owned()).or_default();
+        *member = insert(member, &inner)?;
+    }
+    to_raw_value(&members)
+}
+
+/// A `Value` that was read with no repeated keys.
+pub(crate) struct Strict(pub(crate) Value);
+
+impl<'de> Deserialize<'de> for Strict {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(StrictVisitor).map(Strict)
+    }
+}
+
+struct StrictVisitor;
+
+impl<'de> Visitor<'de> for StrictVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+    fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(Strict(item)) = access.next_element()? {
+            items.push(item);
+        }
+        Ok(items.into())
+    }
+    fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
+        let mut members = Map::new();
+        while let Some(key) = access.next_key::<String>()? {
+            match members.entry(key) {
+                serde_json::map::Entry::Vacant(slot) => {
+                    slot.insert(access.next_value::<Strict>()?.0)
+                }
+                serde_json::map::Entry::Occupied(first) => {
+                    return Err(de::Error::custom(format!(
+                        "the key {:?} appears twice",
+                        clip(first.key(), 60)
+                    )));
+                }
+            };
+        }
+        Ok(members.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_key_is_refused_however_it_is_spelled() {
+        let error = parse(br#"{"a": {"id": 1, "\u0069d": 2}}"#).unwrap_err();
+        assert!(error.to_string().contains(r#""id" appears twice"#), "{error}");
+    }
+
+    #[test]
+    fn the_digest_follows_meaning() {
+        let of = |text: &str| digest(text.as_bytes()).unwrap();
+        assert_eq!(of(r#"{"a":1,"b":["\u0078"]}"#), of(r#" { "b": [ "x" ], "a": 1 }"#));
+        assert_ne!(of("[123456789012345678901234567890]"), of("[123456789012345678901234567891]"));
+        assert_eq!(of("1").len(), 64);
+    }
+
+    #[test]
+    fn deep_nesting_is_an_error() {
+        assert!(digest(&[b"[".repeat(100_000), b"]".repeat(100_000)].concat()).is_err());
+    }
+}

@@ -1,0 +1,112 @@
+//! Keeps credentials out of contracts, which every router and caller can read.
+
+use serde_json::Value;
+
+use crate::check::Problem;
+use crate::json::escape;
+
+/// Issuers' prefixes, each with the least length of what follows it in a real token.
+const TOKEN_PREFIXES: &[(&str, usize)] = &[
+    ("sk-", 32),
+    ("sk_live_", 20),
+    ("ghp_", 30),
+    ("gho_", 30),
+    ("github_pat_", 30),
+    ("glpat-", 20),
+    ("xoxb-", 20),
+    ("xoxp-", 20),
+    ("AKIA", 16),
+    ("AIza", 30),
+];
+
+/// Endings of the header and query names that carry credentials, with separators removed.
+const SECRET_NAMES: &[&str] = &[
+    "authorization",
+    "cookie",
+    "apikey",
+    "accesskey",
+    "secretkey",
+    "subscriptionkey",
+    "authkey",
+    "appid",
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "signature",
+];
+
+/// The places that hold a credential. The messages never quote it.
+pub(crate) fn find(document: &Value) -> Vec<Problem> {
+    let mut places = Vec::new();
+    find_tokens(document, "", &mut places);
+    for (index, endpoint) in document["endpoints"].as_array().into_iter().flatten().enumerate() {
+        for key in ["url", "health"] {
+            if endpoint[key].as_str().is_some_and(url_has_credential) {
+                places.push(format!("/endpoints/{index}/{key}"));
+            }
+        }
+        for (name, value) in endpoint["headers"].as_object().into_iter().flatten() {
+            if is_secret_name(name) && value.as_str().is_none_or(|value| !value.contains("${")) {
+                places.push(format!("/endpoints/{index}/headers/{}", escape(name)));
+            }
+        }
+    }
+    places.sort();
+    places.dedup();
+    let advice = "holds a credential, and contracts are public. In an endpoint, write ${NAME} and set NAME on the worker";
+    places.iter().map(|place| Problem::about(place, "the contract", advice)).collect()
+}
+
+fn find_tokens(value: &Value, path: &str, places: &mut Vec<String>) {
+    match value {
+        Value::String(text) if has_token(text) => places.push(path.to_owned()),
+        Value::Array(items) => {
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(index, item)| find_tokens(item, &format!("{path}/{index}"), places));
+        }
+        Value::Object(members) => {
+            members.iter().for_each(|(key, member)| {
+                find_tokens(member, &format!("{path}/{}", escape(key)), places)
+            });
+        }
+        _ => {}
+    }
+}
+
+fn has_token(text: &str) -> bool {
+    let is_token = |word: &str| {
+        let fits = |(prefix, least): &(&str, usize)| {
+            word.strip_prefix(prefix).is_some_and(|rest| rest.len() >= *least)
+        };
+        // Placeholders in descriptions, such as ghp_xxxx…, have no digits or say what they are.
+        TOKEN_PREFIXES.iter().any(fits)
+            && word.contains(|c: char| c.is_ascii_digit())
+            && !word.contains("EXAMPLE")
+    };
+    (text.contains("PRIVATE KEY-----") && text.len() > 120)
+        || text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-').any(is_token)
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase().replace(['-', '_'], "");
+    ["key", "sig", "auth"].contains(&name.as_str())
+        || SECRET_NAMES.iter().any(|ending| name.ends_with(ending))
+}
+
+fn url_has_credential(url: &str) -> bool {
+    let is_literal = |value: &str| !value.is_empty() && !value.contains('{');
+    let (address, query) = url.split_once('?').unwrap_or((url, ""));
+    let user = address
+        .split('/')
+        .nth(2)
+        .and_then(|authority| authority.rsplit_once('@'))
+        .map(|parts| parts.0);
+    user.is_some_and(|user| is_literal(user.split_once(':').map_or(user, |parts| parts.1)))
+        || query
+            .split('&')
+            .filter_map(|pair| pair.split_once('='))
+            .any(|(name, value)| is_secret_name(name) && is_literal(value))
+}

@@ -1,0 +1,65 @@
+//! Keeping messages short and helpful, whatever they quote.
+
+use std::borrow::Cow;
+
+/// At most `limit` bytes of `text`, with an ellipsis where it was cut.
+pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
+    if text.len() <= limit {
+        text.into()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(limit)]).into()
+    }
+}
+
+/// Up to `count` of `known` that resemble `wanted`, closest first.
+pub fn nearest<'a>(
+    wanted: &str,
+    known: impl IntoIterator<Item = &'a str>,
+    count: usize,
+) -> Vec<&'a str> {
+    // Case and separators are what models get wrong most, so they cost nothing.
+    let fold = |name: &str| -> String {
+        name.chars().filter(|c| c.is_alphanumeric()).take(80).flat_map(char::to_lowercase).collect()
+    };
+    let wanted = fold(wanted);
+    let likeness = |name: &str| {
+        let name = fold(name);
+        let overlaps =
+            wanted.len().min(name.len()) >= 3 && (name.contains(&wanted) || wanted.contains(&name));
+        strsim::normalized_damerau_levenshtein(&wanted, &name).max(if overlaps { 0.6 } else { 0.0 })
+    };
+    let mut scored: Vec<_> =
+        known.into_iter().map(|name| (likeness(name), name)).filter(|s| s.0 >= 0.55).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    scored.into_iter().take(count).map(|(_, name)| name).collect()
+}
+
+/// `items` joined by commas: the first `limit`, then how many are left.
+pub fn list<T: std::fmt::Display>(items: impl IntoIterator<Item = T>, limit: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<String> =
+        items.by_ref().take(limit).map(|item| clip(&item.to_string(), 80).into()).collect();
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clipping_respects_characters() {
+        assert_eq!(clip("订单查询", 7), "订单…");
+        assert_eq!(clip("short", 5), "short");
+    }
+
+    #[test]
+    fn nearest_sees_through_case_separators_and_typos() {
+        let known = ["dryRun", "path", "edits"];
+        assert_eq!(nearest("dry_run", known, 1), ["dryRun"]);
+        assert_eq!(nearest("pth", known, 1), ["path"]);
+        assert!(nearest("colour", known, 1).is_empty());
+    }
+}

@@ -1,0 +1,16 @@
+//! The crate as its users see it.
+#![allow(clippy::unwrap_used)]
+
+mod arguments;
+mod format;
+mod results;
+
+use serde_json::{Value, json};
+use skillway_contracts::{Checker, Contract, ContractError};
+
+/// A minimal contract with `keys` added.
+fn load(keys: Value) -> Result<Checker, ContractError> {
+    let mut document = json!({"name": "skill", "version": "1.0.0"});
+    document.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    Contract::from_value(document)?.compile()
+}

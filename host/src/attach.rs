@@ -1,0 +1,199 @@
+//! Publishes a worker that is already running. Calls do not pass through here.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use skillway_contracts::Contract;
+use skillway_proto::v1::skill_worker_client::SkillWorkerClient;
+use skillway_proto::v1::{self as wire};
+use skillway_registry::{Health, Offering, Publication, PublishOptions, Registry, Status};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Channel, Endpoint};
+
+const POLL_EVERY: Duration = Duration::from_millis(500);
+const DESCRIBE_EVERY: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// After this long without an answer the worker is unregistered, as if it had held a lease itself.
+const GONE_AFTER: Duration = Duration::from_secs(6);
+const MAX_DESCRIPTION_BYTES: usize = 64 << 20;
+
+/// An address or token that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadAttachment(&'static str);
+
+/// A worker that is being watched and published.
+pub struct Attachment {
+    publication: Publication,
+    _watching: AbortOnDropHandle<()>,
+}
+
+impl Attachment {
+    /// Completes once what the worker first offered, which may be nothing, is in the registry.
+    pub async fn published(&self) {
+        self.publication.published().await;
+    }
+
+    /// Removes the worker from the registry. The worker itself runs on.
+    pub async fn withdraw(self) {
+        self.publication.withdraw().await;
+    }
+}
+
+/// Publishes the worker at `address` (`HOST:PORT`), now or as soon as it answers.
+pub async fn attach(
+    address: &str,
+    token: Option<&str>,
+    registry: &Registry,
+) -> Result<Attachment, BadAttachment> {
+    let endpoint = Endpoint::from_shared(format!("http://{address}"))
+        .ok()
+        .filter(|_| skillway_proto::is_address(address));
+    let endpoint = endpoint.ok_or(BadAttachment("a worker's address must be HOST:PORT"))?;
+    let authorization = token.map(|token| format!("Bearer {token}").parse()).transpose();
+    let authorization =
+        authorization.map_err(|_| BadAttachment("the worker token must be printable ASCII"))?;
+    let mut watcher = Watcher {
+        address: address.into(),
+        endpoint: endpoint.connect_timeout(TIMEOUT).timeout(TIMEOUT),
+        authorization,
+        known: None,
+    };
+    let (sender, offerings) = watch::channel(watcher.poll().await.unwrap_or_default());
+    Ok(Attachment {
+        publication: registry.publish(address.into(), offerings, PublishOptions::default()),
+        _watching: AbortOnDropHandle::new(tokio::spawn(watcher.run(sender))),
+    })
+}
+
+struct Watcher {
+    address: String,
+    endpoint: Endpoint,
+    authorization: Option<AsciiMetadataValue>,
+    /// Forgotten after any failure, since another program may answer next.
+    known: Option<Known>,
+}
+
+struct Known {
+    client: SkillWorkerClient<Channel>,
+    description: wire::DescribeResponse,
+    contracts: Vec<Contract>,
+    /// The ids and versions in the last probe's reply. When they change, so may the contracts have.
+    reported: Vec<(String, String)>,
+    described_at: Option<Instant>,
+}
+
+impl Watcher {
+    async fn run(mut self, offerings: watch::Sender<Vec<Offering>>) {
+        let (mut misses, mut answered_at) = (0u32, Instant::now());
+        loop {
+            sleep(POLL_EVERY).await;
+            let mut next = offerings.borrow().clone();
+            match self.poll().await {
+                Ok(found) => (next, misses, answered_at) = (found, 0, Instant::now()),
+                Err(status) => {
+                    misses = misses.saturating_add(1);
+                    if misses == 2 {
+                        tracing::warn!(
+                            "the worker at {} is not answering: {:?}",
+                            self.address,
+                            status.message()
+                        );
+                        let silent = Health::new(Status::Unavailable, "not answering", Vec::new());
+                        next.iter_mut().for_each(|offering| offering.health = silent.clone());
+                    }
+                    if answered_at.elapsed() > GONE_AFTER {
+                        next.clear();
+                    }
+                }
+            }
+            if *offerings.borrow() != next {
+                offerings.send_replace(next);
+            }
+        }
+    }
+
+    fn request<T>(&self, message: T) -> tonic::Request<T> {
+        let mut request = tonic::Request::new(message);
+        if let Some(authorization) = &self.authorization {
+            request.metadata_mut().insert("authorization", authorization.clone());
+        }
+        request
+    }
+
+    async fn poll(&mut self) -> Result<Vec<Offering>, tonic::Status> {
+        let mut known = self.known.take().unwrap_or_else(|| Known {
+            client: SkillWorkerClient::new(self.endpoint.connect_lazy())
+                .max_decoding_message_size(MAX_DESCRIPTION_BYTES),
+            description: wire::DescribeResponse::default(),
+            contracts: Vec::new(),
+            reported: Vec::new(),
+            described_at: None,
+        });
+        let reports = known
+            .client
+            .probe(self.request(wire::ProbeRequest::default()))
+            .await?
+            .into_inner()
+            .health;
+        let reported: Vec<_> =
+            reports.iter().map(|health| (health.skill.clone(), health.version.clone())).collect();
+        if reported != known.reported
+            || known.described_at.is_none_or(|at| at.elapsed() > DESCRIBE_EVERY)
+        {
+            let description =
+                known.client.describe(self.request(wire::DescribeRequest {})).await?.into_inner();
+            if description != known.description {
+                known.contracts = description
+                    .contracts
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(n, text)| self.read(n, text))
+                    .collect();
+            }
+            (known.description, known.reported, known.described_at) =
+                (description, reported, Some(Instant::now()));
+        }
+
+        let by_name: HashMap<_, _> = reports
+            .iter()
+            .map(|health| ((health.skill.as_str(), health.version.clone()), health))
+            .collect();
+        let offering = |contract: &Contract| {
+            let health =
+                match by_name.get(&(contract.id().as_str(), contract.version().to_string())) {
+                    Some(health) if health.status() == wire::Status::Healthy => Health::default(),
+                    Some(health) if health.status() == wire::Status::Degraded => {
+                        Health::new(Status::Degraded, &health.reason, health.capabilities.clone())
+                    }
+                    Some(health) => Health::new(Status::Unavailable, &health.reason, Vec::new()),
+                    None => Health::new(
+                        Status::Unavailable,
+                        "its Probe reply leaves out this id and version",
+                        Vec::new(),
+                    ),
+                };
+            Offering::new(contract.clone(), health)
+        };
+        let offerings = known.contracts.iter().map(offering).collect();
+        self.known = Some(known);
+        Ok(offerings)
+    }
+
+    fn read(&self, index: usize, text: &[u8]) -> Option<Contract> {
+        let sound =
+            Contract::from_json(text).and_then(|contract| contract.compile().map(|_| contract));
+        sound
+            .inspect_err(|error| {
+                tracing::error!(
+                    "contract {} of the worker at {} is left out: {error}",
+                    index + 1,
+                    self.address
+                )
+            })
+            .ok()
+    }
+}

@@ -1,0 +1,136 @@
+//! A skill that is only a contract with `endpoints`: each call becomes an HTTP request, to the first
+//! source that can answer.
+
+mod reply;
+mod source;
+mod template;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skillway_contracts::{Checker, Contract};
+use skillway_worker::{Call, Health, Skill, SkillError};
+
+use reply::Failure;
+use source::Source;
+use template::Environment;
+
+struct HttpSkill {
+    contract: Contract,
+    checker: Checker,
+    sources: Vec<Source>,
+    environment: Environment,
+}
+
+/// If the environment lacks something, the skill is served as unavailable, so that `status` says why.
+pub(crate) fn build(contract: &Contract, checker: Checker) -> Skill {
+    let mut environment = Environment::default();
+    let endpoints = contract.spec().endpoints.iter().enumerate();
+    let sources = endpoints
+        .map(|(index, endpoint)| Source::new(index, endpoint, contract.effect(), &mut environment));
+    let sources: Vec<Source> = match sources.collect() {
+        Ok(sources) => sources,
+        Err(reason) => {
+            tracing::error!("{} cannot run: {reason}", contract.id());
+            let error = SkillError::fault(&reason).not_started();
+            return Skill::raw(contract, move |_| std::future::ready(Err(error.clone())))
+                .health(move || std::future::ready(Health::unavailable(&reason)))
+                .health_every(Duration::from_secs(3600));
+        }
+    };
+    let needs_watching = sources.len() > 1 || sources.iter().any(Source::has_health_url);
+    let calls = Arc::new(HttpSkill { contract: contract.clone(), checker, sources, environment });
+    let checks = calls.clone();
+    let skill = Skill::raw(contract, move |call| calls.clone().serve(call));
+    match needs_watching {
+        true => skill.health(move || checks.clone().check()).health_every(Duration::from_secs(1)),
+        false => skill,
+    }
+}
+
+impl HttpSkill {
+    async fn check(self: Arc<Self>) -> Health {
+        futures_util::future::join_all(self.sources.iter().map(Source::check)).await;
+        match self.sources[0].trouble() {
+            Some(reason) if self.sources.iter().all(Source::fails_its_check) => {
+                Health::unavailable(reason)
+            }
+            Some(reason) if self.sources.len() > 1 => Health::degraded(reason),
+            _ => Health::healthy(),
+        }
+    }
+
+    async fn serve(self: Arc<Self>, call: Call) -> Result<Vec<u8>, SkillError> {
+        tokio::select! {
+            answer = self.try_sources(&call) => answer,
+            () = call.cancelled() => Err(SkillError::fault("cancelled")),
+        }
+    }
+
+    async fn try_sources(&self, call: &Call) -> Result<Vec<u8>, SkillError> {
+        // A source that is down goes to the back, so that its timeout is not added to every call.
+        let mut order: Vec<&Source> = self.sources.iter().collect();
+        order.sort_by_cached_key(|source| !source.is_worth_trying());
+        let is_retry_safe = self.contract.effect().is_retry_safe();
+        let mut failures: Vec<Failure> = Vec::new();
+        for (tried, source) in order.iter().enumerate() {
+            // A source that hangs must leave time for those after it.
+            let share = call
+                .time_left()
+                .filter(|_| is_retry_safe)
+                .map(|left| left / (order.len() - tried) as u32);
+            match self.ask(source, call, share).await {
+                Ok(answer) => {
+                    source.note_answer();
+                    self.report(call, source);
+                    return answer;
+                }
+                Err(failure) => {
+                    source.note_failure(&failure);
+                    let may_go_on = is_retry_safe || failure.never_sent;
+                    failures.push(failure);
+                    if !may_go_on {
+                        break;
+                    }
+                }
+            }
+        }
+        Err(Failure::all_of(&failures))
+    }
+
+    /// The inner result is the source's answer, which may be the skill's own error.
+    async fn ask(
+        &self,
+        source: &Source,
+        call: &Call,
+        share: Option<Duration>,
+    ) -> Result<Result<Vec<u8>, SkillError>, Failure> {
+        let request = match source.request(call, share) {
+            Ok(request) => request,
+            Err(problem) => {
+                return Ok(Err(SkillError::new("invalid_parameters", problem).not_started()));
+            }
+        };
+        let reader =
+            reply::Reader { source, contract: &self.contract, environment: &self.environment };
+        let answer = reader.read(request.send().await).await?;
+        // The router checks too, but by then it is too late to ask a backup.
+        if let (Ok(result), true) = (&answer, self.sources.len() > 1) {
+            let wrong_shape =
+                |problems| reader.failure(format_args!("answered in the wrong shape: {problems}"));
+            self.checker.result(result, &[]).map_err(wrong_shape)?;
+        }
+        Ok(answer)
+    }
+
+    fn report(&self, call: &Call, answered: &Source) {
+        if self.sources.len() > 1 {
+            call.report(&match answered.index {
+                0 => Health::healthy(),
+                _ => Health::degraded(
+                    self.sources[0].trouble().unwrap_or_else(|| "a backup source answered".into()),
+                ),
+            });
+        }
+    }
+}

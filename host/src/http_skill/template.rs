@@ -1,0 +1,171 @@
+//! Fills `${NAME}` from the environment, once, and `{name}` from each call's arguments.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::value::RawValue;
+use skillway_contracts::json::Members;
+use url::Url;
+
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+fn encode(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Reads variables, and remembers their values so that they can be kept out of messages.
+#[derive(Default)]
+pub(super) struct Environment {
+    secrets: Vec<String>,
+}
+
+impl Environment {
+    fn get(&mut self, name: &str) -> Result<String, String> {
+        let value = std::env::var(name)
+            .map_err(|_| format!("the environment variable {name} is not set on the worker"))?;
+        // Hiding a very short value would only garble the text around it.
+        if value.len() >= 6 {
+            self.secrets.extend([encode(&value), value.clone()]);
+        }
+        Ok(value)
+    }
+
+    pub(super) fn fill(&mut self, mut text: &str) -> Result<String, String> {
+        let mut filled = String::new();
+        while let Some((before, name, after)) =
+            text.split_once("${").and_then(|(a, b)| b.split_once('}').map(|(b, c)| (a, b, c)))
+        {
+            filled += before;
+            filled += &self.get(name)?;
+            text = after;
+        }
+        Ok(filled + text)
+    }
+
+    pub(super) fn redact(&self, text: &str) -> String {
+        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
+    }
+}
+
+/// A URL with holes for arguments.
+pub(super) struct UrlTemplate {
+    start: String,
+    /// Each argument's name, and the text after it.
+    holes: Vec<(String, String)>,
+}
+
+impl UrlTemplate {
+    pub(super) fn new(mut text: &str, environment: &mut Environment) -> Result<Self, String> {
+        let mut template = Self { start: String::new(), holes: Vec::new() };
+        let mut in_query = false;
+        loop {
+            let literal = template.holes.last_mut().map_or(&mut template.start, |hole| &mut hole.1);
+            let Some((before, name, after)) =
+                text.split_once('{').and_then(|(a, b)| b.split_once('}').map(|(b, c)| (a, b, c)))
+            else {
+                *literal += text;
+                break;
+            };
+            in_query |= before.contains('?');
+            *literal += before.strip_suffix('$').unwrap_or(before);
+            match before.ends_with('$') {
+                true if in_query => *literal += &encode(&environment.get(name)?),
+                true => *literal += &environment.get(name)?,
+                false => template.holes.push((name.into(), String::new())),
+            }
+            text = after;
+        }
+        let origin = |filler: &str| {
+            Url::parse(&format!("{}{filler}", template.start)).ok().map(|url| url.origin())
+        };
+        if !Url::parse(&template.start).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+            return Err(
+                "its url is not an http:// or https:// URL once variables are filled in".into()
+            );
+        }
+        if !template.holes.is_empty() && origin("") != origin("1") {
+            return Err("its url would let an argument choose the host".into());
+        }
+        Ok(template)
+    }
+
+    pub(super) fn origin(&self) -> Option<url::Origin> {
+        Url::parse(&self.start).ok().map(|url| url.origin())
+    }
+
+    /// The URL, with the arguments that it used taken out of `arguments`.
+    pub(super) fn render(&self, arguments: &mut Members) -> Result<Url, String> {
+        let mut url = self.start.clone();
+        for (name, after) in &self.holes {
+            let value = arguments
+                .get(name)
+                .and_then(|value| plain(value))
+                .ok_or_else(|| format!("{name} is required"))?;
+            // No escaping keeps these from changing which resource the path names.
+            if !url.contains('?') && matches!(value.as_str(), "" | "." | "..") {
+                return Err(format!("{name} must not be {value:?}"));
+            }
+            url += &encode(&value);
+            url += after;
+        }
+        arguments.retain(|name, _| self.holes.iter().all(|hole| hole.0 != *name));
+        Url::parse(&url).map_err(|error| format!("the arguments do not make a URL: {error}"))
+    }
+}
+
+/// A string's content, or any other value's own text, so that numbers keep their digits.
+fn plain(value: &RawValue) -> Option<String> {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()))
+}
+
+/// An array repeats its name, and a null is left out.
+pub(super) fn add_query(url: &mut Url, arguments: &Members) {
+    for (name, value) in arguments {
+        let items: Vec<&RawValue> =
+            serde_json::from_str(value.get()).unwrap_or_else(|_| vec![*value]);
+        for item in items.into_iter().filter_map(plain) {
+            url.query_pairs_mut().append_pair(name, &item);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn render(template: &str, arguments: &str) -> Result<String, String> {
+        let mut arguments = serde_json::from_str(arguments).unwrap();
+        let mut url =
+            UrlTemplate::new(template, &mut Environment::default())?.render(&mut arguments)?;
+        add_query(&mut url, &arguments);
+        Ok(url.into())
+    }
+
+    #[test]
+    fn each_argument_stays_in_its_place() {
+        let arguments = r#"{"id": "a/b c?", "n": 123456789012345678901234567890, "tag": ["x&y", 2], "none": null}"#;
+        assert_eq!(
+            render("http://h/orders/{id}?v=1", arguments).unwrap(),
+            "http://h/orders/a%2Fb%20c%3F?v=1&n=123456789012345678901234567890&tag=x%26y&tag=2"
+        );
+    }
+
+    #[test]
+    fn an_argument_cannot_climb_or_move_the_request() {
+        assert!(
+            render("http://h/orders/{id}", r#"{"id": ".."}"#).unwrap_err().contains("must not be")
+        );
+        assert!(render("http://h{rest}", "{}").unwrap_err().contains("choose the host"));
+        assert_eq!(
+            render("http://h/{id}", r#"{"id": "${HOME}"}"#).unwrap(),
+            "http://h/%24%7BHOME%7D"
+        );
+    }
+
+    #[test]
+    fn a_missing_variable_is_named() {
+        assert!(
+            render("${SKILLWAY_NEVER_SET}/a", "{}")
+                .unwrap_err()
+                .contains("SKILLWAY_NEVER_SET is not set")
+        );
+    }
+}

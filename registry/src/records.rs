@@ -1,0 +1,179 @@
+//! The stored records. Each is a JSON object that states its `format`.
+//!
+//! Readers ignore fields that they do not know, so adding one needs no new format.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use skillway_contracts::{Contract, ContractError, SkillId, Version};
+
+use crate::store::Entry;
+use crate::{Error, Key, Release};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stamped<T> {
+    format: u32,
+    #[serde(flatten)]
+    record: T,
+}
+
+pub(crate) fn encode(record: &impl Serialize) -> Bytes {
+    serde_json::to_vec(&Stamped { format: FORMAT, record })
+        .expect("records have string keys")
+        .into()
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, Error> {
+    #[derive(Deserialize)]
+    struct Stamp {
+        format: u32,
+    }
+    let unreadable = |cause: String| Error::Unreadable { key: entry.key.clone(), cause };
+    match serde_json::from_slice::<Stamp>(&entry.value)
+        .map_err(|error| unreadable(error.to_string()))?
+        .format
+    {
+        FORMAT => {
+            serde_json::from_slice(&entry.value).map_err(|error| unreadable(error.to_string()))
+        }
+        other => Err(unreadable(format!(
+            "it has format {other}, and this release reads {FORMAT}; upgrade"
+        ))),
+    }
+}
+
+/// A record that routers follow.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Record {
+    /// A published contract.
+    Contract(StoredContract),
+    /// A skill's release.
+    Release(SkillId, Release),
+    /// An offer to serve a version, by the publisher with this id.
+    Offer(SkillId, Version, String, Offer),
+}
+
+impl Record {
+    pub(crate) fn read(key: Key, entry: &Entry) -> Result<Self, Error> {
+        Ok(match key {
+            Key::Contract(skill, version) => {
+                let ContractRecord { digest, contract } = decode(entry)?;
+                Self::Contract(StoredContract { skill, version, digest, text: contract.into() })
+            }
+            Key::Release(skill) => Self::Release(skill, decode(entry)?),
+            Key::Offer(skill, version, publisher) => {
+                Self::Offer(skill, version, publisher, decode(entry)?)
+            }
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ContractRecord {
+    pub(crate) digest: String,
+    contract: Box<RawValue>,
+}
+
+/// A contract as stored. It stays text until someone needs it, which keeps a large catalog cheap.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoredContract {
+    /// Its id.
+    pub skill: SkillId,
+    /// Its version.
+    pub version: Version,
+    /// What [`Contract::digest`] gave when it was published.
+    pub digest: String,
+    /// The contract's JSON.
+    pub text: Arc<RawValue>,
+}
+
+impl StoredContract {
+    /// Reads the text.
+    pub fn parse(&self) -> Result<Contract, ContractError> {
+        Contract::from_json(self.text.get().as_bytes())
+    }
+
+    pub(crate) fn encode(&self) -> Bytes {
+        encode(&ContractRecord { digest: self.digest.clone(), contract: (*self.text).to_owned() })
+    }
+}
+
+impl From<&Contract> for StoredContract {
+    fn from(contract: &Contract) -> Self {
+        let text = RawValue::from_string(contract.as_json().into()).expect("a contract is JSON");
+        let (skill, version) = (contract.id().clone(), contract.version().clone());
+        Self { skill, version, digest: contract.digest().into(), text: text.into() }
+    }
+}
+
+/// Which skill owns an alias.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Alias {
+    pub(crate) skill: String,
+}
+
+impl Alias {
+    pub(crate) fn of(skill: &SkillId) -> Self {
+        Self { skill: skill.to_string() }
+    }
+}
+
+/// An instance's offer to serve one version. It lasts as long as its publisher's lease.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Offer {
+    /// `host:port` of the worker.
+    pub address: String,
+    /// The digest of the contract that the worker holds.
+    pub digest: String,
+    /// How the skill is doing there.
+    pub health: Health,
+    /// Why the worker's contract was not accepted. Such an offer is there to be seen, not called.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub refused: Option<String>,
+    /// Set just before a deliberate removal, which routers must tell from a lease that lapsed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leaving: bool,
+}
+
+/// Whether a skill can answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// In full.
+    #[default]
+    Healthy,
+    /// With some capabilities lost, or from a backup source.
+    Degraded,
+    /// Not at all.
+    #[serde(other)]
+    Unavailable,
+}
+
+/// How one skill version is doing on one instance.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// Whether it can answer.
+    pub status: Status,
+    /// Why it is not healthy.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// What still works, when degraded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub capabilities: Vec<String>,
+}
+
+impl Health {
+    /// A report. The reason is cut to 300 bytes.
+    pub fn new(status: Status, reason: &str, capabilities: Vec<String>) -> Self {
+        Self { status, reason: skillway_contracts::text::clip(reason, 300).into(), capabilities }
+    }
+}

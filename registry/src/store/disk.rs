@@ -1,0 +1,109 @@
+//! The embedded store's file, `registry.redb`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use redb::{Database, ReadableTable, TableDefinition, WriteTransaction};
+
+use super::{LeaseId, Op};
+use crate::{Error, now_ms};
+
+const FORMAT: u32 = 1;
+const META: TableDefinition<&str, u32> = TableDefinition::new("meta");
+/// Each key's lease (0 for none) and value.
+const ENTRIES: TableDefinition<&str, (i64, &[u8])> = TableDefinition::new("entries");
+/// When each lease ends, in Unix milliseconds.
+const LEASES: TableDefinition<i64, i64> = TableDefinition::new("leases");
+
+pub(super) struct Disk(Database);
+
+/// What the file held.
+#[derive(Default)]
+pub(super) struct Saved {
+    pub(super) entries: Vec<Op>,
+    /// With the time that each has left.
+    pub(super) leases: Vec<(LeaseId, Duration)>,
+}
+
+impl Disk {
+    pub(super) fn open(folder: &Path) -> Result<(Self, Saved), Error> {
+        let path = folder.join("registry.redb");
+        let unusable = |cause: &dyn std::fmt::Display| {
+            Error::Setup(format!("cannot use {}: {cause}", path.display()))
+        };
+        std::fs::create_dir_all(folder).map_err(|error| unusable(&error))?;
+        let disk = Self(Database::create(&path).map_err(|error| unusable(&error))?);
+        let format = disk.write(|txn| {
+            let mut meta = txn.open_table(META)?;
+            let format = meta.get("format")?.map_or(FORMAT, |stored| stored.value());
+            meta.insert("format", format)?;
+            Ok(format)
+        });
+        match format.map_err(|error| unusable(&error))? {
+            FORMAT => disk.write(load).map(|saved| (disk, saved)).map_err(|error| unusable(&error)),
+            other => Err(unusable(&format_args!(
+                "it has format {other}, and this release reads {FORMAT}; upgrade"
+            ))),
+        }
+    }
+
+    fn write<T>(
+        &self,
+        work: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>,
+    ) -> Result<T, redb::Error> {
+        let txn = self.0.begin_write()?;
+        let outcome = work(&txn)?;
+        txn.commit()?;
+        Ok(outcome)
+    }
+
+    pub(super) fn apply(&self, ops: &[Op]) -> Result<(), Error> {
+        self.write(|txn| {
+            let mut entries = txn.open_table(ENTRIES)?;
+            for op in ops {
+                match op {
+                    Op::Put { key, value, lease } => {
+                        entries.insert(key.as_str(), (lease.unwrap_or(0), &value[..]))?
+                    }
+                    Op::Delete(key) => entries.remove(key.as_str())?,
+                };
+            }
+            Ok(())
+        })
+        .map_err(|error| Error::Away(error.to_string()))
+    }
+
+    /// Records a new lease, or with no `ttl` forgets one.
+    pub(super) fn set_lease(&self, id: LeaseId, ttl: Option<Duration>) -> Result<(), Error> {
+        self.write(|txn| {
+            let mut leases = txn.open_table(LEASES)?;
+            match ttl {
+                Some(ttl) => leases.insert(id, now_ms().saturating_add(ttl.as_millis() as i64))?,
+                None => leases.remove(id)?,
+            };
+            Ok(())
+        })
+        .map_err(|error| Error::Away(error.to_string()))
+    }
+}
+
+fn load(txn: &WriteTransaction) -> Result<Saved, redb::Error> {
+    let mut saved = Saved::default();
+    for row in txn.open_table(LEASES)?.iter()? {
+        let (id, ends) = row?;
+        saved.leases.push((
+            id.value(),
+            Duration::from_millis((ends.value() - now_ms()).max(0).unsigned_abs()),
+        ));
+    }
+    for row in txn.open_table(ENTRIES)?.iter()? {
+        let (key, stored) = row?;
+        let (lease, value) = stored.value();
+        saved.entries.push(Op::put(
+            key.value(),
+            value.to_vec().into(),
+            (lease != 0).then_some(lease),
+        ));
+    }
+    Ok(saved)
+}

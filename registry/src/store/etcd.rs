@@ -1,0 +1,252 @@
+//! The store on etcd, 3.4 or later.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use etcd_client::{
+    Client, Compare, CompareOp, ConnectOptions, EventType, GetOptions, KeyValue, KvClient,
+    PutOptions, Txn, TxnOp, TxnOpResponse, WatchOptions, WatchStream,
+};
+use futures_util::StreamExt;
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use super::{Condition, Entry, Event, HEARTBEAT, LeaseId, Op, Store, Watch};
+use crate::Error;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
+const PAGE_KEYS: i64 = 2000;
+const MAX_REPLY_BYTES: usize = i32::MAX as usize;
+
+/// The client's own balancer keeps using a dead member, so there is one client for each, and a
+/// failure moves everyone on to the next.
+pub(crate) struct Etcd {
+    members: Vec<(String, OnceCell<Client>)>,
+    turn: Arc<AtomicUsize>,
+}
+
+impl Etcd {
+    pub(crate) fn new(urls: &[String]) -> Result<Self, Error> {
+        let member = |url: &String| {
+            let address = url.trim().trim_start_matches("http://").trim_end_matches('/');
+            // The text is not quoted, since the usual mistake is to put a password in it.
+            let is_plain = address
+                .parse::<tonic::codegen::http::uri::Authority>()
+                .is_ok_and(|a| a.port().is_some());
+            match is_plain && !address.contains('@') {
+                true => Ok((format!("http://{address}"), OnceCell::new())),
+                false => Err(Error::Setup(
+                    "an etcd address must look like http://HOST:PORT, with no user or TLS".into(),
+                )),
+            }
+        };
+        let members: Vec<_> = urls.iter().map(member).collect::<Result<_, _>>()?;
+        if members.is_empty() {
+            return Err(Error::Setup("name at least one etcd address".into()));
+        }
+        Ok(Self { turn: Arc::new(fastrand::usize(..members.len()).into()), members })
+    }
+
+    /// Tries each member once, starting with the last one that worked.
+    async fn request<T, F>(
+        &self,
+        within: Duration,
+        request: impl Fn(Client) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, etcd_client::Error>>,
+    {
+        let mut failure = String::new();
+        for _ in &self.members {
+            let turn = self.turn.load(Relaxed);
+            let (url, client) = &self.members[turn % self.members.len()];
+            let attempt =
+                async { request(client.get_or_try_init(|| connect(url)).await?.clone()).await };
+            failure = match timeout(within, attempt).await {
+                Ok(Ok(reply)) => return Ok(reply),
+                Ok(Err(error)) if error.to_string().contains("lease not found") => {
+                    return Err(Error::LeaseGone);
+                }
+                Ok(Err(error)) => format!("{url}: {}", describe(&error)),
+                Err(_) => format!("{url}: no answer in {} s", within.as_secs()),
+            };
+            move_on(&self.turn, turn);
+        }
+        Err(Error::Away(failure))
+    }
+}
+
+fn move_on(turn: &AtomicUsize, failed: usize) {
+    let _ = turn.compare_exchange(failed, failed.wrapping_add(1), Relaxed, Relaxed);
+}
+
+async fn connect(url: &str) -> Result<Client, etcd_client::Error> {
+    // Without the first, a member that is cut off from the rest keeps a watch open and silent.
+    // etcd hangs up on clients that ping more often than every five seconds.
+    let options = ConnectOptions::new()
+        .with_require_leader(true)
+        .with_connect_timeout(Duration::from_secs(1))
+        .with_keep_alive(Duration::from_secs(6), Duration::from_secs(3))
+        .with_keep_alive_while_idle(false);
+    Client::connect([url], Some(options)).await
+}
+
+fn describe(error: &etcd_client::Error) -> String {
+    match error {
+        etcd_client::Error::GRpcStatus(status) => {
+            let causes =
+                std::iter::successors(std::error::Error::source(status), |cause| cause.source());
+            causes.last().map_or_else(|| status.message().into(), ToString::to_string)
+        }
+        other => other.to_string(),
+    }
+}
+
+fn kv(client: &Client) -> KvClient {
+    client.kv_client().max_decoding_message_size(MAX_REPLY_BYTES)
+}
+
+fn entry(pair: &KeyValue) -> Entry {
+    let key = String::from_utf8_lossy(pair.key()).into();
+    Entry { key, value: pair.value().to_vec().into(), revision: pair.mod_revision() }
+}
+
+/// The next batch of events, or an empty one once a quiet stream has proved to be alive.
+async fn next_batch(stream: &mut WatchStream) -> Result<Vec<Event>, String> {
+    let message = match timeout(HEARTBEAT, stream.message()).await {
+        Ok(message) => message,
+        Err(_) => {
+            stream.request_progress().await.map_err(|error| describe(&error))?;
+            timeout(REQUEST_TIMEOUT, stream.message()).await.map_err(|_| "the watch has stalled")?
+        }
+    };
+    let message = message.map_err(|error| describe(&error))?.ok_or("the watch was closed")?;
+    if message.canceled() {
+        return Err(format!(
+            "the watch was cancelled (compacted at {})",
+            message.compact_revision()
+        ));
+    }
+    let event = |event: &etcd_client::Event| {
+        let entry = entry(event.kv()?);
+        Some(match event.event_type() {
+            EventType::Put => Event::Put(entry),
+            EventType::Delete => Event::Delete { key: entry.key, revision: entry.revision },
+        })
+    };
+    Ok(message.events().iter().filter_map(event).collect())
+}
+
+#[async_trait::async_trait]
+impl Store for Etcd {
+    async fn get_many(&self, keys: &[String]) -> Result<Vec<Entry>, Error> {
+        let txn = Txn::new()
+            .and_then(keys.iter().map(|key| TxnOp::get(key.as_str(), None)).collect::<Vec<_>>());
+        let txn = &txn;
+        let reply = self
+            .request(REQUEST_TIMEOUT, |client| async move { kv(&client).txn(txn.clone()).await })
+            .await?;
+        let found = |response| match response {
+            TxnOpResponse::Get(get) => get.kvs().first().map(entry),
+            _ => None,
+        };
+        Ok(reply.op_responses().into_iter().filter_map(found).collect())
+    }
+
+    async fn list(&self, prefix: &str) -> Result<(Vec<Entry>, i64), Error> {
+        // `0` is the character after `/`.
+        let end = format!("{}0", prefix.trim_end_matches('/'));
+        let (mut entries, mut revision, mut from) = (Vec::new(), 0, prefix.as_bytes().to_vec());
+        loop {
+            let options = GetOptions::new()
+                .with_range(end.as_str())
+                .with_limit(PAGE_KEYS)
+                .with_revision(revision);
+            let (options, start) = (&options, &from);
+            let get =
+                |client| async move { kv(&client).get(start.clone(), Some(options.clone())).await };
+            let page = self.request(PAGE_TIMEOUT, get).await?;
+            if revision == 0 {
+                revision = page.header().map_or(0, |header| header.revision());
+            }
+            entries.extend(page.kvs().iter().map(entry));
+            match page.kvs().last().filter(|_| page.more()) {
+                Some(last) => from = [last.key(), &[0]].concat(),
+                None => return Ok((entries, revision)),
+            }
+        }
+    }
+
+    async fn count(&self, prefix: &str) -> Result<u64, Error> {
+        let count = |client| async move {
+            kv(&client).get(prefix, Some(GetOptions::new().with_prefix().with_count_only())).await
+        };
+        Ok(self.request(REQUEST_TIMEOUT, count).await?.count().unsigned_abs())
+    }
+
+    async fn commit(&self, conditions: Vec<Condition>, ops: Vec<Op>) -> Result<bool, Error> {
+        let compare =
+            |Condition { key, revision }| Compare::mod_revision(key, CompareOp::Equal, revision);
+        let op = |op| match op {
+            Op::Put { key, value, lease } => {
+                TxnOp::put(key, value, lease.map(|id| PutOptions::new().with_lease(id)))
+            }
+            Op::Delete(key) => TxnOp::delete(key, None),
+        };
+        let txn = Txn::new().when(conditions.into_iter().map(compare).collect::<Vec<_>>());
+        let txn = &txn.and_then(ops.into_iter().map(op).collect::<Vec<_>>());
+        Ok(self
+            .request(REQUEST_TIMEOUT, |client| async move { kv(&client).txn(txn.clone()).await })
+            .await?
+            .succeeded())
+    }
+
+    async fn watch(&self, prefix: &str) -> Result<Watch, Error> {
+        let open = |client: Client| async move {
+            let mut watcher = client.watch_client().max_decoding_message_size(MAX_REPLY_BYTES);
+            let mut stream = watcher.watch(prefix, Some(WatchOptions::new().with_prefix())).await?;
+            match stream.message().await? {
+                Some(first) if first.created() && !first.canceled() => Ok(stream),
+                _ => Err(etcd_client::Error::WatchError("the watch was refused".into())),
+            }
+        };
+        let stream = self.request(REQUEST_TIMEOUT, open).await?;
+        let (turns, turn) = (self.turn.clone(), self.turn.load(Relaxed));
+        let batches = futures_util::stream::try_unfold(stream, |mut stream| async move {
+            next_batch(&mut stream).await.map(|batch| Some((batch, stream)))
+        });
+        let failed = move |cause| {
+            move_on(&turns, turn);
+            Error::Away(cause)
+        };
+        Ok(futures_util::TryStreamExt::map_err(batches, failed).boxed())
+    }
+
+    async fn grant(&self, ttl: Duration) -> Result<LeaseId, Error> {
+        let seconds = ttl.as_secs_f64().ceil() as i64;
+        Ok(self
+            .request(REQUEST_TIMEOUT, |mut client| async move {
+                client.lease_grant(seconds, None).await
+            })
+            .await?
+            .id())
+    }
+
+    async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
+        // Opening the stream sends one keep-alive and waits for its answer.
+        let renew =
+            |mut client: Client| async move { client.lease_keep_alive(lease).await.map(drop) };
+        match self.request(HEARTBEAT, renew).await {
+            Err(Error::LeaseGone) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    async fn revoke(&self, lease: LeaseId) -> Result<(), Error> {
+        self.request(REQUEST_TIMEOUT, |mut client| async move { client.lease_revoke(lease).await })
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,102 @@
+//! A byte store with leases, watches and compare-and-swap.
+
+mod disk;
+mod embedded;
+mod etcd;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+
+use crate::Error;
+pub(crate) use embedded::Embedded;
+pub(crate) use etcd::Etcd;
+
+/// etcd's default limit on the operations, and on the conditions, of one transaction.
+pub(crate) const MAX_OPS: usize = 128;
+
+/// How often a quiet watch shows that it is alive.
+const HEARTBEAT: Duration = Duration::from_secs(2);
+
+pub(crate) type LeaseId = i64;
+
+/// Batches of events in order, and an empty batch at every [`HEARTBEAT`]. An error ends it.
+pub(crate) type Watch = BoxStream<'static, Result<Vec<Event>, Error>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Entry {
+    pub(crate) key: String,
+    pub(crate) value: Bytes,
+    /// When it was last written.
+    pub(crate) revision: i64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Event {
+    Put(Entry),
+    Delete { key: String, revision: i64 },
+}
+
+impl Event {
+    pub(crate) fn revision(&self) -> i64 {
+        match self {
+            Self::Put(Entry { revision, .. }) | Self::Delete { revision, .. } => *revision,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Condition {
+    key: String,
+    /// 0 for a key that does not exist.
+    revision: i64,
+}
+
+impl Condition {
+    /// Holds while `key` is still as it was `seen`, or still absent.
+    pub(crate) fn unchanged(key: &str, seen: Option<&Entry>) -> Self {
+        Self { key: key.into(), revision: seen.map_or(0, |entry| entry.revision) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Op {
+    Put { key: String, value: Bytes, lease: Option<LeaseId> },
+    Delete(String),
+}
+
+impl Op {
+    pub(crate) fn put(key: &str, value: Bytes, lease: Option<LeaseId>) -> Self {
+        Self::Put { key: key.into(), value, lease }
+    }
+}
+
+#[async_trait::async_trait]
+pub(crate) trait Store: Send + Sync {
+    /// Those of up to [`MAX_OPS`] keys that exist, read at one moment.
+    async fn get_many(&self, keys: &[String]) -> Result<Vec<Entry>, Error>;
+
+    async fn get(&self, key: &str) -> Result<Option<Entry>, Error> {
+        Ok(self.get_many(&[key.into()]).await?.pop())
+    }
+
+    /// Everything under a prefix that ends in `/`, in key order, and the revision it was read at.
+    async fn list(&self, prefix: &str) -> Result<(Vec<Entry>, i64), Error>;
+
+    async fn count(&self, prefix: &str) -> Result<u64, Error>;
+
+    /// Applies all of `ops` if all `conditions` hold, and says whether they did. A commit may be sent
+    /// twice, so `false` can mean that the first copy was applied.
+    async fn commit(&self, conditions: Vec<Condition>, ops: Vec<Op>) -> Result<bool, Error>;
+
+    /// Every change under `prefix` from now on.
+    async fn watch(&self, prefix: &str) -> Result<Watch, Error>;
+
+    async fn grant(&self, ttl: Duration) -> Result<LeaseId, Error>;
+
+    /// False if the lease is gone.
+    async fn renew(&self, lease: LeaseId) -> Result<bool, Error>;
+
+    async fn revoke(&self, lease: LeaseId) -> Result<(), Error>;
+}

@@ -1,0 +1,73 @@
+//! How a worker listens and where it publishes.
+
+use std::net::SocketAddr;
+
+use crate::Error;
+
+/// A worker's flags. A program with flags of its own can take these in with `#[command(flatten)]`.
+#[derive(Clone, clap::Args)]
+#[group(id = "skillway_worker")]
+#[non_exhaustive]
+pub struct Options {
+    /// Where to serve gRPC; port 0 picks a free one
+    #[arg(long, env = "SKILLWAY_LISTEN", value_name = "ADDR", default_value = DEFAULT_LISTEN)]
+    pub listen: String,
+    /// The address that routers should call, if it is not the one listened on
+    #[arg(long, env = "SKILLWAY_ADVERTISE", value_name = "HOST:PORT")]
+    pub advertise: Option<String>,
+    /// Publish to these etcd members
+    #[arg(long, env = "SKILLWAY_ETCD", value_name = "URLS", value_delimiter = ',')]
+    pub etcd: Vec<String>,
+    /// The secret that routers must present
+    #[arg(long, env = "SKILLWAY_WORKER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    pub worker_token: Option<String>,
+    /// Take calls from anyone, even off loopback
+    #[arg(long, env = "SKILLWAY_ALLOW_ANONYMOUS", value_parser = clap::builder::BoolishValueParser::new())]
+    pub allow_anonymous: bool,
+    /// How long running calls may take to finish after SIGTERM
+    #[arg(long, env = "SKILLWAY_DRAIN_MS", value_name = "MS", default_value_t = DEFAULT_DRAIN_MS)]
+    pub drain_ms: u64,
+}
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:0";
+/// A call's default deadline, so that by default no call is cut short.
+const DEFAULT_DRAIN_MS: u64 = 30_000;
+
+impl Default for Options {
+    fn default() -> Self {
+        let (listen, drain_ms) = (DEFAULT_LISTEN.into(), DEFAULT_DRAIN_MS);
+        Self {
+            listen,
+            advertise: None,
+            etcd: Vec::new(),
+            worker_token: None,
+            allow_anonymous: false,
+            drain_ms,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn token(&self) -> Option<&str> {
+        self.worker_token.as_deref().filter(|token| !token.is_empty())
+    }
+
+    /// The address to publish for a socket at `bound`, if it is safe to serve there.
+    pub(crate) fn address_for(&self, bound: SocketAddr) -> Result<String, Error> {
+        let refuse = |message: String| Err(Error::Options(message));
+        if !bound.ip().is_loopback() && self.token().is_none() && !self.allow_anonymous {
+            return refuse(format!(
+                "anyone who can reach {bound} could run these skills; set SKILLWAY_WORKER_TOKEN here and on the \
+                 routers, or pass --allow-anonymous"
+            ));
+        }
+        match &self.advertise {
+            Some(address) if skillway_proto::is_address(address) => Ok(address.clone()),
+            Some(_) => refuse("--advertise must be HOST:PORT".into()),
+            None if bound.ip().is_unspecified() && !self.etcd.is_empty() => refuse(format!(
+                "routers cannot call {bound}; say where they can with --advertise HOST:PORT"
+            )),
+            None => Ok(bound.to_string()),
+        }
+    }
+}

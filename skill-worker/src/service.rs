@@ -1,0 +1,194 @@
+//! The worker's side of the protocol.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use skillway_contracts::text::clip;
+use skillway_proto::v1::invoke_response::Outcome;
+use skillway_proto::v1::skill_worker_server::SkillWorker;
+use skillway_proto::v1::{self as wire, Status};
+use skillway_proto::{MAX_RESULT_BYTES, NOT_SERVED, parse_grpc_timeout};
+use skillway_telemetry::Span;
+use subtle::ConstantTimeEq;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tonic::{Request, Response};
+
+use crate::call::State;
+use crate::catalog::Catalog;
+use crate::{Call, SkillError};
+
+type Reply<T> = Result<Response<T>, tonic::Status>;
+
+pub(crate) struct Service {
+    pub(crate) catalog: Arc<Catalog>,
+    pub(crate) running: TaskTracker,
+    /// The whole expected `authorization` value.
+    pub(crate) authorization: Option<String>,
+}
+
+impl Service {
+    fn authenticate<T>(&self, request: &Request<T>) -> Result<(), tonic::Status> {
+        let Some(expected) = &self.authorization else { return Ok(()) };
+        let given =
+            request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
+        match given.ct_eq(expected.as_bytes()).into() {
+            true => Ok(()),
+            false => Err(tonic::Status::unauthenticated(
+                "the worker token is missing or wrong; set SKILLWAY_WORKER_TOKEN",
+            )),
+        }
+    }
+}
+
+fn not_served(skill: String, version: String) -> wire::Health {
+    let reason = NOT_SERVED.into();
+    wire::Health {
+        skill,
+        version,
+        status: Status::Unavailable.into(),
+        reason,
+        ..Default::default()
+    }
+}
+
+fn refuse(health: wire::Health) -> Reply<wire::InvokeResponse> {
+    let unwell = (health.status() != Status::Healthy).then(|| health.clone());
+    Ok(Response::new(wire::InvokeResponse {
+        outcome: Some(Outcome::Refused(health)),
+        health: unwell,
+    }))
+}
+
+fn meets(health: &wire::Health, request: &wire::InvokeRequest) -> bool {
+    match health.status() {
+        Status::Healthy => true,
+        Status::Degraded => {
+            request.accept_degraded
+                && request
+                    .required_capabilities
+                    .iter()
+                    .all(|name| health.capabilities.contains(name))
+        }
+        Status::Unavailable | Status::Unspecified => false,
+    }
+}
+
+#[tonic::async_trait]
+impl SkillWorker for Service {
+    async fn describe(
+        &self,
+        request: Request<wire::DescribeRequest>,
+    ) -> Reply<wire::DescribeResponse> {
+        self.authenticate(&request)?;
+        let contracts = self
+            .catalog
+            .all()
+            .iter()
+            .map(|served| served.contract.as_json().to_owned().into())
+            .collect();
+        Ok(Response::new(wire::DescribeResponse { contracts }))
+    }
+
+    async fn probe(&self, request: Request<wire::ProbeRequest>) -> Reply<wire::ProbeResponse> {
+        self.authenticate(&request)?;
+        let wire::ProbeRequest { skill, version } = request.into_inner();
+        let health = match self.catalog.find(&skill, &version) {
+            Some(served) => vec![(*self.catalog.health_of(&served)).clone()],
+            None if skill.is_empty() => self
+                .catalog
+                .all()
+                .iter()
+                .map(|served| (*self.catalog.health_of(served)).clone())
+                .collect(),
+            None => vec![not_served(skill, version)],
+        };
+        Ok(Response::new(wire::ProbeResponse { health }))
+    }
+
+    async fn invoke(&self, request: Request<wire::InvokeRequest>) -> Reply<wire::InvokeResponse> {
+        self.authenticate(&request)?;
+        let (metadata, _, request) = request.into_parts();
+        let headers = metadata.into_headers();
+        // Counted before the health is read, so that a drain either waits for this call or refuses it.
+        let running = self.running.token();
+        let Some(skill) = self.catalog.find(&request.skill, &request.version) else {
+            return refuse(not_served(request.skill, request.version));
+        };
+        let health = self.catalog.health_of(&skill);
+        if !meets(&health, &request) {
+            return refuse((*health).clone());
+        }
+        let Ok(slot) = skill.slots.clone().try_acquire_owned() else {
+            // A refusal that the health does not explain tells the router that this instance is full.
+            return refuse((*health).clone());
+        };
+
+        let span = Span::serving(&request.skill, &headers);
+        span.set("gen_ai.tool.call.id", &request.call_id);
+        let time_left: Option<Duration> =
+            headers.get("grpc-timeout").and_then(|value| parse_grpc_timeout(value.as_bytes()));
+        let deadline = time_left.and_then(|left| Instant::now().checked_add(left));
+        let may_be_dropped = skill.contract.effect().is_retry_safe();
+        let cancel = CancellationToken::new();
+        let cancel_on_drop = cancel.clone().drop_guard();
+        let call = Call(Arc::new(State {
+            request,
+            skill,
+            health,
+            reported: None.into(),
+            deadline,
+            cancel,
+            span,
+        }));
+        let work = async move {
+            let _held = (running, slot);
+            answer(call).await
+        };
+        let response = match may_be_dropped {
+            true => work.await,
+            false => tokio::spawn(work)
+                .await
+                .map_err(|_| tonic::Status::internal("the worker is stopping"))?,
+        };
+        cancel_on_drop.disarm();
+        Ok(Response::new(response))
+    }
+}
+
+async fn answer(call: Call) -> wire::InvokeResponse {
+    let run = async {
+        for guard in &call.0.skill.guards {
+            guard(call.clone()).await.map_err(SkillError::not_started)?;
+        }
+        match (call.0.skill.handler)(call.clone()).await? {
+            result if result.len() <= MAX_RESULT_BYTES => Ok(result),
+            result => Err(SkillError::fault(format!(
+                "the result has {} bytes; the limit is {MAX_RESULT_BYTES}",
+                result.len()
+            ))),
+        }
+    };
+    // The panic's own message goes to stderr. It may hold anything, so the caller is spared it.
+    let outcome = AssertUnwindSafe(run)
+        .catch_unwind()
+        .await
+        .unwrap_or_else(|_| Err(SkillError::fault("the skill panicked")));
+    let outcome = match outcome {
+        Ok(result) => Outcome::Result(result.into()),
+        Err(SkillError(error)) => {
+            call.0.span.fail(&error.code);
+            Outcome::Error(wire::SkillError {
+                detail: clip(&error.detail, 16 << 10).into(),
+                ..error
+            })
+        }
+    };
+    let health = call.0.reported.load_full().unwrap_or_else(|| call.0.health.clone());
+    wire::InvokeResponse {
+        outcome: Some(outcome),
+        health: (health.status() != Status::Healthy).then(|| (*health).clone()),
+    }
+}

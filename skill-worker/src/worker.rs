@@ -1,0 +1,208 @@
+//! A worker's life: listen, publish, serve, drain.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Parser;
+use skillway_proto::MAX_MESSAGE_BYTES;
+use skillway_proto::v1::skill_worker_server::SkillWorkerServer;
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tonic::transport::server::{Server, TcpIncoming};
+
+use crate::catalog::Catalog;
+use crate::service::Service;
+use crate::{Error, Options, Skill};
+
+/// Time for the last replies to leave. It is bounded because a silent connection never closes.
+const GOODBYE: Duration = Duration::from_secs(2);
+
+/// A set of skills, ready to be served.
+#[derive(Default)]
+pub struct Worker {
+    skills: Vec<Skill>,
+}
+
+/// Serves skills to Skillway routers
+#[derive(Parser)]
+struct Flags {
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Worker {
+    /// A worker with no skills yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a skill.
+    pub fn skill(mut self, skill: Skill) -> Self {
+        self.skills.push(skill);
+        self
+    }
+
+    /// Serves as the command line and the environment say, until SIGTERM or Ctrl-C, and then drains.
+    pub async fn run(self) -> Result<(), Error> {
+        let options = Flags::parse().options;
+        let _telemetry = skillway_telemetry::init("skillway-worker");
+        let terminated = termination();
+        let serving = self.serve(&options).await?;
+        eprintln!("worker listening on {}", serving.address());
+        terminated.await;
+        serving.drain().await;
+        Ok(())
+    }
+
+    /// Starts serving in the background, and publishing if `options` name an etcd.
+    pub async fn serve(self, options: &Options) -> Result<Serving, Error> {
+        let catalog = Arc::new(Catalog::default());
+        catalog.replace(self.skills)?;
+        let cannot_listen = |error: std::io::Error| Error::Listen {
+            address: options.listen.clone(),
+            cause: error.to_string(),
+        };
+        let listener = TcpListener::bind(&options.listen).await.map_err(cannot_listen)?;
+        let address = options.address_for(listener.local_addr().map_err(cannot_listen)?)?;
+
+        let running = TaskTracker::new();
+        let authorization = options.token().map(|token| format!("Bearer {token}"));
+        let service = Service { catalog: catalog.clone(), running: running.clone(), authorization };
+        let stop = CancellationToken::new();
+        let server = Server::builder()
+            // Hedging and cancellation reset many streams, which by default closes the connection.
+            .http2_max_pending_accept_reset_streams(Some(10_000))
+            .http2_max_local_error_reset_streams(None)
+            // Routers keep one connection, so the limit that counts is each skill's own.
+            .max_concurrent_streams(None)
+            .http2_keepalive_interval(Some(Duration::from_secs(60)))
+            .serve_with_incoming_shutdown(
+                SkillWorkerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES),
+                TcpIncoming::from(listener).with_nodelay(Some(true)),
+                stop.clone().cancelled_owned(),
+            );
+        let server = AbortOnDropHandle::new(tokio::spawn(async {
+            if let Err(error) = server.await {
+                tracing::error!("the worker stopped serving: {error}");
+            }
+        }));
+        let mut serving = Serving {
+            address,
+            catalog,
+            running,
+            drain_within: Duration::from_millis(options.drain_ms),
+            stop: stop.drop_guard(),
+            server,
+            #[cfg(feature = "etcd")]
+            publication: None,
+        };
+        if !options.etcd.is_empty() {
+            serving.publish_to_etcd(&options.etcd)?;
+        }
+        Ok(serving)
+    }
+}
+
+/// A worker that is serving. Dropping it stops it without a drain.
+pub struct Serving {
+    address: String,
+    catalog: Arc<Catalog>,
+    running: TaskTracker,
+    drain_within: Duration,
+    stop: DropGuard,
+    server: AbortOnDropHandle<()>,
+    #[cfg(feature = "etcd")]
+    publication: Option<skillway_registry::Publication>,
+}
+
+impl Serving {
+    /// Where routers can call it.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
+    /// Serves `skills` in place of the present ones. After an error those stay.
+    pub fn replace(&self, skills: Vec<Skill>) -> Result<(), Error> {
+        self.catalog.replace(skills)
+    }
+
+    /// Publishes to `registry` from now on.
+    #[cfg(feature = "etcd")]
+    pub fn publish(
+        &mut self,
+        registry: &skillway_registry::Registry,
+        options: skillway_registry::PublishOptions,
+    ) {
+        self.publication = Some(crate::publish::start(
+            self.catalog.clone(),
+            registry,
+            self.address.clone(),
+            options,
+        ));
+    }
+
+    /// Completes once its skills are in the registry, or at once if it publishes to none.
+    #[cfg(feature = "etcd")]
+    pub async fn published(&self) {
+        if let Some(publication) = &self.publication {
+            publication.published().await;
+        }
+    }
+
+    #[cfg(feature = "etcd")]
+    fn publish_to_etcd(&mut self, urls: &[String]) -> Result<(), Error> {
+        let registry = skillway_registry::Registry::etcd(urls)
+            .map_err(|error| Error::Options(error.to_string()))?;
+        self.publish(&registry, Default::default());
+        Ok(())
+    }
+
+    #[cfg(not(feature = "etcd"))]
+    fn publish_to_etcd(&mut self, _: &[String]) -> Result<(), Error> {
+        let advice = "this worker was built without the etcd feature; enable it, or publish with `skillway worker --attach`";
+        Err(Error::Options(advice.into()))
+    }
+
+    /// Refuses new calls, leaves the registry, lets running calls finish within the limit, and stops.
+    /// It answers probes throughout, so that routers keep waiting for those calls.
+    pub async fn drain(self) {
+        self.catalog.drain();
+        self.running.close();
+        let withdrawn = async {
+            #[cfg(feature = "etcd")]
+            if let Some(publication) = self.publication {
+                publication.withdraw().await;
+            }
+        };
+        if tokio::join!(timeout(self.drain_within, self.running.wait()), withdrawn).0.is_err() {
+            tracing::warn!("stopping with {} calls still running", self.running.len());
+        }
+        drop(self.stop);
+        let _ = timeout(GOODBYE, self.server).await;
+    }
+}
+
+/// Completes at SIGTERM or Ctrl-C. The signals are caught from this call on, not from the first poll.
+#[cfg(unix)]
+pub fn termination() -> impl Future<Output = ()> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let signals = signal(SignalKind::terminate())
+        .and_then(|first| Ok((first, signal(SignalKind::interrupt())?)));
+    async {
+        let Ok((mut terminate, mut interrupt)) = signals else {
+            return std::future::pending().await;
+        };
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}
+
+/// Completes at Ctrl-C.
+#[cfg(not(unix))]
+pub async fn termination() {
+    let _ = tokio::signal::ctrl_c().await;
+}
