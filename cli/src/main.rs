@@ -1,1 +1,79 @@
-fn main() {}
+//! The `skillway` command.
+
+mod call;
+mod contract;
+mod demo;
+mod output;
+mod remote;
+mod report;
+mod rollout;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Makes the tools of AI agents ("skills") dependable
+#[derive(Parser)]
+#[command(
+    name = "skillway",
+    version,
+    after_help = "Exit status: 0 fine, 1 the call or check failed, 2 could not run."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch calls get through failures, on built-in skills
+    Demo,
+    /// Serve a folder's skills behind a router, reloading on save
+    Dev(serve::Dev),
+    /// Route calls to a fleet of workers
+    Router(serve::Router),
+    /// Serve a folder's skills, or publish a worker that is already running
+    Worker(serve::Worker),
+    /// Call a skill
+    Call(call::Call),
+    /// List the skills, their versions and instances
+    List(remote::Remote),
+    /// Show what is unwell, and why
+    Status(remote::Remote),
+    /// Check contracts
+    #[command(subcommand)]
+    Contract(contract::Command),
+    /// Move traffic to a new version, or back
+    #[command(subcommand)]
+    Rollout(rollout::Command),
+    #[command(hide = true)]
+    DemoWorker { version: String },
+}
+
+/// Whether the call or check came out well. An `Err` beside it means that it could not be made.
+type Verdict = anyhow::Result<bool>;
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let verdict = match Cli::parse().command {
+        Command::Demo => demo::run().await,
+        Command::Dev(dev) => dev.run().await,
+        Command::Router(router) => router.run().await,
+        Command::Worker(worker) => worker.run().await,
+        Command::Call(call) => call.run().await,
+        Command::List(remote) => report::list(&remote).await,
+        Command::Status(remote) => report::status(&remote).await,
+        Command::Contract(command) => command.run(),
+        Command::Rollout(command) => command.run().await,
+        Command::DemoWorker { version } => demo::worker::run(&version).await,
+    };
+    match verdict {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(1),
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}

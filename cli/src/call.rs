@@ -1,0 +1,110 @@
+//! `skillway call`.
+
+use std::io::Read;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::Verdict;
+use crate::output::{self, count, items, plain};
+use crate::remote::{Remote, explain};
+
+#[derive(clap::Args)]
+pub(crate) struct Call {
+    /// The skill's id or alias
+    id: String,
+    /// The arguments as JSON, or - to read them from standard input
+    #[arg(default_value = "{}", value_name = "JSON")]
+    arguments: String,
+    /// Take only these versions: v1.2.3, v1 or a range such as ^1.2
+    #[arg(long, env = "SKILLWAY_SKILL_VERSION", visible_alias = "version", value_name = "VERSION")]
+    skill_version: Option<String>,
+    /// Stay on one side of a canary
+    #[arg(long, env = "SKILLWAY_SESSION", value_name = "ID")]
+    session: Option<String>,
+    /// Take no answer that lacks these capabilities
+    #[arg(long, env = "SKILLWAY_REQUIRE", value_name = "CAPABILITIES", value_delimiter = ',')]
+    require: Vec<String>,
+    /// A deadline shorter than the contract's
+    #[arg(long, env = "SKILLWAY_TIMEOUT_MS", value_name = "MS")]
+    timeout_ms: Option<u64>,
+    /// Run at most once, however often this is sent
+    #[arg(long, env = "SKILLWAY_IDEMPOTENCY_KEY", value_name = "KEY")]
+    idempotency_key: Option<String>,
+    /// What the user asked for, for the call log
+    #[arg(long, env = "SKILLWAY_INTENT", value_name = "WORDS")]
+    intent: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Deserialize)]
+struct Success<'a> {
+    #[serde(borrow)]
+    result: &'a RawValue,
+}
+
+impl Call {
+    pub(crate) async fn run(self) -> Verdict {
+        let mut arguments = self.arguments.into_bytes();
+        if arguments == b"-" {
+            arguments.clear();
+            std::io::stdin().read_to_end(&mut arguments)?;
+        }
+        let client = self.remote.client()?;
+        let mut call = client.call(&self.id, arguments);
+        call = self.skill_version.iter().fold(call, |call, version| call.version(version));
+        call = self.session.iter().fold(call, |call, session| call.session(session));
+        call = self.require.iter().fold(call, |call, capability| call.require(capability));
+        call =
+            self.timeout_ms.iter().fold(call, |call, ms| call.timeout(Duration::from_millis(*ms)));
+        call = self.idempotency_key.iter().fold(call, |call, key| call.idempotency_key(key));
+        call = self.intent.iter().fold(call, |call, words| call.intent(words));
+        let reply = call.send().await.map_err(explain)?;
+
+        if self.remote.json {
+            output::data(reply.text());
+        } else if reply.is_ok() {
+            // Only the result goes to standard output, so that it can be piped.
+            output::data(serde_json::from_str::<Success>(reply.text())?.result);
+            output::note(provenance(&reply.json()["meta"]));
+        } else {
+            output::note(complaint(reply.json()));
+        }
+        Ok(reply.is_ok())
+    }
+}
+
+/// Where an answer came from, in one line.
+pub(crate) fn provenance(meta: &Value) -> String {
+    let mut parts = vec![
+        format!("{} {}", plain(&meta["skill"]), plain(&meta["version"])),
+        format!("{} path", plain(&meta["path"])),
+    ];
+    parts.extend((meta["instance"] != "").then(|| format!("from {}", plain(&meta["instance"]))));
+    parts
+        .extend((meta["attempts"].as_u64() > Some(1)).then(|| count(&meta["attempts"], "attempt")));
+    parts.extend(
+        items(&meta["missing_capabilities"]).iter().map(|lost| format!("without {}", plain(lost))),
+    );
+    parts.extend(meta["cache_age_ms"].as_u64().map(|age| format!("cached {age} ms ago")));
+    parts.extend((meta["replayed"] == true).then(|| "replayed".into()));
+    let reason =
+        if meta["reason"] == "" { String::new() } else { format!(" ({})", plain(&meta["reason"])) };
+    parts.join(", ") + &reason
+}
+
+/// An error, with every problem and the hint.
+pub(crate) fn complaint(error: &Value) -> String {
+    let mut lines = match items(&error["problems"]) {
+        [] | [_] => vec![format!("{}: {}", plain(&error["error"]), plain(&error["detail"]))],
+        several => [plain(&error["error"]) + ":"]
+            .into_iter()
+            .chain(several.iter().map(|p| format!("  {}", plain(&p["message"]))))
+            .collect(),
+    };
+    lines.push(format!("hint: {}", plain(&error["hint"])));
+    lines.join("\n")
+}

@@ -1,0 +1,122 @@
+//! `skillway contract`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use clap::builder::BoolishValueParser;
+use serde::Serialize;
+use serde_json::json;
+use skillway_contracts::{Contract, Problem, format_schema};
+
+use crate::Verdict;
+use crate::output::{data, say};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Check contracts, each alone and against the others
+    Check {
+        /// Contract files, or folders to search for NAME.contract.json and .yaml
+        #[arg(required = true, value_name = "FILE")]
+        paths: Vec<PathBuf>,
+        /// Print the findings as JSON
+        #[arg(long, env = "SKILLWAY_JSON", value_parser = BoolishValueParser::new())]
+        json: bool,
+    },
+    /// Print the JSON Schema of the contract format, for editors
+    Schema,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    file: String,
+    id: Option<String>,
+    version: Option<String>,
+    problems: Vec<Problem>,
+}
+
+impl Command {
+    pub(crate) fn run(self) -> Verdict {
+        let Self::Check { paths, json } = self else {
+            data(format_args!("{:#}", format_schema()));
+            return Ok(true);
+        };
+        let findings = check(&files_in(paths)?);
+        let ok = findings.iter().all(|finding| finding.problems.is_empty());
+        if json {
+            data(json!({"ok": ok, "files": findings}));
+            return Ok(ok);
+        }
+        for Finding { file, id, version, problems } in findings {
+            if let (Some(id), Some(version), []) = (id, version, &problems[..]) {
+                say(format_args!("{file}: ok, {id} {version}"));
+            }
+            problems.iter().for_each(|problem| say(format_args!("{file}: {}", problem.message)));
+        }
+        Ok(ok)
+    }
+}
+
+fn files_in(paths: Vec<PathBuf>) -> anyhow::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        let unreadable = || format!("cannot read {}", path.display());
+        if path.metadata().with_context(unreadable)?.is_dir() {
+            let found = skillway_host::contract_files(&path).with_context(unreadable)?;
+            ensure!(
+                !found.is_empty(),
+                "{} holds no NAME.contract.json or NAME.contract.yaml",
+                path.display()
+            );
+            files.extend(found);
+        } else {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+fn check(files: &[PathBuf]) -> Vec<Finding> {
+    let mut sound: Vec<(Contract, String, String)> = Vec::new();
+    let examine = |path: &PathBuf| {
+        let file = path.display().to_string();
+        let contract = match Contract::from_file(path)
+            .and_then(|contract| contract.compile().map(|_| contract))
+        {
+            Ok(contract) => contract,
+            Err(error) => {
+                return Finding { file, id: None, version: None, problems: error.problems };
+            }
+        };
+        let (id, version, alias) = (contract.id(), contract.version(), contract.id().alias());
+        let clash = sound.iter().filter(|(_, other_alias, _)| *other_alias == alias).find_map(
+            |(other, _, other_file)| {
+                if other.id() != id {
+                    Some(Problem::new(
+                        "/name",
+                        format!(
+                            "{id} and {} ({other_file}) would both be {alias} to a model",
+                            other.id()
+                        ),
+                    ))
+                } else {
+                    let differs = other.version() == version && other.digest() != contract.digest();
+                    differs.then(|| {
+                        Problem::new(
+                            "/version",
+                            format!("{id} {version} has other content in {other_file}"),
+                        )
+                    })
+                }
+            },
+        );
+        let finding = Finding {
+            file: file.clone(),
+            id: Some(id.to_string()),
+            version: Some(version.to_string()),
+            problems: Vec::from_iter(clash),
+        };
+        sound.push((contract, alias, file));
+        finding
+    };
+    files.iter().map(examine).collect()
+}

@@ -1,0 +1,260 @@
+//! The commands that keep running: `router`, `worker` and `dev`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::builder::BoolishValueParser;
+use futures_util::future::{join_all, try_join_all};
+use skillway_host::{Attachment, Folder, Scan};
+use skillway_registry::{PublishOptions, Registry};
+use skillway_router::Config;
+use skillway_worker::{Serving, termination};
+use tokio::time::{sleep, timeout};
+
+use crate::Verdict;
+use crate::output::note;
+
+const RELOAD_EVERY: Duration = Duration::from_millis(250);
+/// A router opens once its own workers are published, so that its first caller finds them.
+const PUBLISH_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What `router` and `dev` have in common.
+#[derive(clap::Args)]
+struct RouterFlags {
+    /// Where to serve HTTP and gRPC; port 0 picks a free one
+    #[arg(long, env = "SKILLWAY_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7400")]
+    listen: String,
+    /// Serve admin routes and metrics here instead
+    #[arg(long, env = "SKILLWAY_ADMIN_LISTEN", value_name = "ADDR")]
+    admin_listen: Option<String>,
+    /// Route to a worker directly; may be repeated
+    #[arg(long, env = "SKILLWAY_WORKER", value_name = "HOST:PORT", value_delimiter = ',')]
+    worker: Vec<String>,
+    /// A TOML file of overrides
+    #[arg(long, env = "SKILLWAY_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Append a JSON line for every call; - is standard output
+    #[arg(long, env = "SKILLWAY_CALL_LOG", value_name = "FILE")]
+    call_log: Option<PathBuf>,
+    /// Probe an instance first if what is known of it is older than this; 0 probes before every call
+    #[arg(long, env = "SKILLWAY_PROBE_MAX_AGE_MS", value_name = "N", default_value_t = 1000)]
+    probe_max_age_ms: u64,
+    /// The secret to present to workers
+    #[arg(long, env = "SKILLWAY_WORKER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
+    worker_token: Option<String>,
+    /// Take calls from anyone, even off loopback; admin routes stay on loopback
+    #[arg(long, env = "SKILLWAY_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new())]
+    allow_anonymous: bool,
+    /// How long accepted calls may take to finish after SIGTERM
+    #[arg(long, env = "SKILLWAY_DRAIN_MS", value_name = "MS", default_value_t = 35_000)]
+    drain_ms: u64,
+}
+
+impl RouterFlags {
+    fn options(&self) -> anyhow::Result<skillway_router::Options> {
+        let mut options = skillway_router::Options::default();
+        options.listen.clone_from(&self.listen);
+        options.admin_listen.clone_from(&self.admin_listen);
+        options.call_log.clone_from(&self.call_log);
+        options.worker_token.clone_from(&self.worker_token);
+        options.allow_anonymous = self.allow_anonymous;
+        options.probe_max_age = Duration::from_millis(self.probe_max_age_ms);
+        options.drain = Duration::from_millis(self.drain_ms);
+        options.config =
+            self.config.as_deref().map(Config::from_file).transpose()?.unwrap_or_default();
+        Ok(options)
+    }
+
+    /// Routes until `until` completes, and then drains.
+    async fn route(
+        &self,
+        registry: Registry,
+        options: skillway_router::Options,
+        until: impl Future<Output = ()>,
+    ) -> Verdict {
+        let attached = attach_all(&self.worker, self.worker_token.as_deref(), &registry).await?;
+        let _ =
+            timeout(PUBLISH_PATIENCE, join_all(attached.iter().map(Attachment::published))).await;
+        let router = skillway_router::Router::start(registry, options).await?;
+        let _ = timeout(PUBLISH_PATIENCE, router.ready()).await;
+        if self.admin_listen.is_some() {
+            note(format_args!("admin routes at http://{}", router.admin_address()));
+        }
+        note(format_args!("router listening on http://{}", router.address()));
+        until.await;
+        router.drain().await;
+        // Not withdrawn: other routers on the same etcd may have come to rely on these workers.
+        Ok(true)
+    }
+}
+
+async fn attach_all(
+    addresses: &[String],
+    token: Option<&str>,
+    registry: &Registry,
+) -> anyhow::Result<Vec<Attachment>> {
+    Ok(try_join_all(
+        addresses.iter().map(|address| skillway_host::attach(address, token, registry)),
+    )
+    .await?)
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Router {
+    /// The etcd members that hold the registry; without this it is embedded
+    #[arg(
+        long,
+        env = "SKILLWAY_ETCD",
+        value_name = "URLS",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
+    etcd: Vec<String>,
+    /// Keep the embedded registry in this folder
+    #[arg(long, env = "SKILLWAY_STATE", value_name = "DIR", conflicts_with = "etcd")]
+    state: Option<PathBuf>,
+    #[command(flatten)]
+    flags: RouterFlags,
+}
+
+impl Router {
+    pub(crate) async fn run(self) -> Verdict {
+        let (_telemetry, terminated) = (skillway_telemetry::init("skillway-router"), termination());
+        let registry = if self.etcd.is_empty() {
+            Registry::embedded(self.state.as_deref())
+        } else {
+            Registry::etcd(&self.etcd)
+        }?;
+        self.flags.route(registry, self.flags.options()?, terminated).await
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Worker {
+    /// The folder of skills; the current one, unless --attach is given
+    dir: Option<PathBuf>,
+    /// Publish a worker that is already running, in any language; may be repeated
+    #[arg(
+        long,
+        env = "SKILLWAY_ATTACH",
+        value_name = "HOST:PORT",
+        value_delimiter = ',',
+        requires = "etcd"
+    )]
+    attach: Vec<String>,
+    #[command(flatten)]
+    options: skillway_worker::Options,
+}
+
+impl Worker {
+    pub(crate) async fn run(self) -> Verdict {
+        let (_telemetry, terminated) = (skillway_telemetry::init("skillway-worker"), termination());
+        let mut serving = None;
+        if let Some(dir) = self.dir.as_deref().or(self.attach.is_empty().then_some(Path::new(".")))
+        {
+            let scan = read(&mut Folder::new(dir), dir)?.unwrap_or_default();
+            ensure!(
+                !scan.skills.is_empty(),
+                "{} holds no skill that can run; each is a NAME.contract.json or .yaml",
+                dir.display()
+            );
+            let serving = serving.insert(worker_of(scan).serve(&self.options).await?);
+            note(format_args!("worker listening on {}", serving.address()));
+        }
+        let mut attached = Vec::new();
+        if !self.attach.is_empty() {
+            ensure!(
+                serving.is_some() || self.options.advertise.is_none(),
+                "give --attach the address that routers should call, and no --advertise"
+            );
+            attached = attach_all(
+                &self.attach,
+                self.options.worker_token.as_deref(),
+                &Registry::etcd(&self.options.etcd)?,
+            )
+            .await?;
+            note(format_args!("publishing {}", self.attach.join(", ")));
+        }
+        terminated.await;
+        tokio::join!(
+            join_all(serving.map(Serving::drain)),
+            join_all(attached.into_iter().map(Attachment::withdraw))
+        );
+        Ok(true)
+    }
+}
+
+fn worker_of(scan: Scan) -> skillway_worker::Worker {
+    scan.skills.into_iter().fold(skillway_worker::Worker::new(), skillway_worker::Worker::skill)
+}
+
+/// Scans, and says what was found.
+fn read(folder: &mut Folder, dir: &Path) -> anyhow::Result<Option<Scan>> {
+    let scan = folder.scan().with_context(|| format!("cannot read {}", dir.display()))?;
+    if let Some(scan) = &scan {
+        scan.problems.iter().for_each(|problem| note(format_args!("error: {problem}")));
+        let names = scan
+            .contracts
+            .iter()
+            .map(|contract| format!("{} {}", contract.id(), contract.version()));
+        match scan.contracts.len() {
+            0 => note(format_args!("no skills in {}", dir.display())),
+            _ => note(format_args!("serving {}", skillway_contracts::text::list(names, 10))),
+        }
+    }
+    Ok(scan)
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Dev {
+    /// The folder of skills
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    #[command(flatten)]
+    flags: RouterFlags,
+}
+
+impl Dev {
+    pub(crate) async fn run(self) -> Verdict {
+        let (_telemetry, terminated) = (skillway_telemetry::init("skillway-dev"), termination());
+        let mut options = self.flags.options()?;
+        options.config = options.config.following_new_versions();
+        let mut folder = Folder::new(&self.dir);
+        let mut worker_options = skillway_worker::Options::default();
+        worker_options.worker_token.clone_from(&self.flags.worker_token);
+        let mut serving = worker_of(read(&mut folder, &self.dir)?.unwrap_or_default())
+            .serve(&worker_options)
+            .await?;
+
+        let registry = Registry::embedded(None)?;
+        let mut publishing = PublishOptions::default();
+        publishing.replace = true;
+        serving.publish(&registry, publishing);
+        let _ = timeout(PUBLISH_PATIENCE, serving.published()).await;
+
+        let until = async {
+            tokio::select! {
+                () = terminated => {}
+                () = reload(folder, &self.dir, &serving) => {}
+            }
+        };
+        self.flags.route(registry, options, until).await
+    }
+}
+
+/// Polls, which also works on the mounted and network folders that send no change events.
+async fn reload(mut folder: Folder, dir: &Path, serving: &Serving) {
+    let mut last_error = String::new();
+    loop {
+        sleep(RELOAD_EVERY).await;
+        let scan = tokio::task::block_in_place(|| read(&mut folder, dir));
+        let outcome =
+            scan.and_then(|scan| Ok(scan.map(|scan| serving.replace(scan.skills)).transpose()?));
+        let error = outcome.err().map(|error| format!("error: {error:#}")).unwrap_or_default();
+        if error != last_error && !error.is_empty() {
+            note(&error);
+        }
+        last_error = error;
+    }
+}

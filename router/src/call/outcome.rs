@@ -1,0 +1,243 @@
+//! How a call ends. The JSON form of these types is both the HTTP body and the stored answer to an
+//! idempotency key, so every field that is added must have a default.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use skillway_contracts::Problem;
+
+pub(crate) type Outcome = Result<Answer, Failure>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Answer {
+    /// Checked JSON.
+    pub(crate) result: Bytes,
+    pub(crate) meta: Meta,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Path {
+    Healthy,
+    Degraded,
+    Fallback,
+}
+
+impl Path {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::Degraded => "degraded",
+            Self::Fallback => "fallback",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Meta {
+    pub(crate) call_id: String,
+    pub(crate) skill: String,
+    pub(crate) version: String,
+    pub(crate) instance: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) path: Option<Path>,
+    pub(crate) attempts: u32,
+    pub(crate) fallback_used: bool,
+    pub(crate) reason: String,
+    pub(crate) missing_capabilities: Vec<String>,
+    pub(crate) repairs: Vec<Problem>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cache_age_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) filled_defaults: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) replayed: bool,
+}
+
+impl Meta {
+    /// Puts `reason` before any that is there.
+    pub(crate) fn because(&mut self, reason: &str) {
+        self.reason = if self.reason.is_empty() {
+            reason.into()
+        } else {
+            format!("{reason}; {}", self.reason)
+        };
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Code {
+    InvalidParameters,
+    PermissionDenied,
+    SkillNotFound,
+    VersionNotFound,
+    IdempotencyConflict,
+    TooLarge,
+    ExecutionFailed,
+    InvalidResult,
+    OutcomeUnknown,
+    Unavailable,
+    Timeout,
+    #[serde(untagged)]
+    Own(String),
+}
+
+impl Code {
+    /// The name, the HTTP status and the gRPC code.
+    pub(crate) fn parts(&self) -> (&str, u16, tonic::Code) {
+        use tonic::Code as Grpc;
+        match self {
+            Self::InvalidParameters => ("invalid_parameters", 400, Grpc::InvalidArgument),
+            Self::PermissionDenied => ("permission_denied", 403, Grpc::PermissionDenied),
+            Self::SkillNotFound => ("skill_not_found", 404, Grpc::NotFound),
+            Self::VersionNotFound => ("version_not_found", 404, Grpc::NotFound),
+            Self::IdempotencyConflict => ("idempotency_conflict", 409, Grpc::AlreadyExists),
+            Self::TooLarge => ("too_large", 413, Grpc::ResourceExhausted),
+            Self::Own(code) => (code, 422, Grpc::FailedPrecondition),
+            Self::ExecutionFailed => ("execution_failed", 502, Grpc::Internal),
+            Self::InvalidResult => ("invalid_result", 502, Grpc::Internal),
+            Self::OutcomeUnknown => ("outcome_unknown", 502, Grpc::Unknown),
+            Self::Unavailable => ("unavailable", 503, Grpc::Unavailable),
+            Self::Timeout => ("timeout", 504, Grpc::DeadlineExceeded),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.parts().0
+    }
+
+    /// Whether the trouble lies with the fleet, so that another try or another source could do better.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(
+            self,
+            Self::Unavailable | Self::Timeout | Self::ExecutionFailed | Self::InvalidResult
+        )
+    }
+
+    fn usual_hint(&self) -> &'static str {
+        match self {
+            Self::InvalidParameters => "Correct the arguments and call again.",
+            Self::PermissionDenied => "Do not call again. Tell the user that this is not allowed.",
+            Self::SkillNotFound => "List the skills, and pick one of those.",
+            Self::VersionNotFound => "Ask for one of the known versions, or for none.",
+            Self::IdempotencyConflict => "Use a new Idempotency-Key for a new request.",
+            Self::TooLarge => "Send less.",
+            Self::Own(_) => "The same call will get the same answer. Change it, or tell the user.",
+            Self::OutcomeUnknown => {
+                "It may have taken effect. Check whether it did before you call again."
+            }
+            Self::ExecutionFailed | Self::InvalidResult | Self::Unavailable | Self::Timeout => {
+                "The arguments are not at fault. Call again shortly, or tell the user that this is not working."
+            }
+        }
+    }
+}
+
+/// Whether the skill ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Executed {
+    No,
+    Unknown,
+    Yes,
+}
+
+/// A call that has no result. Boxed, so that the results that carry it stay small.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Failure(Box<Details>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Details {
+    pub(crate) error: Code,
+    pub(crate) detail: String,
+    pub(crate) hint: String,
+    pub(crate) retryable: bool,
+    pub(crate) executed: Executed,
+    pub(crate) problems: Vec<Problem>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) retry_after_ms: Option<u32>,
+    pub(crate) meta: Meta,
+}
+
+impl std::ops::Deref for Failure {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Failure {
+    fn deref_mut(&mut self) -> &mut Details {
+        &mut self.0
+    }
+}
+
+impl Failure {
+    /// A failure before which nothing ran.
+    pub(crate) fn new(error: Code, detail: impl Into<String>) -> Self {
+        let (hint, retryable) = (error.usual_hint().into(), error.is_outage());
+        let (problems, retry_after_ms, meta) = Default::default();
+        Self(Box::new(Details {
+            error,
+            detail: detail.into(),
+            hint,
+            retryable,
+            executed: Executed::No,
+            problems,
+            retry_after_ms,
+            meta,
+        }))
+    }
+
+    pub(crate) fn overloaded(detail: impl Into<String>) -> Self {
+        Self::new(Code::Unavailable, detail)
+            .hint("Wait a moment, then call again.")
+            .retry_after(Duration::from_secs(1))
+    }
+
+    pub(crate) fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = hint.into();
+        self
+    }
+
+    pub(crate) fn executed(mut self, executed: Executed) -> Self {
+        self.executed = executed;
+        self
+    }
+
+    pub(crate) fn retry_after(mut self, pause: Duration) -> Self {
+        if !pause.is_zero() {
+            self.retry_after_ms = Some(pause.as_millis().try_into().unwrap_or(u32::MAX));
+            self.retryable = true;
+        }
+        self
+    }
+
+    /// What an outage amounts to when it befalls a `write`. Once that may have run, nothing may invite
+    /// the caller, or the pipeline, to run it again.
+    pub(crate) fn for_a_write(mut self) -> Self {
+        match self.executed {
+            Executed::No => return self,
+            Executed::Unknown => {
+                (self.error, self.hint) =
+                    (Code::OutcomeUnknown, Code::OutcomeUnknown.usual_hint().into())
+            }
+            Executed::Yes => {
+                self.hint =
+                    "It did run, so do not call again. Tell the user that its answer was lost."
+                        .into()
+            }
+        }
+        (self.retryable, self.retry_after_ms) = (false, None);
+        self
+    }
+
+    /// Whether it is both safe and useful to turn to another instance, version or fallback.
+    pub(crate) fn allows_another_try(&self) -> bool {
+        self.error.is_outage() && self.retryable
+    }
+}

@@ -1,0 +1,242 @@
+//! Unary gRPC to a worker, straight on HTTP/2.
+//!
+//! A `write` may go elsewhere only if it provably never reached this worker. tonic's channel folds
+//! that into a status code, while h2 reports it exactly, so this speaks h2 itself.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use h2::client::SendRequest;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, TE};
+use http::{HeaderMap, HeaderValue, Uri};
+use parking_lot::Mutex;
+use prost::Message;
+use skillway_proto::{MAX_MESSAGE_BYTES, v1 as wire};
+use tokio::net::TcpStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Link, LinkError};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// The router keeps the deadline. The worker's copy is later, so that the two do not race.
+const DEADLINE_SLACK: Duration = Duration::from_millis(100);
+const FRAME_HEADER_BYTES: usize = 5;
+
+type Connecting = Shared<BoxFuture<'static, Result<Connection, LinkError>>>;
+
+pub(crate) struct H2Link {
+    address: String,
+    /// `None` if the address is not one.
+    methods: Option<Methods>,
+    authorization: Option<HeaderValue>,
+    connection: Mutex<Option<Connecting>>,
+}
+
+struct Methods {
+    probe: Uri,
+    invoke: Uri,
+}
+
+#[derive(Clone)]
+struct Connection {
+    requests: SendRequest<Bytes>,
+    spent: Arc<AtomicBool>,
+}
+
+impl H2Link {
+    pub(crate) fn new(address: &str, authorization: Option<HeaderValue>) -> Self {
+        let uri = |method: &str| {
+            format!("http://{address}/skillway.v1.SkillWorker/{method}").parse().ok()
+        };
+        let methods =
+            uri("Probe").zip(uri("Invoke")).map(|(probe, invoke)| Methods { probe, invoke });
+        let methods = methods.filter(|_| skillway_proto::is_address(address));
+        Self { address: address.into(), methods, authorization, connection: Mutex::default() }
+    }
+
+    fn methods(&self) -> Result<&Methods, LinkError> {
+        self.methods
+            .as_ref()
+            .ok_or_else(|| LinkError::Unreachable("its address is not HOST:PORT".into()))
+    }
+
+    /// The open connection, or the one attempt to make it that all waiting requests share.
+    fn connection(&self) -> Connecting {
+        let mut current = self.connection.lock();
+        let is_usable = |connecting: &&Connecting| connecting.peek().is_none_or(is_open);
+        if let Some(connecting) = current.as_ref().filter(is_usable) {
+            return connecting.clone();
+        }
+        let connecting = connect(self.address.clone()).boxed().shared();
+        // It goes on when a short probe gives up, so that a distant worker is reached by the next.
+        tokio::spawn(connecting.clone());
+        current.insert(connecting).clone()
+    }
+
+    async fn unary<R: Message + Default>(
+        &self,
+        uri: &Uri,
+        mut headers: HeaderMap,
+        message: impl Message,
+    ) -> Result<R, LinkError> {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+        headers.extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
+        let mut request = http::Request::new(());
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (http::Method::POST, uri.clone(), headers);
+
+        let length = message.encoded_len();
+        let mut frame = BytesMut::with_capacity(FRAME_HEADER_BYTES + length);
+        frame.put_u8(0);
+        frame.put_u32(length as u32);
+        message.encode(&mut frame).map_err(|error| LinkError::NeverSent(error.to_string()))?;
+
+        let reply = exchange(self.connection().await?, request, frame.freeze()).await?;
+        let body = reply
+            .get(..FRAME_HEADER_BYTES)
+            .filter(|header| header[0] == 0)
+            .map(|_| reply.slice(FRAME_HEADER_BYTES..));
+        body.and_then(|body| R::decode(body).ok())
+            .ok_or_else(|| LinkError::Broken("its reply is not the protocol's message".into()))
+    }
+}
+
+fn is_open(made: &Result<Connection, LinkError>) -> bool {
+    made.as_ref().is_ok_and(|connection| !connection.spent.load(Relaxed))
+}
+
+async fn connect(address: String) -> Result<Connection, LinkError> {
+    let connect = async {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let mut settings = h2::client::Builder::new();
+        settings
+            .initial_window_size(2 << 20)
+            .initial_connection_window_size(16 << 20)
+            .enable_push(false);
+        // Cancelling is routine here, and replies that cross a cancellation must not end the connection.
+        settings.max_concurrent_reset_streams(10_000).max_local_error_reset_streams(None);
+        let (requests, mut driver) = settings.handshake(socket).await?;
+        let mut pings = driver.ping_pong().ok_or("no ping handle")?;
+        let spent = Arc::new(AtomicBool::new(false));
+        let ended = spent.clone();
+        let driver =
+            AbortOnDropHandle::new(tokio::spawn(driver.map(move |_| ended.store(true, Relaxed))));
+        // The kernel accepts connections for a process that is frozen or about to exit. A write sent
+        // into such a one could never be accounted for.
+        pings.ping(h2::Ping::opaque()).await?;
+        drop(driver.detach());
+        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(Connection { requests, spent })
+    };
+    match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
+        Ok(made) => {
+            made.map_err(|error| LinkError::Unreachable(format!("cannot connect: {error}")))
+        }
+        Err(_) => Err(LinkError::NeverSent("connecting timed out".into())),
+    }
+}
+
+async fn exchange(
+    connection: Connection,
+    request: http::Request<()>,
+    frame: Bytes,
+) -> Result<Bytes, LinkError> {
+    let Connection { requests, spent } = connection;
+    let note = |error: &h2::Error| {
+        if !error.is_reset() {
+            spent.store(true, Relaxed);
+        }
+        format!("the connection failed: {error}")
+    };
+    let never_sent = |error: h2::Error| LinkError::NeverSent(note(&error));
+    let broken = |error: h2::Error| LinkError::Broken(note(&error));
+
+    let (reply, mut stream) = requests
+        .ready()
+        .await
+        .map_err(never_sent)?
+        .send_request(request, false)
+        .map_err(never_sent)?;
+    // If this fails, the reply says why.
+    let _ = stream.send_data(frame, true);
+    let (head, mut body) = match reply.await {
+        Ok(response) => response.into_parts(),
+        Err(error) if was_not_taken_up(&error) => return Err(never_sent(error)),
+        Err(error) => return Err(broken(error)),
+    };
+    if !head.status.is_success() {
+        return Err(LinkError::Broken(format!(
+            "it answered HTTP {}, and not as a worker would",
+            head.status
+        )));
+    }
+    let (mut chunks, mut size) = (Vec::new(), 0);
+    while let Some(chunk) = body.data().await.transpose().map_err(broken)? {
+        let _ = body.flow_control().release_capacity(chunk.len());
+        size += chunk.len();
+        if size > MAX_MESSAGE_BYTES {
+            return Err(LinkError::Broken(format!(
+                "its reply is over the limit of {MAX_MESSAGE_BYTES} bytes"
+            )));
+        }
+        chunks.push(chunk);
+    }
+    let trailers = body.trailers().await.map_err(broken)?.unwrap_or(head.headers);
+    if trailers.get("grpc-status").is_none_or(|code| code != "0") {
+        // Only these two are used: tonic panics on details that are not base64.
+        let kept = ["grpc-status", "grpc-message"].map(http::HeaderName::from_static);
+        let kept = kept
+            .into_iter()
+            .filter_map(|name| Some((name.clone(), trailers.get(name)?.clone())))
+            .collect();
+        let status = tonic::Status::from_header_map(&kept)
+            .unwrap_or_else(|| tonic::Status::unknown("no status"));
+        return Err(LinkError::Broken(format!(
+            "it answered {:?}: {}",
+            status.code(),
+            status.message()
+        )));
+    }
+    Ok(if chunks.len() == 1 { chunks.swap_remove(0) } else { chunks.concat().into() })
+}
+
+/// The two ways in which HTTP/2 promises that a stream was not processed. h2 hands a peer's GOAWAY
+/// only to the streams past its last id.
+fn was_not_taken_up(error: &h2::Error) -> bool {
+    error.is_remote() && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+}
+
+#[async_trait::async_trait]
+impl Link for H2Link {
+    fn is_connected(&self) -> bool {
+        self.connection.lock().as_ref().and_then(Shared::peek).is_some_and(is_open)
+    }
+
+    fn disconnect(&self) {
+        self.connection.lock().take_if(|connecting| connecting.peek().is_some());
+    }
+
+    async fn probe(&self, request: wire::ProbeRequest) -> Result<wire::ProbeResponse, LinkError> {
+        self.unary(&self.methods()?.probe, HeaderMap::new(), request).await
+    }
+
+    async fn invoke(
+        &self,
+        request: wire::InvokeRequest,
+        mut headers: HeaderMap,
+        time_left: Duration,
+    ) -> Result<wire::InvokeResponse, LinkError> {
+        let timeout = format!("{}m", (time_left + DEADLINE_SLACK).as_millis());
+        headers.extend(
+            HeaderValue::try_from(timeout)
+                .ok()
+                .map(|value| (http::HeaderName::from_static("grpc-timeout"), value)),
+        );
+        self.unary(&self.methods()?.invoke, headers, request).await
+    }
+}

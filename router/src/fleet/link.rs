@@ -1,0 +1,42 @@
+//! The way to one worker. The simulation supplies its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use skillway_proto::v1 as wire;
+
+/// Makes the link to the worker at an address.
+pub(crate) type Connector = Arc<dyn Fn(&str) -> Box<dyn Link> + Send + Sync>;
+
+/// The one thing that matters about a failed request is whether the worker may have seen it.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum LinkError {
+    /// No connection could be made.
+    #[error("{0}")]
+    Unreachable(String),
+    /// There was a connection, but it is certain that the worker did not take up the request.
+    #[error("{0}")]
+    NeverSent(String),
+    /// The request may have been acted on.
+    #[error("{0}")]
+    Broken(String),
+}
+
+#[async_trait::async_trait]
+pub(crate) trait Link: Send + Sync {
+    fn is_connected(&self) -> bool;
+
+    /// Makes the next request use a new connection. Requests under way keep theirs.
+    fn disconnect(&self);
+
+    async fn probe(&self, request: wire::ProbeRequest) -> Result<wire::ProbeResponse, LinkError>;
+
+    /// Dropping the future tells the worker that the call is cancelled.
+    async fn invoke(
+        &self,
+        request: wire::InvokeRequest,
+        trace: HeaderMap,
+        time_left: Duration,
+    ) -> Result<wire::InvokeResponse, LinkError>;
+}

@@ -1,0 +1,170 @@
+//! The one way through the router, whichever door a call came in by.
+//!
+//! [`Pipeline::answer`] is the whole story: resolve and check ([`target`]), claim the idempotency key
+//! ([`once`]), try instances ([`invoke`], one [`attempt`] at a time), and if none can answer, walk the
+//! [`fallback`] chain.
+
+mod attempt;
+mod cache;
+mod fallback;
+mod invoke;
+mod once;
+mod target;
+mod worker_error;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use skillway_proto::MAX_ARGUMENT_BYTES;
+use skillway_registry::Claims;
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
+
+use crate::call::{Call, Code, Failure, Outcome};
+use crate::table::Current;
+use cache::Cache;
+use invoke::Leg;
+use target::{Ask, Target};
+
+/// A canary, then stable, then the version that took over from it meanwhile.
+const MAX_VERSIONS_TRIED: usize = 3;
+/// Calls with an idempotency key outlive their connections, so they have a limit of their own.
+const MAX_KEYED_CALLS: usize = 4096;
+
+pub(crate) struct Pipeline {
+    pub(crate) current: Arc<Current>,
+    /// Everything that a drain must wait for.
+    pub(crate) work: TaskTracker,
+    cache: Cache,
+    claims: Claims,
+    keyed_calls: Arc<Semaphore>,
+    /// Keys whose answer or release has yet to reach the registry.
+    unsettled: Semaphore,
+}
+
+/// When a call must end.
+#[derive(Clone, Copy)]
+struct Deadline {
+    at: Instant,
+    /// The caller set it, so missing it says nothing about the instance.
+    is_callers: bool,
+}
+
+pub(crate) fn too_large() -> Failure {
+    Failure::new(
+        Code::TooLarge,
+        format!("the arguments may take at most {MAX_ARGUMENT_BYTES} bytes"),
+    )
+}
+
+impl Pipeline {
+    pub(crate) fn new(current: Arc<Current>, claims: Claims) -> Self {
+        let (keyed_calls, unsettled) =
+            (Semaphore::new(MAX_KEYED_CALLS).into(), Semaphore::new(MAX_KEYED_CALLS));
+        Self {
+            current,
+            work: TaskTracker::new(),
+            cache: Cache::new(),
+            claims,
+            keyed_calls,
+            unsettled,
+        }
+    }
+
+    /// Answers a call and records it. Dropping the future cancels the call, unless it has an
+    /// idempotency key: then it runs on, so that the caller's next try finds its answer.
+    pub(crate) async fn call(self: &Arc<Self>, call: Call) -> Outcome {
+        if call.options.idempotency_key.is_none() {
+            let outcome = self.answer(&call).await;
+            return call.finish(outcome);
+        }
+        let Ok(slot) = self.keyed_calls.clone().try_acquire_owned() else {
+            return call.finish(Err(Failure::overloaded(format!(
+                "{MAX_KEYED_CALLS} calls with an Idempotency-Key are running"
+            ))));
+        };
+        let pipeline = self.clone();
+        let detached = self.work.spawn(async move {
+            let (outcome, _slot) = (pipeline.answer(&call).await, slot);
+            call.finish(outcome)
+        });
+        detached.await.unwrap_or_else(|_| Err(once::unknown("the router stopped during the call")))
+    }
+
+    async fn answer(self: &Arc<Self>, call: &Call) -> Outcome {
+        if call.arguments.len() > MAX_ARGUMENT_BYTES {
+            return Err(too_large());
+        }
+        let arguments = if call.arguments.is_empty() {
+            Bytes::from_static(b"{}")
+        } else {
+            call.arguments.clone()
+        };
+        let options = &call.options;
+        let ask = Ask {
+            skill: &call.skill,
+            version: options.version.as_ref(),
+            required: &options.required,
+            arguments,
+            is_fallback: false,
+        };
+        let target = self.target(call, &ask)?;
+
+        let shortened = options.timeout.filter(|timeout| *timeout < target.terms.timeout);
+        let deadline = Deadline {
+            at: call.started + shortened.unwrap_or(target.terms.timeout),
+            is_callers: shortened.is_some(),
+        };
+        match &options.idempotency_key {
+            None => self.serve(call, &ask, target, deadline).await,
+            Some(key) => Box::pin(self.once(call, key, &ask, target, deadline)).await,
+        }
+    }
+
+    async fn serve(
+        &self,
+        call: &Call,
+        ask: &Ask<'_>,
+        mut target: Target,
+        deadline: Deadline,
+    ) -> Outcome {
+        match self.reach(call, ask, &mut target, deadline).await {
+            Err(failure) if failure.allows_another_try() => {
+                Box::pin(self.fall_back(call, ask, &target, deadline, failure)).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Calls the target's instances. If that fails safely and the call now resolves to another version,
+    /// as from a canary to stable or in a rolling deploy, `target` moves there and it goes on.
+    async fn reach(
+        &self,
+        call: &Call,
+        ask: &Ask<'_>,
+        target: &mut Target,
+        deadline: Deadline,
+    ) -> Outcome {
+        let mut tried = Vec::new();
+        loop {
+            let failure = match Leg::new(call, ask, target, deadline).run().await {
+                Ok(mut answer) => {
+                    self.cache.complete(call, ask, &target.terms, &mut answer);
+                    target.route.reason.iter().for_each(|reason| answer.meta.because(reason));
+                    return Ok(answer);
+                }
+                Err(failure) => failure,
+            };
+            tried.push(target.route.version.number.clone());
+            let may_go_on = failure.allows_another_try()
+                && tried.len() < MAX_VERSIONS_TRIED
+                && Instant::now() < deadline.at;
+            match may_go_on.then(|| self.next_target(call, ask, target, &tried, &failure)).flatten()
+            {
+                Some(next) => *target = next,
+                None => return Err(failure),
+            }
+        }
+    }
+}

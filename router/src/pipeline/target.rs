@@ -1,0 +1,146 @@
+//! From a name to a version that may be called with these arguments.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use skillway_contracts::text::{clip, list};
+use skillway_contracts::{Selector, Version};
+
+use super::Pipeline;
+use crate::call::{Call, Code, Failure};
+use crate::table::{Canary, Route, Skill, Terms};
+
+/// What is asked of one skill: by the caller, or on the caller's behalf by a fallback entry.
+pub(super) struct Ask<'a> {
+    pub(super) skill: &'a str,
+    pub(super) version: Option<&'a Selector>,
+    pub(super) required: &'a [String],
+    pub(super) arguments: Bytes,
+    pub(super) is_fallback: bool,
+}
+
+/// A version that has accepted an [`Ask`].
+pub(super) struct Target {
+    pub(super) skill: Arc<Skill>,
+    pub(super) route: Route,
+    pub(super) terms: Arc<Terms>,
+}
+
+impl Pipeline {
+    pub(super) fn target(&self, call: &Call, ask: &Ask) -> Result<Target, Failure> {
+        let skill = self.skill(ask.skill)?;
+        let canary = call
+            .options
+            .session
+            .as_deref()
+            .map_or_else(|| Canary::ByLot(fastrand::u8(..100)), Canary::BySession);
+        let route = skill.route(ask.version, canary)?;
+        let (number, has_backstop) = (route.version.number.clone(), route.has_backstop);
+        note_route(call, ask, &skill, &number);
+        accept(call, ask, skill.clone(), route).or_else(|refusal| {
+            // A canary that is stricter than stable must not cost callers their calls.
+            let stable = skill.route(ask.version, Canary::Never).ok().filter(|_| has_backstop);
+            stable
+                .and_then(|route| move_on(call, ask, skill, route, &number, &refusal))
+                .ok_or(refusal)
+        })
+    }
+
+    /// Where the call would go now, canaries aside, unless it has been there.
+    pub(super) fn next_target(
+        &self,
+        call: &Call,
+        ask: &Ask,
+        last: &Target,
+        tried: &[Version],
+        failure: &Failure,
+    ) -> Option<Target> {
+        let skill = self.skill(last.skill.id.as_str()).ok()?;
+        let route = skill.route(ask.version, Canary::Never).ok()?;
+        // An instance may have joined since the snapshot that this call began with.
+        let is_new = !tried.contains(&route.version.number)
+            || (call.trail().attempts.iter().all(|attempt| !attempt.counted)
+                && !Arc::ptr_eq(&route.version, &last.route.version));
+        // A fallback skill's effect was judged on the version that it first resolved to.
+        let is_no_stronger = !ask.is_fallback
+            || route.version.published.terms().is_ok_and(|terms| terms.effect <= last.terms.effect);
+        (is_new && is_no_stronger)
+            .then(|| move_on(call, ask, skill, route, &last.route.version.number, failure))
+            .flatten()
+    }
+
+    pub(crate) fn skill(&self, name: &str) -> Result<Arc<Skill>, Failure> {
+        self.current.table.load().find(name).cloned().map_err(|not_found| {
+            match self.current.is_loaded() {
+                true => not_found,
+                false => {
+                    Failure::overloaded("this router has not been able to read the registry yet")
+                }
+            }
+        })
+    }
+}
+
+fn move_on(
+    call: &Call,
+    ask: &Ask,
+    skill: Arc<Skill>,
+    mut route: Route,
+    from: &Version,
+    why: &Failure,
+) -> Option<Target> {
+    if route.version.number != *from {
+        route.reason.get_or_insert_with(|| {
+            format!("{from} gave {}, so {} answered", why.error.name(), route.version.number)
+        });
+    }
+    let target = accept(call, ask, skill, route).ok()?;
+    note_route(call, ask, &target.skill, &target.route.version.number);
+    Some(target)
+}
+
+fn note_route(call: &Call, ask: &Ask, skill: &Skill, version: &Version) {
+    if !ask.is_fallback {
+        call.trail().resolved = Some((skill.id.to_string(), version.to_string()));
+    }
+}
+
+/// Authorises the call and checks its arguments.
+fn accept(call: &Call, ask: &Ask, skill: Arc<Skill>, route: Route) -> Result<Target, Failure> {
+    let unusable = |flaw| {
+        Failure::new(
+            Code::Unavailable,
+            format!("this router cannot enforce the contract of {}: {flaw}", skill.id),
+        )
+    };
+    let terms = route.version.published.terms().map_err(unusable)?.clone();
+    let spec = terms.contract.spec();
+
+    // A fallback skill need not know the capabilities of the skill that it stands in for.
+    if let Some(unknown) =
+        ask.required.iter().find(|name| !ask.is_fallback && !spec.capabilities.contains(name))
+    {
+        let detail = format!(
+            "X-Skill-Require names {:?}, but the capabilities are [{}]",
+            clip(unknown, 60),
+            list(&spec.capabilities, 12)
+        );
+        return Err(Failure::new(Code::InvalidParameters, detail)
+            .hint("Require only capabilities that the skill has."));
+    }
+    terms.checker.arguments(&ask.arguments).map_err(|problems| {
+        let mut failure =
+            Failure::new(Code::InvalidParameters, problems.to_string()).hint(problems.hint());
+        failure.problems = problems.list().to_vec();
+        failure
+    })?;
+    if let Some(hidden) = spec.injected.first() {
+        let detail = format!(
+            "{} needs {hidden} from the caller's identity, and {} has none",
+            skill.id, call.caller
+        );
+        return Err(Failure::new(Code::PermissionDenied, detail));
+    }
+    call.trail().arguments_passed = true;
+    Ok(Target { skill, route, terms })
+}

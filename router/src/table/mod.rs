@@ -1,0 +1,141 @@
+//! The routing table: an immutable snapshot that calls read without waiting.
+
+mod builder;
+mod follow;
+mod resolve;
+mod terms;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use skillway_contracts::text::{clip, nearest};
+use skillway_contracts::{SkillId, Version};
+use skillway_registry::Release;
+use tower::retry::budget::TpsBudget;
+
+pub(crate) use builder::Builder;
+pub(crate) use follow::{Current, follow};
+pub(crate) use resolve::{Canary, Route};
+pub(crate) use terms::{Mapping, Published, Terms};
+
+use crate::call::{Code, Failure};
+use crate::config::Overrides;
+use crate::fleet::Replica;
+
+const DEFAULT_MAX_CONCURRENCY: u32 = 1024;
+
+/// Persistent maps: the next snapshot shares everything that did not change.
+#[derive(Clone, Default)]
+pub(crate) struct Table {
+    skills: imbl::HashMap<SkillId, Arc<Skill>>,
+    aliases: imbl::HashMap<String, SkillId>,
+    /// Offers that the registry turned down, each with its address and the reason.
+    pub(crate) refused: imbl::OrdMap<SkillId, Vec<(Version, String, String)>>,
+}
+
+pub(crate) struct Skill {
+    pub(crate) id: SkillId,
+    /// Lowest first, and never empty.
+    pub(crate) versions: Vec<Arc<SkillVersion>>,
+    pub(crate) release: Option<Release>,
+    pub(crate) limits: Arc<Limits>,
+}
+
+pub(crate) struct SkillVersion {
+    pub(crate) number: Version,
+    pub(crate) published: Arc<Published>,
+    pub(crate) replicas: Vec<Arc<Replica>>,
+}
+
+/// What all versions of a skill share, and what outlives any one snapshot.
+pub(crate) struct Limits {
+    pub(crate) overrides: Arc<Overrides>,
+    /// Retries and hedges: 20% of recent calls, plus 10 a second.
+    pub(crate) budget: TpsBudget,
+    pub(crate) in_flight: AtomicU32,
+}
+
+/// One of the calls that a skill may have under way.
+pub(crate) struct Slot<'a>(&'a AtomicU32);
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Limits {
+    fn new(overrides: Overrides) -> Self {
+        Self {
+            overrides: overrides.into(),
+            budget: TpsBudget::new(Duration::from_secs(10), 10, 0.2),
+            in_flight: 0.into(),
+        }
+    }
+
+    pub(crate) fn max_concurrency(&self) -> u32 {
+        self.overrides.max_concurrency.map_or(DEFAULT_MAX_CONCURRENCY, |limit| limit.0 as u32)
+    }
+
+    pub(crate) fn enter(&self) -> Option<Slot<'_>> {
+        let before = self.in_flight.fetch_add(1, Relaxed);
+        Some(Slot(&self.in_flight)).filter(|_| before < self.max_concurrency())
+    }
+}
+
+impl Table {
+    /// By id, by alias, or by a bare name in the default domain.
+    pub(crate) fn find(&self, name: &str) -> Result<&Arc<Skill>, Failure> {
+        let by_alias = || self.skills.get(self.aliases.get(name)?);
+        let found = self
+            .skills
+            .get(name)
+            .or_else(by_alias)
+            .or_else(|| self.skills.get(format!("default.{name}").as_str()));
+        found.ok_or_else(|| self.not_found(name))
+    }
+
+    fn not_found(&self, name: &str) -> Failure {
+        let refusal = SkillId::parse(name).ok().and_then(|id| self.refused.get(&id)?.first());
+        if let Some((_, _, reason)) = refusal {
+            return Failure::new(
+                Code::SkillNotFound,
+                format!("a worker has this skill, but it was not published: {reason}"),
+            );
+        }
+        let detail = format!("there is no skill {:?}", clip(name, 80));
+        let names = self
+            .skills
+            .keys()
+            .map(|id| if id.domain() == "default" { id.name() } else { id.as_str() });
+        match &nearest(name, names, 3)[..] {
+            [] => Failure::new(Code::SkillNotFound, detail),
+            near => Failure::new(
+                Code::SkillNotFound,
+                format!("{detail}; the nearest are {}", near.join(", ")),
+            )
+            .hint(format!("If you meant {}, call that.", near[0])),
+        }
+    }
+
+    /// In order of id.
+    pub(crate) fn skills(&self) -> Vec<&Arc<Skill>> {
+        let mut skills: Vec<_> = self.skills.values().collect();
+        skills.sort_unstable_by_key(|skill| &skill.id);
+        skills
+    }
+}
+
+impl Skill {
+    pub(crate) fn version(&self, number: &Version) -> Option<&Arc<SkillVersion>> {
+        self.versions.iter().find(|version| version.number == *number)
+    }
+}
+
+impl SkillVersion {
+    /// Whether any instance is registered for it, well or not.
+    pub(crate) fn is_live(&self) -> bool {
+        self.replicas.iter().any(|replica| !replica.is_leaving())
+    }
+}

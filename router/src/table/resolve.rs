@@ -1,0 +1,162 @@
+//! Which version of a skill a call goes to.
+
+use std::sync::Arc;
+
+use skillway_contracts::json::sha256;
+use skillway_contracts::text::list;
+use skillway_contracts::{Selector, Version, is_compatible};
+
+use super::{Skill, SkillVersion};
+use crate::call::{Code, Failure};
+use crate::config::ReleaseMode;
+
+/// Whether a call may go to a canary.
+#[derive(Clone, Copy)]
+pub(crate) enum Canary<'a> {
+    Never,
+    /// Every router puts a session on the same side.
+    BySession(&'a str),
+    /// A number below 100, drawn for this call.
+    ByLot(u8),
+}
+
+pub(crate) struct Route {
+    pub(crate) version: Arc<SkillVersion>,
+    /// It is a canary, and stable could take the call if it fails.
+    pub(crate) has_backstop: bool,
+    /// Set when it is not the version that the caller would expect.
+    pub(crate) reason: Option<String>,
+}
+
+impl Route {
+    fn to(version: &Arc<SkillVersion>) -> Self {
+        Self { version: version.clone(), has_backstop: false, reason: None }
+    }
+}
+
+impl Skill {
+    fn mode(&self) -> ReleaseMode {
+        self.limits.overrides.release.unwrap_or_default()
+    }
+
+    pub(crate) fn is_rolled_back(&self, number: &Version) -> bool {
+        self.release.as_ref().is_some_and(|release| release.rolled_back.contains(number))
+    }
+
+    /// Highest first.
+    fn not_rolled_back(&self) -> impl Iterator<Item = &Arc<SkillVersion>> {
+        self.versions.iter().rev().filter(|version| !self.is_rolled_back(&version.number))
+    }
+
+    /// With no release on record, as just after etcd was emptied, the lowest version is the safest guess.
+    pub(crate) fn stable(&self) -> &Version {
+        let follows = self.mode() == ReleaseMode::Follow
+            && self.release.as_ref().is_none_or(|release| release.canary.is_none());
+        let newest =
+            follows.then(|| self.not_rolled_back().find(|version| version.is_live())).flatten();
+        let recorded =
+            self.release.as_ref().map_or(&self.versions[0].number, |release| &release.stable);
+        newest.map_or(recorded, |version| &version.number)
+    }
+
+    /// The version that takes stable's calls while stable has no instance.
+    pub(crate) fn stand_in(&self) -> Option<&Arc<SkillVersion>> {
+        let stable = self.stable();
+        if self.mode() == ReleaseMode::Strict
+            || self.version(stable).is_some_and(|version| version.is_live())
+        {
+            return None;
+        }
+        self.not_rolled_back()
+            .find(|version| is_compatible(stable, &version.number) && version.is_live())
+    }
+
+    /// For when stable has no instance and no stand-in: what an operator could run to end the outage.
+    pub(crate) fn release_advice(&self) -> Option<String> {
+        let (id, stable) = (&self.id, self.stable());
+        let other = &self
+            .not_rolled_back()
+            .find(|version| version.number != *stable && version.is_live())?
+            .number;
+        Some(format!(
+            "{other} is running but not released. To release it: skillway rollout start {id} --to {other} --percent 100, \
+             then skillway rollout promote {id}"
+        ))
+    }
+
+    pub(crate) fn route(
+        &self,
+        selector: Option<&Selector>,
+        canary: Canary,
+    ) -> Result<Route, Failure> {
+        if let Some(Selector::Exact(number)) = selector {
+            return self
+                .version(number)
+                .map(Route::to)
+                .ok_or_else(|| self.no_such_version(selector));
+        }
+        let is_allowed = |version: &&Arc<SkillVersion>| {
+            selector.is_none_or(|selector| selector.matches(&version.number))
+        };
+        let stable = self.version(self.stable()).filter(is_allowed);
+        let stand_in = self.stand_in().filter(is_allowed);
+
+        if let Some(canary) =
+            self.canary_for(canary).filter(is_allowed).filter(|version| version.is_live())
+        {
+            let backstop = stand_in
+                .or(stable)
+                .filter(|version| version.number != canary.number && version.is_live());
+            return Ok(Route { has_backstop: backstop.is_some(), ..Route::to(canary) });
+        }
+        if let Some(stand_in) = stand_in {
+            let reason = format!(
+                "stable {} has no instance, so the compatible {} stands in",
+                self.stable(),
+                stand_in.number
+            );
+            return Ok(Route { reason: Some(reason), ..Route::to(stand_in) });
+        }
+        let matching = || self.not_rolled_back().filter(is_allowed).filter(|_| selector.is_some());
+        let must_stay =
+            |stable: &&Arc<SkillVersion>| self.mode() == ReleaseMode::Strict || stable.is_live();
+        // A version with no instance is still a route: its contract may have a fallback.
+        let version = stable
+            .filter(must_stay)
+            .or_else(|| matching().find(|version| version.is_live()))
+            .or(stable)
+            .or_else(|| matching().next());
+        version.map(Route::to).ok_or_else(|| self.no_such_version(selector))
+    }
+
+    fn canary_for(&self, choice: Canary) -> Option<&Arc<SkillVersion>> {
+        let canary = self.release.as_ref()?.canary.as_ref()?;
+        let lot = match choice {
+            Canary::Never => return None,
+            Canary::ByLot(lot) => u32::from(lot),
+            // The percentage is left out, so raising it only adds sessions.
+            Canary::BySession(session) => {
+                let hash = sha256(&[
+                    session.as_bytes(),
+                    self.id.as_str().as_bytes(),
+                    canary.version.to_string().as_bytes(),
+                ]);
+                u32::from_str_radix(&hash[..8], 16).ok()? % 100
+            }
+        };
+        self.version(&canary.version).filter(|_| lot < canary.percent.into())
+    }
+
+    pub(crate) fn no_such_version(&self, selector: Option<&Selector>) -> Failure {
+        let label = |version: &Arc<SkillVersion>| match self.is_rolled_back(&version.number) {
+            true => format!("{} (rolled back)", version.number),
+            false => version.number.to_string(),
+        };
+        let wanted = selector.map_or_else(|| self.stable().to_string(), ToString::to_string);
+        let known = list(self.versions.iter().rev().map(label), 12);
+        Failure::new(
+            Code::VersionNotFound,
+            format!("{} has no version {wanted}; its versions are {known}", self.id),
+        )
+    }
+}

@@ -1,0 +1,36 @@
+//! Skillway as its users run it: real routers, workers and etcd, in separate processes.
+#![allow(clippy::unwrap_used)]
+
+mod cli;
+mod doors;
+mod etcd_faults;
+mod fallbacks;
+mod faults;
+mod fleet;
+mod http_skills;
+mod idempotency;
+mod lifecycle;
+mod records;
+#[path = "../support/mod.rs"]
+mod support;
+mod versions;
+mod workers;
+
+/// Asserts that each key of `expected` has that value in `actual`, at any depth.
+#[track_caller]
+fn assert_has(actual: &serde_json::Value, expected: serde_json::Value) {
+    fn has(actual: &serde_json::Value, expected: &serde_json::Value) -> bool {
+        match expected.as_object() {
+            Some(members) => {
+                actual.is_object() && members.iter().all(|(key, value)| has(&actual[key], value))
+            }
+            None => actual == expected,
+        }
+    }
+    assert!(has(actual, &expected), "expected {expected}\n      in {actual}");
+}
+
+#[track_caller]
+fn assert_mentions(text: impl std::fmt::Display, expected: &str) {
+    assert!(text.to_string().contains(expected), "expected {expected:?} in {text}");
+}
