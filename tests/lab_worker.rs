@@ -59,7 +59,11 @@ async fn serve(call: Call) -> Result<Vec<u8>, SkillError> {
         running.finished = true;
         return Err(SkillError::fault("the backend refused the connection").not_started());
     }
-    if let (Some(entry), Ok(path)) = (arguments["entry"].as_str(), std::env::var("LAB_LEDGER")) {
+    // The entries of reads, which may well run twice, are left out.
+    if let (Some(entry), Ok(path)) = (
+        arguments["entry"].as_str().filter(|entry| !entry.starts_with("weather")),
+        std::env::var("LAB_LEDGER"),
+    ) {
         std::fs::OpenOptions::new()
             .create(true)
             .append(true)

@@ -142,9 +142,10 @@ impl Publisher {
                     published.cancel();
                 }
                 tokio::select! {
-                    _ = lease.current.changed() => {}
-                    Ok(()) = offerings.changed() => {}
-                }
+                biased;
+                                   _ = lease.current.changed() => {}
+                                   Ok(()) = offerings.changed() => {}
+                               }
             }
         })
         .await;

@@ -302,5 +302,8 @@ async fn records_of_format_1_open_and_a_later_format_is_passed_over() {
 
 #[test]
 fn the_digest_of_a_stored_contract_never_changes() {
-    assert_eq!(contract("a.b", "v1", "é").digest(), "DIGEST");
+    assert_eq!(
+        contract("a.b", "v1", "é").digest(),
+        "9ae4bbb282f298b156eca78ebe08824f8e23988d1f2e8717ba07fbe39a11a0c6"
+    );
 }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use skillway_contracts::text::clip;
 use skillway_proto::{NOT_SERVED, v1 as wire};
 use skillway_registry::{Health, Status};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Link, LinkError, Replica, health_from_wire};
@@ -43,7 +43,8 @@ pub(crate) struct Instance {
     pub(crate) address: String,
     pub(crate) link: Box<dyn Link>,
     pub(super) probing: Probing,
-    reach: watch::Sender<Reach>,
+    reach: Mutex<Reach>,
+    reach_changed: Notify,
     /// `reach` is not `Answering`. Kept apart so that choosing takes no lock.
     down: AtomicBool,
     misses: AtomicU32,
@@ -60,12 +61,13 @@ pub(crate) struct Instance {
 impl Instance {
     pub(crate) fn new(address: String, link: Box<dyn Link>, probing: Probing) -> Arc<Self> {
         let (down, misses, last_miss, sent, heard, watched, wanted, replicas) = Default::default();
-        let reach = watch::Sender::new(Reach::Answering);
+        let (reach, reach_changed) = (Mutex::new(Reach::Answering), Notify::new());
         Arc::new(Self {
             address,
             link,
             probing,
             reach,
+            reach_changed,
             down,
             misses,
             last_miss,
@@ -90,7 +92,7 @@ impl Instance {
     }
 
     pub(crate) fn is_silent(&self) -> bool {
-        matches!(*self.reach.borrow(), Reach::Silent(_))
+        self.is_down() && matches!(*self.reach.lock(), Reach::Silent(_))
     }
 
     pub(crate) fn has_missed(&self) -> bool {
@@ -98,7 +100,7 @@ impl Instance {
     }
 
     pub(super) fn trouble(&self) -> Option<String> {
-        match &*self.reach.borrow() {
+        match &*self.reach.lock() {
             Reach::Answering => None,
             Reach::Closed(reason) | Reach::Silent(reason) => Some(reason.clone()),
         }
@@ -106,19 +108,25 @@ impl Instance {
 
     /// Completes when it has stopped answering probes.
     pub(crate) async fn silence(&self) {
-        let _ = self.reach.subscribe().wait_for(|reach| matches!(reach, Reach::Silent(_))).await;
+        loop {
+            let changed = self.reach_changed.notified();
+            if self.is_silent() {
+                return;
+            }
+            changed.await;
+        }
     }
 
     fn set_reach(&self, next: Reach) {
-        let mut changed = false;
-        self.reach.send_if_modified(|reach| {
-            self.down.store(next != Reach::Answering, Relaxed);
-            changed = std::mem::discriminant(reach) != std::mem::discriminant(&next);
-            *reach = next.clone();
-            changed
-        });
+        let mut reach = self.reach.lock();
+        self.down.store(next != Reach::Answering, Relaxed);
+        let before = std::mem::replace(&mut *reach, next.clone());
+        drop(reach);
+        if std::mem::discriminant(&before) == std::mem::discriminant(&next) {
+            return;
+        }
+        self.reach_changed.notify_waiters();
         match next {
-            _ if !changed => {}
             Reach::Answering => tracing::info!("the worker at {} answers again", self.address),
             Reach::Closed(reason) | Reach::Silent(reason) => {
                 tracing::warn!("the worker at {} is out: {reason:?}", self.address)

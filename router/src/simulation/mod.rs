@@ -69,7 +69,8 @@ struct Simulation {
 impl Simulation {
     fn set(&mut self, index: usize, condition: Condition) {
         let (worker, publication) = &mut self.workers[index];
-        worker.condition.send_replace(condition);
+        *worker.condition.lock() = condition;
+        worker.changed.notify_waiters();
         if matches!(condition, Condition::Killed | Condition::Unlisted) {
             *publication = None;
         } else if publication.is_none() {
@@ -247,11 +248,12 @@ impl Simulation {
 async fn simulate() -> BTreeMap<String, u32> {
     let (registry, record) = (Registry::embedded(None).unwrap(), Arc::<Mutex<Record>>::default());
     let worker = |(index, version): (usize, &str)| {
-        let condition = watch::Sender::new(Condition::Well);
+        let (condition, changed) = (Condition::Well.into(), Default::default());
         Arc::new(Worker {
             address: format!("worker:{index}"),
             contracts: contracts(version),
             condition,
+            changed,
             record: record.clone(),
         })
     };

@@ -10,8 +10,8 @@ use serde_json::Value;
 use skillway_contracts::Contract;
 use skillway_proto::v1::invoke_response::Outcome;
 use skillway_proto::{DRAINING, v1 as wire};
-use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::sync::Notify;
+use tokio::time::timeout_at;
 
 use crate::fleet::{Link, LinkError};
 
@@ -61,7 +61,9 @@ pub(super) struct Record {
 pub(super) struct Worker {
     pub(super) address: String,
     pub(super) contracts: Vec<Contract>,
-    pub(super) condition: watch::Sender<Condition>,
+    pub(super) condition: Mutex<Condition>,
+    /// Not a `watch` channel, which wakes its waiters in a random order.
+    pub(super) changed: Notify,
     pub(super) record: Arc<Mutex<Record>>,
 }
 
@@ -72,7 +74,7 @@ pub(super) struct Wire {
 
 impl Worker {
     fn health(&self, skill: &str, version: &str) -> wire::Health {
-        let (status, reason) = match *self.condition.borrow() {
+        let (status, reason) = match *self.condition.lock() {
             Condition::Degraded => (wire::Status::Degraded, "feed_down"),
             Condition::Draining => (wire::Status::Unavailable, DRAINING),
             _ => (wire::Status::Healthy, ""),
@@ -88,22 +90,22 @@ impl Worker {
 
     /// Lets `time` pass, and longer while frozen. A kill meanwhile breaks the connection.
     async fn spend(&self, time: Duration) -> Result<(), LinkError> {
-        let (mut alive, mut awake) = (self.condition.subscribe(), self.condition.subscribe());
-        let work = async {
-            sleep(time).await;
-            awake.wait_for(|condition| *condition != Condition::Frozen).await.is_ok()
-        };
-        tokio::select! {
-            biased;
-            _ = alive.wait_for(|condition| *condition == Condition::Killed) => Err(LinkError::Broken("reset".into())),
-            _ = work => Ok(()),
+        let done = tokio::time::Instant::now() + time;
+        loop {
+            let (changed, condition) = (self.changed.notified(), *self.condition.lock());
+            match condition {
+                Condition::Killed => return Err(LinkError::Broken("reset".into())),
+                Condition::Frozen => changed.await,
+                _ if timeout_at(done, changed).await.is_err() => return Ok(()),
+                _ => {}
+            }
         }
     }
 }
 
 impl Wire {
     async fn deliver(&self) -> Result<(), LinkError> {
-        if *self.worker.condition.borrow() == Condition::Killed {
+        if *self.worker.condition.lock() == Condition::Killed {
             self.disconnect();
             return Err(LinkError::Unreachable("refused".into()));
         }
@@ -138,8 +140,8 @@ impl Link for Wire {
         _: Duration,
     ) -> Result<wire::InvokeResponse, LinkError> {
         self.deliver().await?;
-        let (condition, health) =
-            (*self.worker.condition.borrow(), self.worker.health(&request.skill, &request.version));
+        let condition = *self.worker.condition.lock();
+        let health = self.worker.health(&request.skill, &request.version);
         let reply = |outcome| {
             Ok(wire::InvokeResponse { outcome: Some(outcome), health: Some(health.clone()) })
         };

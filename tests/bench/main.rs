@@ -1,0 +1,41 @@
+//! The benchmarks behind `docs/benchmarks.md`. Run them with `scripts/bench [NAME]…`.
+//!
+//! They report what they measure and judge no speed. They do fail if a write is repeated or lost.
+#![allow(clippy::unwrap_used)]
+
+mod faults;
+mod load;
+mod partition;
+mod scale;
+#[path = "../support/mod.rs"]
+mod support;
+mod writes;
+
+use std::time::Duration;
+
+const ALL: [&str; 7] = ["load", "faults", "outage", "restarts", "writes", "partition", "scale"];
+
+#[tokio::main]
+async fn main() {
+    let named: Vec<String> = std::env::args().skip(1).collect();
+    for name in if named.is_empty() { ALL.map(String::from).into() } else { named } {
+        match name.as_str() {
+            "load" => load::run().await,
+            "faults" => faults::one_of_three().await,
+            "outage" => faults::outage().await,
+            "restarts" => writes::restarts().await,
+            "writes" => writes::under_kills().await,
+            "partition" => partition::run(),
+            partition::INSIDE => partition::run_inside().await,
+            "scale" => scale::run().await,
+            _ => panic!("the benchmarks are {ALL:?}"),
+        }
+    }
+}
+
+/// In milliseconds.
+fn percentile(samples: impl IntoIterator<Item = Duration>, percent: usize) -> f64 {
+    let mut samples: Vec<Duration> = samples.into_iter().collect();
+    samples.sort();
+    samples[(samples.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1000.0
+}
