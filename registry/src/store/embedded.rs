@@ -1,6 +1,6 @@
 //! The store inside one process.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -26,7 +26,7 @@ pub(crate) struct Embedded {
 struct State {
     revision: i64,
     entries: BTreeMap<String, (Entry, Option<LeaseId>)>,
-    leases: HashMap<LeaseId, Lease>,
+    leases: BTreeMap<LeaseId, Lease>,
     watchers: broadcast::Sender<Arc<[Event]>>,
     disk: Option<Disk>,
 }
@@ -49,7 +49,7 @@ impl Embedded {
         let mut state = State {
             revision: 0,
             entries: BTreeMap::new(),
-            leases: HashMap::new(),
+            leases: BTreeMap::new(),
             watchers,
             disk: None,
         };

@@ -1,6 +1,6 @@
 //! Turns the registry's changes into the next snapshot, touching only the skills that changed.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub(crate) struct Builder {
     config: Config,
     instances: Instances,
     entries: HashMap<SkillId, Entry>,
-    changed: HashSet<SkillId>,
+    changed: BTreeSet<SkillId>,
     /// Skills that have a replica whose lease is gone.
     lapsing: HashSet<SkillId>,
     table: Table,
@@ -71,7 +71,7 @@ impl Builder {
             config,
             instances,
             entries: HashMap::new(),
-            changed: HashSet::new(),
+            changed: BTreeSet::new(),
             lapsing: HashSet::new(),
             table: Table::default(),
         }
