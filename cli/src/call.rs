@@ -33,6 +33,9 @@ pub(crate) struct Call {
     /// Run at most once, however often this is sent
     #[arg(long, env = "SKILLWAY_IDEMPOTENCY_KEY", value_name = "KEY")]
     idempotency_key: Option<String>,
+    /// Continue a failed flow from its failed step
+    #[arg(long, env = "SKILLWAY_RESUME", value_name = "TOKEN")]
+    resume: Option<String>,
     /// What the user asked for, for the call log
     #[arg(long, env = "SKILLWAY_INTENT", value_name = "WORDS")]
     intent: Option<String>,
@@ -61,6 +64,7 @@ impl Call {
         call =
             self.timeout_ms.iter().fold(call, |call, ms| call.timeout(Duration::from_millis(*ms)));
         call = self.idempotency_key.iter().fold(call, |call, key| call.idempotency_key(key));
+        call = self.resume.iter().fold(call, |call, token| call.resume(token));
         call = self.intent.iter().fold(call, |call, words| call.intent(words));
         let reply = call.send().await.map_err(explain)?;
 
@@ -106,5 +110,8 @@ pub(crate) fn complaint(error: &Value) -> String {
             .collect(),
     };
     lines.push(format!("hint: {}", plain(&error["hint"])));
+    lines.extend(
+        error["resume_token"].as_str().map(|token| format!("to continue, add: --resume {token}")),
+    );
     lines.join("\n")
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
 use serde::Serialize;
 use serde_json::json;
-use skillway_contracts::{Contract, Problem, format_schema};
+use skillway_contracts::{Contract, Problem, flows, format_schema};
 
 use crate::Verdict;
 use crate::output::{data, say};
@@ -118,5 +118,14 @@ fn check(files: &[PathBuf]) -> Vec<Finding> {
         sound.push((contract, alias, file));
         finding
     };
-    files.iter().map(examine).collect()
+    let mut findings: Vec<Finding> = files.iter().map(examine).collect();
+    let all: Vec<&Contract> = sound.iter().map(|(contract, ..)| contract).collect();
+    for (contract, _, file) in &sound {
+        if let Some((flaw, finding)) = flows::flaw(contract, &all).and_then(|flaw| {
+            Some((flaw, findings.iter_mut().find(|finding| finding.file == *file)?))
+        }) {
+            finding.problems.push(Problem::new("/flow", flaw));
+        }
+    }
+    findings
 }

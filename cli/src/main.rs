@@ -2,7 +2,10 @@
 
 mod call;
 mod contract;
+mod create;
 mod demo;
+mod hosting;
+mod import;
 mod output;
 mod remote;
 mod report;
@@ -35,6 +38,11 @@ enum Command {
     Router(serve::Router),
     /// Serve a folder's skills, or publish a worker that is already running
     Worker(serve::Worker),
+    /// Write a new skill that runs at once
+    Create(create::Create),
+    /// Turn an API description into contracts
+    #[command(subcommand)]
+    Import(import::Command),
     /// Call a skill
     Call(call::Call),
     /// List the skills, their versions and instances
@@ -61,6 +69,8 @@ async fn main() -> ExitCode {
         Command::Dev(dev) => dev.run().await,
         Command::Router(router) => router.run().await,
         Command::Worker(worker) => worker.run().await,
+        Command::Create(create) => create.run(),
+        Command::Import(command) => command.run(),
         Command::Call(call) => call.run().await,
         Command::List(remote) => report::list(&remote).await,
         Command::Status(remote) => report::status(&remote).await,

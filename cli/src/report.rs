@@ -55,14 +55,12 @@ pub(crate) async fn status(remote: &Remote) -> Verdict {
 fn rows(skill: &Value) -> Vec<[String; 5]> {
     let problems = items(&skill["problems"]);
     let row = |problem: &Value| {
+        // What could not be loaded has no version of its own.
+        let version = Some(plain(&problem["version"]))
+            .filter(|version| version != "0.0.0")
+            .unwrap_or_default();
         let reason = plain(&problem["reason"]).replace('\n', " ");
-        [
-            plain(&skill["state"]),
-            plain(&skill["id"]),
-            plain(&problem["version"]),
-            plain(&problem["instance"]),
-            reason,
-        ]
+        [plain(&skill["state"]), plain(&skill["id"]), version, plain(&problem["instance"]), reason]
     };
     let mut rows: Vec<_> = problems.iter().take(MAX_PROBLEMS_SHOWN).map(row).collect();
     if problems.len() > rows.len() {

@@ -3,19 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::builder::BoolishValueParser;
 use futures_util::future::{join_all, try_join_all};
-use skillway_host::{Attachment, Folder, Scan};
+use skillway_host::Attachment;
 use skillway_registry::{PublishOptions, Registry};
 use skillway_router::Config;
-use skillway_worker::{Serving, termination};
-use tokio::time::{sleep, timeout};
+use skillway_worker::termination;
+use tokio::time::timeout;
 
 use crate::Verdict;
+use crate::hosting::{FolderFlags, Hosting};
 use crate::output::note;
 
-const RELOAD_EVERY: Duration = Duration::from_millis(250);
 /// A router opens once its own workers are published, so that its first caller finds them.
 const PUBLISH_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -144,28 +144,30 @@ pub(crate) struct Worker {
     )]
     attach: Vec<String>,
     #[command(flatten)]
+    folder: FolderFlags,
+    #[command(flatten)]
     options: skillway_worker::Options,
 }
 
 impl Worker {
     pub(crate) async fn run(self) -> Verdict {
         let (_telemetry, terminated) = (skillway_telemetry::init("skillway-worker"), termination());
-        let mut serving = None;
+        let mut hosting = None;
         if let Some(dir) = self.dir.as_deref().or(self.attach.is_empty().then_some(Path::new(".")))
         {
-            let scan = read(&mut Folder::new(dir), dir)?.unwrap_or_default();
+            let Hosting { host, serving, .. } =
+                hosting.insert(Hosting::start(dir, &self.folder, false, &self.options).await?);
             ensure!(
-                !scan.skills.is_empty(),
-                "{} holds no skill that can run; each is a NAME.contract.json or .yaml",
+                !host.is_empty(),
+                "{} holds no sound contract, Python file with @skill, mcp.json or skills.toml",
                 dir.display()
             );
-            let serving = serving.insert(worker_of(scan).serve(&self.options).await?);
             note(format_args!("worker listening on {}", serving.address()));
         }
         let mut attached = Vec::new();
         if !self.attach.is_empty() {
             ensure!(
-                serving.is_some() || self.options.advertise.is_none(),
+                hosting.is_some() || self.options.advertise.is_none(),
                 "give --attach the address that routers should call, and no --advertise"
             );
             attached = attach_all(
@@ -176,34 +178,16 @@ impl Worker {
             .await?;
             note(format_args!("publishing {}", self.attach.join(", ")));
         }
-        terminated.await;
+        match &mut hosting {
+            Some(hosting) => hosting.follow(terminated).await,
+            None => terminated.await,
+        }
         tokio::join!(
-            join_all(serving.map(Serving::drain)),
+            join_all(hosting.map(Hosting::stop)),
             join_all(attached.into_iter().map(Attachment::withdraw))
         );
         Ok(true)
     }
-}
-
-fn worker_of(scan: Scan) -> skillway_worker::Worker {
-    scan.skills.into_iter().fold(skillway_worker::Worker::new(), skillway_worker::Worker::skill)
-}
-
-/// Scans, and says what was found.
-fn read(folder: &mut Folder, dir: &Path) -> anyhow::Result<Option<Scan>> {
-    let scan = folder.scan().with_context(|| format!("cannot read {}", dir.display()))?;
-    if let Some(scan) = &scan {
-        scan.problems.iter().for_each(|problem| note(format_args!("error: {problem}")));
-        let names = scan
-            .contracts
-            .iter()
-            .map(|contract| format!("{} {}", contract.id(), contract.version()));
-        match scan.contracts.len() {
-            0 => note(format_args!("no skills in {}", dir.display())),
-            _ => note(format_args!("serving {}", skillway_contracts::text::list(names, 10))),
-        }
-    }
-    Ok(scan)
 }
 
 #[derive(clap::Args)]
@@ -211,6 +195,8 @@ pub(crate) struct Dev {
     /// The folder of skills
     #[arg(default_value = ".")]
     dir: PathBuf,
+    #[command(flatten)]
+    folder: FolderFlags,
     #[command(flatten)]
     flags: RouterFlags,
 }
@@ -220,41 +206,18 @@ impl Dev {
         let (_telemetry, terminated) = (skillway_telemetry::init("skillway-dev"), termination());
         let mut options = self.flags.options()?;
         options.config = options.config.following_new_versions();
-        let mut folder = Folder::new(&self.dir);
         let mut worker_options = skillway_worker::Options::default();
         worker_options.worker_token.clone_from(&self.flags.worker_token);
-        let mut serving = worker_of(read(&mut folder, &self.dir)?.unwrap_or_default())
-            .serve(&worker_options)
-            .await?;
+        let mut hosting = Hosting::start(&self.dir, &self.folder, true, &worker_options).await?;
 
         let registry = Registry::embedded(None)?;
         let mut publishing = PublishOptions::default();
         publishing.replace = true;
-        serving.publish(&registry, publishing);
-        let _ = timeout(PUBLISH_PATIENCE, serving.published()).await;
+        hosting.serving.publish(&registry, publishing);
+        let _ = timeout(PUBLISH_PATIENCE, hosting.serving.published()).await;
 
-        let until = async {
-            tokio::select! {
-                () = terminated => {}
-                () = reload(folder, &self.dir, &serving) => {}
-            }
-        };
-        self.flags.route(registry, options, until).await
-    }
-}
-
-/// Polls, which also works on the mounted and network folders that send no change events.
-async fn reload(mut folder: Folder, dir: &Path, serving: &Serving) {
-    let mut last_error = String::new();
-    loop {
-        sleep(RELOAD_EVERY).await;
-        let scan = tokio::task::block_in_place(|| read(&mut folder, dir));
-        let outcome =
-            scan.and_then(|scan| Ok(scan.map(|scan| serving.replace(scan.skills)).transpose()?));
-        let error = outcome.err().map(|error| format!("error: {error:#}")).unwrap_or_default();
-        if error != last_error && !error.is_empty() {
-            note(&error);
-        }
-        last_error = error;
+        let verdict = hosting.follow(self.flags.route(registry, options, terminated)).await;
+        hosting.stop().await;
+        verdict
     }
 }

@@ -50,6 +50,11 @@ impl<'a> Call<'a> {
         self.header("idempotency-key", key)
     }
 
+    /// Continues a failed flow. Send the same arguments, with the `resume_token` of its error.
+    pub fn resume(self, token: &str) -> Self {
+        self.header("x-skill-resume", token)
+    }
+
     /// Notes in the call log what the user asked for.
     pub fn intent(self, words: &str) -> Self {
         self.header("x-skill-intent", &utf8_percent_encode(words, NON_ALPHANUMERIC).to_string())

@@ -103,9 +103,8 @@ impl Contract {
     /// Reads JSON.
     pub fn from_json(bytes: &[u8]) -> Result<Self, ContractError> {
         within_limit(bytes.len())?;
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
         Self::from_value(
-            json::parse(bytes)
+            json::parse_file(bytes)
                 .map_err(|error| ContractError::whole(format!("not JSON: {error}")))?,
         )
     }
@@ -113,11 +112,10 @@ impl Contract {
     /// Reads YAML. As in YAML 1.2, `no` and `on` are strings.
     pub fn from_yaml(text: &str) -> Result<Self, ContractError> {
         within_limit(text.len())?;
-        // A snippet could quote a credential.
-        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-        let Strict(document) = serde_saphyr::from_str_with_options(text, options)
-            .map_err(|error| ContractError::whole(format!("not YAML: {error}")))?;
-        Self::from_value(document)
+        Self::from_value(
+            json::parse_yaml(text)
+                .map_err(|error| ContractError::whole(format!("not YAML: {error}")))?,
+        )
     }
 
     /// Checks a parsed document. Its schemas are checked by [`Contract::compile`].
@@ -180,6 +178,11 @@ impl Contract {
         &self.0.text
     }
 
+    /// The same, parsed.
+    pub fn to_value(&self) -> Value {
+        serde_json::from_str(&self.0.text).unwrap_or_default()
+    }
+
     /// Identifies the content, whatever its syntax and key order.
     pub fn digest(&self) -> &str {
         &self.0.digest
@@ -191,6 +194,11 @@ impl Contract {
         let only_gets = !endpoints.is_empty()
             && endpoints.iter().all(|endpoint| endpoint.method == Method::Get);
         effect.unwrap_or(if only_gets { Effect::Read } else { Effect::Write })
+    }
+
+    /// The effect, only if the contract states one. A flow that does not takes its strongest step's.
+    pub fn stated_effect(&self) -> Option<Effect> {
+        self.spec().effect
     }
 
     /// The retry policy, with gaps filled from the first endpoint's.

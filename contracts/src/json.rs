@@ -21,6 +21,40 @@ pub fn parse(bytes: &[u8]) -> Result<Value, Error> {
     serde_json::from_slice::<Strict>(bytes).map(|strict| strict.0)
 }
 
+/// Like [`parse`], for a file, which an editor may have begun with a byte order mark.
+pub fn parse_file(bytes: &[u8]) -> Result<Value, Error> {
+    parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
+}
+
+/// Parses YAML into the same values. The error gives the line, and quotes nothing, since the text may
+/// hold a credential.
+pub fn parse_yaml(text: &str) -> Result<Value, String> {
+    // The default allows far less than the largest real OpenAPI documents hold.
+    let budget = serde_saphyr::budget! { max_nodes: 5_000_000, max_events: 10_000_000 };
+    let options =
+        serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: budget };
+    serde_saphyr::from_str_with_options(text, options)
+        .map(|Strict(value)| value)
+        .map_err(|error| error.to_string())
+}
+
+/// Whether valid JSON holds an integer that `Value` would round.
+pub fn has_long_integer(raw: &RawValue) -> bool {
+    let text = raw.get();
+    match text.as_bytes().first() {
+        Some(b'{') => serde_json::from_str::<Members>(text)
+            .is_ok_and(|members| members.into_values().any(has_long_integer)),
+        Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(text)
+            .is_ok_and(|items| items.into_iter().any(has_long_integer)),
+        Some(b'-' | b'0'..=b'9') => {
+            !text.contains(['.', 'e', 'E'])
+                && text.parse::<i64>().is_err()
+                && text.parse::<u64>().is_err()
+        }
+        _ => false,
+    }
+}
+
 /// A SHA-256, in hex, that ignores key order, spacing and how strings are escaped.
 pub fn digest(bytes: &[u8]) -> Result<String, Error> {
     // Bounds the depth of the recursion below.

@@ -5,8 +5,10 @@
 
 mod check;
 mod contract;
+pub mod flows;
 mod id;
 pub mod json;
+mod lock;
 pub mod model;
 mod rules;
 mod secrets;
@@ -17,6 +19,7 @@ mod version;
 pub use check::{CheckedResult, Checker, Problem, Problems};
 pub use contract::{Contract, ContractError, MAX_CONTRACT_BYTES, format_schema};
 pub use id::{BadId, SkillId};
+pub use lock::Lock;
 pub use rules::RESERVED_ERRORS;
 pub use semver::Version;
 pub use template::{BadPath, Template};

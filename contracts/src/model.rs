@@ -60,6 +60,8 @@ pub struct Spec {
     pub timeout_ms: Option<u64>,
     /// How the router repeats a call that is safe to repeat.
     pub retry_policy: Option<RetryPolicy>,
+    /// False if each instance has state of its own. Calls then go only to the one that started first.
+    pub replicas: Option<bool>,
     /// The quality that the skill promises.
     #[serde(default)]
     pub qos: Qos,
@@ -283,6 +285,12 @@ pub struct Endpoint {
     /// Sent with every request.
     #[serde(default)]
     pub headers: IndexMap<String, String>,
+    /// Arguments that belong somewhere other than the usual place.
+    #[serde(default)]
+    pub arguments: IndexMap<String, Placement>,
+    /// Send the body as a URL-encoded form, not as JSON.
+    #[serde(default)]
+    pub form: bool,
     /// The longest that one request may take.
     #[schemars(range(min = 1, max = 86_400_000))]
     pub timeout_ms: Option<u64>,
@@ -295,6 +303,30 @@ pub struct Endpoint {
     pub result: Option<String>,
     /// On the first entry, the default for the contract's own `retry_policy`.
     pub retry_policy: Option<RetryPolicy>,
+}
+
+/// Where one argument goes in a request.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The part of the request.
+    #[serde(rename = "in")]
+    pub place: Place,
+    /// Its name there, if that is not the argument's own.
+    pub name: Option<String>,
+    /// Send an array as one value, with this between its items.
+    pub separator: Option<String>,
+}
+
+/// `query` and `header` take it by name. With `body`, its value is the whole body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum Place {
+    Query,
+    Header,
+    Body,
 }
 
 /// An HTTP method.
@@ -315,10 +347,10 @@ pub enum Method {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Flow {
-    /// The calls to make.
+    /// The calls to make, in this order.
     #[schemars(length(min = 1, max = 64))]
     pub steps: Vec<Step>,
-    /// The result: a template over `$.input` and `$.steps`.
+    /// The result: a template over `$.input` and `$.steps`. Absent: the last step's result.
     pub result: Option<Value>,
 }
 
@@ -332,6 +364,6 @@ pub struct Step {
     pub skill: String,
     /// Which versions of it will do, as in `X-Skill-Version`.
     pub version: Option<String>,
-    /// Its arguments: a template over `$.input` and `$.steps`.
+    /// Its arguments: a template over `$.input` and `$.steps`. Absent: none.
     pub arguments: Option<Value>,
 }

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::check::Problem;
 use crate::json::escape;
-use crate::model::{Effect, Endpoint, Fallback, Fill, Flow};
+use crate::model::{Effect, Endpoint, Fallback, Fill, Flow, Place};
 use crate::text::{list, nearest};
-use crate::{Contract, Selector, SkillId, Template};
+use crate::{Contract, Selector, SkillId, Template, flows};
 
 /// Error codes that belong to the router.
 pub const RESERVED_ERRORS: &[&str] = &[
@@ -188,6 +188,25 @@ impl Rules<'_> {
                 );
             }
         }
+        let bodies =
+            endpoint.arguments.values().filter(|placement| placement.place == Place::Body).count();
+        self.require(
+            bodies <= 1,
+            &format!("{path}/arguments"),
+            "can have only one that is the body",
+        );
+        for (name, placement) in
+            endpoint.arguments.iter().filter(|(_, placement)| placement.place == Place::Header)
+        {
+            let header = placement.name.as_ref().unwrap_or(name).to_ascii_lowercase();
+            let steers = ["host", "content-length", "transfer-encoding", "connection"]
+                .contains(&header.as_str());
+            self.require(
+                !steers,
+                &format!("{path}/arguments/{}", escape(name)),
+                "must not set a header that steers the request",
+            );
+        }
         self.parses(format!("{path}/result"), endpoint.result.as_deref().map(Template::path));
     }
 
@@ -201,8 +220,41 @@ impl Rules<'_> {
             let path = format!("/flow/steps/{index}");
             let is_new = flow.steps[..index].iter().all(|earlier| earlier.id != step.id);
             self.require(is_new, &path, "has the id of an earlier step");
+            let is_plain = !step.id.is_empty()
+                && step.id.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+            self.require(
+                is_plain,
+                &format!("{path}/id"),
+                "must be made of letters, digits, `_` and `-`",
+            );
+            self.require(
+                !flows::names(&step.skill, self.contract.id()),
+                &path,
+                "calls the flow itself, which is a cycle",
+            );
             self.call(&path, Some(&step.skill), step.version.as_deref(), step.arguments.as_ref());
+            self.references(&format!("{path}/arguments"), step.arguments.as_ref(), flow, index);
         }
         self.parses("/flow/result".into(), flow.result.as_ref().map(Template::new));
+        self.references("/flow/result", flow.result.as_ref(), flow, flow.steps.len());
+    }
+
+    /// A template may read the input, and the first `done` steps.
+    fn references(&mut self, path: &str, template: Option<&Value>, flow: &Flow, done: usize) {
+        let ids = || flow.steps.iter().map(|step| step.id.as_str());
+        for (root, member) in template.map(flows::references).unwrap_or_default() {
+            let problem = match (root, member.map(|id| (id, ids().position(|known| known == id)))) {
+                ("input", _) | ("steps", None) => continue,
+                ("steps", Some((_, Some(index)))) if index < done => continue,
+                ("steps", Some((id, Some(_)))) => format!(
+                    "reads step {id}, which has not run by then; steps run in order, and cannot form a cycle"
+                ),
+                ("steps", Some((id, None))) => {
+                    format!("reads the unknown step {id}; the steps are {}", list(ids(), 12))
+                }
+                _ => format!("reads $.{root}, but a flow has only $.input and $.steps"),
+            };
+            self.require(false, path, problem);
+        }
     }
 }

@@ -102,7 +102,11 @@ impl Watcher {
                             self.address,
                             status.message()
                         );
-                        let silent = Health::new(Status::Unavailable, "not answering", Vec::new());
+                        let silent = Health::new(
+                            Status::Unavailable,
+                            skillway_proto::NOT_ANSWERING,
+                            Vec::new(),
+                        );
                         next.iter_mut().for_each(|offering| offering.health = silent.clone());
                     }
                     if answered_at.elapsed() > GONE_AFTER {

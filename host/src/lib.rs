@@ -1,8 +1,15 @@
 //! What `skillway worker` runs: a folder of skills, and workers that someone else started.
 
 mod attach;
+mod child;
+mod environment;
 mod folder;
+mod host;
 mod http_skill;
+mod mcp;
+pub mod openapi;
+mod unit;
 
 pub use attach::{Attachment, BadAttachment, attach};
-pub use folder::{Folder, Scan, contract_files};
+pub use folder::contract_files;
+pub use host::{Host, HostOptions, Inventory};

@@ -33,6 +33,9 @@ pub const DRAINING: &str = "draining";
 /// The `reason` of a worker that is asked about a skill version that it does not have.
 pub const NOT_SERVED: &str = "not served here";
 
+/// The `reason` of a worker whose own child has gone silent. Calls that wait on it may move elsewhere.
+pub const NOT_ANSWERING: &str = "not answering";
+
 const CALL_ERROR_TYPE: &str = "type.googleapis.com/skillway.v1.CallError";
 
 impl v1::CallError {

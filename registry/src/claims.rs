@@ -179,6 +179,14 @@ impl Claims {
         })
     }
 
+    /// What is on record for the ticket's key, without claiming it.
+    pub async fn find(&self, ticket: &Ticket) -> Result<Option<Claim>, Error> {
+        match self.store.get(&format!("{}{}", keys::CLAIMS, ticket.key)).await? {
+            Some(entry) => self.judge(ticket, entry).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
     /// Stores the answer that repeats will get.
     pub async fn finish(&self, ticket: &Ticket, answer: &RawValue) -> Result<(), Error> {
         let entry = self.store.get(&format!("{}{}", keys::CLAIMS, ticket.key)).await?;

@@ -28,18 +28,22 @@ pub struct Offering {
     pub contract: Contract,
     /// How it is doing.
     pub health: Health,
+    /// Why it cannot be served at all. Then only its id is published, with this reason, for `status`.
+    pub broken: Option<String>,
 }
 
 impl Offering {
     /// Pairs a contract with its health.
     pub fn new(contract: Contract, health: Health) -> Self {
-        Self { contract, health }
+        Self { contract, health, broken: None }
     }
 }
 
 impl PartialEq for Offering {
     fn eq(&self, other: &Self) -> bool {
-        self.contract.digest() == other.contract.digest() && self.health == other.health
+        self.contract.digest() == other.contract.digest()
+            && self.health == other.health
+            && self.broken == other.broken
     }
 }
 
@@ -83,6 +87,7 @@ impl Registry {
         let publisher = Publisher {
             store: self.store.clone(),
             id: random_id(),
+            started_ms: now_ms(),
             address,
             options,
             introduced: HashSet::new(),
@@ -102,6 +107,7 @@ impl Registry {
 struct Publisher {
     store: Arc<dyn Store>,
     id: String,
+    started_ms: i64,
     address: String,
     options: PublishOptions,
     /// Skills that this process has published before. Publishing one again never makes it stable:
@@ -161,7 +167,11 @@ impl Publisher {
         let digests: HashSet<&str> =
             wanted.iter().map(|offering| offering.contract.digest()).collect();
         self.verdicts.retain(|digest, _| digests.contains(digest.as_str()));
-        let mut new: Vec<&Contract> = wanted.iter().map(|offering| &offering.contract).collect();
+        let mut new: Vec<&Contract> = wanted
+            .iter()
+            .filter(|offering| offering.broken.is_none())
+            .map(|offering| &offering.contract)
+            .collect();
         new.retain(|contract| !self.verdicts.contains_key(contract.digest()));
         // Of several versions that arrive together, the lowest becomes stable.
         new.sort_by_key(|contract| (contract.id(), contract.version()));
@@ -258,13 +268,28 @@ impl Publisher {
     }
 
     async fn write_offers(&mut self, lease: LeaseId, wanted: &[Offering]) -> Result<(), Error> {
-        let offer = |Offering { contract, health }: &Offering| {
+        let offer = |Offering { contract, health, broken }: &Offering| {
             let key =
                 Key::Offer(contract.id().clone(), contract.version().clone(), self.id.clone())
                     .to_string();
-            let refused = self.verdicts.get(contract.digest()).cloned().flatten();
+            let refusal = self.verdicts.get(contract.digest()).and_then(Option::as_ref);
+            let refused = broken
+                .clone()
+                .or_else(|| refusal.map(|refusal| format!("not published: {refusal}")));
+            let sole_since_ms =
+                (contract.spec().replicas == Some(false)).then_some(self.started_ms);
             let (address, digest) = (self.address.clone(), contract.digest().into());
-            (key, Offer { address, digest, health: health.clone(), refused, leaving: false })
+            (
+                key,
+                Offer {
+                    address,
+                    digest,
+                    health: health.clone(),
+                    refused,
+                    sole_since_ms,
+                    leaving: false,
+                },
+            )
         };
         let mut offers: HashMap<String, Offer> = wanted.iter().map(offer).collect();
         let gone: Vec<String> =

@@ -138,6 +138,9 @@ pub struct Offer {
     /// Why the worker's contract was not accepted. Such an offer is there to be seen, not called.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refused: Option<String>,
+    /// For a skill whose instances are not replicas: when this one started, in Unix milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sole_since_ms: Option<i64>,
     /// Set just before a deliberate removal, which routers must tell from a lease that lapsed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,

@@ -21,6 +21,8 @@ pub(crate) struct State {
     pub(crate) health: Arc<wire::Health>,
     /// What the skill itself reported during the call.
     pub(crate) reported: arc_swap::ArcSwapOption<wire::Health>,
+    /// Empty when the result is itself the blocks.
+    pub(crate) content: std::sync::OnceLock<bytes::Bytes>,
     pub(crate) deadline: Option<Instant>,
     pub(crate) cancel: CancellationToken,
     pub(crate) span: Span,
@@ -71,6 +73,17 @@ impl Call {
             self.0.skill.set_health(health.clone());
         }
         self.0.reported.store(Some(health));
+    }
+
+    /// Gives MCP clients these content blocks, a JSON array, beside the result. With `None`, it says that
+    /// the result is `{"content": [blocks]}` and nothing more.
+    pub fn set_content(&self, blocks: Option<Vec<u8>>) {
+        let _ = self.0.content.set(blocks.unwrap_or_default().into());
+    }
+
+    /// The request as it arrived, for a skill that passes it on to another worker.
+    pub fn request(&self) -> &wire::InvokeRequest {
+        &self.0.request
     }
 
     /// Headers that continue the call's trace in a request to a backend.

@@ -40,6 +40,8 @@ impl Served {
 #[derive(Default)]
 pub(crate) struct Catalog {
     skills: ArcSwap<BTreeMap<String, Vec<Arc<Served>>>>,
+    /// What should be served here and cannot be, each under a stand-in contract.
+    pub(crate) broken: ArcSwap<Vec<(Contract, String)>>,
     draining: AtomicBool,
     /// Fires when the set of skills or the health of one changes.
     pub(crate) changed: watch::Sender<()>,

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use skillway_proto::v1 as wire;
 
+/// Never sent as a code.
+pub(crate) const REFUSAL: &str = "\0refused";
+
 /// A skill's answer when it has no result.
 ///
 /// `?` turns any standard error into a fault, whose text the caller will see.
@@ -21,6 +24,11 @@ impl SkillError {
         Self(wire::SkillError { fault: true, ..Self::new("execution_failed", detail).0 })
     }
 
+    /// An error that another worker gave, to be passed on as it is.
+    pub fn from_wire(error: wire::SkillError) -> Self {
+        Self(error)
+    }
+
     /// Tells the model what to do next.
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self(wire::SkillError { hint: hint.into(), ..self.0 })
@@ -29,6 +37,12 @@ impl SkillError {
     /// Promises that nothing took effect, so that even a `write` may be sent elsewhere.
     pub fn not_started(self) -> Self {
         Self(wire::SkillError { not_started: true, ..self.0 })
+    }
+
+    /// Turns the call away unstarted, as an unwell worker does. It costs the call no attempt. Say why
+    /// with [`Call::report`](crate::Call::report) first, or the router will take this instance to be busy.
+    pub fn refusal() -> Self {
+        Self::new(REFUSAL, "")
     }
 
     /// Asks for a pause before the call is made again.

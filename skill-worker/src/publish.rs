@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use skillway_contracts::Contract;
 use skillway_proto::v1 as wire;
 use skillway_registry::{Health, Offering, Publication, PublishOptions, Registry, Status};
 use tokio::sync::watch;
 
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Served};
 
 pub(crate) fn start(
     catalog: Arc<Catalog>,
@@ -37,9 +38,13 @@ fn offerings(catalog: &Catalog) -> Vec<Offering> {
             Health::new(Status::Unavailable, &health.reason, Vec::new())
         }
     };
-    catalog
-        .all()
-        .iter()
-        .map(|served| Offering::new(served.contract.clone(), health(catalog.health_of(served))))
-        .collect()
+    let served = |served: &Arc<Served>| {
+        Offering::new(served.contract.clone(), health(catalog.health_of(served)))
+    };
+    let broken = |(stand_in, reason): &(Contract, String)| {
+        let mut offering = Offering::new(stand_in.clone(), Health::default());
+        offering.broken = Some(reason.clone());
+        offering
+    };
+    catalog.all().iter().map(served).chain(catalog.broken.load().iter().map(broken)).collect()
 }

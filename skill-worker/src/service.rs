@@ -18,6 +18,7 @@ use tonic::{Request, Response};
 
 use crate::call::State;
 use crate::catalog::Catalog;
+use crate::error::REFUSAL;
 use crate::{Call, SkillError};
 
 type Reply<T> = Result<Response<T>, tonic::Status>;
@@ -59,6 +60,7 @@ fn refuse(health: wire::Health) -> Reply<wire::InvokeResponse> {
     Ok(Response::new(wire::InvokeResponse {
         outcome: Some(Outcome::Refused(health)),
         health: unwell,
+        ..Default::default()
     }))
 }
 
@@ -139,6 +141,7 @@ impl SkillWorker for Service {
             skill,
             health,
             reported: None.into(),
+            content: Default::default(),
             deadline,
             cancel,
             span,
@@ -176,8 +179,10 @@ async fn answer(call: Call) -> wire::InvokeResponse {
         .catch_unwind()
         .await
         .unwrap_or_else(|_| Err(SkillError::fault("the skill panicked")));
+    let health = call.0.reported.load_full().unwrap_or_else(|| call.0.health.clone());
     let outcome = match outcome {
         Ok(result) => Outcome::Result(result.into()),
+        Err(SkillError(error)) if error.code == REFUSAL => Outcome::Refused((*health).clone()),
         Err(SkillError(error)) => {
             call.0.span.fail(&error.code);
             Outcome::Error(wire::SkillError {
@@ -186,9 +191,11 @@ async fn answer(call: Call) -> wire::InvokeResponse {
             })
         }
     };
-    let health = call.0.reported.load_full().unwrap_or_else(|| call.0.health.clone());
-    wire::InvokeResponse {
-        outcome: Some(outcome),
-        health: (health.status() != Status::Healthy).then(|| (*health).clone()),
-    }
+    let (content, result_is_content) = call
+        .0
+        .content
+        .get()
+        .map_or_else(Default::default, |blocks| (blocks.clone(), blocks.is_empty()));
+    let health = (health.status() != Status::Healthy).then(|| (*health).clone());
+    wire::InvokeResponse { outcome: Some(outcome), health, content, result_is_content }
 }

@@ -72,7 +72,7 @@ impl Skill {
     where
         F: Future<Output = Result<Vec<u8>, SkillError>> + Send + 'static,
     {
-        Self::from_document(serde_json::from_str(contract.as_json()).unwrap_or_default(), function)
+        Self::from_document(contract.to_value(), function)
     }
 
     fn from_document<F>(

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use skillway_contracts::text::clip;
+use skillway_contracts::{Contract, SkillId};
 use skillway_proto::MAX_MESSAGE_BYTES;
 use skillway_proto::v1::skill_worker_server::SkillWorkerServer;
 use tokio::net::TcpListener;
@@ -126,6 +128,20 @@ impl Serving {
     /// Serves `skills` in place of the present ones. After an error those stay.
     pub fn replace(&self, skills: Vec<Skill>) -> Result<(), Error> {
         self.catalog.replace(skills)
+    }
+
+    /// Has `skillway status` show what could not be loaded: for each, a name such as a file's, and why.
+    pub fn set_broken<'a>(&self, broken: impl IntoIterator<Item = (&'a str, &'a str)>) {
+        let stand_in = |(name, reason): (&str, &str)| {
+            let name =
+                clip(name, 150).replace(|c: char| !c.is_alphanumeric() && !"._-".contains(c), "_");
+            let id = SkillId::parse(name.trim_matches('.')).ok()?;
+            let document =
+                serde_json::json!({"domain": id.domain(), "name": id.name(), "version": "0.0.0"});
+            Some((Contract::from_value(document).ok()?, clip(reason, 600).into()))
+        };
+        self.catalog.broken.store(Arc::new(broken.into_iter().filter_map(stand_in).collect()));
+        self.catalog.changed.send_replace(());
     }
 
     /// Publishes to `registry` from now on.

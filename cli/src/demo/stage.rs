@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use serde_json::{Value, json};
 use skillway_client::Client;
-use skillway_host::{Attachment, Folder};
+use skillway_host::{Attachment, Host, HostOptions};
 use skillway_registry::{PublishOptions, Registry};
 use skillway_router::Router;
 use skillway_worker::{Options, Serving, Worker};
@@ -107,7 +107,7 @@ impl Stage {
         let contract =
             json!({"name": "get_exchange_rate", "version": "1.4.0", "endpoints": endpoints});
         std::fs::write(dir.path().join("rates.contract.json"), contract.to_string())?;
-        let skills = Folder::new(dir.path()).scan()?.unwrap_or_default().skills;
+        let skills = Host::start(dir.path(), HostOptions::default())?.inventory().skills;
         let mut serving = skills
             .into_iter()
             .fold(Worker::new(), Worker::skill)

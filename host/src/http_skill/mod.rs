@@ -2,6 +2,7 @@
 //! source that can answer.
 
 mod reply;
+mod request;
 mod source;
 mod template;
 
@@ -11,9 +12,10 @@ use std::time::Duration;
 use skillway_contracts::{Checker, Contract};
 use skillway_worker::{Call, Health, Skill, SkillError};
 
+use crate::environment::Environment;
 use reply::Failure;
 use source::Source;
-use template::Environment;
+pub(crate) use source::client;
 
 struct HttpSkill {
     contract: Contract,

@@ -14,7 +14,7 @@ use skillway_proto::MAX_RESULT_BYTES;
 use skillway_worker::SkillError;
 
 use super::source::Source;
-use super::template::Environment;
+use crate::environment::Environment;
 
 /// A source did not answer properly.
 pub(super) struct Failure {

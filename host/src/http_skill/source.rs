@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use http::header::{ACCEPT, CONTENT_TYPE};
+use http::header::ACCEPT;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use reqwest::redirect::Policy;
@@ -16,7 +16,9 @@ use skillway_worker::Call;
 use url::Url;
 
 use super::reply::{Failure, cause_of};
-use super::template::{Environment, UrlTemplate, add_query};
+use super::request::Layout;
+use super::template::UrlTemplate;
+use crate::environment::Environment;
 
 /// A source that has failed gets one call this often, to see whether it is back.
 const TRIAL_EVERY: Duration = Duration::from_secs(1);
@@ -28,7 +30,7 @@ pub(super) struct Source {
     pub(super) index: usize,
     pub(super) pick: Option<Template>,
     client: Client,
-    method: http::Method,
+    layout: Layout,
     url: UrlTemplate,
     headers: HeaderMap,
     timeout: Option<Duration>,
@@ -50,7 +52,7 @@ struct FailedCall {
 }
 
 /// Skills share clients, since each holds a pool and a copy of the root certificates.
-fn client(connect_timeout_ms: u64, follows_redirects: bool) -> reqwest::Result<Client> {
+pub(crate) fn client(connect_timeout_ms: u64, follows_redirects: bool) -> reqwest::Result<Client> {
     static CLIENTS: LazyLock<Mutex<HashMap<(u64, bool), Client>>> = LazyLock::new(Mutex::default);
     let mut clients = CLIENTS.lock();
     if let Some(client) = clients.get(&(connect_timeout_ms, follows_redirects)) {
@@ -120,11 +122,7 @@ impl Source {
             // After a redirect, a refused connection would no longer prove that a write was not sent.
             client: client(endpoint.connect_timeout_ms.unwrap_or(2000), effect.is_retry_safe())
                 .map_err(|e| cause_of(&e))?,
-            method: serde_json::json!(endpoint.method)
-                .as_str()
-                .unwrap_or_default()
-                .parse()
-                .map_err(|_| "unknown method")?,
+            layout: Layout::new(endpoint),
             url: UrlTemplate::new(&endpoint.url, environment)?,
             headers,
             timeout: endpoint.timeout_ms.map(Duration::from_millis),
@@ -141,23 +139,8 @@ impl Source {
     ) -> Result<RequestBuilder, String> {
         let mut arguments: Members = serde_json::from_slice(call.arguments())
             .map_err(|_| "the arguments must be an object")?;
-        let mut url = self.url.render(&mut arguments)?;
-        let mut request = if matches!(self.method, http::Method::GET | http::Method::DELETE) {
-            // A repeated name could override what the contract has fixed, such as an account or a key.
-            if let Some((fixed, _)) =
-                url.query_pairs().find(|(name, _)| arguments.contains_key(name.as_ref()))
-            {
-                return Err(format!("{fixed} is fixed by the skill; leave it out"));
-            }
-            add_query(&mut url, &arguments);
-            self.client.request(self.method.clone(), url)
-        } else {
-            let body = serde_json::to_vec(&arguments).map_err(|error| error.to_string())?;
-            self.client
-                .request(self.method.clone(), url)
-                .header(CONTENT_TYPE, "application/json")
-                .body(body)
-        };
+        let url = self.url.render(&mut arguments)?;
+        let mut request = self.layout.request(&self.client, url, arguments)?;
         if let Some(key) = call.idempotency_key() {
             request = request.header("idempotency-key", key);
         }

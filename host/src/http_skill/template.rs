@@ -1,49 +1,10 @@
 //! Fills `${NAME}` from the environment, once, and `{name}` from each call's arguments.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::value::RawValue;
 use skillway_contracts::json::Members;
 use url::Url;
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
-fn encode(text: &str) -> String {
-    utf8_percent_encode(text, RESERVED).to_string()
-}
-
-/// Reads variables, and remembers their values so that they can be kept out of messages.
-#[derive(Default)]
-pub(super) struct Environment {
-    secrets: Vec<String>,
-}
-
-impl Environment {
-    fn get(&mut self, name: &str) -> Result<String, String> {
-        let value = std::env::var(name)
-            .map_err(|_| format!("the environment variable {name} is not set on the worker"))?;
-        // Hiding a very short value would only garble the text around it.
-        if value.len() >= 6 {
-            self.secrets.extend([encode(&value), value.clone()]);
-        }
-        Ok(value)
-    }
-
-    pub(super) fn fill(&mut self, mut text: &str) -> Result<String, String> {
-        let mut filled = String::new();
-        while let Some((before, name, after)) =
-            text.split_once("${").and_then(|(a, b)| b.split_once('}').map(|(b, c)| (a, b, c)))
-        {
-            filled += before;
-            filled += &self.get(name)?;
-            text = after;
-        }
-        Ok(filled + text)
-    }
-
-    pub(super) fn redact(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
-    }
-}
+use crate::environment::{Environment, encode};
 
 /// A URL with holes for arguments.
 pub(super) struct UrlTemplate {
@@ -112,19 +73,8 @@ impl UrlTemplate {
 }
 
 /// A string's content, or any other value's own text, so that numbers keep their digits.
-fn plain(value: &RawValue) -> Option<String> {
+pub(super) fn plain(value: &RawValue) -> Option<String> {
     serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()))
-}
-
-/// An array repeats its name, and a null is left out.
-pub(super) fn add_query(url: &mut Url, arguments: &Members) {
-    for (name, value) in arguments {
-        let items: Vec<&RawValue> =
-            serde_json::from_str(value.get()).unwrap_or_else(|_| vec![*value]);
-        for item in items.into_iter().filter_map(plain) {
-            url.query_pairs_mut().append_pair(name, &item);
-        }
-    }
 }
 
 #[cfg(test)]
@@ -135,16 +85,15 @@ mod tests {
         let mut arguments = serde_json::from_str(arguments).unwrap();
         let mut url =
             UrlTemplate::new(template, &mut Environment::default())?.render(&mut arguments)?;
-        add_query(&mut url, &arguments);
         Ok(url.into())
     }
 
     #[test]
     fn each_argument_stays_in_its_place() {
-        let arguments = r#"{"id": "a/b c?", "n": 123456789012345678901234567890, "tag": ["x&y", 2], "none": null}"#;
+        let arguments = r#"{"id": "a/b c?", "n": 123456789012345678901234567890}"#;
         assert_eq!(
-            render("http://h/orders/{id}?v=1", arguments).unwrap(),
-            "http://h/orders/a%2Fb%20c%3F?v=1&n=123456789012345678901234567890&tag=x%26y&tag=2"
+            render("http://h/orders/{id}/{n}?v=1", arguments).unwrap(),
+            "http://h/orders/a%2Fb%20c%3F/123456789012345678901234567890?v=1"
         );
     }
 

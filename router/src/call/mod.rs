@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
+use indexmap::IndexMap;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use skillway_contracts::text::clip;
@@ -16,7 +17,7 @@ use tokio::time::Instant;
 
 pub(crate) use log::{CallLog, LogWriter};
 pub(crate) use options::CallOptions;
-pub(crate) use outcome::{Answer, Code, Executed, Failure, Meta, Outcome, Path};
+pub(crate) use outcome::{Answer, Code, Content, Executed, Failure, Meta, Outcome, Path};
 
 /// Until callers are configured, everyone is this one.
 const ANONYMOUS: &str = "anonymous";
@@ -42,6 +43,25 @@ pub(crate) struct Trail {
     pub(crate) resolved: Option<(String, String)>,
     pub(crate) arguments_passed: bool,
     pub(crate) attempts: Vec<AttemptRecord>,
+    pub(crate) flow: FlowProgress,
+}
+
+/// How far a flow has come, its inner flows included. This is what is stored to continue it.
+#[derive(Clone, Debug, Default, Serialize, serde::Deserialize)]
+#[serde(default)]
+pub(crate) struct FlowProgress {
+    /// The outermost flow's version.
+    pub(crate) version: String,
+    /// By step path, the digest of each flow that was begun.
+    pub(crate) contracts: IndexMap<String, String>,
+    /// By step path, the results so far.
+    pub(crate) results: IndexMap<String, Box<serde_json::value::RawValue>>,
+    /// What was less than healthy about them.
+    pub(crate) meta: Meta,
+    /// The steps that completed and must not be repeated.
+    pub(crate) writes: Vec<String>,
+    /// A step that must not be repeated may have run, but left no result.
+    pub(crate) is_in_doubt: bool,
 }
 
 /// One approach to one instance.

@@ -22,6 +22,8 @@ pub(crate) struct CallOptions {
     pub(crate) timeout: Option<Duration>,
     pub(crate) idempotency_key: Option<String>,
     pub(crate) intent: Option<String>,
+    /// The token of a failed flow to go on with.
+    pub(crate) resume: Option<String>,
 }
 
 fn text(value: &http::HeaderValue) -> String {
@@ -50,6 +52,11 @@ impl CallOptions {
             .is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES)
         {
             return Err(bad(format!("Idempotency-Key must have 1 to {MAX_KEY_BYTES} bytes")));
+        }
+        self.resume = get("x-skill-resume");
+        if let Some(token) = &self.resume {
+            // A flow goes on from one point at most once. No caller's key can hold a line break.
+            self.idempotency_key = Some(format!("resume\n{token}"));
         }
         let version = get("x-skill-version").map(|selector| Selector::parse(&selector)).transpose();
         self.version = version.map_err(|error| bad(format!("X-Skill-Version {error}")))?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use skillway_contracts::Problem;
 
 pub(crate) type Outcome = Result<Answer, Failure>;
@@ -13,10 +14,38 @@ pub(crate) type Outcome = Result<Answer, Failure>;
 pub(crate) struct Answer {
     /// Checked JSON.
     pub(crate) result: Bytes,
+    pub(crate) content: Content,
     pub(crate) meta: Meta,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+impl Answer {
+    pub(crate) fn new(result: Bytes, meta: Meta) -> Self {
+        Self { result, content: Content::None, meta }
+    }
+}
+
+/// The content blocks that a wrapped MCP tool gave.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Content {
+    #[default]
+    None,
+    /// The result is `{"content": [blocks]}`.
+    InResult,
+    Beside(Box<RawValue>),
+}
+
+impl Content {
+    pub(crate) fn of(blocks: Bytes, result_is_content: bool) -> Self {
+        match result_is_content {
+            true => Self::InResult,
+            false if blocks.is_empty() => Self::None,
+            false => serde_json::from_slice(&blocks).map_or(Self::None, Self::Beside),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Path {
     Healthy,
@@ -159,6 +188,12 @@ pub(crate) struct Details {
     pub(crate) problems: Vec<Problem>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) retry_after_ms: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) failed_step: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) completed_steps: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) resume_token: Option<String>,
     pub(crate) meta: Meta,
 }
 
@@ -180,7 +215,8 @@ impl Failure {
     /// A failure before which nothing ran.
     pub(crate) fn new(error: Code, detail: impl Into<String>) -> Self {
         let (hint, retryable) = (error.usual_hint().into(), error.is_outage());
-        let (problems, retry_after_ms, meta) = Default::default();
+        let (problems, retry_after_ms, failed_step, completed_steps, resume_token, meta) =
+            Default::default();
         Self(Box::new(Details {
             error,
             detail: detail.into(),
@@ -189,6 +225,9 @@ impl Failure {
             executed: Executed::No,
             problems,
             retry_after_ms,
+            failed_step,
+            completed_steps,
+            resume_token,
             meta,
         }))
     }

@@ -15,7 +15,7 @@ use tower::ServiceExt;
 
 use super::Shared;
 use crate::Error;
-use crate::call::{Executed, Failure, Meta, Path};
+use crate::call::{Content, Executed, Failure, Meta, Path};
 use crate::pipeline::too_large;
 
 pub(super) const CALL_PATH: &str = "/skillway.v1.SkillRouter/Call";
@@ -105,8 +105,13 @@ impl SkillRouter for Service {
             self.0.call("grpc", &skill, &metadata.into_headers(), ready(Ok(arguments))).await;
         let answer = outcome.map_err(|failure| status(&failure))?;
         let version = answer.meta.version.parse();
+        let content = match answer.content {
+            Content::Beside(blocks) => blocks.get().to_owned().into(),
+            Content::None | Content::InResult => Default::default(),
+        };
         let mut response = tonic::Response::new(wire::CallResponse {
             result: answer.result,
+            content,
             meta: Some(meta(answer.meta)),
         });
         if let Ok(version) = version {
@@ -163,6 +168,9 @@ fn status(failure: &Failure) -> tonic::Status {
         problems: notes(&failure.problems),
         meta: Some(meta(failure.meta.clone())),
         retry_after_ms: failure.retry_after_ms.unwrap_or(0),
+        failed_step: failure.failed_step.clone().unwrap_or_default(),
+        completed_steps: failure.completed_steps.clone().unwrap_or_default(),
+        resume_token: failure.resume_token.clone().unwrap_or_default(),
     };
     while error.encoded_len() > MAX_ERROR_BYTES && error.problems.pop().is_some() {}
     let mut status = error.to_status(code);

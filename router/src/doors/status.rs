@@ -130,11 +130,7 @@ fn refusals<'a>(
     id: &skillway_contracts::SkillId,
 ) -> impl Iterator<Item = Problem> + 'a {
     let refused = table.refused.get(id).into_iter().flatten().cloned();
-    refused.map(|(version, address, reason)| Problem {
-        version,
-        instance: Some(address),
-        reason: format!("not published: {reason}"),
-    })
+    refused.map(|(version, address, reason)| Problem { version, instance: Some(address), reason })
 }
 
 fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
@@ -190,6 +186,7 @@ fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
         .map(|report| report.status)
         .min()
     {
+        _ if serving.is_some_and(|version| version.published.is_flow) => Severity::Warning,
         Some(Status::Healthy) => Severity::Warning,
         Some(Status::Degraded) => Severity::Degraded,
         _ => Severity::Down,

@@ -44,7 +44,8 @@ pub(crate) struct Instance {
     pub(crate) link: Box<dyn Link>,
     pub(super) probing: Probing,
     reach: Mutex<Reach>,
-    reach_changed: Notify,
+    /// Fires when it, or one of its replicas, may have gone silent.
+    pub(super) reach_changed: Notify,
     /// `reach` is not `Answering`. Kept apart so that choosing takes no lock.
     down: AtomicBool,
     misses: AtomicU32,
@@ -103,17 +104,6 @@ impl Instance {
         match &*self.reach.lock() {
             Reach::Answering => None,
             Reach::Closed(reason) | Reach::Silent(reason) => Some(reason.clone()),
-        }
-    }
-
-    /// Completes when it has stopped answering probes.
-    pub(crate) async fn silence(&self) {
-        loop {
-            let changed = self.reach_changed.notified();
-            if self.is_silent() {
-                return;
-            }
-            changed.await;
         }
     }
 

@@ -8,7 +8,7 @@ use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use serde::Serialize;
 use skillway_contracts::SkillId;
-use skillway_proto::{DRAINING, NOT_SERVED, v1 as wire};
+use skillway_proto::{DRAINING, NOT_ANSWERING, NOT_SERVED, v1 as wire};
 use skillway_registry::{Health, Status};
 use tokio::time::Instant;
 
@@ -267,9 +267,24 @@ impl Replica {
             state.load.cold_at = Instant::now();
         }
         let needs_watching = state.lapsed || state.health.status != Status::Healthy;
+        let is_stuck = state.health.reason == NOT_ANSWERING;
         drop(state);
+        if is_stuck {
+            self.instance.reach_changed.notify_waiters();
+        }
         if needs_watching {
             self.instance.watch();
+        }
+    }
+
+    /// Completes when its instance has stopped answering probes, or says that its own child has.
+    pub(crate) async fn silence(&self) {
+        loop {
+            let changed = self.instance.reach_changed.notified();
+            if self.instance.is_silent() || self.state.lock().health.reason == NOT_ANSWERING {
+                return;
+            }
+            changed.await;
         }
     }
 

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::invoke::Leg;
 use super::worker_error;
-use crate::call::{Answer, AttemptRecord, Code, Executed, Failure, Meta, Outcome, Path};
+use crate::call::{Answer, AttemptRecord, Code, Content, Executed, Failure, Meta, Outcome, Path};
 use crate::fleet::{LinkError, Permit, Replica, Verdict, health_from_wire};
 
 #[allow(
@@ -99,7 +99,11 @@ impl Leg<'_> {
     async fn send(&self, permit: &Permit, trace: http::HeaderMap, has_spare: bool) -> Event {
         let (call, replica) = (self.call, &permit.replica);
         let scoped = |key: &String| {
-            sha256(&[call.caller.as_bytes(), replica.skill.as_str().as_bytes(), key.as_bytes()])
+            let asked = call.trail().resolved.clone().unwrap_or_default().0;
+            sha256(
+                &[call.caller, &asked, self.ask.step, replica.skill.as_str(), key]
+                    .map(str::as_bytes),
+            )
         };
         let request = wire::InvokeRequest {
             skill: replica.skill.to_string(),
@@ -138,7 +142,7 @@ impl Leg<'_> {
     /// waiting is the call's only chance.
     async fn rescue(&self, replica: &Arc<Replica>, has_spare: bool) {
         loop {
-            replica.instance.silence().await;
+            replica.silence().await;
             if self.has_recourse
                 || (has_spare
                     && self.replicas().iter().any(|other| other.could_serve(&self.required)))
@@ -228,7 +232,10 @@ impl Leg<'_> {
                 let failure = worker_error::own(&error, &self.target.terms.contract);
                 ("error", failure.error.name().into(), Ending::Answered(Err(failure)))
             }
-            Some(Reply::Result(result)) => self.interpret_result(result, &health, permit, took),
+            Some(Reply::Result(result)) => {
+                let content = Content::of(response.content, response.result_is_content);
+                self.interpret_result(result, content, &health, permit, took)
+            }
             None => {
                 let failure = Failure::new(
                     Code::InvalidResult,
@@ -242,6 +249,7 @@ impl Leg<'_> {
     fn interpret_result(
         &self,
         result: Bytes,
+        content: Content,
         health: &Health,
         permit: &mut Permit,
         took: Duration,
@@ -296,6 +304,7 @@ impl Leg<'_> {
             String::new(),
             Ending::Answered(Ok(Answer {
                 result: checked.rewritten.map_or(result, Bytes::from),
+                content,
                 meta,
             })),
         )

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use skillway_contracts::Template;
 use skillway_contracts::json::Members;
-use skillway_contracts::model::Fallback;
+use skillway_contracts::model::{Effect, Fallback};
 use skillway_contracts::text::clip;
 
 use super::target::{Ask, Target};
@@ -24,6 +24,7 @@ struct Chain<'a> {
     call: &'a Call,
     ask: &'a Ask<'a>,
     terms: &'a Terms,
+    effect: Effect,
     deadline: Deadline,
 }
 
@@ -36,7 +37,14 @@ impl Pipeline {
         deadline: Deadline,
         mut failure: Failure,
     ) -> Outcome {
-        let chain = Chain { pipeline: self, call, ask, terms: &target.terms, deadline };
+        let chain = Chain {
+            pipeline: self,
+            call,
+            ask,
+            terms: &target.terms,
+            effect: target.effect,
+            deadline,
+        };
         let mut misses = Vec::new();
         for (entry, mapping) in
             target.terms.contract.spec().fallback.iter().zip(&target.terms.mappings)
@@ -79,10 +87,10 @@ impl Chain<'_> {
                 .filter(|(_, age)| *age <= cache.max_age());
             let (result, age) =
                 cached.ok_or_else(|| Miss::Skipped("nothing recent is cached".into()))?;
-            Ok(Answer { result, meta: Meta { cache_age_ms: Some(age.as_millis() as u64), ..own } })
+            Ok(Answer::new(result, Meta { cache_age_ms: Some(age.as_millis() as u64), ..own }))
         } else {
             let result = entry.value.clone().unwrap_or_default().to_string().into();
-            self.fit(Answer { result, meta: own }, &[])
+            self.fit(Answer::new(result, own), &[])
                 .map_err(|why| Miss::Skipped(format!("the fixed value {why}")))
         }
     }
@@ -91,26 +99,26 @@ impl Chain<'_> {
         let skip = |why: &str| Miss::Skipped(format!("{name}: {}", clip(why, 160)));
         let arguments =
             map(mapping.arguments.as_ref(), &self.ask.arguments, None).map_err(|why| skip(&why))?;
+        let step = format!("{}/{name}", self.ask.step);
         let ask = Ask {
             skill: name,
             version: mapping.version.as_ref(),
-            required: self.ask.required,
             arguments,
             is_fallback: true,
+            depth: self.ask.depth + 1,
+            step: &step,
+            max_effect: self.effect,
+            ..*self.ask
         };
         let mut target =
             self.pipeline.target(self.call, &ask).map_err(|failure| skip(&failure.detail))?;
-        if target.terms.effect > self.terms.effect {
-            return Err(skip(
-                "its effect is stronger than that of the skill it would stand in for",
-            ));
-        }
+
         // What a write lacks must be known before it runs.
         let declared = &target.terms.contract.spec().capabilities;
         if let Some(lacked) = ask
             .required
             .iter()
-            .find(|name| !target.terms.effect.is_retry_safe() && !declared.contains(name))
+            .find(|name| !target.effect.is_retry_safe() && !declared.contains(name))
         {
             return Err(skip(&format!("it lacks {lacked}")));
         }
@@ -135,16 +143,25 @@ impl Chain<'_> {
             .cloned()
             .collect();
         let mapped = map(mapping.result.as_ref(), &self.ask.arguments, Some(&answer.result));
-        mapped.and_then(|result| self.fit(Answer { result, ..answer }, &kept)).map_err(|why| {
-            match target.terms.effect.is_retry_safe() {
+        mapped
+            .and_then(|result| {
+                self.fit(
+                    if mapping.result.is_some() {
+                        Answer::new(result, answer.meta)
+                    } else {
+                        answer
+                    },
+                    &kept,
+                )
+            })
+            .map_err(|why| match target.effect.is_retry_safe() {
                 true => skip(&format!("its result {why}")),
                 false => Miss::Final(
                     Failure::new(Code::InvalidResult, format!("the result of {name} {why}"))
                         .executed(Executed::Yes)
                         .for_a_write(),
                 ),
-            }
-        })
+            })
     }
 
     /// Holds an answer to the contract that the caller knows. It has a capability if its source
@@ -171,10 +188,7 @@ impl Chain<'_> {
             .result(&answer.result, &absent)
             .map_err(|problems| format!("does not fit: {problems}"))?;
         answer.meta.filled_defaults.extend(checked.filled);
-        Ok(Answer {
-            result: checked.rewritten.map_or(answer.result, Bytes::from),
-            meta: answer.meta,
-        })
+        Ok(Answer { result: checked.rewritten.map_or(answer.result, Bytes::from), ..answer })
     }
 }
 

@@ -82,16 +82,8 @@ impl<'a> Leg<'a> {
     }
 
     pub(super) async fn run(self) -> Outcome {
-        let limits = &self.target.skill.limits;
-        let Some(_slot) = limits.enter() else {
-            let detail = format!(
-                "{} is at its limit of {} calls at once",
-                self.target.skill.id,
-                limits.max_concurrency()
-            );
-            return Err(Failure::overloaded(detail));
-        };
-        limits.budget.deposit();
+        let _slot = self.target.skill.enter()?;
+        self.target.skill.limits.budget.deposit();
         let mut progress = Progress::default();
         while progress.passes < MAX_PASSES && Instant::now() < self.deadline.at {
             let Some(permit) = self.choose(&mut progress).await else { break };
@@ -195,7 +187,7 @@ impl<'a> Leg<'a> {
 
     /// The failure of a call that reached no instance.
     fn nothing_usable(&self) -> Failure {
-        let Target { skill, terms, route } = self.target;
+        let Target { skill, terms, route, .. } = self.target;
         let name = format!("{} {}", skill.id, terms.version);
         if Instant::now() >= self.deadline.at {
             return Failure::new(

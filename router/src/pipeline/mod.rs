@@ -2,19 +2,22 @@
 //!
 //! [`Pipeline::answer`] is the whole story: resolve and check ([`target`]), claim the idempotency key
 //! ([`once`]), try instances ([`invoke`], one [`attempt`] at a time), and if none can answer, walk the
-//! [`fallback`] chain.
+//! [`fallback`] chain. A [`flow`] sends each of its steps the same way.
 
 mod attempt;
 mod cache;
 mod fallback;
+mod flow;
 mod invoke;
 mod once;
+mod resume;
 mod target;
 mod worker_error;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
+use skillway_contracts::model::Effect;
 use skillway_proto::MAX_ARGUMENT_BYTES;
 use skillway_registry::Claims;
 use tokio::sync::Semaphore;
@@ -102,12 +105,19 @@ impl Pipeline {
             call.arguments.clone()
         };
         let options = &call.options;
+        let resumed = match &options.resume {
+            Some(token) => Some(Box::pin(self.load_progress(call, token, &arguments)).await?),
+            None => None,
+        };
         let ask = Ask {
             skill: &call.skill,
-            version: options.version.as_ref(),
+            version: resumed.as_ref().or(options.version.as_ref()),
             required: &options.required,
             arguments,
             is_fallback: false,
+            depth: 0,
+            step: "",
+            max_effect: Effect::Write,
         };
         let target = self.target(call, &ask)?;
 
@@ -117,8 +127,26 @@ impl Pipeline {
             is_callers: shortened.is_some(),
         };
         match &options.idempotency_key {
-            None => self.serve(call, &ask, target, deadline).await,
+            None => self.conclude(call, &ask, target, deadline).await,
             Some(key) => Box::pin(self.once(call, key, &ask, target, deadline)).await,
+        }
+    }
+
+    /// Serves the caller's own request. If that leaves a flow half done, it is kept to be continued.
+    async fn conclude(
+        &self,
+        call: &Call,
+        ask: &Ask<'_>,
+        target: Target,
+        deadline: Deadline,
+    ) -> Outcome {
+        let (done_before, may_write) =
+            (call.trail().flow.results.len(), target.effect != Effect::Read);
+        match self.serve(call, ask, target, deadline).await {
+            Err(failure) if may_write && failure.completed_steps.is_some() => {
+                Err(Box::pin(self.offer_to_resume(call, ask, done_before, failure)).await)
+            }
+            outcome => outcome,
         }
     }
 
@@ -130,7 +158,7 @@ impl Pipeline {
         deadline: Deadline,
     ) -> Outcome {
         match self.reach(call, ask, &mut target, deadline).await {
-            Err(failure) if failure.allows_another_try() => {
+            Err(failure) if failure.allows_another_try() && !ask.is_fallback => {
                 Box::pin(self.fall_back(call, ask, &target, deadline, failure)).await
             }
             outcome => outcome,
@@ -148,7 +176,13 @@ impl Pipeline {
     ) -> Outcome {
         let mut tried = Vec::new();
         loop {
-            let failure = match Leg::new(call, ask, target, deadline).run().await {
+            let is_flow = target.route.version.published.is_flow;
+            let outcome = if is_flow {
+                self.run_flow(call, ask, target, deadline).await
+            } else {
+                Leg::new(call, ask, target, deadline).run().await
+            };
+            let failure = match outcome {
                 Ok(mut answer) => {
                     self.cache.complete(call, ask, &target.terms, &mut answer);
                     target.route.reason.iter().for_each(|reason| answer.meta.because(reason));
@@ -157,7 +191,8 @@ impl Pipeline {
                 Err(failure) => failure,
             };
             tried.push(target.route.version.number.clone());
-            let may_go_on = failure.allows_another_try()
+            let may_go_on = !is_flow
+                && failure.allows_another_try()
                 && tried.len() < MAX_VERSIONS_TRIED
                 && Instant::now() < deadline.at;
             match may_go_on.then(|| self.next_target(call, ask, target, &tried, &failure)).flatten()

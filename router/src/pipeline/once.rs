@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::target::{Ask, Target};
 use super::{Deadline, Pipeline};
-use crate::call::{Answer, Call, Code, Executed, Failure, Meta, Outcome};
+use crate::call::{Answer, Call, Code, Content, Executed, Failure, Meta, Outcome};
 
 /// The longest that a caller waits for the registry, before the call and again after it.
-const REGISTRY_PATIENCE: Duration = Duration::from_secs(4);
+pub(super) const REGISTRY_PATIENCE: Duration = Duration::from_secs(4);
 /// How long settling a key is retried in the background.
 const SETTLE_WITHIN: Duration = Duration::from_secs(120);
 
@@ -23,7 +23,12 @@ const SETTLE_WITHIN: Duration = Duration::from_secs(120);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Stored {
-    Ok { result: Box<RawValue>, meta: Box<Meta> },
+    Ok {
+        result: Box<RawValue>,
+        #[serde(default)]
+        content: Content,
+        meta: Box<Meta>,
+    },
     Error(Failure),
 }
 
@@ -63,8 +68,8 @@ impl Pipeline {
             }
         }
 
-        let is_retry_safe = target.terms.effect.is_retry_safe();
-        let mut outcome = self.serve(call, ask, target, deadline).await;
+        let is_retry_safe = target.effect.is_retry_safe();
+        let mut outcome = self.conclude(call, ask, target, deadline).await;
         let stored = match &mut outcome {
             // These invite another try, which the same key should then be good for.
             Err(failure)
@@ -72,14 +77,22 @@ impl Pipeline {
             {
                 None
             }
+            // A flow that got no further can be continued with the same token.
+            Err(failure)
+                if failure.resume_token.is_some()
+                    && failure.resume_token == call.options.resume =>
+            {
+                None
+            }
             Err(failure) => {
                 call.describe(&mut failure.meta);
                 Some(Stored::Error(failure.clone()))
             }
-            Ok(Answer { result, meta }) => {
+            Ok(Answer { result, content, meta }) => {
                 call.describe(meta);
                 Some(Stored::Ok {
                     result: serde_json::from_slice(result).unwrap_or_default(),
+                    content: content.clone(),
                     meta: meta.clone().into(),
                 })
             }
@@ -117,8 +130,8 @@ fn repeat(claim: Claim) -> Outcome {
     let replayed = |meta: &Meta| Meta { replayed: true, ..meta.clone() };
     Err(match claim {
         Claim::Answered(stored) => match serde_json::from_str(stored.get()) {
-            Ok(Stored::Ok { result, meta }) => {
-                return Ok(Answer { result: Bytes::copy_from_slice(result.get().as_bytes()), meta: replayed(&meta) });
+            Ok(Stored::Ok { result, content, meta }) => {
+                return Ok(Answer { result: Bytes::copy_from_slice(result.get().as_bytes()), content, meta: replayed(&meta) });
             }
             Ok(Stored::Error(mut failure)) => {
                 failure.meta = replayed(&failure.meta);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use skillway_contracts::model::Effect;
 use skillway_contracts::text::{clip, list};
 use skillway_contracts::{Selector, Version};
 
@@ -10,13 +11,20 @@ use super::Pipeline;
 use crate::call::{Call, Code, Failure};
 use crate::table::{Canary, Route, Skill, Terms};
 
-/// What is asked of one skill: by the caller, or on the caller's behalf by a fallback entry.
+/// What is asked of one skill: by the caller, or on the caller's behalf by a fallback entry or a flow.
 pub(super) struct Ask<'a> {
     pub(super) skill: &'a str,
     pub(super) version: Option<&'a Selector>,
     pub(super) required: &'a [String],
     pub(super) arguments: Bytes,
+    /// It stands in for another skill, or is a step of something that does, and so has no chain of its own.
     pub(super) is_fallback: bool,
+    /// How many flows and fallbacks lie between the caller and this.
+    pub(super) depth: usize,
+    /// Where it is in a flow, as `/outer/inner`.
+    pub(super) step: &'a str,
+    /// The strongest effect that whoever asks has reckoned with.
+    pub(super) max_effect: Effect,
 }
 
 /// A version that has accepted an [`Ask`].
@@ -24,6 +32,8 @@ pub(super) struct Target {
     pub(super) skill: Arc<Skill>,
     pub(super) route: Route,
     pub(super) terms: Arc<Terms>,
+    /// The contract's, or for a flow its strongest step's.
+    pub(super) effect: Effect,
 }
 
 impl Pipeline {
@@ -37,11 +47,11 @@ impl Pipeline {
         let route = skill.route(ask.version, canary)?;
         let (number, has_backstop) = (route.version.number.clone(), route.has_backstop);
         note_route(call, ask, &skill, &number);
-        accept(call, ask, skill.clone(), route).or_else(|refusal| {
+        self.accept(call, ask, skill.clone(), route).or_else(|refusal| {
             // A canary that is stricter than stable must not cost callers their calls.
             let stable = skill.route(ask.version, Canary::Never).ok().filter(|_| has_backstop);
             stable
-                .and_then(|route| move_on(call, ask, skill, route, &number, &refusal))
+                .and_then(|route| self.move_on(call, ask, skill, route, &number, &refusal))
                 .ok_or(refusal)
         })
     }
@@ -61,11 +71,8 @@ impl Pipeline {
         let is_new = !tried.contains(&route.version.number)
             || (call.trail().attempts.iter().all(|attempt| !attempt.counted)
                 && !Arc::ptr_eq(&route.version, &last.route.version));
-        // A fallback skill's effect was judged on the version that it first resolved to.
-        let is_no_stronger = !ask.is_fallback
-            || route.version.published.terms().is_ok_and(|terms| terms.effect <= last.terms.effect);
-        (is_new && is_no_stronger)
-            .then(|| move_on(call, ask, skill, route, &last.route.version.number, failure))
+        is_new
+            .then(|| self.move_on(call, ask, skill, route, &last.route.version.number, failure))
             .flatten()
     }
 
@@ -79,68 +86,85 @@ impl Pipeline {
             }
         })
     }
-}
 
-fn move_on(
-    call: &Call,
-    ask: &Ask,
-    skill: Arc<Skill>,
-    mut route: Route,
-    from: &Version,
-    why: &Failure,
-) -> Option<Target> {
-    if route.version.number != *from {
-        route.reason.get_or_insert_with(|| {
-            format!("{from} gave {}, so {} answered", why.error.name(), route.version.number)
-        });
+    fn move_on(
+        &self,
+        call: &Call,
+        ask: &Ask,
+        skill: Arc<Skill>,
+        mut route: Route,
+        from: &Version,
+        why: &Failure,
+    ) -> Option<Target> {
+        if route.version.number != *from {
+            route.reason.get_or_insert_with(|| {
+                format!("{from} gave {}, so {} answered", why.error.name(), route.version.number)
+            });
+        }
+        let target = self.accept(call, ask, skill, route).ok()?;
+        note_route(call, ask, &target.skill, &target.route.version.number);
+        Some(target)
     }
-    let target = accept(call, ask, skill, route).ok()?;
-    note_route(call, ask, &target.skill, &target.route.version.number);
-    Some(target)
+
+    /// Authorises the call and checks its arguments.
+    fn accept(
+        &self,
+        call: &Call,
+        ask: &Ask,
+        skill: Arc<Skill>,
+        route: Route,
+    ) -> Result<Target, Failure> {
+        let unusable = |flaw| {
+            Failure::new(
+                Code::Unavailable,
+                format!("this router cannot enforce the contract of {}: {flaw}", skill.id),
+            )
+        };
+        let terms = route.version.published.terms().map_err(unusable)?.clone();
+        let spec = terms.contract.spec();
+
+        // A fallback skill need not know the capabilities of the skill that it stands in for.
+        if let Some(unknown) =
+            ask.required.iter().find(|name| !ask.is_fallback && !spec.capabilities.contains(name))
+        {
+            let detail = format!(
+                "X-Skill-Require names {:?}, but the capabilities are [{}]",
+                clip(unknown, 60),
+                list(&spec.capabilities, 12)
+            );
+            return Err(Failure::new(Code::InvalidParameters, detail)
+                .hint("Require only capabilities that the skill has."));
+        }
+        terms.checker.arguments(&ask.arguments).map_err(|problems| {
+            let mut failure =
+                Failure::new(Code::InvalidParameters, problems.to_string()).hint(problems.hint());
+            failure.problems = problems.list().to_vec();
+            failure
+        })?;
+        if let Some(hidden) = spec.injected.first() {
+            let detail = format!(
+                "{} needs {hidden} from the caller's identity, and {} has none",
+                skill.id, call.caller
+            );
+            return Err(Failure::new(Code::PermissionDenied, detail));
+        }
+        call.trail().arguments_passed = true;
+        let effect = if spec.flow.is_some() { self.plan(call, &terms)? } else { terms.effect };
+        if effect > ask.max_effect {
+            return Err(Failure::new(
+                Code::Unavailable,
+                format!(
+                    "the effect of {} is stronger than that of the skill which uses it",
+                    skill.id
+                ),
+            ));
+        }
+        Ok(Target { skill, route, terms, effect })
+    }
 }
 
 fn note_route(call: &Call, ask: &Ask, skill: &Skill, version: &Version) {
-    if !ask.is_fallback {
+    if ask.depth == 0 {
         call.trail().resolved = Some((skill.id.to_string(), version.to_string()));
     }
-}
-
-/// Authorises the call and checks its arguments.
-fn accept(call: &Call, ask: &Ask, skill: Arc<Skill>, route: Route) -> Result<Target, Failure> {
-    let unusable = |flaw| {
-        Failure::new(
-            Code::Unavailable,
-            format!("this router cannot enforce the contract of {}: {flaw}", skill.id),
-        )
-    };
-    let terms = route.version.published.terms().map_err(unusable)?.clone();
-    let spec = terms.contract.spec();
-
-    // A fallback skill need not know the capabilities of the skill that it stands in for.
-    if let Some(unknown) =
-        ask.required.iter().find(|name| !ask.is_fallback && !spec.capabilities.contains(name))
-    {
-        let detail = format!(
-            "X-Skill-Require names {:?}, but the capabilities are [{}]",
-            clip(unknown, 60),
-            list(&spec.capabilities, 12)
-        );
-        return Err(Failure::new(Code::InvalidParameters, detail)
-            .hint("Require only capabilities that the skill has."));
-    }
-    terms.checker.arguments(&ask.arguments).map_err(|problems| {
-        let mut failure =
-            Failure::new(Code::InvalidParameters, problems.to_string()).hint(problems.hint());
-        failure.problems = problems.list().to_vec();
-        failure
-    })?;
-    if let Some(hidden) = spec.injected.first() {
-        let detail = format!(
-            "{} needs {hidden} from the caller's identity, and {} has none",
-            skill.id, call.caller
-        );
-        return Err(Failure::new(Code::PermissionDenied, detail));
-    }
-    call.trail().arguments_passed = true;
-    Ok(Target { skill, route, terms })
 }

@@ -143,7 +143,11 @@ impl Link for Wire {
         let condition = *self.worker.condition.lock();
         let health = self.worker.health(&request.skill, &request.version);
         let reply = |outcome| {
-            Ok(wire::InvokeResponse { outcome: Some(outcome), health: Some(health.clone()) })
+            Ok(wire::InvokeResponse {
+                outcome: Some(outcome),
+                health: Some(health.clone()),
+                ..Default::default()
+            })
         };
         let fault = |not_started| {
             reply(Outcome::Error(wire::SkillError {

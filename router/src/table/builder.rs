@@ -42,6 +42,8 @@ struct VersionEntry {
     offers: BTreeMap<String, Offer>,
     /// By address. One with no offer has lapsed, and stays for as long as it answers.
     replicas: BTreeMap<String, Arc<Replica>>,
+    /// By address, when each instance started, if the contract says that they are not replicas.
+    seniority: HashMap<String, i64>,
 }
 
 /// All replicas at one address share an instance, and so a connection.
@@ -102,6 +104,7 @@ impl Builder {
                     .as_ref()
                     .is_none_or(|known| known.stored.digest != stored.digest)
                 {
+                    version.seniority.clear();
                     version.published =
                         Some(Published::new(stored, entry.limits.overrides.clone()).into());
                 }
@@ -209,7 +212,7 @@ impl Builder {
             });
             refused.extend(refusals);
             if let Some(published) = version.published.clone() {
-                let replicas = version.replicas.values().cloned().collect();
+                let replicas = version.serving();
                 versions.push(Arc::new(SkillVersion {
                     number: number.clone(),
                     published,
@@ -250,6 +253,13 @@ impl Builder {
 }
 
 impl VersionEntry {
+    /// Instances with state of their own must not share calls. Every router picks the same one.
+    fn serving(&self) -> Vec<Arc<Replica>> {
+        match self.seniority.iter().min_by_key(|(address, since)| (*since, *address)) {
+            Some((address, _)) => self.replicas.get(address).into_iter().cloned().collect(),
+            None => self.replicas.values().cloned().collect(),
+        }
+    }
     /// Returns whether any replica is left without an offer.
     fn match_replicas_to_offers(&mut self, mut new: impl FnMut(&str) -> Arc<Replica>) -> bool {
         let Some(published) = &self.published else {
@@ -270,6 +280,10 @@ impl VersionEntry {
         for offer in unsound {
             self.replicas.remove(&offer.address);
         }
+        self.seniority.extend(
+            sound.iter().filter_map(|offer| Some((offer.address.clone(), offer.sole_since_ms?))),
+        );
+        self.seniority.retain(|address, _| self.replicas.contains_key(address));
         let offered: HashSet<&String> = sound.iter().map(|offer| &offer.address).collect();
         self.replicas
             .iter()

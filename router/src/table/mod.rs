@@ -73,15 +73,6 @@ impl Limits {
             in_flight: 0.into(),
         }
     }
-
-    pub(crate) fn max_concurrency(&self) -> u32 {
-        self.overrides.max_concurrency.map_or(DEFAULT_MAX_CONCURRENCY, |limit| limit.0 as u32)
-    }
-
-    pub(crate) fn enter(&self) -> Option<Slot<'_>> {
-        let before = self.in_flight.fetch_add(1, Relaxed);
-        Some(Slot(&self.in_flight)).filter(|_| before < self.max_concurrency())
-    }
 }
 
 impl Table {
@@ -101,7 +92,7 @@ impl Table {
         if let Some((_, _, reason)) = refusal {
             return Failure::new(
                 Code::SkillNotFound,
-                format!("a worker has this skill, but it was not published: {reason}"),
+                format!("a worker has this skill, but cannot offer it: {reason}"),
             );
         }
         let detail = format!("there is no skill {:?}", clip(name, 80));
@@ -128,14 +119,26 @@ impl Table {
 }
 
 impl Skill {
+    pub(crate) fn enter(&self) -> Result<Slot<'_>, Failure> {
+        let limit = self
+            .limits
+            .overrides
+            .max_concurrency
+            .map_or(DEFAULT_MAX_CONCURRENCY, |limit| limit.0 as u32);
+        let (before, slot) =
+            (self.limits.in_flight.fetch_add(1, Relaxed), Slot(&self.limits.in_flight));
+        (before < limit).then_some(slot).ok_or_else(|| {
+            Failure::overloaded(format!("{} is at its limit of {limit} calls at once", self.id))
+        })
+    }
     pub(crate) fn version(&self, number: &Version) -> Option<&Arc<SkillVersion>> {
         self.versions.iter().find(|version| version.number == *number)
     }
 }
 
 impl SkillVersion {
-    /// Whether any instance is registered for it, well or not.
+    /// Whether any instance is registered for it, well or not. A flow needs none.
     pub(crate) fn is_live(&self) -> bool {
-        self.replicas.iter().any(|replica| !replica.is_leaving())
+        self.published.is_flow || self.replicas.iter().any(|replica| !replica.is_leaving())
     }
 }

@@ -3,7 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use skillway_contracts::model::{Effect, Fallback};
+use serde_json::Value;
+use skillway_contracts::model::Effect;
 use skillway_contracts::{Checker, Contract, Selector, Template};
 use skillway_registry::StoredContract;
 
@@ -13,6 +14,7 @@ use crate::config::Overrides;
 /// little is used stays small.
 pub(crate) struct Published {
     pub(crate) stored: StoredContract,
+    pub(crate) is_flow: bool,
     overrides: Arc<Overrides>,
     terms: OnceLock<Result<Arc<Terms>, String>>,
 }
@@ -32,9 +34,12 @@ pub(crate) struct Terms {
     pub(crate) uses_cache: bool,
     /// One for each entry of the contract's `fallback`.
     pub(crate) mappings: Vec<Mapping>,
+    /// One for each step of its `flow`.
+    pub(crate) steps: Vec<Mapping>,
+    pub(crate) flow_result: Option<Template>,
 }
 
-/// The compiled parts of a fallback entry.
+/// The compiled parts of a fallback entry or a step.
 pub(crate) struct Mapping {
     pub(crate) version: Option<Selector>,
     pub(crate) arguments: Option<Template>,
@@ -45,7 +50,13 @@ type Unsound = Box<dyn std::error::Error>;
 
 impl Published {
     pub(super) fn new(stored: StoredContract, overrides: Arc<Overrides>) -> Self {
-        Self { stored, overrides, terms: OnceLock::new() }
+        #[derive(serde::Deserialize)]
+        struct Outline {
+            flow: Option<serde::de::IgnoredAny>,
+        }
+        let is_flow = serde_json::from_str::<Outline>(stored.text.get())
+            .is_ok_and(|outline| outline.flow.is_some());
+        Self { stored, is_flow, overrides, terms: OnceLock::new() }
     }
 
     /// An error means that a later release published something which this one cannot enforce.
@@ -68,7 +79,7 @@ impl Terms {
     fn new(stored: &StoredContract, overrides: &Overrides) -> Result<Self, Unsound> {
         let contract = stored.parse()?;
         let (spec, own, set) = (contract.spec(), contract.retry_policy(), &overrides.retry_policy);
-        let effect = contract.effect();
+        let (effect, steps) = (contract.effect(), spec.flow.iter().flat_map(|flow| &flow.steps));
         let promised_p95 = spec
             .qos
             .p95_latency_ms
@@ -100,7 +111,21 @@ impl Terms {
             hedge_after: promised_p95.filter(|_| hedges),
             uses_cache: spec.fallback.iter().any(|entry| entry.cache.is_some())
                 || spec.degraded.values().any(|degraded| degraded.cache_age().is_some()),
-            mappings: spec.fallback.iter().map(Mapping::new).collect::<Result<_, _>>()?,
+            mappings: spec
+                .fallback
+                .iter()
+                .map(|entry| Mapping::new(&entry.version, &entry.arguments, &entry.result))
+                .collect::<Result<_, _>>()?,
+            steps: steps
+                .map(|step| Mapping::new(&step.version, &step.arguments, &None))
+                .collect::<Result<_, _>>()?,
+            flow_result: spec
+                .flow
+                .iter()
+                .flat_map(|flow| &flow.result)
+                .next()
+                .map(Template::new)
+                .transpose()?,
             contract: contract.clone(),
         })
     }
@@ -116,11 +141,15 @@ impl Terms {
 }
 
 impl Mapping {
-    fn new(entry: &Fallback) -> Result<Self, Unsound> {
+    fn new(
+        version: &Option<String>,
+        arguments: &Option<Value>,
+        result: &Option<Value>,
+    ) -> Result<Self, Unsound> {
         Ok(Self {
-            version: entry.version.as_deref().map(Selector::parse).transpose()?,
-            arguments: entry.arguments.as_ref().map(Template::new).transpose()?,
-            result: entry.result.as_ref().map(Template::new).transpose()?,
+            version: version.as_deref().map(Selector::parse).transpose()?,
+            arguments: arguments.as_ref().map(Template::new).transpose()?,
+            result: result.as_ref().map(Template::new).transpose()?,
         })
     }
 }

@@ -1,0 +1,105 @@
+//! Serving a folder, for `worker` and `dev`, and telling the user what is in it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use skillway_contracts::text::list;
+use skillway_host::{Host, HostOptions};
+use skillway_worker::{Options, Serving, Worker};
+
+use crate::output::note;
+
+/// Long enough for most programs to start, so that the first caller finds their skills. Slower ones
+/// join when they are ready.
+const STARTUP_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub(crate) struct FolderFlags {
+    /// The Python to run the folder's files with; by default its own .venv, or else python3
+    #[arg(long, env = "SKILLWAY_PYTHON", value_name = "PROGRAM")]
+    python: Option<String>,
+}
+
+pub(crate) struct Hosting {
+    pub(crate) host: Host,
+    pub(crate) serving: Serving,
+    names: Option<Vec<String>>,
+    problems: BTreeMap<String, String>,
+}
+
+impl Hosting {
+    pub(crate) async fn start(
+        dir: &Path,
+        flags: &FolderFlags,
+        reload: bool,
+        worker: &Options,
+    ) -> anyhow::Result<Self> {
+        let mut options = HostOptions::default();
+        let from_here = |python: &String| {
+            std::path::absolute(python)
+                .ok()
+                .filter(|_| python.contains('/'))
+                .map(|path| path.display().to_string())
+        };
+        (options.reload, options.python) =
+            (reload, flags.python.as_ref().and_then(from_here).or(flags.python.clone()));
+        let serving = Worker::new().serve(worker).await?;
+        let host =
+            Host::start(dir, options).with_context(|| format!("cannot read {}", dir.display()))?;
+        let mut hosting = Self { host, serving, names: None, problems: BTreeMap::new() };
+        hosting.host.settle(STARTUP_PATIENCE).await;
+        hosting.update();
+        Ok(hosting)
+    }
+
+    /// Follows the folder until `until` completes.
+    pub(crate) async fn follow<T>(&mut self, until: impl Future<Output = T>) -> T {
+        let mut until = std::pin::pin!(until);
+        loop {
+            tokio::select! {
+                outcome = &mut until => return outcome,
+                () = self.host.changed() => self.update(),
+            }
+        }
+    }
+
+    pub(crate) async fn stop(self) {
+        self.serving.drain().await;
+        self.host.stop().await;
+    }
+
+    fn update(&mut self) {
+        let mut inventory = self.host.inventory();
+        if let Err(error) = self.serving.replace(inventory.skills) {
+            note(format_args!("error: {error}"));
+        }
+        self.serving.set_broken(
+            inventory.problems.iter().map(|(name, problem)| (name.as_str(), problem.as_str())),
+        );
+
+        inventory.problems.retain(|name, _| !inventory.starting.contains(name));
+        for (name, problem) in inventory
+            .problems
+            .iter()
+            .filter(|(name, problem)| self.problems.get(*name) != Some(problem))
+        {
+            note(format_args!("error: {name}: {problem}"));
+        }
+        self.problems = inventory.problems;
+        let names: Vec<String> = inventory
+            .contracts
+            .iter()
+            .map(|contract| format!("{} {}", contract.id(), contract.version()))
+            .collect();
+        if self.names.as_ref() != Some(&names) {
+            note(if names.is_empty() {
+                "no skills yet".into()
+            } else {
+                format!("serving {}", list(&names, 10))
+            });
+        }
+        self.names = Some(names);
+    }
+}

@@ -1,0 +1,7 @@
+//! Programs that the folder starts: Python files, and whatever `skills.toml` names.
+
+mod process;
+mod worker;
+
+pub(crate) use process::{Launch, Process};
+pub(crate) use worker::run;

@@ -1,0 +1,162 @@
+//! A child in a process group of its own, of which nothing survives this process.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use skillway_contracts::text::clip;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
+use tokio::process::{Child, Command};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use crate::environment::Environment;
+
+/// Leads the group, and kills it when its input closes. The kernel closes that even if this process
+/// gets SIGKILL, and unlike a parent-death signal it reaches grandchildren too.
+const WATCHDOG: &str = "trap '' TERM INT HUP; read _; kill -s KILL 0";
+const MAX_LINE_BYTES: u64 = 4096;
+
+/// How to start a program. `${NAME}` in the command and in `env` is filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Launch {
+    pub(crate) command: Vec<String>,
+    pub(crate) env: BTreeMap<String, String>,
+    pub(crate) folder: PathBuf,
+}
+
+pub(crate) struct Process {
+    pub(crate) child: Child,
+    /// Holds its pipe open. Being unreaped, it also keeps the group's id from being reused.
+    watchdog: Child,
+    last_words: Option<JoinHandle<String>>,
+}
+
+impl Process {
+    /// With `speaks_stdio`, its standard input and output are left for the caller to take.
+    pub(crate) fn spawn(
+        name: &str,
+        launch: &Launch,
+        extra: &[(&str, &str)],
+        speaks_stdio: bool,
+        secrets: &mut Environment,
+    ) -> Result<Self, String> {
+        let words: Vec<String> =
+            launch.command.iter().map(|word| secrets.fill(word)).collect::<Result<_, _>>()?;
+        let (program, arguments) = words.split_first().ok_or("its command is empty")?;
+        let mut command = Command::new(if program.contains('/') {
+            launch.folder.join(program)
+        } else {
+            program.into()
+        });
+        command.args(arguments).current_dir(&launch.folder);
+        // The worker's own settings, its token among them, are not the child's.
+        for (variable, _) in std::env::vars_os()
+            .filter(|(variable, _)| variable.to_string_lossy().starts_with("SKILLWAY_"))
+        {
+            command.env_remove(variable);
+        }
+        for (variable, value) in &launch.env {
+            let value = secrets.fill(value)?;
+            secrets.hide(&value);
+            command.env(variable, value);
+        }
+        command.envs(extra.iter().copied()).stdin(if speaks_stdio {
+            Stdio::piped()
+        } else {
+            Stdio::null()
+        });
+
+        let mut watchdog = Command::new("/bin/sh");
+        watchdog
+            .args(["-c", WATCHDOG])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .process_group(0);
+        let watchdog = watchdog.spawn().map_err(|error| format!("cannot run /bin/sh: {error}"))?;
+        command
+            .process_group(watchdog.id().unwrap_or_default() as i32)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut child = command
+            .spawn()
+            .map_err(|error| format!("cannot run {}: {error}", launch.command[0]))?;
+
+        if let Some(stdout) = child.stdout.take_if(|_| !speaks_stdio) {
+            tokio::spawn(relay(name.to_owned(), stdout, secrets.clone()));
+        }
+        let last_words = child
+            .stderr
+            .take()
+            .map(|stderr| tokio::spawn(relay(name.to_owned(), stderr, secrets.clone())));
+        Ok(Self { child, watchdog, last_words })
+    }
+
+    fn signal(&self, signal: Signal) {
+        if let Some(group) = self.watchdog.id() {
+            let _ = killpg(Pid::from_raw(group as i32), signal);
+        }
+    }
+
+    /// Waits for it to end, and says how it did.
+    pub(crate) async fn ended(&mut self) -> String {
+        let status = self
+            .child
+            .wait()
+            .await
+            .map_or_else(|error| error.to_string(), |status| status.to_string());
+        // Its own children may be holding the pipe open.
+        self.signal(Signal::SIGKILL);
+        let said = match self.last_words.take() {
+            Some(relay) => timeout(Duration::from_secs(1), relay)
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .unwrap_or_default(),
+            None => String::new(),
+        };
+        if said.is_empty() { format!("it ended ({status})") } else { format!("{said} ({status})") }
+    }
+
+    /// Asks it to end, and after `patience` makes it.
+    pub(crate) async fn stop(mut self, patience: Duration) {
+        self.signal(Signal::SIGTERM);
+        let _ = timeout(patience, self.child.wait()).await;
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+    }
+}
+
+/// Copies a child's output to the log. Returns the line most likely to say what went wrong: the last
+/// that mentions an error, or else the last.
+async fn relay(name: String, output: impl AsyncRead + Unpin, secrets: Environment) -> String {
+    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    let (mut best, mut lines_since_error) = (String::new(), u32::MAX);
+    while let Ok(1..) = (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
+        let text = secrets
+            .redact(String::from_utf8_lossy(&line).trim_end())
+            .replace(char::is_control, " ");
+        line.clear();
+        if text.trim().is_empty() {
+            continue;
+        }
+        tracing::info!("{name}: {text}");
+        lines_since_error = if text.to_lowercase().contains("error") {
+            0
+        } else {
+            lines_since_error.saturating_add(1)
+        };
+        if lines_since_error == 0 || lines_since_error > 20 {
+            best = clip(text.trim(), 400).into();
+        }
+    }
+    best
+}

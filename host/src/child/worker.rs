@@ -1,0 +1,241 @@
+//! Runs a child that speaks the worker protocol, and passes calls to it.
+//!
+//! Calls come through the host, so that a folder needs one port however many children it has, and a
+//! child can be replaced without routers noticing.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use skillway_contracts::{Contract, Lock, SkillId, json, parse_version};
+use skillway_proto::v1::invoke_response::Outcome;
+use skillway_proto::v1::skill_worker_client::SkillWorkerClient;
+use skillway_proto::v1::{self as wire, Status};
+use skillway_proto::{MAX_MESSAGE_BYTES, NOT_ANSWERING};
+use skillway_worker::{Call, Health, Skill, SkillError};
+use tokio::time::{sleep, timeout};
+use tonic::metadata::{AsciiMetadataValue, MetadataMap};
+use tonic::transport::{Channel, Endpoint};
+
+use super::{Launch, Process};
+use crate::environment::Environment;
+use crate::unit::{HEALTH_EVERY, Provided, Reporter};
+
+const PROBE_EVERY: Duration = Duration::from_millis(250);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const DRAIN: Duration = Duration::from_secs(32);
+
+/// A skill's id and version, as the child knows them.
+type Name = (String, String);
+
+#[derive(Clone)]
+struct Connection {
+    client: SkillWorkerClient<Channel>,
+    authorization: AsciiMetadataValue,
+}
+
+/// What the skills of one unit share, from one run of its child to the next.
+struct Shared {
+    reporter: Reporter,
+    connection: Mutex<Option<Connection>>,
+    /// `None` while the child does not answer.
+    health: Mutex<Option<HashMap<Name, wire::Health>>>,
+}
+
+pub(crate) async fn run(name: String, launch: Launch, reporter: Reporter) {
+    let shared = Arc::new(Shared {
+        reporter: reporter.clone(),
+        connection: Mutex::default(),
+        health: Mutex::default(),
+    });
+    reporter
+        .supervise(|| async {
+            run_once(&name, &launch, &shared).await.unwrap_or_else(|reason| reason)
+        })
+        .await;
+}
+
+async fn run_once(name: &str, launch: &Launch, shared: &Arc<Shared>) -> Result<String, String> {
+    let text = |error: &dyn std::fmt::Display| error.to_string();
+    let address = std::net::TcpListener::bind("127.0.0.1:0")
+        .and_then(|port| port.local_addr())
+        .map_err(|e| text(&e))?
+        .to_string();
+    // Keeps other local users out, and tells this child from a program that took its port first.
+    let token = format!(
+        "{:016x}{:016x}",
+        getrandom::u64().map_err(|e| text(&e))?,
+        getrandom::u64().map_err(|e| text(&e))?
+    );
+    let settings = [
+        ("SKILLWAY_LISTEN", address.as_str()),
+        ("SKILLWAY_WORKER_TOKEN", &token),
+        ("PYTHONDONTWRITEBYTECODE", "1"),
+        ("PYTHONUNBUFFERED", "1"),
+    ];
+    let mut process = Process::spawn(name, launch, &settings, false, &mut Environment::default())?;
+    shared.reporter.waiting("starting; it does not serve on SKILLWAY_LISTEN yet");
+
+    let channel =
+        Endpoint::from_shared(format!("http://{address}")).map_err(|e| text(&e))?.connect_lazy();
+    let client = SkillWorkerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let connection = Connection {
+        client,
+        authorization: format!("Bearer {token}").parse().map_err(|e| text(&e))?,
+    };
+    let reason = tokio::select! {
+        reason = process.ended() => reason,
+        reason = watch(connection, shared) => reason,
+        () = shared.reporter.stop.cancelled() => String::new(),
+    };
+    shared.connection.lock().take();
+    process.stop(DRAIN).await;
+    Ok(reason)
+}
+
+impl Connection {
+    fn request<T>(&self, message: T, headers: http::HeaderMap) -> tonic::Request<T> {
+        let mut metadata = MetadataMap::from_headers(headers);
+        metadata.insert("authorization", self.authorization.clone());
+        tonic::Request::from_parts(metadata, Default::default(), message)
+    }
+
+    async fn probe(&self) -> Option<HashMap<Name, wire::Health>> {
+        let request = self.request(wire::ProbeRequest::default(), Default::default());
+        let reports = timeout(PROBE_TIMEOUT, self.client.clone().probe(request))
+            .await
+            .ok()?
+            .ok()?
+            .into_inner()
+            .health;
+        Some(
+            reports
+                .into_iter()
+                .map(|health| ((health.skill.clone(), health.version.clone()), health))
+                .collect(),
+        )
+    }
+}
+
+/// Waits for the child to serve, and then follows its health. Returns only if it cannot be used.
+async fn watch(connection: Connection, shared: &Arc<Shared>) -> String {
+    let contracts = loop {
+        let request = connection.request(wire::DescribeRequest {}, Default::default());
+        match timeout(PROBE_TIMEOUT, connection.client.clone().describe(request)).await {
+            Ok(Ok(description)) => break description.into_inner().contracts,
+            _ => sleep(Duration::from_millis(25)).await,
+        }
+    };
+    let provided =
+        contracts.iter().map(|text| json::parse(text).map(|document| provide(document, shared)));
+    let provided = match provided.collect() {
+        Ok(provided) => provided,
+        Err(error) => return format!("it describes a contract that is not JSON: {error}"),
+    };
+    let health = connection.probe().await;
+    (*shared.health.lock(), *shared.connection.lock()) = (health, Some(connection.clone()));
+    shared.reporter.provide(provided);
+    loop {
+        sleep(PROBE_EVERY).await;
+        let health = connection.probe().await;
+        *shared.health.lock() = health;
+    }
+}
+
+fn provide(document: Value, shared: &Arc<Shared>) -> Provided {
+    let part = |key: &str| document[key].as_str();
+    let id = SkillId::new(part("domain").unwrap_or("default"), part("name").unwrap_or_default())
+        .map(|id| id.to_string());
+    let version =
+        part("version").and_then(|text| parse_version(text).ok()).unwrap_or(Lock::UNVERSIONED);
+    let (name, shared) = ((id.unwrap_or_default(), version.to_string()), shared.clone());
+    let own_capabilities =
+        serde_json::from_value(document["capabilities"].clone()).unwrap_or_default();
+    let inner = Arc::new(Inner { shared, name, capabilities: own_capabilities });
+    let bind = move |contract: &Contract| {
+        let (calls, checks) = (inner.clone(), inner.clone());
+        Skill::raw(contract, move |call| calls.clone().forward(call))
+            .health(move || std::future::ready(checks.health()))
+            .health_every(HEALTH_EVERY)
+    };
+    Provided { document, bind: Arc::new(bind) }
+}
+
+/// One of the child's skills.
+struct Inner {
+    shared: Arc<Shared>,
+    name: Name,
+    capabilities: Vec<String>,
+}
+
+impl Inner {
+    fn health(&self) -> Health {
+        if self.shared.connection.lock().is_none() {
+            return Health::unavailable(
+                self.shared.reporter.trouble().unwrap_or_else(|| "restarting".into()),
+            );
+        }
+        match self.shared.health.lock().as_ref().map(|all| all.get(&self.name)) {
+            Some(Some(health)) => self.translate(health),
+            Some(None) => Health::unavailable("its Probe reply leaves out this id and version"),
+            None => Health::unavailable(NOT_ANSWERING),
+        }
+    }
+
+    fn translate(&self, health: &wire::Health) -> Health {
+        let lost = self.capabilities.iter().filter(|name| !health.capabilities.contains(name));
+        match health.status() {
+            Status::Healthy => Health::healthy(),
+            Status::Degraded => lost.fold(Health::degraded(&health.reason), Health::without),
+            Status::Unavailable | Status::Unspecified => Health::unavailable(&health.reason),
+        }
+    }
+
+    async fn forward(self: Arc<Self>, call: Call) -> Result<Vec<u8>, SkillError> {
+        let Some(mut connection) = self.shared.connection.lock().clone() else {
+            call.report(&self.health());
+            return Err(SkillError::refusal());
+        };
+        let (skill, version) = self.name.clone();
+        let mut request = connection.request(
+            wire::InvokeRequest { skill, version, ..call.request().clone() },
+            call.trace_headers(),
+        );
+        call.time_left().into_iter().for_each(|left| request.set_timeout(left));
+        let reply = tokio::select! {
+            reply = connection.client.invoke(request) => reply.map_err(lost)?.into_inner(),
+            () = call.cancelled() => return Err(SkillError::fault("cancelled")),
+        };
+        let refused =
+            if let Some(Outcome::Refused(health)) = &reply.outcome { Some(health) } else { None };
+        call.report(
+            &refused
+                .or(reply.health.as_ref())
+                .map_or_else(Health::healthy, |health| self.translate(health)),
+        );
+        match reply.outcome {
+            Some(Outcome::Result(result)) => {
+                if reply.result_is_content || !reply.content.is_empty() {
+                    call.set_content(Some(reply.content.into()));
+                }
+                Ok(result.into())
+            }
+            Some(Outcome::Refused(_)) => Err(SkillError::refusal()),
+            Some(Outcome::Error(error)) => Err(SkillError::from_wire(error)),
+            None => Err(SkillError::fault("its reply has neither a result nor an error")),
+        }
+    }
+}
+
+fn lost(status: tonic::Status) -> SkillError {
+    let mut causes =
+        std::iter::successors(std::error::Error::source(&status), |cause| cause.source());
+    match causes.any(|cause| cause.is::<tonic::ConnectError>()) {
+        true => SkillError::fault("its process is not running").not_started(),
+        false => {
+            SkillError::fault(format!("its process failed during the call: {}", status.message()))
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! How programs start: Python files by convention, and others as `skills.toml` says.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::{Definition, Listing, name_of};
+use crate::child::Launch;
+
+/// Saving one of these restarts the programs of the `skills.toml` above it.
+const SOURCE_EXTENSIONS: [&str; 9] = ["py", "rs", "go", "js", "mjs", "ts", "rb", "sh", "toml"];
+
+/// Run with `-c`, so that a missing SDK gets a useful message, and the folder's own files cannot
+/// shadow the modules that the SDK imports.
+const BOOTSTRAP: &str = "\
+import sys
+sys.path[:] = [entry for entry in sys.path if entry]
+try:
+    from skillway.__main__ import main
+except ImportError as error:
+    sys.exit(f'error: this Python lacks the Skillway SDK ({error}). In the Skillway source, run: {sys.executable} -m pip install ./skill-worker/python')
+main()";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    python: Option<String>,
+    programs: BTreeMap<String, Program>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Program {
+    command: Vec<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+}
+
+pub(super) fn is_source(path: &Path) -> bool {
+    path.extension()
+        .and_then(|extension| extension.to_str())
+        .is_some_and(|extension| SOURCE_EXTENSIONS.contains(&extension))
+}
+
+fn settings(path: &Path) -> Result<Settings, String> {
+    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    toml::from_str(&text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        format!("line {}: {}", before.matches('\n').count() + 1, error.message())
+    })
+}
+
+fn only(listing: &Listing, keep: impl Fn(&PathBuf) -> bool) -> Listing {
+    listing
+        .iter()
+        .filter(|(path, _)| keep(path))
+        .map(|(path, stamp)| (path.clone(), *stamp))
+        .collect()
+}
+
+pub(super) fn read(path: &Path, listing: &Listing) -> Result<Vec<(String, Definition)>, String> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let sources = only(listing, |file| file.starts_with(folder) && file != path && is_source(file));
+    let define = |(name, Program { command, env })| {
+        (name, Definition::Program(Launch { command, env, folder: folder.into() }, sources.clone()))
+    };
+    Ok(settings(path)?.programs.into_iter().map(define).collect())
+}
+
+pub(super) struct PythonFiles<'a> {
+    listing: &'a Listing,
+    interpreter: String,
+    with_skills: Vec<&'a PathBuf>,
+}
+
+fn is_python(path: &Path) -> bool {
+    name_of(path).ends_with(".py")
+}
+
+/// Judged by its text, since running a file to find out could do anything.
+fn has_skills(path: &Path) -> bool {
+    let is_decorator = |line: &str| {
+        ["@skill", "@skillway.skill"]
+            .contains(&line.trim().split(['(', ' ', '#']).next().unwrap_or_default())
+    };
+    let text = std::fs::read(path)
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        .unwrap_or_default();
+    !name_of(path).starts_with("test_")
+        && text.contains("skillway")
+        && text.lines().any(is_decorator)
+}
+
+impl<'a> PythonFiles<'a> {
+    pub(super) fn new(root: &Path, listing: &'a Listing, chosen: Option<&str>) -> Self {
+        let from_root = |name: String| {
+            if name.contains('/') { root.join(name).display().to_string() } else { name }
+        };
+        let configured = || settings(&root.join("skills.toml")).ok()?.python;
+        let beside =
+            || Some(".venv/bin/python".to_owned()).filter(|python| root.join(python).exists());
+        let interpreter = chosen
+            .map(String::from)
+            .or_else(configured)
+            .or_else(beside)
+            .map_or_else(|| "python3".into(), from_root);
+        Self {
+            listing,
+            interpreter,
+            with_skills: listing
+                .keys()
+                .filter(|path| is_python(path) && has_skills(path))
+                .collect(),
+        }
+    }
+
+    pub(super) fn definition(&self, path: &PathBuf) -> Option<Definition> {
+        self.with_skills.contains(&path).then(|| {
+            let command =
+                [&self.interpreter, "-c", BOOTSTRAP, name_of(path)].map(String::from).into();
+            let launch = Launch {
+                command,
+                env: BTreeMap::new(),
+                folder: path.parent().unwrap_or(Path::new(".")).into(),
+            };
+            // Any module that is not itself a file of skills may be one that this imports.
+            Definition::Program(
+                launch,
+                only(self.listing, |file| {
+                    file == path || (is_python(file) && !self.with_skills.contains(&file))
+                }),
+            )
+        })
+    }
+}
