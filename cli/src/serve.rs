@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use clap::builder::BoolishValueParser;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 use skillway_host::Attachment;
 use skillway_registry::{PublishOptions, Registry};
 use skillway_router::Config;
 use skillway_worker::termination;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::Verdict;
 use crate::hosting::{FolderFlags, Hosting};
@@ -73,9 +73,8 @@ impl RouterFlags {
         options: skillway_router::Options,
         until: impl Future<Output = ()>,
     ) -> Verdict {
-        let attached = attach_all(&self.worker, self.worker_token.as_deref(), &registry).await?;
-        let _ =
-            timeout(PUBLISH_PATIENCE, join_all(attached.iter().map(Attachment::published))).await;
+        let _attached = attach_all(&self.worker, self.worker_token.as_deref(), &registry).await?;
+
         let router = skillway_router::Router::start(registry, options).await?;
         let _ = timeout(PUBLISH_PATIENCE, router.ready()).await;
         if self.admin_listen.is_some() {
@@ -94,10 +93,14 @@ async fn attach_all(
     token: Option<&str>,
     registry: &Registry,
 ) -> anyhow::Result<Vec<Attachment>> {
-    Ok(try_join_all(
-        addresses.iter().map(|address| skillway_host::attach(address, token, registry)),
-    )
-    .await?)
+    let (mut attached, give_up) = (Vec::new(), Instant::now() + PUBLISH_PATIENCE);
+    // One after another, so that where their versions differ, the first one named becomes stable.
+    for address in addresses {
+        let attachment = skillway_host::attach(address, token, registry).await?;
+        let _ = timeout_at(give_up, attachment.published()).await;
+        attached.push(attachment);
+    }
+    Ok(attached)
 }
 
 #[derive(clap::Args)]

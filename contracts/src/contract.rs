@@ -76,7 +76,8 @@ pub fn format_schema() -> Value {
 }
 
 static FORMAT: LazyLock<Schema> = LazyLock::new(|| {
-    Schema::compile(format_schema(), Validation::Schema).expect("the derived schema is valid")
+    Schema::compile(format_schema().into(), Validation::Schema)
+        .expect("the derived schema is valid")
 });
 
 fn within_limit(bytes: usize) -> Result<(), ContractError> {

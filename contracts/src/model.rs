@@ -1,5 +1,6 @@
 //! The contract format, key by key. These comments are also what editors show.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -27,10 +28,10 @@ pub struct Spec {
     pub examples: Vec<String>,
     /// JSON Schema for the arguments. Absent: any object.
     #[schemars(extend("type" = ["object", "boolean", "null"]))]
-    pub input_schema: Option<Value>,
+    pub input_schema: Option<Arc<Value>>,
     /// JSON Schema for the result. Absent: anything.
     #[schemars(extend("type" = ["object", "boolean", "null"]))]
-    pub output_schema: Option<Value>,
+    pub output_schema: Option<Arc<Value>>,
     /// How arguments are checked.
     #[serde(default)]
     pub validation: Validation,

@@ -34,6 +34,11 @@ const SECRET_NAMES: &[&str] = &[
     "password",
     "passwd",
     "signature",
+    "pwd",
+    "privatekey",
+    "applicationkey",
+    "functionskey",
+    "auth",
 ];
 
 /// The places that hold a credential. The messages never quote it.
@@ -47,7 +52,14 @@ pub(crate) fn find(document: &Value) -> Vec<Problem> {
             }
         }
         for (name, value) in endpoint["headers"].as_object().into_iter().flatten() {
-            if is_secret_name(name) && value.as_str().is_none_or(|value| !value.contains("${")) {
+            let scheme = value
+                .as_str()
+                .and_then(|value| value.split_once(' '))
+                .filter(|(scheme, _)| ["Bearer", "Basic"].contains(scheme));
+            let is_literal = value.as_str().is_none_or(|value| !value.contains("${"));
+            if (is_secret_name(name) && is_literal)
+                || scheme.is_some_and(|(_, rest)| !rest.starts_with("${"))
+            {
                 places.push(format!("/endpoints/{index}/headers/{}", escape(name)));
             }
         }
@@ -92,12 +104,15 @@ fn has_token(text: &str) -> bool {
 
 fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase().replace(['-', '_'], "");
-    ["key", "sig", "auth"].contains(&name.as_str())
+    ["key", "sig"].contains(&name.as_str())
         || SECRET_NAMES.iter().any(|ending| name.ends_with(ending))
 }
 
 fn url_has_credential(url: &str) -> bool {
     let is_literal = |value: &str| !value.is_empty() && !value.contains('{');
+    // These names also have innocent uses, whose values are shorter than any key.
+    let is_ordinary =
+        |name: &str, value: &str| ["key", "appid"].contains(&name) && value.len() < 12;
     let (address, query) = url.split_once('?').unwrap_or((url, ""));
     let user = address
         .split('/')
@@ -105,8 +120,7 @@ fn url_has_credential(url: &str) -> bool {
         .and_then(|authority| authority.rsplit_once('@'))
         .map(|parts| parts.0);
     user.is_some_and(|user| is_literal(user.split_once(':').map_or(user, |parts| parts.1)))
-        || query
-            .split('&')
-            .filter_map(|pair| pair.split_once('='))
-            .any(|(name, value)| is_secret_name(name) && is_literal(value))
+        || query.split('&').filter_map(|pair| pair.split_once('=')).any(|(name, value)| {
+            is_secret_name(name) && is_literal(value) && !is_ordinary(name, value)
+        })
 }

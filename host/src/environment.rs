@@ -33,7 +33,15 @@ impl Environment {
     pub(crate) fn hide(&mut self, value: &str) {
         // Hiding a very short value would only garble the text around it.
         if value.len() >= 6 {
-            self.secrets.extend([encode(value), value.into()]);
+            // A backend may echo it inside JSON, and some also escape slashes there.
+            let quoted = serde_json::Value::from(value).to_string();
+            let escaped = &quoted[1..quoted.len() - 1];
+            self.secrets.extend([
+                encode(value),
+                escaped.replace('/', "\\/"),
+                escaped.into(),
+                value.into(),
+            ]);
         }
     }
 

@@ -1,5 +1,6 @@
 //! Idempotency keys: the first router to claim one runs the call, and later ones read its answer.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -88,6 +89,7 @@ pub struct Claims {
     /// Keys claimed at about the same time expire together, which spares etcd a lease for each.
     shared_lease: Mutex<Option<(LeaseId, Instant)>>,
     counted_at: Mutex<Option<Instant>>,
+    running: parking_lot::Mutex<HashMap<String, Ticket>>,
     keys: AtomicU64,
     large_answers: AtomicU64,
     _presence: AbortOnDropHandle<()>,
@@ -111,6 +113,7 @@ impl Registry {
             max_keys,
             shared_lease: Mutex::default(),
             counted_at: Mutex::default(),
+            running: Default::default(),
             keys: AtomicU64::default(),
             large_answers: AtomicU64::default(),
             _presence: AbortOnDropHandle::new(presence),
@@ -139,6 +142,16 @@ impl Claims {
     pub async fn claim(&self, ticket: &Ticket) -> Result<Claim, Error> {
         // Without its presence record, this router's running calls would look abandoned.
         let _ = self.present.clone().wait_for(|present| *present).await;
+        // The registry may have been emptied and not yet been told again.
+        if let Some(first) =
+            self.running.lock().get(&ticket.key).filter(|first| first.call != ticket.call)
+        {
+            return Ok(if first.arguments == ticket.arguments {
+                Claim::Running
+            } else {
+                Claim::Mismatch
+            });
+        }
         self.recount().await?;
         let key = format!("{}{}", keys::CLAIMS, ticket.key);
         for _ in 0..3 {
@@ -177,6 +190,30 @@ impl Claims {
             let overdue = now_ms() > first.deadline_ms.saturating_add(OVERDUE_AFTER_MS);
             if alive && !overdue { Claim::Running } else { Claim::Abandoned }
         })
+    }
+
+    /// Runs the call that has won `ticket`, and claims its key again if the registry loses it meanwhile.
+    pub async fn hold<T>(&self, ticket: &Ticket, call: impl Future<Output = T>) -> T {
+        struct Listed<'a>(&'a Claims, &'a str);
+        impl Drop for Listed<'_> {
+            fn drop(&mut self) {
+                self.0.running.lock().remove(self.1);
+            }
+        }
+        self.running.lock().insert(ticket.key.clone(), ticket.clone());
+        let (_listed, mut present) = (Listed(self, &ticket.key), self.present.clone());
+        present.mark_unchanged();
+        let reclaim = async {
+            while present.changed().await.is_ok() {
+                let _ = self.claim(ticket).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            outcome = call => outcome,
+            never = reclaim => never,
+        }
     }
 
     /// What is on record for the ticket's key, without claiming it.

@@ -18,6 +18,8 @@ use crate::{
 
 /// With one more contract of the largest size, a transaction still fits etcd's 1.5 MiB.
 const BATCH_BYTES: usize = 768 << 10;
+/// Polled, because a watch from every worker would cost etcd far more.
+const REVIEW_EVERY: Duration = Duration::from_secs(15);
 const WITHDRAW_WITHIN: Duration = Duration::from_secs(2);
 
 /// One skill version that an instance serves.
@@ -90,7 +92,7 @@ impl Registry {
             started_ms: now_ms(),
             address,
             options,
-            introduced: HashSet::new(),
+            releases: HashMap::new(),
             verdicts: HashMap::new(),
             written: HashMap::new(),
         };
@@ -110,9 +112,9 @@ struct Publisher {
     started_ms: i64,
     address: String,
     options: PublishOptions,
-    /// Skills that this process has published before. Publishing one again never makes it stable:
-    /// after etcd was emptied, a rolled-back version might be the first to return.
-    introduced: HashSet<SkillId>,
+    /// The release of each of its skills, as last seen. If etcd is emptied and no router survives, these
+    /// are what keeps a rolled-back or breaking version from becoming stable by being first to return.
+    releases: HashMap<SkillId, Release>,
     /// By digest, each contract that was put forward under this lease, and why it was refused.
     verdicts: HashMap<String, Option<String>>,
     /// By key, the offers that may be stored, and whether each is known to be.
@@ -129,6 +131,9 @@ impl Publisher {
         let mut lease = Lease::hold(self.store.clone());
         stop.run_until_cancelled(async {
             let (mut under, mut warned) = (None, false);
+            let mut reviews =
+                tokio::time::interval_at(tokio::time::Instant::now() + REVIEW_EVERY, REVIEW_EVERY);
+            reviews.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             loop {
                 let current = *lease.current.borrow_and_update();
                 if std::mem::replace(&mut under, current) != current {
@@ -151,6 +156,7 @@ impl Publisher {
                 biased;
                                    _ = lease.current.changed() => {}
                                    Ok(()) = offerings.changed() => {}
+                    _ = reviews.tick() => self.review_releases().await,
                                }
             }
         })
@@ -160,6 +166,24 @@ impl Publisher {
             && self.sync(current, &[]).await.is_ok()
         {
             let _ = self.store.revoke(current).await;
+        }
+    }
+
+    async fn review_releases(&mut self) {
+        let keys: Vec<String> =
+            self.releases.keys().map(|skill| Key::Release(skill.clone()).to_string()).collect();
+        for batch in keys.chunks(MAX_OPS) {
+            let Ok(entries) = self.store.get_many(batch).await else { return };
+            for (key, found) in entries
+                .iter()
+                .filter_map(|entry| Key::parse(&entry.key).zip(decode::<Release>(entry).ok()))
+            {
+                if let Some(known) =
+                    self.releases.get_mut(key.skill()).filter(|known| found.supersedes(known))
+                {
+                    *known = found;
+                }
+            }
         }
     }
 
@@ -206,7 +230,7 @@ impl Publisher {
             self.store.get_many(&keys).await?.into_iter().map(|e| (e.key.clone(), e)).collect();
 
         let mut writes = BTreeMap::new();
-        let mut owners = HashMap::new();
+        let (mut owners, mut releases) = (HashMap::new(), HashMap::new());
         let mut verdicts = Vec::new();
         for contract in contracts {
             let (skill, version) = (contract.id(), contract.version());
@@ -238,11 +262,22 @@ impl Publisher {
                     if !stored.contains_key(&alias) {
                         writes.insert(alias, encode(&Alias::of(skill)));
                     }
-                    if !stored.contains_key(&release) && !self.introduced.contains(skill) {
-                        writes
-                            .entry(release)
-                            .or_insert_with(|| encode(&Release::first(version.clone(), now_ms())));
-                    }
+                    let found = stored.get(&release).map(decode::<Release>);
+                    let remembered = self.releases.get(skill).or(releases.get(skill)).cloned();
+                    let (kept, is_stored) = match (found, remembered) {
+                        (Some(Ok(found)), Some(remembered)) if remembered.supersedes(&found) => {
+                            (Some(remembered), false)
+                        }
+                        (Some(found), _) => (found.ok(), true),
+                        (None, remembered) => (
+                            remembered.or_else(|| Some(Release::first(version.clone(), now_ms()))),
+                            false,
+                        ),
+                    };
+                    writes.extend(
+                        kept.as_ref().filter(|_| !is_stored).map(|kept| (release, encode(kept))),
+                    );
+                    releases.extend(kept.map(|kept| (skill.clone(), kept)));
                     None
                 }
             };
@@ -256,11 +291,10 @@ impl Publisher {
         if !ops.is_empty() && !self.store.commit(conditions, ops).await? {
             return Ok(false);
         }
+        self.releases.extend(releases);
         for (contract, refusal) in verdicts {
             if let Some(refusal) = &refusal {
                 tracing::error!("not published: {refusal}");
-            } else {
-                self.introduced.insert(contract.id().clone());
             }
             self.verdicts.insert(contract.digest().into(), refusal);
         }

@@ -47,6 +47,18 @@ impl<const MIN: u64, const MAX: u64> TryFrom<u64> for Within<MIN, MAX> {
     }
 }
 
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+pub(crate) struct Factor(pub(crate) f64);
+
+impl TryFrom<f64> for Factor {
+    type Error = &'static str;
+
+    fn try_from(number: f64) -> Result<Self, Self::Error> {
+        (1.0..=100.0).contains(&number).then_some(Self(number)).ok_or("must be from 1 to 100")
+    }
+}
+
 /// An id, an alias, or the start of an id followed by `*`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
@@ -103,7 +115,7 @@ pub(crate) struct Overrides {
 #[serde(deny_unknown_fields)]
 pub(crate) struct RetryOverrides {
     pub(crate) max_attempts: Option<Within<1, 20>>,
-    pub(crate) backoff_factor: Option<f64>,
+    pub(crate) backoff_factor: Option<Factor>,
     pub(crate) attempt_timeout_ms: Option<Within<1, DAY_MS>>,
     pub(crate) hedge: Option<bool>,
 }

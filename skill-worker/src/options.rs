@@ -16,7 +16,13 @@ pub struct Options {
     #[arg(long, env = "SKILLWAY_ADVERTISE", value_name = "HOST:PORT")]
     pub advertise: Option<String>,
     /// Publish to these etcd members
-    #[arg(long, env = "SKILLWAY_ETCD", value_name = "URLS", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "SKILLWAY_ETCD",
+        value_name = "URLS",
+        value_delimiter = ',',
+        hide_env_values = true
+    )]
     pub etcd: Vec<String>,
     /// The secret that routers must present
     #[arg(long, env = "SKILLWAY_WORKER_TOKEN", value_name = "TOKEN", hide_env_values = true)]

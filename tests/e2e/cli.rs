@@ -27,12 +27,8 @@ async fn the_demo_shows_every_scene() {
 
 #[tokio::test]
 async fn contract_check_names_the_file_the_place_and_the_cause() {
-    let examples = skillway(&[
-        "contract",
-        "check",
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/skills"),
-    ])
-    .await;
+    let examples =
+        skillway(&["contract", "check", concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")]).await;
     assert_eq!(examples.code, 0, "{}", examples.stdout);
 
     let folder = tempfile::tempdir().unwrap();

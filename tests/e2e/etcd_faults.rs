@@ -177,3 +177,16 @@ async fn a_router_that_has_never_read_etcd_is_not_ready_and_denies_no_skill() {
         json!({"error": "unavailable", "retryable": true}),
     );
 }
+
+#[tokio::test]
+async fn workers_restore_the_release_when_no_router_survives_an_emptied_etcd() {
+    let mut etcd = Etcd::start(1).await;
+    let _stable = Worker::on(&etcd, &[weather(json!({}))]).await;
+    until("it has published", async || !etcd.records("/weather/offers/").await.is_empty()).await;
+    etcd.wipe();
+    etcd.resume().await;
+    let _breaking = Worker::on(&etcd, &[weather(json!({"version": "2.0.0"}))]).await;
+    let router = Router::on(&etcd).await;
+    router.until_healthy("weather.get", 2).await;
+    assert_has(&router.call("weather.get", json!({})).await, json!({"meta": {"version": "1.0.0"}}));
+}

@@ -111,3 +111,33 @@ async fn a_write_falls_back_only_when_it_certainly_did_not_start() {
         assert_has(&router.call("ledger.append", json!({})).await, expected);
     }
 }
+
+#[tokio::test]
+async fn nothing_follows_an_idempotent_stand_in_that_may_have_done_a_writes_work() {
+    let first = ledger(json!({"fallback": [{"skill": "ledger.put"}, {"skill": "ledger.last"}]}));
+    let put =
+        ledger(json!({"name": "put", "effect": "idempotent", "retry_policy": {"max_attempts": 1}}));
+    let workers = [
+        Worker::start(&[first]).await,
+        Worker::start(&[put]).await,
+        Worker::start(&[ledger(json!({"name": "last"}))]).await,
+    ];
+    let router = Router::before(&workers, "").await;
+    workers[0].set(json!({"mode": "refuse"})).await;
+    workers[1].set(json!({"mode": "fail"})).await;
+    assert_has(
+        &router.call("ledger.append", json!({})).await,
+        json!({"error": "outcome_unknown", "retryable": false}),
+    );
+    assert_eq!(workers[2].count("runs").await, 0);
+}
+
+#[tokio::test]
+async fn no_time_is_kept_back_for_a_backup_that_could_not_use_it() {
+    let workers = [Worker::start(&[weather(
+        json!({"timeout_ms": 6000, "fallback": [{"skill": "weather.absent"}]}),
+    )])
+    .await];
+    let router = Router::before(&workers, "").await;
+    assert_has(&router.call("weather.get", json!({"sleep_ms": 4600})).await, json!({"ok": true}));
+}

@@ -230,3 +230,15 @@ async fn a_broken_latency_promise_raises_an_alert() {
     assert_mentions(router.run("status").await.stdout, "twice its promised p95");
     assert_mentions(router.process.output(), "twice its promised p95");
 }
+
+#[tokio::test]
+async fn one_instances_retry_after_does_not_hold_up_another() {
+    let (workers, router) = fleet(2, weather(json!({})), "").await;
+    workers[0].set(json!({"mode": "fail", "retry_after_ms": 60_000})).await;
+    until("a call is retried", async || {
+        let reply = router.call("weather.get", json!({})).await;
+        assert_has(&reply, json!({"ok": true}));
+        reply["meta"]["attempts"] == 2
+    })
+    .await;
+}

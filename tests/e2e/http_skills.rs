@@ -15,14 +15,14 @@ use crate::{assert_has, assert_mentions};
 
 /// An HTTP server that gives one answer to everything, and keeps what it was asked.
 #[derive(Clone, Default)]
-struct Backend {
-    url: String,
+pub(crate) struct Backend {
+    pub(crate) url: String,
     answer: Arc<Mutex<(u16, String)>>,
     seen: Arc<Mutex<Vec<String>>>,
 }
 
 impl Backend {
-    async fn start(status: u16, body: &str) -> Self {
+    pub(crate) async fn start(status: u16, body: &str) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let backend =
             Self { url: format!("http://{}", listener.local_addr().unwrap()), ..Self::default() };
@@ -51,7 +51,7 @@ impl Backend {
         *self.answer.lock().unwrap() = (status, body.into());
     }
 
-    fn seen(&self) -> Vec<String> {
+    pub(crate) fn seen(&self) -> Vec<String> {
         self.seen.lock().unwrap().clone()
     }
 }
@@ -234,4 +234,39 @@ async fn a_4xx_is_the_skills_own_error_and_secrets_stay_on_the_worker() {
         etcd.records("/").await
     );
     assert!(!everything.contains("s3cret"), "{everything}");
+}
+
+#[tokio::test]
+async fn a_created_http_skill_and_the_example_run_given_a_url() {
+    let (folder, backend) = (
+        crate::examples::copy_of("exchange_rate"),
+        Backend::start(200, r#"{"rates": {"USD": 1.09}}"#).await,
+    );
+    let example = "exchange_rate.contract.yaml";
+    folder
+        .write(example, folder.read(example).replace("https://api.frankfurter.dev", &backend.url));
+    let out = folder.path("").display().to_string();
+    crate::support::process::skillway(&[
+        "create",
+        "--name",
+        "made",
+        "--lang",
+        "http",
+        "--input",
+        "n: int",
+        "--url",
+        &backend.url,
+        "--out",
+        &out,
+    ])
+    .await;
+    let router = folder.dev().await;
+    assert_has(
+        &router.call("get_exchange_rate", json!({"base": "EUR"})).await,
+        json!({"result": {"USD": 1.09}}),
+    );
+    assert_has(
+        &router.call_until_ok("made", json!({"n": 1})).await,
+        json!({"result": {"rates": {"USD": 1.09}}}),
+    );
 }

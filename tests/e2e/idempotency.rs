@@ -124,3 +124,21 @@ async fn keys_are_capped_and_expire() {
     until("there is room again", async || append(&router, "second", json!({})).await["ok"] == true)
         .await;
 }
+
+#[tokio::test]
+async fn a_running_calls_key_outlives_an_emptied_etcd() {
+    let (mut etcd, book, _worker, [a, b]) = fleet().await;
+    let arguments = json!({"entry": "a", "sleep_ms": 29_000});
+    let repeats = async {
+        until("the write is made", async || !book.entries().is_empty()).await;
+        etcd.wipe();
+        etcd.resume().await;
+        assert_eq!(append(&a, "k", arguments.clone()).await["ok"], false);
+        until("it is claimed again", async || !etcd.records("/claims/").await.is_empty()).await;
+        assert_eq!(append(&b, "k", arguments.clone()).await["ok"], false);
+    };
+    tokio::select! {
+        reply = append(&a, "k", arguments.clone()) => panic!("{reply}"),
+        () = repeats => assert_eq!(book.entries(), ["a"]),
+    }
+}

@@ -4,12 +4,17 @@
 mod cli;
 mod doors;
 mod etcd_faults;
+mod examples;
 mod fallbacks;
 mod faults;
 mod fleet;
+mod flows;
+mod folders;
 mod http_skills;
 mod idempotency;
 mod lifecycle;
+mod mcp_servers;
+mod openapi;
 mod records;
 #[path = "../support/mod.rs"]
 mod support;

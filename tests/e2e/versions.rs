@@ -163,3 +163,20 @@ async fn a_state_folder_keeps_a_promotion_through_a_restart() {
         json!({"meta": {"replayed": true}}),
     );
 }
+
+#[tokio::test]
+async fn a_canary_keeps_its_retries_when_stable_must_not_follow_it() {
+    let write = crate::support::ledger;
+    let workers = [
+        Worker::start(&[write(json!({}))]).await,
+        Worker::start(&[write(json!({"version": "1.1.0", "effect": "idempotent"}))]).await,
+    ];
+    let router = Router::before(&workers, "").await;
+    assert_eq!(router.run("rollout start ledger.append --to 1.1.0 --percent 100").await.code, 0);
+    workers[1].set(json!({"mode": "fail"})).await;
+    assert_has(
+        &router.call("ledger.append", json!({})).await,
+        json!({"executed": "unknown", "meta": {"attempts": 3}}),
+    );
+    assert_eq!(workers[0].count("runs").await, 0);
+}

@@ -88,7 +88,7 @@ async fn a_python_worker_is_published_by_attach_and_called_at_its_own_address() 
 #[tokio::test]
 async fn a_typed_function_gets_schemas_a_guard_and_a_health_check() {
     let folder = tempfile::tempdir().unwrap();
-    let mut worker = Process::spawn(built("examples/weather").current_dir(&folder));
+    let mut worker = Process::spawn(built("examples/rust_worker").current_dir(&folder));
     let address = worker.announced("listening on ", 1).await.remove(0);
     let router =
         Router::start("router", "", |command| _ = command.args(["--worker", &address])).await;
@@ -182,4 +182,21 @@ async fn a_worker_with_a_token_serves_only_routers_that_have_it() {
         !format!("{}{}{:?}", wrong.process.output(), wrong.log_text(), etcd.records("/").await)
             .contains("-secret")
     );
+}
+
+#[tokio::test]
+async fn a_workers_own_limits_on_streams_and_size_cost_no_other_call() {
+    let (_python, address) = python_worker().await;
+    let router =
+        Router::start("router", "", |command| _ = command.args(["--worker", &address])).await;
+    router.until_healthy("text.shout", 1).await;
+    // Each of these waits for all the others, so they finish only if none is queued behind the limit of four.
+    for reply in
+        join_all((0..10).map(|_| router.call("text.shout", json!({"text": "together"})))).await
+    {
+        assert_has(&reply, json!({"ok": true}));
+    }
+    let huge = router.call("text.shout", json!({"text": "a".repeat((4 << 20) - 20)})).await;
+    assert_has(&huge, json!({"error": "too_large", "executed": "no"}));
+    assert_has(&router.instances("text.shout").await[0], json!({"last_fault": ""}));
 }

@@ -31,6 +31,7 @@ class Worker:
     def __init__(self) -> None:
         self.probes = 0
         self.lock = threading.Lock()
+        self.gathering = threading.Barrier(10)
 
     def Describe(self, request: Any, context: Any) -> Any:
         return messages.DescribeResponse(contracts=[json.dumps(CONTRACT).encode()])
@@ -43,13 +44,15 @@ class Worker:
 
     def Invoke(self, request: Any, context: Any) -> Any:
         text = json.loads(request.arguments)["text"]
+        if text == "together":
+            self.gathering.wait()
         if not text:
             return messages.InvokeResponse(error=messages.SkillError(code="empty", detail="nothing to shout"))
         return messages.InvokeResponse(result=json.dumps({"text": text.upper(), "probes": self.probes}).encode())
 
 
 def main() -> None:
-    server = grpc.server(ThreadPoolExecutor(max_workers=32))
+    server = grpc.server(ThreadPoolExecutor(max_workers=32), options=[("grpc.max_concurrent_streams", 4)])
     services.add_SkillWorkerServicer_to_server(Worker(), server)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()

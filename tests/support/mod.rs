@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "tests and benchmarks each use a part")]
 
 pub(crate) mod etcd;
+pub(crate) mod folder;
 pub(crate) mod process;
 pub(crate) mod router;
 pub(crate) mod traffic;

@@ -1,11 +1,12 @@
 //! Checking arguments and results against a contract.
 
+mod cost;
 mod explain;
 mod problem;
 mod schema;
 mod undeclared;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::Contract;
 use crate::json::{self, Members};
@@ -37,12 +38,12 @@ pub struct CheckedResult {
 impl Checker {
     pub(crate) fn new(contract: &Contract) -> Result<Self, Problem> {
         let spec = contract.spec();
-        let compile = |key: &str, schema: Value, validation| {
+        let compile = |key: &str, schema, validation| {
             Schema::compile(schema, validation).map_err(|bad| {
                 Problem::about(&format!("/{key}{}", bad.path), "the contract", bad.message)
             })
         };
-        let input = spec.input_schema.clone().unwrap_or_else(|| json!({"type": "object"}));
+        let input = spec.input_schema.clone().unwrap_or_else(|| json!({"type": "object"}).into());
         let output = spec
             .output_schema
             .clone()
@@ -85,7 +86,8 @@ impl Checker {
             // The first error alone could be an excused one, and hide a real one behind it.
             let errors = self
                 .input
-                .errors(&value, bytes.len() <= MAX_EXPLAINED_BYTES || !self.injected.is_empty());
+                .errors(&value, bytes.len() <= MAX_EXPLAINED_BYTES || !self.injected.is_empty())
+                .ok_or_else(|| Problems::too_deep(NOUN))?;
             let errors = errors.iter().filter(|error| !schema::is_excused(error, &self.injected));
             found.extend(errors.flat_map(|error| self.input.explain(error, &value, NOUN)));
         }
@@ -124,7 +126,7 @@ impl Checker {
             checked.rewritten = Some(text);
             checked.filled = defaults.into_iter().map(|(pointer, _)| pointer).collect();
         }
-        let errors = output.errors(&value, true);
+        let errors = output.errors(&value, true).ok_or_else(|| Problems::too_deep(NOUN))?;
         let errors = errors.iter().filter(|error| !schema::is_excused(error, lost));
         Problems::unless_empty(
             errors.flat_map(|error| output.explain(error, &value, NOUN)).take(100).collect(),

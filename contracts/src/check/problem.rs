@@ -88,6 +88,15 @@ impl Problems {
         }
     }
 
+    pub(crate) fn too_deep(whole: &str) -> Self {
+        let problem = Problem::about(
+            "",
+            whole,
+            "must fit the schema; with nesting this deep, the place is not worked out",
+        );
+        Self { listed: vec![problem.advising("Check the innermost parts against the schema, or send them alone to see what is wrong.")], more: 0 }
+    }
+
     /// The problems.
     pub fn list(&self) -> &[Problem] {
         &self.listed

@@ -1,9 +1,12 @@
 //! One compiled JSON Schema, which never looks outside itself.
 
+use std::sync::Arc;
+
 use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{Draft, PatternOptions, ValidationError, ValidationOptions, Validator};
 use serde_json::Value;
 
+use super::cost::{has_recursive_unions, is_deeper};
 use super::undeclared::Shapes;
 use super::{Problem, explain};
 use crate::json::escape;
@@ -13,10 +16,13 @@ use crate::text::clip;
 /// Only patterns with look-around or back-references backtrack. This keeps one under a few milliseconds.
 const BACKTRACK_LIMIT: usize = 100_000;
 
+const MAX_EXPLAINED_DEPTH: usize = 8;
+
 #[derive(Debug)]
 pub(crate) struct Schema {
-    document: Value,
+    document: Arc<Value>,
     validator: Validator,
+    has_recursive_unions: bool,
     /// Present under `assisted`.
     shapes: Option<Shapes>,
 }
@@ -46,7 +52,7 @@ fn draft_of(document: &Value) -> Result<Draft, Problem> {
 
 impl Schema {
     /// The error's message lacks a subject, which the caller knows better.
-    pub(crate) fn compile(document: Value, validation: Validation) -> Result<Self, Problem> {
+    pub(crate) fn compile(document: Arc<Value>, validation: Validation) -> Result<Self, Problem> {
         let draft = draft_of(&document)?;
         let unsound = |error: ValidationError| {
             let message = match error.kind() {
@@ -60,18 +66,32 @@ impl Schema {
         let validator = options(draft, validation).build(&document).map_err(unsound)?;
         let shapes =
             (validation == Validation::Assisted).then(|| Shapes::compile(&document, draft));
-        Ok(Self { shapes: shapes.transpose().map_err(unsound)?, document, validator })
+        Ok(Self {
+            has_recursive_unions: has_recursive_unions(&document),
+            shapes: shapes.transpose().map_err(unsound)?,
+            document,
+            validator,
+        })
     }
 
     pub(super) fn is_valid(&self, value: &Value) -> bool {
         self.validator.is_valid(value)
     }
 
-    pub(super) fn errors<'a>(&'a self, value: &'a Value, all: bool) -> Vec<ValidationError<'a>> {
-        match all {
-            true => self.validator.iter_errors(value).collect(),
-            false => self.validator.validate(value).err().into_iter().collect(),
+    /// `None` where listing them could take time that doubles with every level of the value.
+    pub(super) fn errors<'a>(
+        &'a self,
+        value: &'a Value,
+        all: bool,
+    ) -> Option<Vec<ValidationError<'a>>> {
+        if self.has_recursive_unions && is_deeper(value, MAX_EXPLAINED_DEPTH) {
+            return self.is_valid(value).then(Vec::new);
         }
+        Some(if all {
+            self.validator.iter_errors(value).collect()
+        } else {
+            self.validator.validate(value).err().into_iter().collect()
+        })
     }
 
     pub(super) fn explain(
@@ -84,7 +104,11 @@ impl Schema {
     }
 
     pub(crate) fn problems(&self, value: &Value, whole: &str) -> impl Iterator<Item = Problem> {
-        let errors = if self.is_valid(value) { Vec::new() } else { self.errors(value, true) };
+        let errors = if self.is_valid(value) {
+            Vec::new()
+        } else {
+            self.errors(value, true).unwrap_or_default()
+        };
         errors
             .iter()
             .take(50)
@@ -115,6 +139,7 @@ impl Schema {
         };
         self.errors(value, true)
             .iter()
+            .flatten()
             .filter(|error| !is_excused(error, excused))
             .filter_map(default_for)
             .collect()

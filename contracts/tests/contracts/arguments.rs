@@ -150,3 +150,15 @@ proptest! {
         prop_assert!(!refused || !messages(&forecast(), arguments).is_empty());
     }
 }
+
+#[test]
+fn a_mistake_deep_in_a_recursive_union_is_refused_without_trying_every_branch() {
+    let node = |op| json!({"properties": {"op": {"const": op}, "args": {"items": {"$ref": "#"}}}, "type": "object"});
+    let filter = json!({"anyOf": [node("and"), node("or"), node("not"), {"type": "string"}]});
+    let nest = |leaf: Value, levels| {
+        (0..levels).fold(leaf, |inner, _| json!({"op": "and", "args": [inner]}))
+    };
+    assert!(messages(&filter, nest(json!("a"), 40)).is_empty());
+    assert!(messages(&filter, nest(json!(5), 40))[0].contains("nesting this deep"));
+    assert!(messages(&filter, nest(json!(5), 2))[0].starts_with("args[0].args[0] must be"));
+}

@@ -83,7 +83,7 @@ mod tests {
 
     fn render(template: &str, arguments: &str) -> Result<String, String> {
         let mut arguments = serde_json::from_str(arguments).unwrap();
-        let mut url =
+        let url =
             UrlTemplate::new(template, &mut Environment::default())?.render(&mut arguments)?;
         Ok(url.into())
     }

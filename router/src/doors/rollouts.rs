@@ -153,6 +153,20 @@ fn next_release(
         "rollback" => release.rollback(now_ms)?,
         _ => return Err(bad_request("the moves are start, set, promote and rollback")),
     };
+    if skill.follows()
+        && release.canary.is_none()
+        && next.canary.as_ref().is_some_and(|canary| canary.version < *skill.stable())
+    {
+        let detail = format!(
+            "{} follows its highest live version, {}, which would undo this rollout",
+            skill.id,
+            skill.stable()
+        );
+        return Err(Refusal::Conflict {
+            detail,
+            hint: "Stop that version, or change the skill's release setting.",
+        });
+    }
     if next.canary.is_none() {
         let Some(stable) = skill.version(&next.stable) else {
             return Err(skill.no_such_version(Some(&Selector::Exact(next.stable))).into());

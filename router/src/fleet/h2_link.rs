@@ -44,7 +44,10 @@ struct Methods {
 #[derive(Clone)]
 struct Connection {
     requests: SendRequest<Bytes>,
+    /// It takes no more requests.
     spent: Arc<AtomicBool>,
+    /// Each request under way holds a clone.
+    streams: Arc<()>,
 }
 
 impl H2Link {
@@ -77,6 +80,22 @@ impl H2Link {
         current.insert(connecting).clone()
     }
 
+    /// Past a worker's limit on streams, h2 would queue requests, so that a slow skill held up the
+    /// others and the probes. A new connection is opened instead, and the full one ends with its calls.
+    async fn connection_with_room(&self) -> Result<Connection, LinkError> {
+        for _ in 0..8 {
+            let connection = self.connection().await?;
+            // One clone is the link's own.
+            let has_room = Arc::strong_count(&connection.streams) - 1
+                <= connection.requests.current_max_send_streams();
+            if has_room && !connection.spent.load(Relaxed) {
+                return Ok(connection);
+            }
+            connection.spent.store(true, Relaxed);
+        }
+        Err(LinkError::NeverSent("it allows too few streams".into()))
+    }
+
     async fn unary<R: Message + Default>(
         &self,
         uri: &Uri,
@@ -96,7 +115,7 @@ impl H2Link {
         frame.put_u32(length as u32);
         message.encode(&mut frame).map_err(|error| LinkError::NeverSent(error.to_string()))?;
 
-        let reply = exchange(self.connection().await?, request, frame.freeze()).await?;
+        let reply = exchange(self.connection_with_room().await?, request, frame.freeze()).await?;
         let body = reply
             .get(..FRAME_HEADER_BYTES)
             .filter(|header| header[0] == 0)
@@ -131,7 +150,11 @@ async fn connect(address: String) -> Result<Connection, LinkError> {
         // into such a one could never be accounted for.
         pings.ping(h2::Ping::opaque()).await?;
         drop(driver.detach());
-        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(Connection { requests, spent })
+        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(Connection {
+            requests,
+            spent,
+            streams: Arc::default(),
+        })
     };
     match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
         Ok(made) => {
@@ -146,7 +169,7 @@ async fn exchange(
     request: http::Request<()>,
     frame: Bytes,
 ) -> Result<Bytes, LinkError> {
-    let Connection { requests, spent } = connection;
+    let Connection { requests, spent, streams: _stream } = connection;
     let note = |error: &h2::Error| {
         if !error.is_reset() {
             spent.store(true, Relaxed);
@@ -196,11 +219,7 @@ async fn exchange(
             .collect();
         let status = tonic::Status::from_header_map(&kept)
             .unwrap_or_else(|| tonic::Status::unknown("no status"));
-        return Err(LinkError::Broken(format!(
-            "it answered {:?}: {}",
-            status.code(),
-            status.message()
-        )));
+        return Err(LinkError::Status(status.code(), status.message().into()));
     }
     Ok(if chunks.len() == 1 { chunks.swap_remove(0) } else { chunks.concat().into() })
 }

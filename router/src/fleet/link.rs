@@ -21,6 +21,9 @@ pub(crate) enum LinkError {
     /// The request may have been acted on.
     #[error("{0}")]
     Broken(String),
+    /// The worker ended the request with a gRPC error, perhaps after acting on it.
+    #[error("it answered {0:?}: {1}")]
+    Status(tonic::Code, String),
 }
 
 #[async_trait::async_trait]

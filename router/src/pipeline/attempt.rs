@@ -15,6 +15,7 @@ use super::invoke::Leg;
 use super::worker_error;
 use crate::call::{Answer, AttemptRecord, Code, Content, Executed, Failure, Meta, Outcome, Path};
 use crate::fleet::{LinkError, Permit, Replica, Verdict, health_from_wire};
+use crate::table::Terms;
 
 #[allow(
     clippy::large_enum_variant,
@@ -30,11 +31,14 @@ pub(super) enum Ending {
 }
 
 /// What happened on the wire.
+#[allow(clippy::large_enum_variant, reason = "as above")]
 enum Event {
     /// The handshake failed or the request did not leave.
     NotSent(String),
     Replied(wire::InvokeResponse),
     Broke(String),
+    /// The worker's gRPC layer answered with an error.
+    Status(tonic::Code, String),
     WentSilent,
     TimedOut,
 }
@@ -47,7 +51,7 @@ impl Leg<'_> {
         let span = self.call.span.attempt(replica.skill.as_str());
         span.set("server.address", &replica.instance.address);
 
-        let handshake = timeout_at(self.deadline.at, replica.handshake())
+        let handshake = timeout_at(self.deadline, replica.handshake())
             .await
             .unwrap_or_else(|_| Err("the deadline passed".into()));
         let sent_at = Instant::now();
@@ -120,22 +124,33 @@ impl Leg<'_> {
             .target
             .terms
             .attempt_timeout
-            .map_or(self.deadline.at, |limit| self.deadline.at.min(now + limit));
+            .map_or(self.deadline, |limit| self.deadline.min(now + limit));
         replica.instance.note_sent();
         tokio::select! {
             biased;
             reply = replica.instance.link.invoke(request, trace, until.saturating_duration_since(now)) => match reply {
                 Ok(response) => Event::Replied(response),
                 Err(LinkError::Broken(cause)) => Event::Broke(cause),
+                Err(LinkError::Status(code, message)) => Event::Status(code, message),
                 Err(LinkError::NeverSent(cause)) => Event::NotSent(cause),
                 Err(LinkError::Unreachable(cause)) => {
                     replica.instance.note_unreachable(cause.clone());
                     Event::NotSent(cause)
                 }
             },
-            () = sleep_until(until) => Event::TimedOut,
+            () = self.time_up(until) => Event::TimedOut,
             () = self.rescue(replica, has_spare), if self.target.terms.effect.is_retry_safe() => Event::WentSilent,
         }
+    }
+
+    async fn time_up(&self, until: Instant) {
+        if let Some(handover) = self.handover().filter(|handover| *handover < until) {
+            sleep_until(handover).await;
+            if self.another_could_serve() {
+                return;
+            }
+        }
+        sleep_until(until).await;
     }
 
     /// Completes when the instance has gone silent and there is somewhere better to go. Until there is,
@@ -143,7 +158,9 @@ impl Leg<'_> {
     async fn rescue(&self, replica: &Arc<Replica>, has_spare: bool) {
         loop {
             replica.silence().await;
-            if self.has_recourse
+            let has_stand_in = self.chain().iter().any(|entry| entry.skill.is_none())
+                || self.another_could_serve();
+            if has_stand_in
                 || (has_spare
                     && self.replicas().iter().any(|other| other.could_serve(&self.required)))
             {
@@ -174,6 +191,19 @@ impl Leg<'_> {
                 );
                 ("broken", Failure::new(Code::Unavailable, detail), self.replicas().len() > 1)
             }
+            Event::Status(code, message) if worker_error::is_about_size(code, &message) => {
+                permit.verdict = Verdict::Unused;
+                let failure = Failure::new(
+                    Code::TooLarge,
+                    format!("the arguments are more than the worker for {name} takes"),
+                );
+                return ("error", message, Ending::Answered(Err(failure)));
+            }
+            Event::Status(code, message) => {
+                let detail =
+                    format!("the worker answered {code:?}: {}", worker_error::tidy(&message));
+                ("fault", Failure::new(Code::ExecutionFailed, detail), false)
+            }
             Event::WentSilent => (
                 "rescued",
                 Failure::new(Code::Unavailable, format!("the worker for {name} stopped answering")),
@@ -185,10 +215,12 @@ impl Leg<'_> {
                     format!("{name} did not answer in {} ms", took.as_millis()),
                 );
                 // Running out of time is the instance's fault only if it had its fair share of it.
-                let had_its_time = match self.target.terms.attempt_timeout {
-                    Some(limit) if took >= limit => true,
-                    _ => !self.deadline.is_callers && took >= self.target.terms.timeout / 2,
-                };
+                let Terms { timeout, attempt_timeout, promised_p95, .. } = &*self.target.terms;
+                let had_its_time =
+                    [Some(*timeout / 2), *attempt_timeout, promised_p95.map(|p95| p95 * 4)]
+                        .into_iter()
+                        .flatten()
+                        .any(|fair| took >= fair);
                 if !had_its_time {
                     return (
                         "timeout",

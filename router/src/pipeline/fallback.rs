@@ -5,9 +5,10 @@ use skillway_contracts::Template;
 use skillway_contracts::json::Members;
 use skillway_contracts::model::{Effect, Fallback};
 use skillway_contracts::text::clip;
+use tokio::time::Instant;
 
+use super::Pipeline;
 use super::target::{Ask, Target};
-use super::{Deadline, Pipeline};
 use crate::call::{Answer, Call, Code, Executed, Failure, Meta, Outcome, Path};
 use crate::table::{Mapping, Terms};
 
@@ -25,7 +26,7 @@ struct Chain<'a> {
     ask: &'a Ask<'a>,
     terms: &'a Terms,
     effect: Effect,
-    deadline: Deadline,
+    deadline: Instant,
 }
 
 impl Pipeline {
@@ -34,7 +35,7 @@ impl Pipeline {
         call: &Call,
         ask: &Ask<'_>,
         target: &Target,
-        deadline: Deadline,
+        deadline: Instant,
         mut failure: Failure,
     ) -> Outcome {
         let chain = Chain {
@@ -118,17 +119,23 @@ impl Chain<'_> {
         if let Some(lacked) = ask
             .required
             .iter()
-            .find(|name| !target.effect.is_retry_safe() && !declared.contains(name))
+            .find(|name| self.effect == Effect::Write && !declared.contains(name))
         {
             return Err(skip(&format!("it lacks {lacked}")));
         }
 
-        let deadline = Deadline {
-            at: self.deadline.at.min(tokio::time::Instant::now() + target.terms.timeout),
-            ..self.deadline
-        };
+        let deadline = self.deadline.min(Instant::now() + target.terms.timeout);
+        // An idempotent stand-in may itself be repeated, but once it may have done a write's work, nothing else may.
+        let does_a_write = self.effect == Effect::Write && target.effect != Effect::Read;
         let mut answer = match self.pipeline.reach(self.call, &ask, &mut target, deadline).await {
             Ok(answer) => answer,
+            Err(failure)
+                if does_a_write
+                    && failure.error.is_outage()
+                    && failure.executed != Executed::No =>
+            {
+                return Err(Miss::Final(failure.for_a_write()));
+            }
             Err(failure) if failure.allows_another_try() => return Err(skip(&failure.detail)),
             Err(failure) => return Err(Miss::Final(failure)),
         };
@@ -154,7 +161,7 @@ impl Chain<'_> {
                     &kept,
                 )
             })
-            .map_err(|why| match target.effect.is_retry_safe() {
+            .map_err(|why| match !does_a_write {
                 true => skip(&format!("its result {why}")),
                 false => Miss::Final(
                     Failure::new(Code::InvalidResult, format!("the result of {name} {why}"))

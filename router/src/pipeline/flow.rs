@@ -12,7 +12,7 @@ use skillway_proto::{MAX_ARGUMENT_BYTES, MAX_RESULT_BYTES};
 use tokio::time::Instant;
 
 use super::target::{Ask, Target};
-use super::{Deadline, Pipeline, too_large};
+use super::{Pipeline, too_large};
 use crate::call::{Answer, Call, Code, Executed, Failure, Meta, Outcome, Path};
 use crate::table::{Canary, Mapping, Terms};
 
@@ -49,20 +49,15 @@ impl Pipeline {
             // Either side of a canary may get the step.
             let canary =
                 call.options.session.as_deref().map_or(Canary::ByLot(0), Canary::BySession);
-            let mut routes = vec![skill.route(mapping.version.as_ref(), canary).map_err(lost)?];
-            routes.extend(
-                skill
-                    .route(mapping.version.as_ref(), Canary::Never)
-                    .ok()
-                    .filter(|_| routes[0].has_backstop),
-            );
-            for route in routes {
-                let terms = route.version.published.terms()?;
-                strongest = strongest.max(if route.version.published.is_flow {
+            let route = skill.route(mapping.version.as_ref(), canary).map_err(lost)?;
+            for version in route.backstop.iter().chain([&route.version]) {
+                let terms = version.published.terms()?;
+                let effect = if version.published.is_flow {
                     self.plan_within(call, terms, trail, count)?
                 } else {
                     terms.effect
-                });
+                };
+                strongest = strongest.max(effect);
             }
         }
         trail.pop();
@@ -79,7 +74,7 @@ impl Pipeline {
         call: &'a Call,
         ask: &'a Ask<'a>,
         target: &'a Target,
-        deadline: Deadline,
+        deadline: Instant,
     ) -> BoxFuture<'a, Outcome> {
         Run { pipeline: self, call, ask, target, deadline, results: IndexMap::new() }.run().boxed()
     }
@@ -90,7 +85,7 @@ struct Run<'a> {
     call: &'a Call,
     ask: &'a Ask<'a>,
     target: &'a Target,
-    deadline: Deadline,
+    deadline: Instant,
     /// By step id.
     results: IndexMap<&'a str, Box<RawValue>>,
 }
@@ -181,12 +176,7 @@ impl<'a> Run<'a> {
             ..*self.ask
         };
         let target = self.pipeline.target(self.call, &ask)?;
-        let own_deadline = Instant::now() + target.terms.timeout;
-        // A step that is cut short by the flow's deadline is not to blame for it.
-        let deadline = Deadline {
-            at: own_deadline.min(self.deadline.at),
-            is_callers: self.deadline.is_callers && self.deadline.at < own_deadline,
-        };
+        let deadline = self.deadline.min(Instant::now() + target.terms.timeout);
         let (is_write, is_flow) =
             (target.effect == Effect::Write, target.route.version.published.is_flow);
         let outcome = self.pipeline.serve(self.call, &ask, target, deadline).await;

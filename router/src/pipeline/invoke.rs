@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{Either, join_all, select};
+use skillway_contracts::model::{Effect, Fallback};
 use skillway_contracts::text::list;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tower::retry::budget::Budget;
 
-use super::Deadline;
+use super::Pipeline;
 use super::attempt::Ending;
 use super::target::{Ask, Target};
 use crate::call::{Call, Code, Executed, Failure, Outcome};
 use crate::fleet::{Need, Permit, Replica};
+use crate::table::Terms;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
@@ -27,12 +29,10 @@ pub(super) struct Leg<'a> {
     pub(super) call: &'a Call,
     pub(super) ask: &'a Ask<'a>,
     pub(super) target: &'a Target,
-    pub(super) deadline: Deadline,
+    pub(super) deadline: Instant,
     /// Those of the required capabilities that this version declares.
     pub(super) required: Vec<String>,
-    /// If this version fails, something else may still answer.
-    pub(super) has_recourse: bool,
-    max_attempts: u32,
+    pipeline: &'a Pipeline,
 }
 
 #[derive(Default)]
@@ -47,34 +47,55 @@ struct Progress {
 
 impl<'a> Leg<'a> {
     pub(super) fn new(
+        pipeline: &'a Pipeline,
         call: &'a Call,
         ask: &'a Ask<'a>,
         target: &'a Target,
-        mut deadline: Deadline,
+        deadline: Instant,
     ) -> Self {
-        let Target { route, terms, .. } = target;
-        let spec = terms.contract.spec();
-        let chain = if ask.is_fallback { &[][..] } else { &spec.fallback };
-        // Cutting a write short would turn a slow success into an unknown outcome.
-        if terms.effect.is_retry_safe()
-            && (route.has_backstop || chain.iter().any(|entry| entry.skill.is_some()))
-        {
-            deadline.at -=
-                (deadline.at.saturating_duration_since(Instant::now()) / 4).min(MAX_RESERVE);
-        }
+        let declared = &target.terms.contract.spec().capabilities;
         let required =
-            ask.required.iter().filter(|name| spec.capabilities.contains(name)).cloned().collect();
-        // Stable is a better second try than another canary.
-        let max_attempts = if route.has_backstop { 1 } else { terms.max_attempts };
-        Self {
-            call,
-            ask,
-            target,
-            deadline,
-            required,
-            has_recourse: route.has_backstop || !chain.is_empty(),
-            max_attempts,
-        }
+            ask.required.iter().filter(|name| declared.contains(name)).cloned().collect();
+        Self { call, ask, target, deadline, required, pipeline }
+    }
+
+    pub(super) fn chain(&self) -> &[Fallback] {
+        if self.ask.is_fallback { &[] } else { &self.target.terms.contract.spec().fallback }
+    }
+
+    /// Whether this is a canary, and stable could take this very call now.
+    pub(super) fn stable_could_serve(&self) -> bool {
+        self.target.route.backstop.as_ref().is_some_and(|stable| {
+            let may_follow = |terms: &Terms| {
+                terms.effect.is_retry_safe() || self.target.effect != Effect::Idempotent
+            };
+            stable.could_serve(&self.required)
+                && stable.published.terms().is_ok_and(|terms| {
+                    may_follow(terms) && terms.checker.arguments(&self.ask.arguments).is_ok()
+                })
+        })
+    }
+
+    /// When to give up on this version if something else, which needs time of its own, could answer.
+    /// Never for a write, since that would turn a slow success into an unknown outcome.
+    pub(super) fn handover(&self) -> Option<Instant> {
+        let has_other = self.target.route.backstop.is_some()
+            || self.chain().iter().any(|entry| entry.skill.is_some());
+        let reserve =
+            (self.deadline.saturating_duration_since(self.call.started) / 4).min(MAX_RESERVE);
+        (has_other && self.target.effect.is_retry_safe())
+            .then(|| self.deadline - reserve)
+            .filter(|at| *at > Instant::now())
+    }
+
+    pub(super) fn another_could_serve(&self) -> bool {
+        let could_serve = |name: &String| {
+            self.pipeline
+                .skill(name)
+                .is_ok_and(|skill| skill.versions.iter().any(|version| version.could_serve(&[])))
+        };
+        self.stable_could_serve()
+            || self.chain().iter().filter_map(|entry| entry.skill.as_ref()).any(could_serve)
     }
 
     pub(super) fn replicas(&self) -> &[Arc<Replica>] {
@@ -85,7 +106,7 @@ impl<'a> Leg<'a> {
         let _slot = self.target.skill.enter()?;
         self.target.skill.limits.budget.deposit();
         let mut progress = Progress::default();
-        while progress.passes < MAX_PASSES && Instant::now() < self.deadline.at {
+        while progress.passes < MAX_PASSES && Instant::now() < self.deadline {
             let Some(permit) = self.choose(&mut progress).await else { break };
             let (mut failure, at_once) = match self.race(permit, &mut progress).await {
                 Ending::Answered(outcome) => return outcome,
@@ -123,13 +144,13 @@ impl<'a> Leg<'a> {
             .replicas()
             .iter()
             .filter(|replica| !replica.instance.is_silent() && !replica.is_fresh());
-        let _ = timeout_at(self.deadline.at, join_all(stale.take(4).map(Replica::handshake))).await;
+        let _ = timeout_at(self.deadline, join_all(stale.take(4).map(Replica::handshake))).await;
         self.pick(progress, &progress.full)
     }
 
     /// One attempt, joined by a second on another instance if it is a hedged call and takes too long.
     async fn race(&self, permit: Permit, progress: &mut Progress) -> Ending {
-        let attempts_left = self.max_attempts - progress.attempts;
+        let attempts_left = self.target.terms.max_attempts - progress.attempts;
         let first_replica = permit.replica.clone();
         let mut first = pin!(self.attempt(permit, attempts_left > 1));
         let Some(patience) = self.target.terms.hedge_after.filter(|_| attempts_left > 1) else {
@@ -171,7 +192,15 @@ impl<'a> Leg<'a> {
         at_once: bool,
         progress: &Progress,
     ) -> Option<Duration> {
-        if !failure.allows_another_try() || progress.attempts >= self.max_attempts {
+        if !failure.allows_another_try() || progress.attempts >= self.target.terms.max_attempts {
+            return None;
+        }
+        // Stable is a better second try than another canary, and so is a backup once time is short.
+        let is_late = self.deadline.saturating_duration_since(Instant::now())
+            <= (self.deadline - self.call.started) / 4;
+        if self.stable_could_serve()
+            || (failure.error == Code::Timeout && is_late && self.another_could_serve())
+        {
             return None;
         }
         let growth = self.target.terms.backoff_factor.powi(progress.attempts as i32 - 1);
@@ -180,8 +209,21 @@ impl<'a> Leg<'a> {
         );
         let jittered =
             if at_once { Duration::ZERO } else { backoff.mul_f64(0.5 + fastrand::f64() / 2.0) };
-        let pause = jittered + Duration::from_millis(failure.retry_after_ms.unwrap_or(0).into());
-        (Instant::now() + pause < self.deadline.at && self.target.skill.limits.budget.withdraw())
+        // One instance's request for a pause does not bind another.
+        let is_untried = |replica: &&Arc<Replica>| {
+            !progress.tried.iter().any(|tried| Arc::ptr_eq(tried, replica))
+        };
+        let has_fresh = || {
+            self.replicas()
+                .iter()
+                .filter(is_untried)
+                .any(|replica| replica.could_serve(&self.required))
+        };
+        let pause = jittered
+            + Duration::from_millis(
+                failure.retry_after_ms.filter(|_| !has_fresh()).unwrap_or(0).into(),
+            );
+        (Instant::now() + pause < self.deadline && self.target.skill.limits.budget.withdraw())
             .then_some(pause)
     }
 
@@ -189,7 +231,7 @@ impl<'a> Leg<'a> {
     fn nothing_usable(&self) -> Failure {
         let Target { skill, terms, route, .. } = self.target;
         let name = format!("{} {}", skill.id, terms.version);
-        if Instant::now() >= self.deadline.at {
+        if Instant::now() >= self.deadline {
             return Failure::new(
                 Code::Timeout,
                 format!("the deadline passed before any instance of {name} took the call"),

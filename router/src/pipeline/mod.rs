@@ -24,7 +24,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use crate::call::{Call, Code, Failure, Outcome};
+use crate::call::{Call, Code, Executed, Failure, Outcome};
 use crate::table::Current;
 use cache::Cache;
 use invoke::Leg;
@@ -44,14 +44,6 @@ pub(crate) struct Pipeline {
     keyed_calls: Arc<Semaphore>,
     /// Keys whose answer or release has yet to reach the registry.
     unsettled: Semaphore,
-}
-
-/// When a call must end.
-#[derive(Clone, Copy)]
-struct Deadline {
-    at: Instant,
-    /// The caller set it, so missing it says nothing about the instance.
-    is_callers: bool,
 }
 
 pub(crate) fn too_large() -> Failure {
@@ -121,11 +113,8 @@ impl Pipeline {
         };
         let target = self.target(call, &ask)?;
 
-        let shortened = options.timeout.filter(|timeout| *timeout < target.terms.timeout);
-        let deadline = Deadline {
-            at: call.started + shortened.unwrap_or(target.terms.timeout),
-            is_callers: shortened.is_some(),
-        };
+        let deadline = call.started
+            + options.timeout.map_or(target.terms.timeout, |own| own.min(target.terms.timeout));
         match &options.idempotency_key {
             None => self.conclude(call, &ask, target, deadline).await,
             Some(key) => Box::pin(self.once(call, key, &ask, target, deadline)).await,
@@ -138,7 +127,7 @@ impl Pipeline {
         call: &Call,
         ask: &Ask<'_>,
         target: Target,
-        deadline: Deadline,
+        deadline: Instant,
     ) -> Outcome {
         let (done_before, may_write) =
             (call.trail().flow.results.len(), target.effect != Effect::Read);
@@ -155,7 +144,7 @@ impl Pipeline {
         call: &Call,
         ask: &Ask<'_>,
         mut target: Target,
-        deadline: Deadline,
+        deadline: Instant,
     ) -> Outcome {
         match self.reach(call, ask, &mut target, deadline).await {
             Err(failure) if failure.allows_another_try() && !ask.is_fallback => {
@@ -172,17 +161,17 @@ impl Pipeline {
         call: &Call,
         ask: &Ask<'_>,
         target: &mut Target,
-        deadline: Deadline,
+        deadline: Instant,
     ) -> Outcome {
-        let mut tried = Vec::new();
+        let (mut tried, mut ran) = (Vec::new(), Executed::No);
         loop {
             let is_flow = target.route.version.published.is_flow;
             let outcome = if is_flow {
                 self.run_flow(call, ask, target, deadline).await
             } else {
-                Leg::new(call, ask, target, deadline).run().await
+                Leg::new(self, call, ask, target, deadline).run().await
             };
-            let failure = match outcome {
+            let mut failure = match outcome {
                 Ok(mut answer) => {
                     self.cache.complete(call, ask, &target.terms, &mut answer);
                     target.route.reason.iter().for_each(|reason| answer.meta.because(reason));
@@ -190,11 +179,13 @@ impl Pipeline {
                 }
                 Err(failure) => failure,
             };
+            ran = ran.max(failure.executed);
+            failure.executed = ran;
             tried.push(target.route.version.number.clone());
             let may_go_on = !is_flow
                 && failure.allows_another_try()
                 && tried.len() < MAX_VERSIONS_TRIED
-                && Instant::now() < deadline.at;
+                && Instant::now() < deadline;
             match may_go_on.then(|| self.next_target(call, ask, target, &tried, &failure)).flatten()
             {
                 Some(next) => *target = next,

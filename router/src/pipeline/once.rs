@@ -10,8 +10,8 @@ use skillway_contracts::json::{digest, sha256};
 use skillway_registry::{Claim, Ticket};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::Pipeline;
 use super::target::{Ask, Target};
-use super::{Deadline, Pipeline};
 use crate::call::{Answer, Call, Code, Content, Executed, Failure, Meta, Outcome};
 
 /// The longest that a caller waits for the registry, before the call and again after it.
@@ -43,7 +43,7 @@ impl Pipeline {
         key: &str,
         ask: &Ask<'_>,
         target: Target,
-        deadline: Deadline,
+        deadline: Instant,
     ) -> Outcome {
         let scoped =
             sha256(&[call.caller.as_bytes(), target.skill.id.as_str().as_bytes(), key.as_bytes()]);
@@ -53,10 +53,10 @@ impl Pipeline {
             &scoped,
             &call.id,
             &arguments,
-            deadline.at.saturating_duration_since(Instant::now()),
+            deadline.saturating_duration_since(Instant::now()),
         );
 
-        let patience = deadline.at.min(Instant::now() + REGISTRY_PATIENCE);
+        let patience = deadline.min(Instant::now() + REGISTRY_PATIENCE);
         match timeout_at(patience, self.claims.claim(&ticket)).await {
             Ok(Ok(Claim::Won)) => {}
             Ok(Ok(taken)) => return repeat(taken),
@@ -69,7 +69,8 @@ impl Pipeline {
         }
 
         let is_retry_safe = target.effect.is_retry_safe();
-        let mut outcome = self.conclude(call, ask, target, deadline).await;
+        let mut outcome =
+            self.claims.hold(&ticket, self.conclude(call, ask, target, deadline)).await;
         let stored = match &mut outcome {
             // These invite another try, which the same key should then be good for.
             Err(failure)

@@ -8,7 +8,7 @@ use skillway_contracts::text::{clip, list};
 use skillway_contracts::{Selector, Version};
 
 use super::Pipeline;
-use crate::call::{Call, Code, Failure};
+use crate::call::{Call, Code, Executed, Failure};
 use crate::table::{Canary, Route, Skill, Terms};
 
 /// What is asked of one skill: by the caller, or on the caller's behalf by a fallback entry or a flow.
@@ -45,7 +45,7 @@ impl Pipeline {
             .as_deref()
             .map_or_else(|| Canary::ByLot(fastrand::u8(..100)), Canary::BySession);
         let route = skill.route(ask.version, canary)?;
-        let (number, has_backstop) = (route.version.number.clone(), route.has_backstop);
+        let (number, has_backstop) = (route.version.number.clone(), route.backstop.is_some());
         note_route(call, ask, &skill, &number);
         self.accept(call, ask, skill.clone(), route).or_else(|refusal| {
             // A canary that is stricter than stable must not cost callers their calls.
@@ -71,6 +71,17 @@ impl Pipeline {
         let is_new = !tried.contains(&route.version.number)
             || (call.trail().attempts.iter().all(|attempt| !attempt.counted)
                 && !Arc::ptr_eq(&route.version, &last.route.version));
+        // Another version may call it a write, and then must not follow one that may have had its effect.
+        let may_have_acted = last.effect != Effect::Read && failure.executed != Executed::No;
+        let ask = &Ask {
+            arguments: ask.arguments.clone(),
+            max_effect: if may_have_acted {
+                ask.max_effect.min(Effect::Idempotent)
+            } else {
+                ask.max_effect
+            },
+            ..*ask
+        };
         is_new
             .then(|| self.move_on(call, ask, skill, route, &last.route.version.number, failure))
             .flatten()

@@ -12,6 +12,13 @@ const MAX_DETAIL_BYTES: usize = 1000;
 const MAX_HINT_BYTES: usize = 400;
 const MAX_CODE_BYTES: usize = 64;
 
+/// Whether a gRPC library refused a request for its size, which it does before any handler runs.
+pub(super) fn is_about_size(code: tonic::Code, message: &str) -> bool {
+    let phrases = ["eceived message larger than max", "decoded message length too large"];
+    matches!(code, tonic::Code::ResourceExhausted | tonic::Code::OutOfRange)
+        && phrases.iter().any(|phrase| message.contains(phrase))
+}
+
 pub(super) fn fault(error: &wire::SkillError) -> Failure {
     let executed = if error.not_started { Executed::No } else { Executed::Unknown };
     let mut failure = with_advice(

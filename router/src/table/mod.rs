@@ -137,6 +137,9 @@ impl Skill {
 }
 
 impl SkillVersion {
+    pub(crate) fn could_serve(&self, required: &[String]) -> bool {
+        self.published.is_flow || self.replicas.iter().any(|replica| replica.could_serve(required))
+    }
     /// Whether any instance is registered for it, well or not. A flow needs none.
     pub(crate) fn is_live(&self) -> bool {
         self.published.is_flow || self.replicas.iter().any(|replica| !replica.is_leaving())

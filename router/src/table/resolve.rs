@@ -22,21 +22,25 @@ pub(crate) enum Canary<'a> {
 
 pub(crate) struct Route {
     pub(crate) version: Arc<SkillVersion>,
-    /// It is a canary, and stable could take the call if it fails.
-    pub(crate) has_backstop: bool,
+    /// For a canary, the stable version that could take the call if it fails.
+    pub(crate) backstop: Option<Arc<SkillVersion>>,
     /// Set when it is not the version that the caller would expect.
     pub(crate) reason: Option<String>,
 }
 
 impl Route {
     fn to(version: &Arc<SkillVersion>) -> Self {
-        Self { version: version.clone(), has_backstop: false, reason: None }
+        Self { version: version.clone(), backstop: None, reason: None }
     }
 }
 
 impl Skill {
     fn mode(&self) -> ReleaseMode {
         self.limits.overrides.release.unwrap_or_default()
+    }
+
+    pub(crate) fn follows(&self) -> bool {
+        self.mode() == ReleaseMode::Follow
     }
 
     pub(crate) fn is_rolled_back(&self, number: &Version) -> bool {
@@ -50,8 +54,8 @@ impl Skill {
 
     /// With no release on record, as just after etcd was emptied, the lowest version is the safest guess.
     pub(crate) fn stable(&self) -> &Version {
-        let follows = self.mode() == ReleaseMode::Follow
-            && self.release.as_ref().is_none_or(|release| release.canary.is_none());
+        let follows =
+            self.follows() && self.release.as_ref().is_none_or(|release| release.canary.is_none());
         let newest =
             follows.then(|| self.not_rolled_back().find(|version| version.is_live())).flatten();
         let recorded =
@@ -107,7 +111,7 @@ impl Skill {
             let backstop = stand_in
                 .or(stable)
                 .filter(|version| version.number != canary.number && version.is_live());
-            return Ok(Route { has_backstop: backstop.is_some(), ..Route::to(canary) });
+            return Ok(Route { backstop: backstop.cloned(), ..Route::to(canary) });
         }
         if let Some(stand_in) = stand_in {
             let reason = format!(

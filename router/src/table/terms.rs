@@ -104,8 +104,8 @@ impl Terms {
                 .unwrap_or(3),
             backoff_factor: set
                 .backoff_factor
+                .map(|factor| factor.0)
                 .or(own.backoff_factor)
-                .filter(|factor| *factor >= 1.0)
                 .unwrap_or(2.0),
             promised_p95,
             hedge_after: promised_p95.filter(|_| hedges),

@@ -1,6 +1,6 @@
 //! A worker with one typed skill, a capability that can be lost, a health check and a guard.
 //!
-//! `cargo run --example weather -- --listen 127.0.0.1:7500`
+//! `cargo run --example rust_worker -- --listen 127.0.0.1:7500`
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -1,0 +1,107 @@
+"""One skill at run time: its health, its limit, and running it."""
+
+import asyncio
+import inspect
+import json
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from ._call import Call, Fault, Health, SkillError
+from ._signature import Signature
+from ._skill import Declared
+from ._wire import MAX_RESULT_BYTES, message
+
+log = logging.getLogger("skillway")
+
+MAX_THREADS = 64
+MAX_TASKS = 1024
+CHECK_EVERY_S = 0.5
+CHECK_TIMEOUT_S = 5.0
+
+
+class Served:
+    def __init__(self, declared: Declared) -> None:
+        self._declared = declared
+        self._signature = Signature(declared.function)
+        contract = declared.contract(self._signature)
+        self.contract = json.dumps(contract).encode()
+        self.id = f"{contract['domain']}.{contract['name']}"
+        self.version: str = contract["version"]
+        self.health = Health.unavailable("starting") if declared.health else Health.healthy()
+        self.running: set[asyncio.Task[Any]] = set()
+        self._capabilities: list[str] = contract.get("capabilities", [])
+        is_async = inspect.iscoroutinefunction(declared.function)
+        # A thread cannot be interrupted, and a write must not be.
+        self.may_be_cancelled = is_async and contract["effect"] != "write"
+        self.limit = MAX_TASKS if is_async else MAX_THREADS
+        # Each skill has its own threads, so that a slow one starves no other. One more is for its check.
+        self._threads = ThreadPoolExecutor(MAX_THREADS + 1, thread_name_prefix=self.id)
+
+    def capabilities(self, health: Health) -> list[str]:
+        return [name for name in self._capabilities if name not in health.lost]
+
+    def report(self, health: Health) -> Any:
+        return message("Health")(
+            skill=self.id,
+            version=self.version,
+            status=f"STATUS_{health.status.upper()}",
+            reason=_sendable(health.reason, 300),
+            capabilities=self.capabilities(health),
+        )
+
+    async def _run(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await function(**arguments)
+        result = await asyncio.get_running_loop().run_in_executor(self._threads, partial(function, **arguments))
+        return await result if inspect.isawaitable(result) else result
+
+    async def keep_checking(self) -> None:
+        while self._declared.health:
+            check = asyncio.ensure_future(self._run(self._declared.health, {}))
+            # A check that hangs is waited for, or every later one would take another thread.
+            while not (await asyncio.wait([check], timeout=CHECK_TIMEOUT_S))[0]:
+                self.health = Health.unavailable(f"its health check did not finish in {CHECK_TIMEOUT_S:.0f} s")
+            if error := check.exception():
+                self.health = Health.unavailable(f"its health check raised {type(error).__name__}")
+            elif isinstance(check.result(), Health):
+                self.health = check.result()
+            else:
+                self.health = Health.unavailable("its health check did not return a Health")
+            await asyncio.sleep(CHECK_EVERY_S)
+
+    async def answer(self, arguments: bytes, call: Call) -> dict[str, Any]:
+        """The `result` or the `error` of an InvokeResponse."""
+        has_started = False
+        try:
+            decoded = self._signature.decode(arguments, call)
+            if self._declared.guard:
+                await self._run(self._declared.guard, decoded)
+            has_started = True
+            result = self._signature.encode(await self._run(self._declared.function, decoded))
+            if len(result) > MAX_RESULT_BYTES:
+                raise Fault(f"the result has {len(result)} bytes; the limit is {MAX_RESULT_BYTES}")
+            return {"result": result}
+        except SkillError as error:
+            return {"error": _on_wire(error, has_started)}
+        except (Exception, SystemExit) as error:
+            log.exception("%s failed in call %s", self.id, call.id)
+            return {"error": _on_wire(Fault(f"{type(error).__name__}: {error}"), has_started)}
+
+
+def _sendable(text: object, limit: int) -> str:
+    """Protobuf refuses the lone surrogates that file names can bring into a message."""
+    return str(text)[:limit].encode(errors="replace").decode()
+
+
+def _on_wire(error: SkillError, has_started: bool) -> Any:
+    return message("SkillError")(
+        code=_sendable(error.code, 100),
+        detail=_sendable(error.detail, 4000),
+        hint=_sendable(error.hint, 1000),
+        fault=isinstance(error, Fault),
+        not_started=error.not_started or not has_started,
+        retry_after_ms=max(0, min(int(error.retry_after_ms), 2**32 - 1)),
+    )

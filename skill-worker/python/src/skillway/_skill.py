@@ -1,0 +1,92 @@
+"""The `@skill` decorator."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, overload
+
+from ._call import Health
+from ._signature import Signature
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+HealthCheck = Callable[[], Health | Awaitable[Health]]
+
+UNVERSIONED = "0.0.0"
+"""`skillway worker` replaces this with a version from skills.lock."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A decorated function. Its hints are read later, once the names that they use exist."""
+
+    function: Callable[..., Any]
+    keys: dict[str, Any]
+    health: HealthCheck | None
+    guard: Callable[..., Any] | None
+
+    def contract(self, signature: Signature) -> dict[str, Any]:
+        derived = {
+            "description": signature.description,
+            "input_schema": signature.input_schema(),
+            "output_schema": signature.output_schema(),
+        }
+        return {key: value for key, value in derived.items() if value} | self.keys
+
+
+declared: list[Declared] = []
+
+
+@overload
+def skill(function: Function, /) -> Function: ...
+
+
+@overload
+def skill(
+    *,
+    domain: str = ...,
+    name: str | None = ...,
+    version: str = ...,
+    effect: Literal["read", "idempotent", "write"] = ...,
+    capabilities: Sequence[str] = ...,
+    health: HealthCheck | None = ...,
+    guard: Callable[..., Any] | None = ...,
+    **keys: Any,
+) -> Callable[[Function], Function]: ...
+
+
+def skill(
+    function: Function | None = None,
+    /,
+    *,
+    domain: str = "default",
+    name: str | None = None,
+    version: str = UNVERSIONED,
+    effect: Literal["read", "idempotent", "write"] = "write",
+    capabilities: Sequence[str] = (),
+    health: HealthCheck | None = None,
+    guard: Callable[..., Any] | None = None,
+    **keys: Any,
+) -> Function | Callable[[Function], Function]:
+    """Makes a sync or async function a skill, and returns it unchanged.
+
+    Args:
+        effect: Only `read` and `idempotent` skills are retried.
+        capabilities: Parts of the result that the health check can report as lost.
+        health: Runs twice a second.
+        guard: Runs first, with the same arguments. If it raises, the skill does not start.
+        keys: Any other keys of the contract, such as `fallback`, `errors` or `timeout_ms`.
+    """
+
+    def declare(function: Function) -> Function:
+        numbers = version.lstrip("vV")
+        stated: dict[str, Any] = {
+            "domain": domain,
+            "name": name or function.__name__,
+            "version": numbers + ".0" * (2 - numbers.count(".")),
+            "effect": effect,
+        }
+        if capabilities:
+            stated["capabilities"] = [capabilities] if isinstance(capabilities, str) else list(capabilities)
+        declared.append(Declared(function, stated | keys, health, guard))
+        return function
+
+    return declare if function is None else declare(function)

@@ -1,0 +1,111 @@
+"""The worker's side of the protocol."""
+
+import asyncio
+import hmac
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import grpc
+
+from ._call import Call, Health
+from ._served import Served
+from ._wire import MAX_MESSAGE_BYTES, message
+
+GOODBYE_S = 2.0
+
+
+class Worker:
+    def __init__(self, skills: Sequence[Served], token: str) -> None:
+        self._skills = skills
+        self._authorization = f"Bearer {token}".encode() if token else None
+        self._is_draining = False
+
+    async def serve(self, listen: str, drain_s: float) -> None:
+        """Serves until SIGTERM or Ctrl-C. It then refuses new calls, and lets running ones finish."""
+        terminated = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, terminated.set)
+        methods = {"Describe": self._describe, "Probe": self._probe, "Invoke": self._invoke}
+        handlers = {
+            name: grpc.unary_unary_rpc_method_handler(
+                method, message(f"{name}Request").FromString, message(f"{name}Response").SerializeToString
+            )
+            for name, method in methods.items()
+        }
+        server = grpc.aio.server(
+            handlers=[grpc.method_handlers_generic_handler("skillway.v1.SkillWorker", handlers)],
+            # Otherwise a second worker on the same port would silently get half the connections.
+            options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)],
+        )
+        port = server.add_insecure_port(listen)
+        checks = [asyncio.create_task(skill.keep_checking()) for skill in self._skills]
+        await server.start()
+        print(f"worker listening on {listen.rpartition(':')[0]}:{port}", file=sys.stderr, flush=True)
+
+        await terminated.wait()
+        self._is_draining = True
+        if running := [task for skill in self._skills for task in skill.running]:
+            await asyncio.wait(running, timeout=drain_s)
+        await server.stop(GOODBYE_S)
+        for check in checks:
+            check.cancel()
+
+    def _health(self, skill: Served) -> Health:
+        return Health.unavailable("draining") if self._is_draining else skill.health
+
+    def _find(self, request: Any) -> Served | None:
+        named = (skill for skill in self._skills if skill.id == request.skill)
+        return next((skill for skill in named if request.version in ("", skill.version)), None)
+
+    async def _authenticate(self, context: Any) -> dict[str, Any]:
+        metadata = dict(context.invocation_metadata())
+        given = metadata.get("authorization", "").encode()
+        if self._authorization and not hmac.compare_digest(given, self._authorization):
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "the worker token is missing or wrong")
+        return metadata
+
+    async def _describe(self, request: Any, context: Any) -> Any:
+        await self._authenticate(context)
+        return message("DescribeResponse")(contracts=[skill.contract for skill in self._skills])
+
+    async def _probe(self, request: Any, context: Any) -> Any:
+        await self._authenticate(context)
+        if not request.skill:
+            return message("ProbeResponse")(health=[skill.report(self._health(skill)) for skill in self._skills])
+        skill = self._find(request)
+        return message("ProbeResponse")(health=[skill.report(self._health(skill)) if skill else _absent(request)])
+
+    async def _invoke(self, request: Any, context: Any) -> Any:
+        metadata = await self._authenticate(context)
+        response = message("InvokeResponse")
+        skill = self._find(request)
+        if skill is None:
+            return response(refused=_absent(request), health=_absent(request))
+        health = self._health(skill)
+        capabilities = frozenset(skill.capabilities(health))
+        unwell = None if health.status == "healthy" else skill.report(health)
+        is_enough = request.accept_degraded and capabilities.issuperset(request.required_capabilities)
+        is_able = health.status == "healthy" or (health.status == "degraded" and is_enough)
+        if not is_able or len(skill.running) >= skill.limit:
+            return response(refused=skill.report(health), health=unwell)
+
+        key = request.idempotency_key or None
+        call = Call(request.call_id, request.caller, key, capabilities, metadata.get("traceparent"))
+        task = asyncio.create_task(skill.answer(request.arguments, call))
+        skill.running.add(task)
+        task.add_done_callback(skill.running.discard)
+        try:
+            return response(health=unwell, **await asyncio.shield(task))
+        except asyncio.CancelledError:
+            call.cancelled.set()
+            if skill.may_be_cancelled:
+                task.cancel()
+            raise
+
+
+def _absent(request: Any) -> Any:
+    return message("Health")(
+        skill=request.skill, version=request.version, status="STATUS_UNAVAILABLE", reason="not served here"
+    )
