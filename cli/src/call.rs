@@ -94,6 +94,7 @@ pub(crate) fn provenance(meta: &Value) -> String {
         items(&meta["missing_capabilities"]).iter().map(|lost| format!("without {}", plain(lost))),
     );
     parts.extend(meta["cache_age_ms"].as_u64().map(|age| format!("cached {age} ms ago")));
+    parts.extend(items(&meta["repairs"]).iter().map(|repair| plain(&repair["message"])));
     parts.extend((meta["replayed"] == true).then(|| "replayed".into()));
     let reason =
         if meta["reason"] == "" { String::new() } else { format!(" ({})", plain(&meta["reason"])) };

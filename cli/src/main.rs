@@ -47,6 +47,8 @@ enum Command {
     Call(call::Call),
     /// List the skills, their versions and instances
     List(remote::Remote),
+    /// Find skills by a few words
+    Search(report::Search),
     /// Show what is unwell, and why
     Status(remote::Remote),
     /// Check contracts
@@ -73,6 +75,7 @@ async fn main() -> ExitCode {
         Command::Import(command) => command.run(),
         Command::Call(call) => call.run().await,
         Command::List(remote) => report::list(&remote).await,
+        Command::Search(search) => search.run().await,
         Command::Status(remote) => report::status(&remote).await,
         Command::Contract(command) => command.run(),
         Command::Rollout(command) => command.run().await,

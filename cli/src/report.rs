@@ -1,6 +1,7 @@
-//! `skillway list` and `skillway status`.
+//! `skillway list`, `skillway search` and `skillway status`.
 
 use serde_json::Value;
+use skillway_contracts::text::clip;
 
 use crate::output::{count, items, plain, say, table};
 use crate::remote::Remote;
@@ -21,6 +22,40 @@ pub(crate) async fn list(remote: &Remote) -> Verdict {
             skills => table(["SKILL", "ALIAS", "STABLE", "VERSIONS (INSTANCES)"], skills.iter().map(row)),
         }
     })
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Search {
+    /// What the skill should do, in any words
+    #[arg(required = true)]
+    words: Vec<String>,
+    /// The most skills to show
+    #[arg(long, env = "SKILLWAY_LIMIT", value_name = "N", default_value_t = 5)]
+    limit: usize,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Search {
+    pub(crate) async fn run(self) -> Verdict {
+        self.remote.show(
+            self.remote.client()?.search(&self.words.join(" "), self.limit).await,
+            |report| {
+                let row = |found: &Value| {
+                    let description = plain(&found["description"]);
+                    [
+                        plain(&found["id"]),
+                        plain(&found["score"]),
+                        clip(description.lines().next().unwrap_or_default(), 80).into(),
+                    ]
+                };
+                match items(&report["results"]) {
+                    [] => say("No skill has any of those words. `skillway list` shows them all."),
+                    results => table(["SKILL", "SCORE", "DESCRIPTION"], results.iter().map(row)),
+                }
+            },
+        )
+    }
 }
 
 pub(crate) async fn status(remote: &Remote) -> Verdict {

@@ -112,6 +112,13 @@ impl Client {
         self.report(self.request(Method::GET, &["v1", "skills", skill])).await
     }
 
+    /// `GET /v1/search`: up to `limit` skills that fit `words`, best first.
+    pub async fn search(&self, words: &str, limit: usize) -> Result<Value, Error> {
+        let mut url = self.url(&["v1", "search"]);
+        url.query_pairs_mut().append_pair("q", words).append_pair("limit", &limit.to_string());
+        self.report(self.request_to(Method::GET, url)).await
+    }
+
     /// `GET /v1/admin/status`: what is unwell, and why.
     pub async fn status(&self) -> Result<Value, Error> {
         self.report(self.request(Method::GET, &["v1", "admin", "status"])).await
@@ -137,11 +144,19 @@ impl Client {
         .await
     }
 
-    fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+    fn url(&self, segments: &[&str]) -> Url {
         let mut url = self.base.clone();
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(segments);
         }
+        url
+    }
+
+    fn request(&self, method: Method, segments: &[&str]) -> RequestBuilder {
+        self.request_to(method, self.url(segments))
+    }
+
+    fn request_to(&self, method: Method, url: Url) -> RequestBuilder {
         let request = self.http.request(method, url);
         match &self.token {
             Some(token) => request.bearer_auth(token),

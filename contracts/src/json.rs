@@ -132,31 +132,34 @@ pub(crate) fn get<'a>(raw: &'a RawValue, path: &[String]) -> Option<&'a RawValue
     })
 }
 
-/// `raw` with members added to objects inside it. Each addition is a path and a value.
-pub(crate) fn insert(
-    raw: &RawValue,
-    additions: &[(&[String], &Value)],
-) -> Result<Box<RawValue>, Error> {
-    let mut by_step: IndexMap<&str, Vec<(&[String], &Value)>> = IndexMap::new();
-    for (path, value) in additions {
+/// A path, and the JSON to put there. With `None`, an object's member is removed.
+pub(crate) type Edit<'a> = (&'a [String], Option<&'a str>);
+
+/// `raw` with `edits` made. Everything else keeps its text and its order.
+pub(crate) fn edit(raw: &RawValue, edits: &[Edit]) -> Result<Box<RawValue>, Error> {
+    let mut by_step: IndexMap<&str, Vec<Edit>> = IndexMap::new();
+    for (path, text) in edits {
         match path.split_first() {
-            Some((step, rest)) => by_step.entry(step).or_default().push((rest, value)),
-            None => return to_raw_value(value),
+            Some((step, rest)) => by_step.entry(step).or_default().push((rest, *text)),
+            None => return RawValue::from_string(text.unwrap_or("null").into()),
         }
     }
     if raw.get().starts_with('[') {
         let mut items: Vec<Box<RawValue>> = serde_json::from_str(raw.get())?;
         for (step, inner) in by_step {
             if let Some(item) = step.parse::<usize>().ok().and_then(|index| items.get_mut(index)) {
-                *item = insert(item, &inner)?;
+                *item = edit(item, &inner)?;
             }
         }
         return to_raw_value(&items);
     }
     let mut members: IndexMap<String, Box<RawValue>> = serde_json::from_str(raw.get())?;
-    for (step, inner) in by_step {
+    members.retain(|name, _| {
+        by_step.get(name.as_str()).is_none_or(|inner| !inner.contains(&(&[], None)))
+    });
+    for (step, inner) in by_step.into_iter().filter(|(_, inner)| !inner.contains(&(&[], None))) {
         let member = members.entry(step.to_owned()).or_default();
-        *member = insert(member, &inner)?;
+        *member = edit(member, &inner)?;
     }
     to_raw_value(&members)
 }

@@ -11,12 +11,14 @@ pub mod json;
 mod lock;
 pub mod model;
 mod rules;
+pub mod search;
 mod secrets;
 mod template;
 pub mod text;
 mod version;
+pub mod views;
 
-pub use check::{CheckedResult, Checker, Problem, Problems};
+pub use check::{CheckedArguments, CheckedResult, Checker, Problem, Problems};
 pub use contract::{Contract, ContractError, MAX_CONTRACT_BYTES, format_schema};
 pub use id::{BadId, SkillId};
 pub use lock::Lock;

@@ -77,7 +77,7 @@ pub struct Spec {
     pub flow: Option<Flow>,
 }
 
-/// `assisted` also asserts formats and refuses undeclared fields. `schema` is plain JSON Schema.
+/// `assisted` also asserts formats, refuses undeclared fields and makes lossless repairs. `schema` is plain JSON Schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]

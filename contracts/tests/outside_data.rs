@@ -1,7 +1,9 @@
 //! Measures the checks against public data in the folder that `SKILLWAY_DATA` names.
 
 use serde_json::{Value, json};
-use skillway_contracts::Contract;
+use skillway_contracts::search::Index;
+use skillway_contracts::views::{self, Provider};
+use skillway_contracts::{Contract, SkillId};
 
 fn rows(folder: &str, keep: impl Fn(&str) -> bool) -> Vec<Value> {
     let root = std::env::var("SKILLWAY_DATA").expect("SKILLWAY_DATA names the data folder");
@@ -37,16 +39,79 @@ fn every_required_case_of_the_schema_suite_agrees() {
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
-#[test]
-fn every_real_tool_loads_as_a_contract() {
-    let tools = rows("tool-history", |name| name == "tools.jsonl");
-    assert_eq!(tools.len(), 142);
-    for tool in tools {
+fn real_tools() -> Vec<(Value, Contract)> {
+    let load = |tool: Value| {
         let document = json!({
             "name": tool["name"], "version": "1.0.0", "description": tool["description"],
             "input_schema": tool["inputSchema"], "output_schema": tool["outputSchema"],
         });
-        let loaded = Contract::from_value(document).and_then(|contract| contract.compile());
-        assert!(loaded.is_ok(), "{}: {}", tool["name"], loaded.unwrap_err());
+        let contract = Contract::from_value(document)
+            .and_then(|contract| contract.compile().map(|_| contract));
+        let contract = contract.unwrap_or_else(|error| panic!("{}: {error}", tool["name"]));
+        (tool, contract)
+    };
+    rows("tool-history", |name| name == "tools.jsonl").into_iter().map(load).collect()
+}
+
+#[test]
+fn every_real_tool_loads_as_a_contract() {
+    assert_eq!(real_tools().len(), 142);
+}
+
+#[test]
+fn real_tools_export_to_every_provider() {
+    let tools = real_tools();
+    for (provider, strict) in
+        [Provider::OpenAi, Provider::Anthropic, Provider::Gemini, Provider::Mcp]
+            .into_iter()
+            .flat_map(|p| [(p, false), (p, true)])
+    {
+        let left_out: Vec<String> = tools
+            .iter()
+            .filter_map(|(_, contract)| views::tool(contract, provider, strict).err())
+            .collect();
+        println!(
+            "{provider:?}, strict {strict}: {} of {} left out {left_out:?}",
+            left_out.len(),
+            tools.len()
+        );
+        assert!(strict || left_out.is_empty());
     }
+    let prompt: usize =
+        tools.iter().map(|(_, contract)| views::prompt(contract).unwrap().len() + 1).sum();
+    let schemas: usize = tools.iter().map(|(tool, _)| json!({"name": tool["name"], "description": tool["description"], "inputSchema": tool["inputSchema"]}).to_string().len()).sum();
+    println!(
+        "the prompt takes {prompt} bytes, {:.0}% of the {schemas} of names, descriptions and input schemas",
+        100.0 * prompt as f64 / schemas as f64
+    );
+    assert!(prompt < schemas);
+}
+
+#[test]
+fn search_finds_the_expected_tool() {
+    let id = |name: &Value| SkillId::new("default", name.as_str().unwrap()).unwrap();
+    let mut index = Index::default();
+    for tool in rows("tool-selection", |name| name == "catalog.jsonl") {
+        index.insert(
+            &id(&tool["name"]),
+            &json!({"description": tool["description"], "input_schema": tool["parameters"]}),
+        );
+    }
+    let queries = rows("tool-selection", |name| name == "queries.jsonl");
+    let recall = |limit| {
+        let is_found = |query: &&Value| {
+            index
+                .search(query["utterance"].as_str().unwrap(), limit, |_| true)
+                .iter()
+                .any(|found| found.0 == id(&query["expected"]))
+        };
+        100.0 * queries.iter().filter(is_found).count() as f64 / queries.len() as f64
+    };
+    println!(
+        "search: recall at 1 is {:.1}%, at 5 {:.1}%, on {} queries",
+        recall(1),
+        recall(5),
+        queries.len()
+    );
+    assert!(recall(5) >= 78.0);
 }

@@ -127,6 +127,27 @@ async fn fleet_of(instances: usize) {
         percentile(delays, 99)
     );
 
+    let mut searches = Vec::new();
+    for n in 0..=1000 {
+        let start = Instant::now();
+        router
+            .client
+            .search(
+                &format!(
+                    "change the branch of the repository that team{n} owns, and sort the report"
+                ),
+                5,
+            )
+            .await
+            .unwrap();
+        searches.push(start.elapsed());
+    }
+    println!(
+        "  the first search takes {} ms, and the next 1000 p99 {:.1} ms",
+        searches.remove(0).as_millis(),
+        percentile(searches, 99)
+    );
+
     for n in 0..versions {
         let (id, version) =
             (format!("team{}.skill{}", n / 2 % 50, n / 2), format!("1.{}.0", n % 2));

@@ -3,6 +3,7 @@
 mod cost;
 mod explain;
 mod problem;
+mod repair;
 mod schema;
 mod undeclared;
 
@@ -11,11 +12,17 @@ use serde_json::json;
 use crate::Contract;
 use crate::json::{self, Members};
 use crate::model::Validation;
+use crate::views::safe_key;
 pub use problem::{Problem, Problems};
 pub(crate) use schema::Schema;
 
 /// Past this size only the first problem is worked out, so that a huge bad input costs little.
 const MAX_EXPLAINED_BYTES: usize = 128 << 10;
+
+/// One repair can uncover another, as in JSON text that holds a number as text.
+const MAX_REPAIR_ROUNDS: usize = 4;
+const MAX_LISTED_REPAIRS: usize = 20;
+const ARGUMENTS: &str = "the arguments";
 
 /// A contract's schemas, compiled.
 #[derive(Debug)]
@@ -23,6 +30,19 @@ pub struct Checker {
     input: Schema,
     output: Option<Schema>,
     injected: Vec<String>,
+    is_assisted: bool,
+    /// The arguments that some providers are shown under another name: that name, and their own.
+    renamed: Vec<(String, String)>,
+}
+
+/// Arguments that keep the contract.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct CheckedArguments {
+    /// The text to pass on, if it had to be repaired.
+    pub rewritten: Option<Vec<u8>>,
+    /// The first 20 repairs.
+    pub repairs: Vec<Problem>,
 }
 
 /// A result that keeps the contract.
@@ -48,10 +68,17 @@ impl Checker {
             .output_schema
             .clone()
             .map(|schema| compile("output_schema", schema, Validation::Schema));
+        let names = spec
+            .input_schema
+            .iter()
+            .filter_map(|schema| schema["properties"].as_object())
+            .flat_map(|all| all.keys());
         let checker = Self {
             input: compile("input_schema", input, spec.validation)?,
             output: output.transpose()?,
             injected: spec.injected.clone(),
+            is_assisted: spec.validation == Validation::Assisted,
+            renamed: names.filter_map(|name| Some((safe_key(name)?, name.clone()))).collect(),
         };
         for (index, entry) in spec.fallback.iter().enumerate() {
             let Some(value) = &entry.value else { continue };
@@ -68,16 +95,91 @@ impl Checker {
         Ok(checker)
     }
 
-    /// Checks what a caller sent. Injected properties must be absent from it.
-    pub fn arguments(&self, bytes: &[u8]) -> Result<(), Problems> {
-        const NOUN: &str = "the arguments";
-        let value = json::parse(bytes).map_err(|error| Problems::unreadable(NOUN, &error))?;
+    /// Checks what a caller sent, and under `assisted` repairs it if it is not valid. Injected properties
+    /// must be absent from it. An error lists what is still wrong after the repairs.
+    pub fn arguments(&self, bytes: &[u8]) -> Result<CheckedArguments, Problems> {
+        let (mut checked, mut rounds) = (CheckedArguments::default(), 0);
+        loop {
+            let text = checked.rewritten.as_deref().unwrap_or(bytes);
+            let Err(problems) = self.problems(text) else { return Ok(checked) };
+            rounds += 1;
+            let may_repair = self.is_assisted
+                && rounds <= MAX_REPAIR_ROUNDS
+                && text.len() <= MAX_EXPLAINED_BYTES;
+            let (repaired, notes) = may_repair
+                .then(|| self.rename(text).or_else(|| self.repair(text)))
+                .flatten()
+                .ok_or(problems)?;
+            checked
+                .repairs
+                .extend(notes.into_iter().take(MAX_LISTED_REPAIRS - checked.repairs.len()));
+            checked.rewritten = Some(repaired);
+        }
+    }
+
+    fn rename(&self, bytes: &[u8]) -> Option<(Vec<u8>, Vec<Problem>)> {
+        json::parse(bytes).ok().filter(|_| !self.renamed.is_empty())?;
+        let (members, mut notes): (Members, _) = (serde_json::from_slice(bytes).ok()?, Vec::new());
+        let mut own_name = |name: &String| match self
+            .renamed
+            .iter()
+            .find(|(shown, own)| shown == name && !members.contains_key(own))
+        {
+            Some((shown, own)) => {
+                notes.push(Problem::about(
+                    &format!("/{}", json::escape(own)),
+                    ARGUMENTS,
+                    format_args!("was sent as {shown}"),
+                ));
+                own.clone()
+            }
+            None => name.clone(),
+        };
+        let renamed: Members =
+            members.iter().map(|(name, value)| (own_name(name), *value)).collect();
+        Some((serde_json::to_vec(&renamed).ok()?, notes)).filter(|(_, notes)| !notes.is_empty())
+    }
+
+    fn repair(&self, bytes: &[u8]) -> Option<(Vec<u8>, Vec<Problem>)> {
+        let value = json::parse(bytes).ok()?;
+        let mut repairs: Vec<_> = self
+            .input
+            .errors(&value, true)?
+            .iter()
+            .flat_map(|error| repair::for_error(error, &value))
+            .collect();
+        let mut seen = std::collections::HashSet::new();
+        // A hidden argument is refused whatever its value, and must not be dropped for being null.
+        let is_hidden = |path: &str| {
+            json::tokens(path).first().is_some_and(|name| self.injected.contains(name))
+        };
+        repairs.retain(|repair| !is_hidden(&repair.path) && seen.insert(repair.path.clone()));
+        repairs.first()?;
+        let paths: Vec<Vec<String>> =
+            repairs.iter().map(|repair| json::tokens(&repair.path)).collect();
+        let edits: Vec<_> = paths
+            .iter()
+            .zip(&repairs)
+            .map(|(path, repair)| (&path[..], repair.text.as_deref()))
+            .collect();
+        let text = json::edit(serde_json::from_slice(bytes).ok()?, &edits).ok()?;
+        Some((
+            text.get().into(),
+            repairs
+                .iter()
+                .map(|repair| Problem::about(&repair.path, ARGUMENTS, repair.what))
+                .collect(),
+        ))
+    }
+
+    fn problems(&self, bytes: &[u8]) -> Result<(), Problems> {
+        let value = json::parse(bytes).map_err(|error| Problems::unreadable(ARGUMENTS, &error))?;
         let hidden = self.injected.iter().filter(|name| value.get(name).is_some());
         let mut found: Vec<Problem> = hidden
             .map(|name| {
                 Problem::about(
                     &format!("/{}", json::escape(name)),
-                    NOUN,
+                    ARGUMENTS,
                     "is set by the router; leave it out",
                 )
             })
@@ -87,11 +189,11 @@ impl Checker {
             let errors = self
                 .input
                 .errors(&value, bytes.len() <= MAX_EXPLAINED_BYTES || !self.injected.is_empty())
-                .ok_or_else(|| Problems::too_deep(NOUN))?;
+                .ok_or_else(|| Problems::too_deep(ARGUMENTS))?;
             let errors = errors.iter().filter(|error| !schema::is_excused(error, &self.injected));
-            found.extend(errors.flat_map(|error| self.input.explain(error, &value, NOUN)));
+            found.extend(errors.flat_map(|error| self.input.explain(error, &value, ARGUMENTS)));
         }
-        found.extend(self.input.undeclared(&value, &self.injected, NOUN));
+        found.extend(self.input.undeclared(&value, &self.injected, ARGUMENTS));
         Problems::unless_empty(found)
     }
 
@@ -116,12 +218,16 @@ impl Checker {
         if !defaults.is_empty() {
             let paths: Vec<Vec<String>> =
                 defaults.iter().map(|(pointer, _)| json::tokens(pointer)).collect();
-            let additions: Vec<_> =
-                paths.iter().zip(&defaults).map(|(path, default)| (&path[..], default.1)).collect();
+            let texts: Vec<String> =
+                defaults.iter().map(|(_, default)| default.to_string()).collect();
+            let additions: Vec<_> = paths
+                .iter()
+                .zip(&texts)
+                .map(|(path, text)| (&path[..], Some(text.as_str())))
+                .collect();
             let text = serde_json::from_slice(checked.rewritten.as_deref().unwrap_or(bytes))
                 .map_err(unreadable)?;
-            let text =
-                json::insert(text, &additions).map_err(unreadable)?.get().as_bytes().to_vec();
+            let text = json::edit(text, &additions).map_err(unreadable)?.get().as_bytes().to_vec();
             value = json::parse(&text).map_err(unreadable)?;
             checked.rewritten = Some(text);
             checked.filled = defaults.into_iter().map(|(pointer, _)| pointer).collect();

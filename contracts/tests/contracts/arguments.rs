@@ -144,10 +144,14 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn assisted_never_accepts_what_the_plain_schema_refuses(arguments in any_json()) {
+    fn what_assisted_passes_on_fits_the_plain_schema(arguments in any_json()) {
         let plain = load(json!({"validation": "schema", "input_schema": forecast()})).unwrap();
         let refused = plain.arguments(arguments.to_string().as_bytes()).is_err();
-        prop_assert!(!refused || !messages(&forecast(), arguments).is_empty());
+        let checker = load(json!({"input_schema": forecast()})).unwrap();
+ if let Ok(checked) = checker.arguments(arguments.to_string().as_bytes()) {
+ prop_assert_eq!(refused, checked.rewritten.is_some());
+ prop_assert!(checked.rewritten.is_none_or(|repaired| plain.arguments(&repaired).is_ok()));
+ }
     }
 }
 

@@ -3,7 +3,10 @@
 
 mod arguments;
 mod format;
+mod repairs;
 mod results;
+mod search;
+mod views;
 
 use serde_json::{Value, json};
 use skillway_contracts::{Checker, Contract, ContractError};

@@ -63,7 +63,8 @@ struct Line {
     arguments: Option<Box<RawValue>>,
     arguments_bytes: usize,
     #[serde(skip)]
-    arguments_passed: bool,
+    checked_arguments: Option<String>,
+    repairs: Vec<skillway_contracts::Problem>,
     ok: bool,
     path: Option<Path>,
     answered_by: Option<String>,
@@ -92,6 +93,10 @@ impl Line {
     fn of(call: &Call, outcome: Option<&Outcome>) -> Self {
         let mut trail = call.trail();
         let (skill, version) = trail.resolved.take().unzip();
+        let checked = trail
+            .checked_arguments
+            .take()
+            .filter(|arguments| arguments.len() <= MAX_ARGUMENT_BYTES);
         let mut line = Self {
             format: FORMAT,
             time: jiff::Timestamp::now(),
@@ -106,7 +111,8 @@ impl Line {
             requested_version: call.options.version.as_ref().map(ToString::to_string),
             raw_arguments: start_of(&call.arguments, MAX_ARGUMENT_BYTES),
             arguments_bytes: call.arguments.len(),
-            arguments_passed: trail.arguments_passed,
+            checked_arguments: checked.map(|arguments| start_of(&arguments, MAX_ARGUMENT_BYTES)),
+            repairs: std::mem::take(&mut trail.repairs),
             attempts: std::mem::take(&mut trail.attempts),
             duration_ms: call.elapsed_ms(),
             ..Self::default()
@@ -139,15 +145,11 @@ impl Line {
     }
 
     fn write_to(mut self, out: &mut impl Write) -> io::Result<()> {
-        if self.arguments_passed && self.arguments_bytes <= MAX_ARGUMENT_BYTES {
-            // In valid JSON a bare line break can only be spacing.
-            let text = if self.raw_arguments.is_empty() {
-                "{}".into()
-            } else {
-                self.raw_arguments.replace(['\n', '\r'], " ")
-            };
-            self.arguments = RawValue::from_string(text).ok();
-        }
+        // In valid JSON a bare line break can only be spacing.
+        self.arguments = self
+            .checked_arguments
+            .take()
+            .and_then(|text| RawValue::from_string(text.replace(['\n', '\r'], " ")).ok());
         // In one piece, so that routers which share a file do not mix their lines.
         let mut text = serde_json::to_vec(&self)?;
         text.push(b'\n');

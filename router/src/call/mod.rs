@@ -41,7 +41,8 @@ pub(crate) struct Call {
 pub(crate) struct Trail {
     /// The id and version that the request resolved to.
     pub(crate) resolved: Option<(String, String)>,
-    pub(crate) arguments_passed: bool,
+    pub(crate) checked_arguments: Option<Bytes>,
+    pub(crate) repairs: Vec<skillway_contracts::Problem>,
     pub(crate) attempts: Vec<AttemptRecord>,
     pub(crate) flow: FlowProgress,
 }
@@ -144,6 +145,7 @@ impl Call {
     pub(crate) fn describe(&self, meta: &mut Meta) {
         let trail = self.trail();
         meta.call_id.clone_from(&self.id);
+        meta.repairs.clone_from(&trail.repairs);
         meta.attempts = trail.attempts.iter().filter(|attempt| attempt.counted).count() as u32;
         if let Some((skill, version)) = trail.resolved.as_ref().filter(|_| meta.skill.is_empty()) {
             (meta.skill, meta.version) = (skill.clone(), version.clone());

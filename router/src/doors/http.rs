@@ -15,7 +15,7 @@ use serde::Serialize;
 use skillway_proto::MAX_ARGUMENT_BYTES;
 
 use super::port::Role;
-use super::{Shared, catalog, rollouts, status};
+use super::{Shared, catalog, discovery, rollouts, status};
 use crate::call::{Answer, Code, Failure, Meta};
 use crate::pipeline::too_large;
 
@@ -25,6 +25,8 @@ pub(super) fn routes(shared: Arc<Shared>, role: Role, is_loopback: bool) -> Rout
     let mut routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(status::ready))
+        .route("/v1/tools", get(discovery::tools))
+        .route("/v1/search", get(discovery::search))
         .route("/v1/skills", get(catalog::list))
         .route("/v1/skills/{id}", get(catalog::show));
     if role != Role::Admin {

@@ -1,6 +1,7 @@
 //! The sockets, and what is served on them.
 
 mod catalog;
+mod discovery;
 mod grpc;
 mod guard;
 mod http;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use skillway_registry::Registry;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
@@ -26,17 +28,29 @@ use port::{Port, Role};
 /// Time for the last replies to leave. It is bounded because a silent connection never closes.
 const GOODBYE: Duration = Duration::from_secs(1);
 
+/// Searches and tool lists at once. Each takes a thread.
+const MAX_LISTINGS: usize = 128;
+
 /// What every handler can reach.
 pub(crate) struct Shared {
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) log: Option<CallLog>,
     registry: Registry,
+    finder: discovery::Finder,
+    listings: Arc<Semaphore>,
     closing: CancellationToken,
 }
 
 impl Shared {
     pub(crate) fn new(pipeline: Arc<Pipeline>, registry: Registry, log: Option<CallLog>) -> Self {
-        Self { pipeline, log, registry, closing: CancellationToken::new() }
+        Self {
+            pipeline,
+            log,
+            registry,
+            finder: Default::default(),
+            listings: Semaphore::new(MAX_LISTINGS).into(),
+            closing: CancellationToken::new(),
+        }
     }
 
     /// Takes a call from a door into the pipeline. `arguments` may take a while to arrive, or fail to.

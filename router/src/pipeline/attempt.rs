@@ -112,7 +112,7 @@ impl Leg<'_> {
         let request = wire::InvokeRequest {
             skill: replica.skill.to_string(),
             version: replica.version.clone(),
-            arguments: self.ask.arguments.clone(),
+            arguments: self.target.arguments.clone(),
             accept_degraded: permit.accepts_degraded,
             required_capabilities: self.required.clone(),
             call_id: call.id.clone(),

@@ -6,7 +6,6 @@ use bytes::Bytes;
 use skillway_contracts::json::{self, Members};
 use tokio::time::Instant;
 
-use super::target::Ask;
 use crate::call::{Answer, Call};
 use crate::table::Terms;
 
@@ -18,8 +17,8 @@ const ENTRY_BYTES: usize = 400;
 pub(super) struct Cache(moka::sync::Cache<String, (Bytes, Instant)>);
 
 /// The contract's digest stands for the skill and the version.
-fn key(call: &Call, ask: &Ask, terms: &Terms) -> Option<String> {
-    let arguments = json::digest(&ask.arguments).ok()?;
+fn key(call: &Call, arguments: &[u8], terms: &Terms) -> Option<String> {
+    let arguments = json::digest(arguments).ok()?;
     Some(json::sha256(&[
         call.caller.as_bytes(),
         terms.contract.digest().as_bytes(),
@@ -40,20 +39,34 @@ impl Cache {
     }
 
     /// The last whole result of this very request, and its age.
-    pub(super) fn get(&self, call: &Call, ask: &Ask, terms: &Terms) -> Option<(Bytes, Duration)> {
-        self.0.get(&key(call, ask, terms)?).map(|(result, stored_at)| (result, stored_at.elapsed()))
+    pub(super) fn get(
+        &self,
+        call: &Call,
+        arguments: &[u8],
+        terms: &Terms,
+    ) -> Option<(Bytes, Duration)> {
+        self.0
+            .get(&key(call, arguments, terms)?)
+            .map(|(result, stored_at)| (result, stored_at.elapsed()))
     }
 
     /// Remembers a whole answer, or fills the gaps in a degraded one where the contract allows.
-    pub(super) fn complete(&self, call: &Call, ask: &Ask, terms: &Terms, answer: &mut Answer) {
+    pub(super) fn complete(
+        &self,
+        call: &Call,
+        arguments: &[u8],
+        terms: &Terms,
+        answer: &mut Answer,
+    ) {
         if !terms.uses_cache {
             return;
         }
         if !answer.meta.missing_capabilities.is_empty() {
-            self.get(call, ask, terms).and_then(|(cached, age)| fill(terms, answer, &cached, age));
+            self.get(call, arguments, terms)
+                .and_then(|(cached, age)| fill(terms, answer, &cached, age));
         } else if !answer.meta.fallback_used
             && answer.result.len() <= MAX_RESULT_BYTES
-            && let Some(key) = key(call, ask, terms)
+            && let Some(key) = key(call, arguments, terms)
         {
             // A copy, because the original may be a slice of a much larger network buffer.
             self.0.insert(key, (Bytes::copy_from_slice(&answer.result), Instant::now()));

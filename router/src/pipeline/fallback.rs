@@ -38,6 +38,8 @@ impl Pipeline {
         deadline: Instant,
         mut failure: Failure,
     ) -> Outcome {
+        // Its mappings are written for arguments that keep the contract.
+        let ask = &Ask { arguments: target.arguments.clone(), ..*ask };
         let chain = Chain {
             pipeline: self,
             call,
@@ -84,7 +86,7 @@ impl Chain<'_> {
             let cached = self
                 .pipeline
                 .cache
-                .get(self.call, self.ask, self.terms)
+                .get(self.call, &self.ask.arguments, self.terms)
                 .filter(|(_, age)| *age <= cache.max_age());
             let (result, age) =
                 cached.ok_or_else(|| Miss::Skipped("nothing recent is cached".into()))?;

@@ -135,7 +135,7 @@ impl<'a> Run<'a> {
             input: &'a RawValue,
             steps: &'a IndexMap<&'a str, Box<RawValue>>,
         }
-        let data = serde_json::from_slice(&self.ask.arguments)
+        let data = serde_json::from_slice(&self.target.arguments)
             .and_then(|input| serde_json::to_vec(&Data { input, steps: &self.results }));
         let text =
             data.and_then(|data| template.render(&data)).map_err(|error| error.to_string())?;

@@ -173,7 +173,7 @@ impl Pipeline {
             };
             let mut failure = match outcome {
                 Ok(mut answer) => {
-                    self.cache.complete(call, ask, &target.terms, &mut answer);
+                    self.cache.complete(call, &target.arguments, &target.terms, &mut answer);
                     target.route.reason.iter().for_each(|reason| answer.meta.because(reason));
                     return Ok(answer);
                 }

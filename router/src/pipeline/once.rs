@@ -47,7 +47,7 @@ impl Pipeline {
     ) -> Outcome {
         let scoped =
             sha256(&[call.caller.as_bytes(), target.skill.id.as_str().as_bytes(), key.as_bytes()]);
-        let arguments = digest(&ask.arguments)
+        let arguments = digest(&target.arguments)
             .map_err(|error| Failure::new(Code::InvalidParameters, error.to_string()))?;
         let ticket = Ticket::new(
             &scoped,

@@ -34,6 +34,8 @@ pub(super) struct Target {
     pub(super) terms: Arc<Terms>,
     /// The contract's, or for a flow its strongest step's.
     pub(super) effect: Effect,
+    /// As this version's check left them.
+    pub(super) arguments: Bytes,
 }
 
 impl Pipeline {
@@ -146,7 +148,7 @@ impl Pipeline {
             return Err(Failure::new(Code::InvalidParameters, detail)
                 .hint("Require only capabilities that the skill has."));
         }
-        terms.checker.arguments(&ask.arguments).map_err(|problems| {
+        let checked = terms.checker.arguments(&ask.arguments).map_err(|problems| {
             let mut failure =
                 Failure::new(Code::InvalidParameters, problems.to_string()).hint(problems.hint());
             failure.problems = problems.list().to_vec();
@@ -159,7 +161,11 @@ impl Pipeline {
             );
             return Err(Failure::new(Code::PermissionDenied, detail));
         }
-        call.trail().arguments_passed = true;
+        let arguments = checked.rewritten.map_or_else(|| ask.arguments.clone(), Bytes::from);
+        if ask.depth == 0 {
+            let mut trail = call.trail();
+            (trail.checked_arguments, trail.repairs) = (Some(arguments.clone()), checked.repairs);
+        }
         let effect = if spec.flow.is_some() { self.plan(call, &terms)? } else { terms.effect };
         if effect > ask.max_effect {
             return Err(Failure::new(
@@ -170,7 +176,7 @@ impl Pipeline {
                 ),
             ));
         }
-        Ok(Target { skill, route, terms, effect })
+        Ok(Target { skill, route, terms, effect, arguments })
     }
 }
 
