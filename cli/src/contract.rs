@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
 use serde::Serialize;
 use serde_json::json;
-use skillway_contracts::{Contract, Problem, flows, format_schema};
+use skillway_contracts::{Contract, Problem, flows, format_schema, search};
 
 use crate::Verdict;
 use crate::output::{data, say};
@@ -32,6 +32,7 @@ struct Finding {
     id: Option<String>,
     version: Option<String>,
     problems: Vec<Problem>,
+    warnings: Vec<String>,
 }
 
 impl Command {
@@ -46,11 +47,12 @@ impl Command {
             data(json!({"ok": ok, "files": findings}));
             return Ok(ok);
         }
-        for Finding { file, id, version, problems } in findings {
+        for Finding { file, id, version, problems, warnings } in findings {
             if let (Some(id), Some(version), []) = (id, version, &problems[..]) {
                 say(format_args!("{file}: ok, {id} {version}"));
             }
             problems.iter().for_each(|problem| say(format_args!("{file}: {}", problem.message)));
+            warnings.iter().for_each(|warning| say(format_args!("{file}: warning: {warning}")));
         }
         Ok(ok)
     }
@@ -84,7 +86,13 @@ fn check(files: &[PathBuf]) -> Vec<Finding> {
         {
             Ok(contract) => contract,
             Err(error) => {
-                return Finding { file, id: None, version: None, problems: error.problems };
+                return Finding {
+                    file,
+                    id: None,
+                    version: None,
+                    problems: error.problems,
+                    warnings: Vec::new(),
+                };
             }
         };
         let (id, version, alias) = (contract.id(), contract.version(), contract.id().alias());
@@ -114,18 +122,19 @@ fn check(files: &[PathBuf]) -> Vec<Finding> {
             id: Some(id.to_string()),
             version: Some(version.to_string()),
             problems: Vec::from_iter(clash),
+            warnings: Vec::new(),
         };
         sound.push((contract, alias, file));
         finding
     };
     let mut findings: Vec<Finding> = files.iter().map(examine).collect();
     let all: Vec<&Contract> = sound.iter().map(|(contract, ..)| contract).collect();
-    for (contract, _, file) in &sound {
-        if let Some((flaw, finding)) = flows::flaw(contract, &all).and_then(|flaw| {
-            Some((flaw, findings.iter_mut().find(|finding| finding.file == *file)?))
-        }) {
-            finding.problems.push(Problem::new("/flow", flaw));
-        }
+    let of_sound = findings.iter_mut().filter(|finding| finding.id.is_some());
+    for ((finding, contract), warnings) in of_sound.zip(&all).zip(search::warnings(&all)) {
+        finding
+            .problems
+            .extend(flows::flaw(contract, &all).map(|flaw| Problem::new("/flow", flaw)));
+        finding.warnings = warnings;
     }
     findings
 }

@@ -6,6 +6,7 @@ mod create;
 mod demo;
 mod hosting;
 mod import;
+mod mcp;
 mod output;
 mod remote;
 mod report;
@@ -51,6 +52,8 @@ enum Command {
     Search(report::Search),
     /// Show what is unwell, and why
     Status(remote::Remote),
+    /// Serve a router's skills to an MCP client over standard input and output
+    Mcp(mcp::Mcp),
     /// Check contracts
     #[command(subcommand)]
     Contract(contract::Command),
@@ -77,6 +80,7 @@ async fn main() -> ExitCode {
         Command::List(remote) => report::list(&remote).await,
         Command::Search(search) => search.run().await,
         Command::Status(remote) => report::status(&remote).await,
+        Command::Mcp(mcp) => mcp.run().await,
         Command::Contract(command) => command.run(),
         Command::Rollout(command) => command.run().await,
         Command::DemoWorker { version } => demo::worker::run(&version).await,

@@ -7,7 +7,7 @@ use skillway_client::{Client, Error};
 use crate::{Verdict, output};
 
 #[derive(clap::Args)]
-pub(crate) struct Remote {
+pub(crate) struct Connection {
     /// The router to talk to
     #[arg(
         long,
@@ -20,6 +20,18 @@ pub(crate) struct Remote {
     /// The key to present to it
     #[arg(long, env = "SKILLWAY_TOKEN", hide_env_values = true)]
     token: Option<String>,
+}
+
+impl Connection {
+    pub(crate) fn client(&self) -> anyhow::Result<Client> {
+        Ok(self.token.iter().fold(Client::new(&self.router)?, Client::token))
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Remote {
+    #[command(flatten)]
+    connection: Connection,
     /// Print the router's whole answer as JSON
     #[arg(long, env = "SKILLWAY_JSON", value_parser = BoolishValueParser::new())]
     pub(crate) json: bool,
@@ -27,7 +39,7 @@ pub(crate) struct Remote {
 
 impl Remote {
     pub(crate) fn client(&self) -> anyhow::Result<Client> {
-        Ok(self.token.iter().fold(Client::new(&self.router)?, Client::token))
+        self.connection.client()
     }
 
     /// Prints a report, as JSON or by `print`, or else the router's refusal.

@@ -9,6 +9,7 @@
 //! ```
 
 mod call;
+mod mcp;
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ use serde_json::Value;
 use url::Url;
 
 pub use call::{Call, Reply};
+pub use mcp::Mcp;
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -177,22 +179,24 @@ impl Client {
         }
     }
 
+    fn address(&self) -> String {
+        self.base[url::Position::BeforeHost..url::Position::AfterPort].to_owned()
+    }
+
+    fn failure(&self, error: reqwest::Error) -> Error {
+        let causes =
+            std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
+        let cause = causes.last().map_or_else(|| "the request failed".into(), ToString::to_string);
+        match (error.is_builder(), error.is_connect()) {
+            (true, _) => Error::Invalid(format!("an option cannot be sent as a header: {cause}")),
+            (_, true) => Error::Unreachable { address: self.address(), cause },
+            _ => Error::NoAnswer { address: self.address(), cause },
+        }
+    }
+
     /// The HTTP status, and the body both as text and parsed.
     async fn send(&self, request: RequestBuilder) -> Result<(u16, String, Value), Error> {
-        let address = || self.base[url::Position::BeforeHost..url::Position::AfterPort].to_owned();
-        let failed = |error: reqwest::Error| {
-            let causes =
-                std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
-            let cause =
-                causes.last().map_or_else(|| "the request failed".into(), ToString::to_string);
-            match (error.is_builder(), error.is_connect()) {
-                (true, _) => {
-                    Error::Invalid(format!("an option cannot be sent as a header: {cause}"))
-                }
-                (_, true) => Error::Unreachable { address: address(), cause },
-                _ => Error::NoAnswer { address: address(), cause },
-            }
-        };
+        let failed = |error| self.failure(error);
         let response = request.send().await.map_err(failed)?;
         let status = response.status();
         let text = response.text().await.map_err(failed)?;
@@ -201,7 +205,7 @@ impl Client {
                 Ok((status.as_u16(), text, body))
             }
             _ => Err(Error::NoAnswer {
-                address: address(),
+                address: self.address(),
                 cause: format!("it said {status}, and not as a router would"),
             }),
         }

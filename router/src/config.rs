@@ -20,6 +20,16 @@ pub struct Config {
     pub(crate) idempotency: Idempotency,
     #[serde(default)]
     skills: IndexMap<Pattern, Overrides>,
+    pub(crate) embeddings: Option<EmbeddingsConfig>,
+}
+
+/// An OpenAI-compatible endpoint, for search by meaning.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct EmbeddingsConfig {
+    pub(crate) url: String,
+    pub(crate) model: String,
+    pub(crate) key_env: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

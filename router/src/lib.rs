@@ -1,8 +1,8 @@
-//! The router: one pipeline behind an HTTP door and a gRPC door.
+//! The router: one pipeline behind doors for HTTP, gRPC and MCP.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `doors` | sockets, HTTP, gRPC, reports and rollouts |
+//! | `doors` | sockets, HTTP, gRPC, MCP, search, reports and rollouts |
 //! | `pipeline` | what happens to a call, from its name to its answer |
 //! | `table` | the snapshot of skills and versions, and how it follows the registry |
 //! | `fleet` | workers as this router sees them: probes, load, breakers, connections |
@@ -28,7 +28,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use call::{CallLog, LogWriter};
 pub use config::Config;
-use doors::{Doors, Shared};
+use doors::{Doors, Embeddings, Finder, Shared};
 use fleet::{Connector, H2Link, Probing};
 use pipeline::Pipeline;
 use table::{Builder, Current};
@@ -85,6 +85,7 @@ pub struct Router {
     shared: Arc<Shared>,
     drain: Duration,
     _following: AbortOnDropHandle<()>,
+    _embedding: Option<AbortOnDropHandle<()>>,
 }
 
 impl Router {
@@ -105,9 +106,13 @@ impl Router {
         let connector: Connector =
             Arc::new(move |address| Box::new(H2Link::new(address, authorization.clone())));
         let (pipeline, following) = start_pipeline(&registry, &options, connector);
-        let shared = Arc::new(Shared::new(pipeline, registry, log));
+        let embeddings = options.config.embeddings.as_ref().map(Embeddings::new).transpose()?;
+        let _embedding = embeddings.clone().map(|embeddings| {
+            AbortOnDropHandle::new(tokio::spawn(embeddings.follow(pipeline.current.clone())))
+        });
+        let shared = Arc::new(Shared::new(pipeline, registry, log, Finder::new(embeddings)));
         let doors = Doors::open(shared.clone(), &options).await?;
-        Ok(Self { doors, shared, drain: options.drain, _following: following })
+        Ok(Self { doors, shared, drain: options.drain, _following: following, _embedding })
     }
 
     /// Where it takes calls.

@@ -23,6 +23,7 @@ pub(crate) struct State {
     pub(crate) reported: arc_swap::ArcSwapOption<wire::Health>,
     /// Empty when the result is itself the blocks.
     pub(crate) content: std::sync::OnceLock<bytes::Bytes>,
+    pub(crate) progress: Option<tokio::sync::mpsc::Sender<wire::Progress>>,
     pub(crate) deadline: Option<Instant>,
     pub(crate) cancel: CancellationToken,
     pub(crate) span: Span,
@@ -73,6 +74,23 @@ impl Call {
             self.0.skill.set_health(health.clone());
         }
         self.0.reported.store(Some(health));
+    }
+
+    /// Whether anyone would see [`Call::progress`].
+    pub fn wants_progress(&self) -> bool {
+        self.0.progress.is_some()
+    }
+
+    /// Tells a caller who is listening how far the work has come. `done` must rise from one report to the next.
+    pub fn progress(&self, done: f64, total: Option<f64>, message: &str) {
+        if let Some(reports) = &self.0.progress {
+            let message = skillway_contracts::text::clip(message, 1000).into();
+            let _ = reports.try_send(wire::Progress {
+                done,
+                total: total.unwrap_or_default(),
+                message,
+            });
+        }
     }
 
     /// Gives MCP clients these content blocks, a JSON array, beside the result. With `None`, it says that

@@ -2,16 +2,20 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use skillway_contracts::text::clip;
 use skillway_proto::v1::invoke_response::Outcome;
+use skillway_proto::v1::skill_worker_progress_server::SkillWorkerProgress;
 use skillway_proto::v1::skill_worker_server::SkillWorker;
 use skillway_proto::v1::{self as wire, Status};
 use skillway_proto::{MAX_RESULT_BYTES, NOT_SERVED, parse_grpc_timeout};
 use skillway_telemetry::Span;
 use subtle::ConstantTimeEq;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::{Request, Response};
@@ -23,6 +27,10 @@ use crate::{Call, SkillError};
 
 type Reply<T> = Result<Response<T>, tonic::Status>;
 
+/// Reports that the router has not taken yet. Further ones are dropped.
+const PROGRESS_BACKLOG: usize = 64;
+
+#[derive(Clone)]
 pub(crate) struct Service {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) running: TaskTracker,
@@ -111,6 +119,46 @@ impl SkillWorker for Service {
     }
 
     async fn invoke(&self, request: Request<wire::InvokeRequest>) -> Reply<wire::InvokeResponse> {
+        self.run(request, None).await
+    }
+}
+
+#[tonic::async_trait]
+impl SkillWorkerProgress for Service {
+    type InvokeStream = BoxStream<'static, Result<wire::InvokeResponse, tonic::Status>>;
+
+    async fn invoke(&self, request: Request<wire::InvokeRequest>) -> Reply<Self::InvokeStream> {
+        let (service, (reports, mut reported)) = (self.clone(), mpsc::channel(PROGRESS_BACKLOG));
+        let mut running =
+            async move { service.run(request, Some(reports)).await.map(Response::into_inner) }
+                .boxed()
+                .into_stream();
+        let mut answer = None;
+        // The answer goes last, after whatever was reported before it.
+        let messages = stream::poll_fn(move |context| {
+            if answer.is_none()
+                && let Poll::Ready(ready) = running.poll_next_unpin(context)
+            {
+                answer = Some(ready);
+            }
+            match (reported.poll_recv(context), &mut answer) {
+                (Poll::Ready(progress @ Some(_)), Some(Some(_)) | None) => {
+                    Poll::Ready(Some(Ok(wire::InvokeResponse { progress, ..Default::default() })))
+                }
+                (_, Some(answer)) => Poll::Ready(answer.take()),
+                _ => Poll::Pending,
+            }
+        });
+        Ok(Response::new(messages.boxed()))
+    }
+}
+
+impl Service {
+    async fn run(
+        &self,
+        request: Request<wire::InvokeRequest>,
+        progress: Option<mpsc::Sender<wire::Progress>>,
+    ) -> Reply<wire::InvokeResponse> {
         self.authenticate(&request)?;
         let (metadata, _, request) = request.into_parts();
         let headers = metadata.into_headers();
@@ -142,6 +190,7 @@ impl SkillWorker for Service {
             health,
             reported: None.into(),
             content: Default::default(),
+            progress,
             deadline,
             cancel,
             span,
@@ -197,5 +246,11 @@ async fn answer(call: Call) -> wire::InvokeResponse {
         .get()
         .map_or_else(Default::default, |blocks| (blocks.clone(), blocks.is_empty()));
     let health = (health.status() != Status::Healthy).then(|| (*health).clone());
-    wire::InvokeResponse { outcome: Some(outcome), health, content, result_is_content }
+    wire::InvokeResponse {
+        outcome: Some(outcome),
+        health,
+        content,
+        result_is_content,
+        progress: None,
+    }
 }

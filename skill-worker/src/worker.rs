@@ -7,6 +7,7 @@ use clap::Parser;
 use skillway_contracts::text::clip;
 use skillway_contracts::{Contract, SkillId};
 use skillway_proto::MAX_MESSAGE_BYTES;
+use skillway_proto::v1::skill_worker_progress_server::SkillWorkerProgressServer;
 use skillway_proto::v1::skill_worker_server::SkillWorkerServer;
 use tokio::net::TcpListener;
 use tokio::time::timeout;
@@ -80,8 +81,15 @@ impl Worker {
             // Routers keep one connection, so the limit that counts is each skill's own.
             .max_concurrent_streams(None)
             .http2_keepalive_interval(Some(Duration::from_secs(60)))
+            .add_service(
+                SkillWorkerServer::new(service.clone())
+                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
+            )
+            .add_service(
+                SkillWorkerProgressServer::new(service)
+                    .max_decoding_message_size(MAX_MESSAGE_BYTES),
+            )
             .serve_with_incoming_shutdown(
-                SkillWorkerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES),
                 TcpIncoming::from(listener).with_nodelay(Some(true)),
                 stop.clone().cancelled_owned(),
             );

@@ -3,6 +3,7 @@
 //! The index is our own because it has to take one skill in or out without touching the rest, and
 //! weigh a name above a parameter's description.
 
+mod advice;
 mod words;
 
 use std::collections::{BTreeSet, HashMap};
@@ -11,7 +12,8 @@ use serde_json::Value;
 
 use crate::SkillId;
 use crate::text::clip;
-use words::terms;
+pub use advice::warnings;
+use words::{spelled_out, terms};
 
 /// BM25's usual constants: how soon repeats stop counting, and how much length is held against a text.
 const SATURATION: f32 = 1.2;
@@ -162,4 +164,38 @@ impl Index {
         found.sort_unstable_by(best_first);
         found.into_iter().map(|(id, score)| (id.clone(), score)).collect()
     }
+}
+
+/// The text of a skill to give an embedding model: the most telling first, since models cut it short.
+pub fn passage(id: &SkillId, contract: &Value) -> String {
+    let (mut names, mut texts) = Default::default();
+    parameters(&contract["input_schema"], &contract["injected"], &mut names, &mut texts);
+    let examples = contract["examples"].as_array().into_iter().flatten();
+    let purpose = [&contract["description"], &contract["when_to_use"]]
+        .into_iter()
+        .chain(examples)
+        .filter_map(Value::as_str);
+    let name = spelled_out(id.as_str().trim_start_matches("default."));
+    format!("{name}. {} {}", purpose.collect::<Vec<_>>().join(" "), spelled_out(&names))
+}
+
+/// The best `limit` by two kinds of score together. Each kind is scaled to run from 0 to 1 and the two
+/// count equally. Unlike ranks, scores keep how far ahead a clear winner is.
+pub fn fuse(
+    by_words: Vec<(SkillId, f32)>,
+    by_meaning: Vec<(SkillId, f32)>,
+    limit: usize,
+) -> Vec<(SkillId, f32)> {
+    let floor = by_meaning.iter().map(|(_, score)| *score).fold(f32::INFINITY, f32::min);
+    let mut totals: HashMap<SkillId, f32> = HashMap::new();
+    for (scores, floor) in [(by_words, 0.0), (by_meaning, floor)] {
+        let span = scores.iter().map(|(_, score)| score - floor).fold(f32::MIN_POSITIVE, f32::max);
+        scores
+            .into_iter()
+            .for_each(|(id, score)| *totals.entry(id).or_default() += (score - floor) / span / 2.0);
+    }
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+    totals.truncate(limit);
+    totals
 }

@@ -52,3 +52,9 @@ pub(super) fn terms(text: &str) -> Vec<String> {
     }
     terms
 }
+
+/// `getOrder_v2` as `get order v`.
+pub(super) fn spelled_out(name: &str) -> String {
+    let words = pieces(name).into_iter().filter(|piece| !piece[0].is_numeric());
+    words.map(|piece| String::from_iter(piece).to_lowercase()).collect::<Vec<_>>().join(" ")
+}

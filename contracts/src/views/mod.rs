@@ -61,10 +61,13 @@ pub fn tool(contract: &Contract, provider: Provider, strict: bool) -> Result<Val
         Provider::Gemini => {
             json!({"name": name, "description": description, "parametersJsonSchema": schema})
         }
-        Provider::Mcp => mcp_tool(
-            contract,
-            json!({"name": name, "description": description, "inputSchema": schema}),
-        ),
+        Provider::Mcp => {
+            let schema = normal::as_written(contract).unwrap_or(schema);
+            mcp_tool(
+                contract,
+                json!({"name": name, "description": description, "inputSchema": schema}),
+            )
+        }
     })
 }
 

@@ -21,7 +21,8 @@ const ONE: [&str; 11] = [
 ];
 const LISTS: [&str; 4] = ["allOf", "anyOf", "oneOf", "prefixItems"];
 const MAPS: [&str; 4] = ["properties", "patternProperties", "dependentSchemas", "$defs"];
-const DROPPED: [&str; 11] = [
+const DROPPED: [&str; 12] = [
+    HEADER_KEYWORD,
     "$schema",
     "$id",
     "id",
@@ -34,6 +35,8 @@ const DROPPED: [&str; 11] = [
     "$recursiveRef",
     "$recursiveAnchor",
 ];
+/// It asks MCP clients to copy an argument into a header, for a server that this router is not.
+const HEADER_KEYWORD: &str = "x-mcp-header";
 const MAX_MERGES: usize = 256;
 
 /// Calls `each` on a schema and on every schema inside it. Names of properties are never taken for keywords.
@@ -234,6 +237,17 @@ pub(super) fn input(contract: &Contract) -> Result<Value, String> {
         whole.get(keyword).into_iter().for_each(|value| schema[keyword] = value.clone());
     }
     Ok(schema)
+}
+
+/// The arguments' own schema, if an MCP client can take it unchanged.
+pub(super) fn as_written(contract: &Contract) -> Option<Value> {
+    let schema = contract.spec().input_schema.as_deref()?;
+    let is_current = schema["$schema"].as_str().is_none_or(|uri| uri.contains("2020-12"));
+    let is_plain =
+        schema["properties"].as_object().is_some_and(|all| all.values().all(Value::is_object));
+    let is_fit =
+        is_current && is_plain && schema["type"] == "object" && contract.spec().injected.is_empty();
+    (is_fit && !contract.as_json().contains(HEADER_KEYWORD)).then(|| schema.clone())
 }
 
 /// Whether some of the arguments belong only to one of several forms.

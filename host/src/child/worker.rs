@@ -12,6 +12,7 @@ use serde_json::Value;
 use skillway_contracts::{Contract, Lock, SkillId, json, parse_version};
 use skillway_proto::v1::invoke_response::Outcome;
 use skillway_proto::v1::skill_worker_client::SkillWorkerClient;
+use skillway_proto::v1::skill_worker_progress_client::SkillWorkerProgressClient;
 use skillway_proto::v1::{self as wire, Status};
 use skillway_proto::{MAX_MESSAGE_BYTES, NOT_ANSWERING};
 use skillway_worker::{Call, Health, Skill, SkillError};
@@ -33,6 +34,7 @@ type Name = (String, String);
 #[derive(Clone)]
 struct Connection {
     client: SkillWorkerClient<Channel>,
+    streaming: SkillWorkerProgressClient<Channel>,
     authorization: AsciiMetadataValue,
 }
 
@@ -80,9 +82,12 @@ async fn run_once(name: &str, launch: &Launch, shared: &Arc<Shared>) -> Result<S
 
     let channel =
         Endpoint::from_shared(format!("http://{address}")).map_err(|e| text(&e))?.connect_lazy();
+    let streaming = SkillWorkerProgressClient::new(channel.clone())
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let client = SkillWorkerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let connection = Connection {
         client,
+        streaming,
         authorization: format!("Bearer {token}").parse().map_err(|e| text(&e))?,
     };
     let reason = tokio::select! {
@@ -100,6 +105,37 @@ impl Connection {
         let mut metadata = MetadataMap::from_headers(headers);
         metadata.insert("authorization", self.authorization.clone());
         tonic::Request::from_parts(metadata, Default::default(), message)
+    }
+
+    async fn invoke(
+        &mut self,
+        name: &Name,
+        call: &Call,
+    ) -> Result<wire::InvokeResponse, tonic::Status> {
+        let request = |connection: &Self| {
+            let (skill, version) = name.clone();
+            let mut request = connection.request(
+                wire::InvokeRequest { skill, version, ..call.request().clone() },
+                call.trace_headers(),
+            );
+            call.time_left().into_iter().for_each(|left| request.set_timeout(left));
+            request
+        };
+        if call.wants_progress() {
+            match self.streaming.invoke(request(self)).await.map(tonic::Response::into_inner) {
+                Err(status) if status.code() == tonic::Code::Unimplemented => {}
+                Err(status) => return Err(status),
+                Ok(mut messages) => loop {
+                    match messages.message().await?.unwrap_or_default() {
+                        wire::InvokeResponse { progress: Some(report), .. } => {
+                            call.progress(report.done, Some(report.total), &report.message)
+                        }
+                        answer => return Ok(answer),
+                    }
+                },
+            }
+        }
+        self.client.invoke(request(self)).await.map(tonic::Response::into_inner)
     }
 
     async fn probe(&self) -> Option<HashMap<Name, wire::Health>> {
@@ -198,14 +234,8 @@ impl Inner {
             call.report(&self.health());
             return Err(SkillError::refusal());
         };
-        let (skill, version) = self.name.clone();
-        let mut request = connection.request(
-            wire::InvokeRequest { skill, version, ..call.request().clone() },
-            call.trace_headers(),
-        );
-        call.time_left().into_iter().for_each(|left| request.set_timeout(left));
         let reply = tokio::select! {
-            reply = connection.client.invoke(request) => reply.map_err(lost)?.into_inner(),
+            reply = connection.invoke(&self.name, &call) => reply.map_err(lost)?,
             () = call.cancelled() => return Err(SkillError::fault("cancelled")),
         };
         let refused =

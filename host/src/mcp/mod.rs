@@ -1,13 +1,16 @@
 //! MCP servers as skills: one connection to each, shared by all calls, and made again when it is lost.
 
 pub(crate) mod config;
+mod progress;
 mod tool;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rmcp::model::{ClientConfig, Implementation, ProtocolVersion, SubscriptionFilter};
+use rmcp::model::{
+    ClientConfig, Implementation, ProgressNotificationParam, ProtocolVersion, SubscriptionFilter,
+};
 use rmcp::service::{
     ClientCacheConfig, ClientLifecycleMode, NotificationContext, RunningService,
     serve_client_with_lifecycle,
@@ -45,6 +48,7 @@ struct Shared {
     secrets: Mutex<Environment>,
     calls: TaskTracker,
     relist: Notify,
+    listeners: progress::Listeners,
 }
 
 struct Client(Arc<Shared>);
@@ -57,15 +61,30 @@ impl ClientHandler for Client {
         )
     }
 
+    async fn on_progress(
+        &self,
+        report: ProgressNotificationParam,
+        _: NotificationContext<RoleClient>,
+    ) {
+        self.0.listeners.pass_on(report).await;
+    }
+
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
         self.0.relist.notify_one();
     }
 }
 
 pub(crate) async fn run(server: Server, reporter: Reporter) {
-    let (peer, secrets, calls, relist) = Default::default();
-    let shared =
-        Arc::new(Shared { server, reporter: reporter.clone(), peer, secrets, calls, relist });
+    let (peer, secrets, calls, relist, listeners) = Default::default();
+    let shared = Arc::new(Shared {
+        server,
+        reporter: reporter.clone(),
+        peer,
+        secrets,
+        calls,
+        relist,
+        listeners,
+    });
     shared.calls.close();
     // Some older servers exit, or fall silent for good, at a request that comes before `initialize`.
     let tries_discovery = Mutex::new(true);

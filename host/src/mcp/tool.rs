@@ -68,7 +68,7 @@ async fn serve(shared: Arc<Shared>, name: String, call: Call) -> Result<Vec<u8>,
         .map_err(|_| invalid("the arguments must be an object"))?;
     // Dropping the request is what tells the server that it is cancelled.
     let response = tokio::select! {
-        response = peer.call_tool_once(CallToolRequestParams::new(name).with_arguments(arguments)) => response,
+        response = shared.listeners.call(&peer, CallToolRequestParams::new(name).with_arguments(arguments), &call) => response,
         () = call.cancelled() => return Err(SkillError::fault("cancelled")),
     };
     match response {

@@ -22,6 +22,9 @@ pub(crate) use outcome::{Answer, Code, Content, Executed, Failure, Meta, Outcome
 /// Until callers are configured, everyone is this one.
 const ANONYMOUS: &str = "anonymous";
 
+/// Takes a skill's reports of progress, for a caller who has asked for them.
+pub(crate) type ProgressSink = tokio::sync::mpsc::Sender<skillway_proto::v1::Progress>;
+
 pub(crate) struct Call {
     pub(crate) id: String,
     /// The id or alias, as the caller wrote it.
@@ -31,6 +34,7 @@ pub(crate) struct Call {
     pub(crate) caller: &'static str,
     pub(crate) started: Instant,
     pub(crate) span: Span,
+    pub(crate) progress: Option<ProgressSink>,
     door: &'static str,
     trail: Mutex<Trail>,
     log: Option<CallLog>,
@@ -107,6 +111,7 @@ impl Call {
             caller: ANONYMOUS,
             started: Instant::now(),
             span,
+            progress: None,
             door,
             trail,
             log,

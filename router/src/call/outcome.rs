@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use skillway_contracts::Problem;
+use skillway_contracts::{Problem, Problems};
 
 pub(crate) type Outcome = Result<Answer, Failure>;
 
@@ -230,6 +230,13 @@ impl Failure {
             resume_token,
             meta,
         }))
+    }
+
+    pub(crate) fn bad_arguments(problems: Problems) -> Self {
+        let mut failure =
+            Self::new(Code::InvalidParameters, problems.to_string()).hint(problems.hint());
+        failure.problems = problems.list().to_vec();
+        failure
     }
 
     pub(crate) fn overloaded(detail: impl Into<String>) -> Self {

@@ -79,8 +79,10 @@ impl Door {
         let response = self.calls.clone().oneshot(request).await.into_response();
         // tonic refuses an oversized message itself, as OUT_OF_RANGE, which no call ends with.
         if response.headers().get("grpc-status").is_some_and(|code| code == "11")
-            && let Err(failure) =
-                self.shared.call("grpc", "", &http::HeaderMap::new(), ready(Err(too_large()))).await
+            && let Err(failure) = self
+                .shared
+                .call("grpc", "", &http::HeaderMap::new(), ready(Err(too_large())), None)
+                .await
         {
             return refusal(&failure);
         }
@@ -102,7 +104,7 @@ impl SkillRouter for Service {
     ) -> Result<tonic::Response<wire::CallResponse>, tonic::Status> {
         let (metadata, _, wire::CallRequest { skill, arguments }) = request.into_parts();
         let outcome =
-            self.0.call("grpc", &skill, &metadata.into_headers(), ready(Ok(arguments))).await;
+            self.0.call("grpc", &skill, &metadata.into_headers(), ready(Ok(arguments)), None).await;
         let answer = outcome.map_err(|failure| status(&failure))?;
         let version = answer.meta.version.parse();
         let content = match answer.content {

@@ -15,7 +15,7 @@ use serde::Serialize;
 use skillway_proto::MAX_ARGUMENT_BYTES;
 
 use super::port::Role;
-use super::{Shared, catalog, discovery, rollouts, status};
+use super::{Shared, catalog, discovery, mcp, rollouts, status};
 use crate::call::{Answer, Code, Failure, Meta};
 use crate::pipeline::too_large;
 
@@ -30,7 +30,9 @@ pub(super) fn routes(shared: Arc<Shared>, role: Role, is_loopback: bool) -> Rout
         .route("/v1/skills", get(catalog::list))
         .route("/v1/skills/{id}", get(catalog::show));
     if role != Role::Admin {
-        routes = routes.route("/v1/skills/{id}/call", post(call));
+        routes = routes
+            .route("/v1/skills/{id}/call", post(call))
+            .route("/mcp", mcp::routes(shared.clone()));
     }
     if role != Role::Calls {
         routes = routes.route("/metrics", get(status::metrics));
@@ -89,7 +91,7 @@ async fn call(State(shared): State<Arc<Shared>>, request: Request) -> Result<Ans
     let skill = Path::<String>::from_request_parts(&mut head, &())
         .await
         .map_or_else(|_| "\u{fffd}".into(), |path| path.0);
-    shared.call("http", &skill, &head.headers, read_body(body)).await
+    shared.call("http", &skill, &head.headers, read_body(body), None).await
 }
 
 fn with_version(mut response: Response, meta: &Meta) -> Response {

@@ -5,6 +5,7 @@ mod discovery;
 mod grpc;
 mod guard;
 mod http;
+mod mcp;
 mod port;
 mod rollouts;
 mod status;
@@ -20,9 +21,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::call::{Call, CallLog, Failure, Outcome};
+use crate::call::{Call, CallLog, Failure, Outcome, ProgressSink};
 use crate::pipeline::Pipeline;
 use crate::{Error, Options};
+pub(crate) use discovery::{Embeddings, Finder};
 use port::{Port, Role};
 
 /// Time for the last replies to leave. It is bounded because a silent connection never closes.
@@ -36,18 +38,23 @@ pub(crate) struct Shared {
     pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) log: Option<CallLog>,
     registry: Registry,
-    finder: discovery::Finder,
+    finder: Finder,
     listings: Arc<Semaphore>,
     closing: CancellationToken,
 }
 
 impl Shared {
-    pub(crate) fn new(pipeline: Arc<Pipeline>, registry: Registry, log: Option<CallLog>) -> Self {
+    pub(crate) fn new(
+        pipeline: Arc<Pipeline>,
+        registry: Registry,
+        log: Option<CallLog>,
+        finder: Finder,
+    ) -> Self {
         Self {
             pipeline,
             log,
             registry,
-            finder: Default::default(),
+            finder,
             listings: Semaphore::new(MAX_LISTINGS).into(),
             closing: CancellationToken::new(),
         }
@@ -60,8 +67,10 @@ impl Shared {
         skill: &str,
         headers: &::http::HeaderMap,
         arguments: impl Future<Output = Result<bytes::Bytes, Failure>>,
+        progress: Option<ProgressSink>,
     ) -> Outcome {
         let mut call = Call::new(door, skill, headers, self.log.clone());
+        call.progress = progress;
         let options = call.options.read(headers);
         match arguments.await.map(|arguments| call.arguments = arguments).and(options) {
             Ok(()) => self.pipeline.call(call).await,

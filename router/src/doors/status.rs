@@ -40,6 +40,7 @@ pub(super) async fn metrics(State(shared): State<Arc<Shared>>) -> String {
         .map(|skill| skill.limits.in_flight.load(std::sync::atomic::Ordering::Relaxed))
         .sum();
     let dropped = shared.log.as_ref().map_or(0, |log| log.dropped());
+    let embedded = shared.finder.embeddings.as_ref().map_or(0, |embeddings| embeddings.count());
     let metrics = [
         (
             "table_age_seconds",
@@ -55,6 +56,7 @@ pub(super) async fn metrics(State(shared): State<Arc<Shared>>) -> String {
         ),
         ("skills", "gauge", "Skills in the table.", skills.len() as f64),
         ("instances", "gauge", "Workers in the table.", count_instances(&skills) as f64),
+        ("skills_embedded", "gauge", "Skills that search can match by meaning.", embedded as f64),
         (
             "calls_in_flight",
             "gauge",

@@ -1,4 +1,4 @@
-//! Unary gRPC to a worker, straight on HTTP/2.
+//! gRPC to a worker, straight on HTTP/2.
 //!
 //! A `write` may go elsewhere only if it provably never reached this worker. tonic's channel folds
 //! that into a status code, while h2 reports it exactly, so this speaks h2 itself.
@@ -20,6 +20,7 @@ use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Link, LinkError};
+use crate::call::ProgressSink;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The router keeps the deadline. The worker's copy is later, so that the two do not race.
@@ -39,6 +40,7 @@ pub(crate) struct H2Link {
 struct Methods {
     probe: Uri,
     invoke: Uri,
+    invoke_with_progress: Uri,
 }
 
 #[derive(Clone)]
@@ -52,11 +54,13 @@ struct Connection {
 
 impl H2Link {
     pub(crate) fn new(address: &str, authorization: Option<HeaderValue>) -> Self {
-        let uri = |method: &str| {
-            format!("http://{address}/skillway.v1.SkillWorker/{method}").parse().ok()
-        };
+        let uri = |method: &str| format!("http://{address}/skillway.v1.{method}").parse().ok();
+        let [probe, invoke, streaming] =
+            ["SkillWorker/Probe", "SkillWorker/Invoke", "SkillWorkerProgress/Invoke"].map(uri);
         let methods =
-            uri("Probe").zip(uri("Invoke")).map(|(probe, invoke)| Methods { probe, invoke });
+            probe.zip(invoke).zip(streaming).map(|((probe, invoke), invoke_with_progress)| {
+                Methods { probe, invoke, invoke_with_progress }
+            });
         let methods = methods.filter(|_| skillway_proto::is_address(address));
         Self { address: address.into(), methods, authorization, connection: Mutex::default() }
     }
@@ -96,11 +100,13 @@ impl H2Link {
         Err(LinkError::NeverSent("it allows too few streams".into()))
     }
 
-    async fn unary<R: Message + Default>(
+    /// The reply is the last message that `is_interim` does not take.
+    async fn request<R: Message + Default>(
         &self,
         uri: &Uri,
         mut headers: HeaderMap,
         message: impl Message,
+        is_interim: impl Fn(&R) -> bool,
     ) -> Result<R, LinkError> {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         headers.insert(TE, HeaderValue::from_static("trailers"));
@@ -115,13 +121,11 @@ impl H2Link {
         frame.put_u32(length as u32);
         message.encode(&mut frame).map_err(|error| LinkError::NeverSent(error.to_string()))?;
 
-        let reply = exchange(self.connection_with_room().await?, request, frame.freeze()).await?;
-        let body = reply
-            .get(..FRAME_HEADER_BYTES)
-            .filter(|header| header[0] == 0)
-            .map(|_| reply.slice(FRAME_HEADER_BYTES..));
-        body.and_then(|body| R::decode(body).ok())
-            .ok_or_else(|| LinkError::Broken("its reply is not the protocol's message".into()))
+        let mut reply = None;
+        let take =
+            |message: Bytes| reply = R::decode(message).ok().filter(|message| !is_interim(message));
+        exchange(self.connection_with_room().await?, request, frame.freeze(), take).await?;
+        reply.ok_or_else(|| LinkError::Broken("its reply is not the protocol's message".into()))
     }
 }
 
@@ -168,7 +172,8 @@ async fn exchange(
     connection: Connection,
     request: http::Request<()>,
     frame: Bytes,
-) -> Result<Bytes, LinkError> {
+    mut take: impl FnMut(Bytes),
+) -> Result<(), LinkError> {
     let Connection { requests, spent, streams: _stream } = connection;
     let note = |error: &h2::Error| {
         if !error.is_reset() {
@@ -198,16 +203,26 @@ async fn exchange(
             head.status
         )));
     }
-    let (mut chunks, mut size) = (Vec::new(), 0);
+    let mut buffer = BytesMut::new();
     while let Some(chunk) = body.data().await.transpose().map_err(broken)? {
         let _ = body.flow_control().release_capacity(chunk.len());
-        size += chunk.len();
-        if size > MAX_MESSAGE_BYTES {
-            return Err(LinkError::Broken(format!(
-                "its reply is over the limit of {MAX_MESSAGE_BYTES} bytes"
-            )));
+        buffer.extend_from_slice(&chunk);
+        while let Some(&[_, a, b, c, d]) = buffer.first_chunk() {
+            match u32::from_be_bytes([a, b, c, d]) as usize {
+                length if length > MAX_MESSAGE_BYTES => {
+                    return Err(LinkError::Broken(format!(
+                        "its reply is over the limit of {MAX_MESSAGE_BYTES} bytes"
+                    )));
+                }
+                length if buffer.len() < FRAME_HEADER_BYTES + length => break,
+                length => take(
+                    buffer
+                        .split_to(FRAME_HEADER_BYTES + length)
+                        .freeze()
+                        .slice(FRAME_HEADER_BYTES..),
+                ),
+            }
         }
-        chunks.push(chunk);
     }
     let trailers = body.trailers().await.map_err(broken)?.unwrap_or(head.headers);
     if trailers.get("grpc-status").is_none_or(|code| code != "0") {
@@ -221,7 +236,7 @@ async fn exchange(
             .unwrap_or_else(|| tonic::Status::unknown("no status"));
         return Err(LinkError::Status(status.code(), status.message().into()));
     }
-    Ok(if chunks.len() == 1 { chunks.swap_remove(0) } else { chunks.concat().into() })
+    Ok(())
 }
 
 /// The two ways in which HTTP/2 promises that a stream was not processed. h2 hands a peer's GOAWAY
@@ -241,7 +256,7 @@ impl Link for H2Link {
     }
 
     async fn probe(&self, request: wire::ProbeRequest) -> Result<wire::ProbeResponse, LinkError> {
-        self.unary(&self.methods()?.probe, HeaderMap::new(), request).await
+        self.request(&self.methods()?.probe, HeaderMap::new(), request, |_| false).await
     }
 
     async fn invoke(
@@ -249,6 +264,7 @@ impl Link for H2Link {
         request: wire::InvokeRequest,
         mut headers: HeaderMap,
         time_left: Duration,
+        progress: Option<&ProgressSink>,
     ) -> Result<wire::InvokeResponse, LinkError> {
         let timeout = format!("{}m", (time_left + DEADLINE_SLACK).as_millis());
         headers.extend(
@@ -256,6 +272,23 @@ impl Link for H2Link {
                 .ok()
                 .map(|value| (http::HeaderName::from_static("grpc-timeout"), value)),
         );
-        self.unary(&self.methods()?.invoke, headers, request).await
+        if let Some(progress) = progress {
+            let interim = |earlier: &wire::InvokeResponse| {
+                earlier.progress.clone().map(|report| progress.try_send(report)).is_some()
+            };
+            match self
+                .request(
+                    &self.methods()?.invoke_with_progress,
+                    headers.clone(),
+                    request.clone(),
+                    interim,
+                )
+                .await
+            {
+                Err(LinkError::Status(tonic::Code::Unimplemented, _)) => {}
+                outcome => return outcome,
+            }
+        }
+        self.request(&self.methods()?.invoke, headers, request, |_| false).await
     }
 }

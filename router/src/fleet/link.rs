@@ -6,6 +6,8 @@ use std::time::Duration;
 use http::HeaderMap;
 use skillway_proto::v1 as wire;
 
+use crate::call::ProgressSink;
+
 /// Makes the link to the worker at an address.
 pub(crate) type Connector = Arc<dyn Fn(&str) -> Box<dyn Link> + Send + Sync>;
 
@@ -41,5 +43,6 @@ pub(crate) trait Link: Send + Sync {
         request: wire::InvokeRequest,
         trace: HeaderMap,
         time_left: Duration,
+        progress: Option<&ProgressSink>,
     ) -> Result<wire::InvokeResponse, LinkError>;
 }

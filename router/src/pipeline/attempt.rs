@@ -128,7 +128,7 @@ impl Leg<'_> {
         replica.instance.note_sent();
         tokio::select! {
             biased;
-            reply = replica.instance.link.invoke(request, trace, until.saturating_duration_since(now)) => match reply {
+            reply = replica.instance.link.invoke(request, trace, until.saturating_duration_since(now), call.progress.as_ref()) => match reply {
                 Ok(response) => Event::Replied(response),
                 Err(LinkError::Broken(cause)) => Event::Broke(cause),
                 Err(LinkError::Status(code, message)) => Event::Status(code, message),

@@ -148,12 +148,7 @@ impl Pipeline {
             return Err(Failure::new(Code::InvalidParameters, detail)
                 .hint("Require only capabilities that the skill has."));
         }
-        let checked = terms.checker.arguments(&ask.arguments).map_err(|problems| {
-            let mut failure =
-                Failure::new(Code::InvalidParameters, problems.to_string()).hint(problems.hint());
-            failure.problems = problems.list().to_vec();
-            failure
-        })?;
+        let checked = terms.checker.arguments(&ask.arguments).map_err(Failure::bad_arguments)?;
         if let Some(hidden) = spec.injected.first() {
             let detail = format!(
                 "{} needs {hidden} from the caller's identity, and {} has none",

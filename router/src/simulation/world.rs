@@ -138,6 +138,7 @@ impl Link for Wire {
         request: wire::InvokeRequest,
         _: http::HeaderMap,
         _: Duration,
+        _: Option<&crate::call::ProgressSink>,
     ) -> Result<wire::InvokeResponse, LinkError> {
         self.deliver().await?;
         let condition = *self.worker.condition.lock();

@@ -5,8 +5,9 @@ mod follow;
 mod resolve;
 mod terms;
 
-use std::sync::Arc;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use skillway_contracts::text::{clip, nearest};
@@ -30,6 +31,7 @@ const DEFAULT_MAX_CONCURRENCY: u32 = 1024;
 pub(crate) struct Table {
     skills: imbl::HashMap<SkillId, Arc<Skill>>,
     aliases: imbl::HashMap<String, SkillId>,
+    fingerprint: OnceLock<u64>,
     /// Offers that the registry turned down, each with its address and the reason.
     pub(crate) refused: imbl::OrdMap<SkillId, Vec<(Version, String, String)>>,
 }
@@ -108,6 +110,24 @@ impl Table {
             )
             .hint(format!("If you meant {}, call that.", near[0])),
         }
+    }
+
+    /// Changes when what a listing shows may have, and not when instances merely come and go.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        let of_skill = |skill: &Arc<Skill>| {
+            let mut hasher = DefaultHasher::new();
+            let canary = skill.release.as_ref().and_then(|release| release.canary.as_ref());
+            let routes = [Canary::Never, Canary::ByLot(0)].map(|side| skill.route(None, side).ok());
+            routes
+                .iter()
+                .flatten()
+                .for_each(|route| route.version.published.stored.digest.hash(&mut hasher));
+            canary.map(|canary| canary.percent).hash(&mut hasher);
+            hasher.finish()
+        };
+        *self
+            .fingerprint
+            .get_or_init(|| self.skills.values().map(of_skill).fold(0, u64::wrapping_add))
     }
 
     /// In order of id.

@@ -1,7 +1,7 @@
 """What a skill can say and know: its errors, its health, and the call that it is serving."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -63,6 +63,12 @@ class Call:
     traceparent: str | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set once nobody waits for the answer. An async read or idempotent skill is also cancelled outright."""
+    _report: Callable[[float, float, str], object] | None = field(default=None, repr=False)
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Tells a caller who is listening how far the work has come. `done` must rise from one report to the next."""
+        if self._report:
+            self._report(done, total or 0, message[:1000])
 
     def has(self, capability: str) -> bool:
         return capability in self.capabilities

@@ -4,7 +4,7 @@ import asyncio
 import hmac
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 import grpc
@@ -14,6 +14,7 @@ from ._served import Served
 from ._wire import MAX_MESSAGE_BYTES, message
 
 GOODBYE_S = 2.0
+PROGRESS_BACKLOG = 64
 
 
 class Worker:
@@ -34,8 +35,14 @@ class Worker:
             )
             for name, method in methods.items()
         }
+        streaming = grpc.unary_stream_rpc_method_handler(
+            self._invoke_with_progress, message("InvokeRequest").FromString, message("InvokeResponse").SerializeToString
+        )
         server = grpc.aio.server(
-            handlers=[grpc.method_handlers_generic_handler("skillway.v1.SkillWorker", handlers)],
+            handlers=[
+                grpc.method_handlers_generic_handler("skillway.v1.SkillWorker", handlers),
+                grpc.method_handlers_generic_handler("skillway.v1.SkillWorkerProgress", {"Invoke": streaming}),
+            ],
             # Otherwise a second worker on the same port would silently get half the connections.
             options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)],
         )
@@ -77,7 +84,25 @@ class Worker:
         skill = self._find(request)
         return message("ProbeResponse")(health=[skill.report(self._health(skill)) if skill else _absent(request)])
 
-    async def _invoke(self, request: Any, context: Any) -> Any:
+    async def _invoke_with_progress(self, request: Any, context: Any) -> AsyncIterator[Any]:
+        loop = asyncio.get_running_loop()
+        reports: asyncio.Queue[Any] = asyncio.Queue()
+
+        def report(done: float, total: float, text: str) -> None:
+            if reports.qsize() < PROGRESS_BACKLOG:
+                progress = message("Progress")(done=done, total=total, message=text)
+                loop.call_soon_threadsafe(reports.put_nowait, message("InvokeResponse")(progress=progress))
+
+        answer = asyncio.create_task(self._invoke(request, context, report))
+        answer.add_done_callback(lambda _: reports.put_nowait(None))
+        try:
+            while (interim := await reports.get()) is not None:
+                yield interim
+            yield answer.result()
+        finally:
+            answer.cancel()
+
+    async def _invoke(self, request: Any, context: Any, report: Callable[[float, float, str], None] | None = None) -> Any:
         metadata = await self._authenticate(context)
         response = message("InvokeResponse")
         skill = self._find(request)
@@ -92,7 +117,7 @@ class Worker:
             return response(refused=skill.report(health), health=unwell)
 
         key = request.idempotency_key or None
-        call = Call(request.call_id, request.caller, key, capabilities, metadata.get("traceparent"))
+        call = Call(request.call_id, request.caller, key, capabilities, metadata.get("traceparent"), _report=report)
         task = asyncio.create_task(skill.answer(request.arguments, call))
         skill.running.add(task)
         task.add_done_callback(skill.running.discard)

@@ -1,0 +1,123 @@
+//! The MCP door. It issues no session ids, so any router can take any request.
+
+mod reply;
+mod search_mode;
+mod server;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Query, Request};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, StatusCode};
+use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
+use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use skillway_proto::MAX_ARGUMENT_BYTES;
+use tokio::time::{sleep, timeout};
+
+use super::Shared;
+use super::discovery::{Filters, bad_query};
+use super::http::read_body;
+use crate::call::Failure;
+use server::Server;
+
+/// A fleet that is starting changes the list many times a second, and clients list again each time.
+const SETTLE: Duration = Duration::from_millis(200);
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+
+type Service = StreamableHttpService<Server, NeverSessionManager>;
+
+/// What the handler needs from the HTTP request.
+#[derive(Clone)]
+struct Incoming {
+    filters: Filters,
+    /// Cut from the body, since rmcp's own reading rounds long integers and hides repeated keys.
+    arguments: Bytes,
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    params: Option<Parameters<'a>>,
+}
+
+#[derive(Deserialize)]
+struct Parameters<'a> {
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+}
+
+pub(super) fn routes(shared: Arc<Shared>) -> MethodRouter<Arc<Shared>> {
+    // The port's own guard has judged Host and Origin by now.
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true);
+    let config = config.disable_allowed_hosts().with_max_request_body_bytes(MAX_ARGUMENT_BYTES);
+    let server = Server(shared.clone());
+    let service =
+        Arc::new(StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config));
+    get(move |headers| std::future::ready(announce_changes(shared.clone(), headers)))
+        .post(move |request| post(service.clone(), request))
+}
+
+async fn post(service: Arc<Service>, request: Request) -> Result<Response, Failure> {
+    let (mut head, body) = request.into_parts();
+    let Query::<Filters>(filters) =
+        Query::try_from_uri(&head.uri).map_err(|error| bad_query(error.body_text()))?;
+    let mut body = read_body(body).await?;
+    let raw = serde_json::from_slice::<Envelope>(&body)
+        .ok()
+        .and_then(|envelope| envelope.params?.arguments);
+    let arguments = raw.map(|raw| body.slice_ref(raw.get().as_bytes())).unwrap_or_default();
+    if !arguments.is_empty() {
+        // rmcp is spared them, so that whatever is wrong with them gets the same answer as at other doors.
+        let start = arguments.as_ptr() as usize - body.as_ptr() as usize;
+        body = [&body[..start], b"{}", &body[start + arguments.len()..]].concat().into();
+        head.headers.remove(http::header::CONTENT_LENGTH);
+    }
+    head.extensions.insert(Incoming { filters, arguments });
+    Ok(service.handle(Request::from_parts(head, Body::from(body))).await.into_response())
+}
+
+/// Yields whenever the tools that would be listed have changed, and ends when the router drains.
+fn list_changes(shared: Arc<Shared>) -> impl Stream<Item = ()> {
+    let current = shared.pipeline.current.clone();
+    let start = (current.freshness.subscribe(), current.table.load().fingerprint());
+    let changes = stream::unfold(start, move |(mut updates, known)| {
+        let current = current.clone();
+        async move {
+            updates.wait_for(|_| current.table.load().fingerprint() != known).await.ok()?;
+            sleep(SETTLE).await;
+            Some(((), (updates, current.table.load().fingerprint())))
+        }
+    });
+    changes.take_until(shared.closing.clone().cancelled_owned())
+}
+
+/// How revisions before 2026-07-28 hear of changes. rmcp serves this stream only within a session.
+fn announce_changes(shared: Arc<Shared>, headers: HeaderMap) -> Response {
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    if !header(ACCEPT.as_str()).contains("text/event-stream")
+        || header("mcp-protocol-version") >= "2026-07-28"
+    {
+        return (StatusCode::METHOD_NOT_ALLOWED, [("allow", "POST")], "This is an MCP endpoint.\n")
+            .into_response();
+    }
+    let events = stream::unfold(list_changes(shared).boxed(), |mut changes| async {
+        match timeout(KEEP_ALIVE, changes.next()).await {
+            Ok(change) => change.map(|()| ("data: {\"jsonrpc\":\"2.0\",\"method\":\"notifications/tools/list_changed\"}\n\n", changes)),
+            Err(_) => Some((":\n\n", changes)),
+        }
+    });
+    let body =
+        Body::from_stream(stream::once(async { ":\n\n" }).chain(events).map(Ok::<_, Infallible>));
+    ([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")], body).into_response()
+}
