@@ -5,6 +5,8 @@
 
 mod check;
 mod contract;
+pub mod diff;
+pub mod drift;
 pub mod flows;
 mod id;
 pub mod json;

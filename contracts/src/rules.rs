@@ -239,11 +239,40 @@ impl Rules<'_> {
         self.references("/flow/result", flow.result.as_ref(), flow, flow.steps.len());
     }
 
+    fn may_be_sent(&self, name: &str) -> bool {
+        let spec = self.contract.spec();
+        let is_closed = |schema: &&Value| {
+            let others = [
+                "additionalProperties",
+                "patternProperties",
+                "allOf",
+                "anyOf",
+                "oneOf",
+                "if",
+                "$ref",
+            ];
+            spec.validation == crate::model::Validation::Assisted
+                && schema["properties"].is_object()
+                && others
+                    .iter()
+                    .all(|keyword| schema.get(keyword).is_none_or(|value| *value == false))
+        };
+        let declares = |schema: &Value| {
+            schema["properties"].get(name).is_some()
+                || schema["required"].as_array().is_some_and(|all| all.contains(&name.into()))
+        };
+        spec.injected.iter().any(|hidden| hidden == name)
+            || spec.input_schema.as_deref().filter(is_closed).is_none_or(declares)
+    }
+
     /// A template may read the input, and the first `done` steps.
     fn references(&mut self, path: &str, template: Option<&Value>, flow: &Flow, done: usize) {
         let ids = || flow.steps.iter().map(|step| step.id.as_str());
         for (root, member) in template.map(flows::references).unwrap_or_default() {
             let problem = match (root, member.map(|id| (id, ids().position(|known| known == id)))) {
+                ("input", Some((name, _))) if !self.may_be_sent(name) => {
+                    format!("reads $.input.{name}, which input_schema does not declare")
+                }
                 ("input", _) | ("steps", None) => continue,
                 ("steps", Some((_, Some(index)))) if index < done => continue,
                 ("steps", Some((id, Some(_)))) => format!(

@@ -14,7 +14,7 @@ use crate::json::{self, Members};
 use crate::model::Validation;
 use crate::views::safe_key;
 pub use problem::{Problem, Problems};
-pub(crate) use schema::Schema;
+pub(crate) use schema::{Schema, draft_of, options};
 
 /// Past this size only the first problem is worked out, so that a huge bad input costs little.
 const MAX_EXPLAINED_BYTES: usize = 128 << 10;

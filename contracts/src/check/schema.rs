@@ -27,7 +27,7 @@ pub(crate) struct Schema {
     shapes: Option<Shapes>,
 }
 
-pub(super) fn options(draft: Draft, validation: Validation) -> ValidationOptions<'static> {
+pub(crate) fn options(draft: Draft, validation: Validation) -> ValidationOptions<'static> {
     jsonschema::options()
         .with_draft(draft)
         .should_validate_formats(validation == Validation::Assisted)
@@ -35,7 +35,7 @@ pub(super) fn options(draft: Draft, validation: Validation) -> ValidationOptions
         .offline()
 }
 
-fn draft_of(document: &Value) -> Result<Draft, Problem> {
+pub(crate) fn draft_of(document: &Value) -> Result<Draft, Problem> {
     let Some(uri) = document["$schema"].as_str() else { return Ok(Draft::Draft202012) };
     match uri.trim_end_matches('#').split_once("://json-schema.org/").map(|parts| parts.1) {
         Some("draft-04/schema") => Ok(Draft::Draft4),

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod arguments;
+mod diff;
 mod format;
 mod repairs;
 mod results;
@@ -12,8 +13,12 @@ use serde_json::{Value, json};
 use skillway_contracts::{Checker, Contract, ContractError};
 
 /// A minimal contract with `keys` added.
-fn load(keys: Value) -> Result<Checker, ContractError> {
+fn contract(keys: Value) -> Result<Contract, ContractError> {
     let mut document = json!({"name": "skill", "version": "1.0.0"});
     document.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
-    Contract::from_value(document)?.compile()
+    Contract::from_value(document)
+}
+
+fn load(keys: Value) -> Result<Checker, ContractError> {
+    contract(keys)?.compile()
 }
