@@ -21,6 +21,8 @@ pub struct Config {
     #[serde(default)]
     skills: IndexMap<Pattern, Overrides>,
     pub(crate) embeddings: Option<EmbeddingsConfig>,
+    #[serde(skip)]
+    pub(crate) is_for_development: bool,
 }
 
 /// An OpenAI-compatible endpoint, for search by meaning.
@@ -182,8 +184,10 @@ impl Config {
         })
     }
 
-    /// Makes the highest live version stable, wherever the file does not say otherwise.
+    /// Makes the highest live version stable, wherever the file does not say otherwise, and drops a flow
+    /// once no worker offers it.
     pub fn following_new_versions(mut self) -> Self {
+        self.is_for_development = true;
         self.skills
             .entry(Pattern("*".into()))
             .or_default()

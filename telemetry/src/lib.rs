@@ -26,7 +26,12 @@ pub fn init(service: &'static str) -> Telemetry {
     let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let _ = tracing_subscriber::registry()
         .with(output)
-        .with(targets.with_target("skillway", level))
+        // rmcp logs each client's mistakes and departures as errors of this program.
+        .with(
+            targets
+                .with_target("skillway", level)
+                .with_target("rmcp", tracing::level_filters::LevelFilter::OFF),
+        )
         .try_init();
 
     let is_set = |name: &str| std::env::var(name).is_ok_and(|value| !value.is_empty());

@@ -182,3 +182,36 @@ async fn contract_check_finds_unknown_steps_cycles_and_depth() {
         assert_mentions(&checked.stdout, expected);
     }
 }
+
+#[tokio::test]
+async fn no_key_token_or_fallback_opens_a_second_way_to_a_write() {
+    let (read, write) = (("r", "weather.get", json!({})), ("w", "ledger.append", json!({})));
+    let pay = ledger(json!({"name": "pay", "fallback": [{"skill": "backup"}]}));
+    let flows = [
+        flow("keyed", &[read.clone(), write.clone()]),
+        flow("declined", &[read.clone(), ("w", "ledger.append", json!({"order": "missing"}))]),
+        flow("backup", &[write, ("p", "ledger.pay", json!({}))]),
+        flow("outer", &[read, ("p", "ledger.pay", json!({}))]),
+    ];
+    let workers = [
+        Worker::start(&[&flows[..], &[weather(json!({}))]].concat()).await,
+        Worker::start(&[ledger(json!({}))]).await,
+        Worker::start(&[pay]).await,
+    ];
+    let router = Router::before(&workers, "").await;
+    workers[2].set(json!({"mode": "refuse"})).await;
+    let through_backup = router.call("outer", json!({})).await;
+    assert_has(&through_backup, json!({"executed": "yes", "resume_token": null}));
+
+    let token = router.call("declined", json!({})).await["resume_token"].clone();
+    for _ in 0..2 {
+        router
+            .call_with("declined", json!({}), &[("x-skill-resume", token.as_str().unwrap())])
+            .await;
+    }
+    assert_eq!(workers[1].count("runs").await, 3);
+
+    workers[1].set(json!({"mode": "refuse"})).await;
+    let keyed = router.call_with("keyed", json!({}), &[("idempotency-key", "k")]).await;
+    assert_has(&keyed, json!({"executed": "no", "failed_step": "w", "resume_token": null}));
+}

@@ -20,6 +20,28 @@ use crate::environment::Environment;
 const WATCHDOG: &str = "trap '' TERM INT HUP; read _; kill -s KILL 0";
 const MAX_LINE_BYTES: u64 = 4096;
 
+fn is_basic(name: &str) -> bool {
+    let whole = [
+        "HOME",
+        "LANG",
+        "LOGNAME",
+        "PATH",
+        "SHELL",
+        "TERM",
+        "TMPDIR",
+        "TZ",
+        "USER",
+        "NODE_EXTRA_CA_CERTS",
+    ];
+    let starts = ["LC_", "XDG_", "SSL_CERT_", "NPM_CONFIG_", "PIP_", "UV_"];
+    let is_tooling = starts.iter().any(|start| name.starts_with(start)) && !sounds_secret(name);
+    whole.contains(&name) || name.ends_with("_PROXY") || is_tooling
+}
+
+fn sounds_secret(name: &str) -> bool {
+    ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"].iter().any(|word| name.contains(word))
+}
+
 /// How to start a program. `${NAME}` in the command and in `env` is filled in.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Launch {
@@ -53,11 +75,24 @@ impl Process {
             program.into()
         });
         command.args(arguments).current_dir(&launch.folder);
-        // The worker's own settings, its token among them, are not the child's.
-        for (variable, _) in std::env::vars_os()
-            .filter(|(variable, _)| variable.to_string_lossy().starts_with("SKILLWAY_"))
-        {
-            command.env_remove(variable);
+        if !launch.folder.is_dir() {
+            return Err(format!("{} is not a folder to run it in", launch.folder.display()));
+        }
+        // The worker's own settings, its token among them, are not the child's. An MCP server is
+        // usually someone else's code, and gets only what any program needs.
+        for (variable, value) in std::env::vars_os() {
+            let name = variable.to_string_lossy().to_uppercase();
+            if name.starts_with("SKILLWAY_") || (speaks_stdio && !is_basic(&name)) {
+                command.env_remove(variable);
+            } else if sounds_secret(&name) {
+                secrets.hide(&value.to_string_lossy());
+            }
+        }
+        for (before, word) in words.iter().zip(arguments) {
+            let (flag, value) = word.split_once('=').unwrap_or((before, word));
+            if flag.starts_with('-') && sounds_secret(&flag.to_uppercase()) {
+                secrets.hide(value);
+            }
         }
         for (variable, value) in &launch.env {
             let value = secrets.fill(value)?;
@@ -111,7 +146,7 @@ impl Process {
             .map_or_else(|error| error.to_string(), |status| status.to_string());
         // Its own children may be holding the pipe open.
         self.signal(Signal::SIGKILL);
-        let said = match self.last_words.take() {
+        let said = match self.last_words.as_mut() {
             Some(relay) => timeout(Duration::from_secs(1), relay)
                 .await
                 .ok()
@@ -119,6 +154,7 @@ impl Process {
                 .unwrap_or_default(),
             None => String::new(),
         };
+        self.last_words = None;
         if said.is_empty() { format!("it ended ({status})") } else { format!("{said} ({status})") }
     }
 

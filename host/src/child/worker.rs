@@ -16,7 +16,8 @@ use skillway_proto::v1::skill_worker_progress_client::SkillWorkerProgressClient;
 use skillway_proto::v1::{self as wire, Status};
 use skillway_proto::{MAX_MESSAGE_BYTES, NOT_ANSWERING};
 use skillway_worker::{Call, Health, Skill, SkillError};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::TaskTracker;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Channel, Endpoint};
 
@@ -26,6 +27,10 @@ use crate::unit::{HEALTH_EVERY, Provided, Reporter};
 
 const PROBE_EVERY: Duration = Duration::from_millis(250);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Long enough for `cargo run` to build a program first.
+const START_WITHIN: Duration = Duration::from_secs(900);
+/// A child that is silent for this long, with no call to work on, is started again.
+const MAX_SILENCE: Duration = Duration::from_secs(60);
 const DRAIN: Duration = Duration::from_secs(32);
 
 /// A skill's id and version, as the child knows them.
@@ -44,6 +49,7 @@ struct Shared {
     connection: Mutex<Option<Connection>>,
     /// `None` while the child does not answer.
     health: Mutex<Option<HashMap<Name, wire::Health>>>,
+    calls: TaskTracker,
 }
 
 pub(crate) async fn run(name: String, launch: Launch, reporter: Reporter) {
@@ -51,6 +57,7 @@ pub(crate) async fn run(name: String, launch: Launch, reporter: Reporter) {
         reporter: reporter.clone(),
         connection: Mutex::default(),
         health: Mutex::default(),
+        calls: TaskTracker::new(),
     });
     reporter
         .supervise(|| async {
@@ -157,11 +164,17 @@ impl Connection {
 
 /// Waits for the child to serve, and then follows its health. Returns only if it cannot be used.
 async fn watch(connection: Connection, shared: &Arc<Shared>) -> String {
+    let started = Instant::now();
     let contracts = loop {
         let request = connection.request(wire::DescribeRequest {}, Default::default());
         match timeout(PROBE_TIMEOUT, connection.client.clone().describe(request)).await {
             Ok(Ok(description)) => break description.into_inner().contracts,
-            _ => sleep(Duration::from_millis(25)).await,
+            _ if started.elapsed() > START_WITHIN => {
+                return format!("it did not serve in {} s", START_WITHIN.as_secs());
+            }
+            _ => {
+                sleep(Duration::from_millis(25).max(started.elapsed() / 50).min(PROBE_EVERY)).await
+            }
         }
     };
     let provided =
@@ -173,11 +186,16 @@ async fn watch(connection: Connection, shared: &Arc<Shared>) -> String {
     let health = connection.probe().await;
     (*shared.health.lock(), *shared.connection.lock()) = (health, Some(connection.clone()));
     shared.reporter.provide(provided);
-    loop {
+    let mut excused_at = Instant::now();
+    while excused_at.elapsed() < MAX_SILENCE {
         sleep(PROBE_EVERY).await;
         let health = connection.probe().await;
+        if health.is_some() || !shared.calls.is_empty() {
+            excused_at = Instant::now();
+        }
         *shared.health.lock() = health;
     }
+    "it has stopped answering".into()
 }
 
 fn provide(document: Value, shared: &Arc<Shared>) -> Provided {
@@ -230,6 +248,7 @@ impl Inner {
     }
 
     async fn forward(self: Arc<Self>, call: Call) -> Result<Vec<u8>, SkillError> {
+        let _running = self.shared.calls.token();
         let Some(mut connection) = self.shared.connection.lock().clone() else {
             call.report(&self.health());
             return Err(SkillError::refusal());

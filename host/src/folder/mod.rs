@@ -3,7 +3,7 @@
 mod lock_file;
 mod programs;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -15,7 +15,6 @@ use crate::mcp;
 pub(crate) use lock_file::LockFile;
 
 const SUFFIXES: [&str; 3] = [".contract.json", ".contract.yaml", ".contract.yml"];
-/// Also what ends a loop of links.
 const MAX_DEPTH: usize = 8;
 const MAX_ENTRIES: usize = 100_000;
 /// Each is a process or a connection.
@@ -28,6 +27,8 @@ pub(crate) type Listing = BTreeMap<PathBuf, Option<(SystemTime, u64)>>;
 /// Every file under `root`. Hidden entries and build folders are passed over.
 fn files(root: &Path) -> io::Result<Vec<PathBuf>> {
     let (mut files, mut seen) = (Vec::new(), 0);
+    // Links may lead to one folder by several ways, or in a loop.
+    let mut visited = HashSet::from([root.canonicalize()?]);
     let mut pending = vec![(std::fs::read_dir(root)?, 1)];
     while let Some((entries, depth)) = pending.pop() {
         for path in entries.flatten().map(|entry| entry.path()) {
@@ -42,7 +43,9 @@ fn files(root: &Path) -> io::Result<Vec<PathBuf>> {
             }
             if path.is_file() {
                 files.push(path);
-            } else if depth < MAX_DEPTH {
+            } else if depth < MAX_DEPTH
+                && path.canonicalize().is_ok_and(|real| visited.insert(real))
+            {
                 pending.extend(std::fs::read_dir(&path).ok().map(|entries| (entries, depth + 1)));
             }
         }

@@ -81,8 +81,8 @@ fn is_python(path: &Path) -> bool {
 /// Judged by its text, since running a file to find out could do anything.
 fn has_skills(path: &Path) -> bool {
     let is_decorator = |line: &str| {
-        ["@skill", "@skillway.skill"]
-            .contains(&line.trim().split(['(', ' ', '#']).next().unwrap_or_default())
+        let name = line.trim().split(['(', ' ', '#']).next().unwrap_or_default();
+        name == "@skill" || (name.starts_with('@') && name.ends_with(".skill"))
     };
     let text = std::fs::read(path)
         .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())

@@ -125,6 +125,19 @@ impl Gathering {
                 {
                     let (file, overlay) = unused.remove(index);
                     let stated = overlay.to_value();
+                    // Every function says `write` unless its author has said otherwise.
+                    let own = &provided.document["effect"];
+                    if own != "write"
+                        && stated.get("effect").is_some_and(|effect| effect != own)
+                        && provided.document.get("x-mcp").is_none()
+                    {
+                        self.problem(
+                            file.clone(),
+                            format!(
+                                "its effect is in force, but {unit} says {own}; change one of them"
+                            ),
+                        );
+                    }
                     if !same_arguments(&stated, &provided.document) {
                         self.problem(file, format!("its input_schema is in force, but names other arguments than {unit} takes; update it, or remove it to follow the code"));
                     }

@@ -16,6 +16,7 @@ pub(crate) struct Server {
     pub(super) transport: Transport,
     /// By tool, in place of what its annotations say.
     pub(super) effects: BTreeMap<String, Effect>,
+    pub(super) disabled_tools: Vec<String>,
     pub(super) replicas: bool,
 }
 
@@ -38,6 +39,8 @@ struct Entry {
     url: Option<String>,
     headers: BTreeMap<String, String>,
     disabled: bool,
+    #[serde(rename = "disabledTools", alias = "excludeTools")]
+    disabled_tools: Vec<String>,
     effects: BTreeMap<String, Effect>,
     replicas: bool,
 }
@@ -88,5 +91,11 @@ fn server(key: &str, entry: &Value, folder: &Path) -> Result<Option<Server>, Str
         (None, Some(url)) => Transport::Http { url, headers: entry.headers },
         _ => return Err("it needs either a command or a url".into()),
     };
-    Ok(Some(Server { domain, transport, effects: entry.effects, replicas: entry.replicas }))
+    Ok(Some(Server {
+        domain,
+        transport,
+        effects: entry.effects,
+        disabled_tools: entry.disabled_tools,
+        replicas: entry.replicas,
+    }))
 }

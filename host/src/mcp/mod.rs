@@ -8,9 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rmcp::model::{
-    ClientConfig, Implementation, ProgressNotificationParam, ProtocolVersion, SubscriptionFilter,
-};
+use rmcp::model::{ClientConfig, Implementation, ProtocolVersion, SubscriptionFilter};
 use rmcp::service::{
     ClientCacheConfig, ClientLifecycleMode, NotificationContext, RunningService,
     serve_client_with_lifecycle,
@@ -21,6 +19,7 @@ use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
 };
 use rmcp::{ClientHandler, Peer, RoleClient};
+use skillway_contracts::text::nearest;
 use skillway_proto::{MAX_MESSAGE_BYTES, NOT_ANSWERING};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -59,14 +58,6 @@ impl ClientHandler for Client {
             Default::default(),
             Implementation::new("skillway", env!("CARGO_PKG_VERSION")),
         )
-    }
-
-    async fn on_progress(
-        &self,
-        report: ProgressNotificationParam,
-        _: NotificationContext<RoleClient>,
-    ) {
-        self.0.listeners.pass_on(report).await;
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
@@ -165,6 +156,7 @@ where
         },
         false => ClientLifecycleMode::Initialize,
     };
+    let transport = progress::InOrder::new(transport.into_transport(), shared.clone());
     let handshake = timeout(
         HANDSHAKE_TIMEOUT,
         serve_client_with_lifecycle(Client(shared.clone()), transport, lifecycle),
@@ -199,7 +191,25 @@ where
 async fn follow_tools(shared: &Arc<Shared>, peer: &Peer<RoleClient>) -> String {
     loop {
         match timeout(LIST_TIMEOUT, peer.list_all_tools_with_max_pages(MAX_PAGES)).await {
-            Ok(Ok(tools)) => {
+            Ok(Ok(mut tools)) => {
+                // A misspelt name would leave a write to be retried, or a tool that should be off served.
+                let Server { effects, disabled_tools, .. } = &shared.server;
+                let names = || tools.items.iter().map(|tool| tool.name.as_ref());
+                for unknown in effects
+                    .keys()
+                    .chain(disabled_tools)
+                    .filter(|name| !names().any(|known| known == *name))
+                {
+                    if let [meant] = nearest(unknown, names(), 1)[..]
+                        && shared.peer.lock().is_none()
+                    {
+                        tracing::warn!(
+                            "{}: mcp.json names {unknown:?}, which is no tool of this server; did you mean {meant}?",
+                            shared.server.domain
+                        );
+                    }
+                }
+                tools.items.retain(|tool| !disabled_tools.iter().any(|name| *name == tool.name));
                 *shared.peer.lock() = Some(peer.clone());
                 shared
                     .reporter

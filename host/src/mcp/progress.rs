@@ -3,19 +3,65 @@
 //! The tokens are the connection's own. Callers' tokens never get this far, so they cannot collide.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, CallToolResponse, ProgressNotificationParam,
-    ProgressToken, ServerResult,
+    CallToolRequest, CallToolRequestParams, CallToolResponse, JsonRpcMessage, JsonRpcNotification,
+    ProgressNotificationParam, ProgressToken, ServerNotification, ServerResult,
 };
-use rmcp::service::{PeerRequestOptions, RequestHandle};
+use rmcp::service::{PeerRequestOptions, RequestHandle, RxJsonRpcMessage, TxJsonRpcMessage};
+use rmcp::transport::Transport;
 use rmcp::{Peer, RoleClient, ServiceError};
 use skillway_worker::Call;
 
-/// rmcp hands over each notification in a task of its own, which the answer can overtake.
-const LAST_REPORT: Duration = Duration::from_millis(10);
+use super::Shared;
+
+/// Takes progress off the transport. rmcp would hand over each report in a task of its own, which a
+/// later report or the answer could overtake.
+pub(super) struct InOrder<T> {
+    inner: T,
+    shared: Arc<Shared>,
+    /// Kept here, since rmcp may drop `receive` at any await.
+    held: Option<ProgressNotificationParam>,
+}
+
+impl<T> InOrder<T> {
+    pub(super) fn new(inner: T, shared: Arc<Shared>) -> Self {
+        Self { inner, shared, held: None }
+    }
+}
+
+impl<T: Transport<RoleClient>> Transport<RoleClient> for InOrder<T> {
+    type Error = T::Error;
+
+    fn send(
+        &mut self,
+        item: TxJsonRpcMessage<RoleClient>,
+    ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
+        self.inner.send(item)
+    }
+
+    async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleClient>> {
+        loop {
+            if let Some(report) = self.held.clone() {
+                self.shared.listeners.pass_on(report).await;
+                self.held = None;
+            }
+            match self.inner.receive().await? {
+                JsonRpcMessage::Notification(JsonRpcNotification {
+                    notification: ServerNotification::ProgressNotification(report),
+                    ..
+                }) => self.held = Some(report.params),
+                other => return Some(other),
+            }
+        }
+    }
+
+    fn close(&mut self) -> impl Future<Output = Result<(), T::Error>> + Send {
+        self.inner.close()
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Listeners {
@@ -42,7 +88,7 @@ impl Drop for Pending<'_> {
 }
 
 impl Listeners {
-    pub(super) async fn pass_on(&self, report: ProgressNotificationParam) {
+    async fn pass_on(&self, report: ProgressNotificationParam) {
         let _known = self.sending.read().await;
         if let Some(call) = self.calls.lock().get(&report.progress_token) {
             call.progress(report.progress, report.total, &report.message.unwrap_or_default());
@@ -71,7 +117,7 @@ impl Listeners {
         let mut pending = Pending { listeners: self, handle: None, is_answered: false };
         let answer = (&mut pending.handle.insert(handle).rx).await;
         pending.is_answered = true;
-        tokio::time::sleep(LAST_REPORT).await;
+
         match answer.map_err(|_| ServiceError::TransportClosed)?? {
             ServerResult::CallToolResult(result) => Ok(result.into()),
             ServerResult::InputRequiredResult(request) => {

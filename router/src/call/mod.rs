@@ -67,6 +67,9 @@ pub(crate) struct FlowProgress {
     pub(crate) writes: Vec<String>,
     /// A step that must not be repeated may have run, but left no result.
     pub(crate) is_in_doubt: bool,
+    /// In this call, a write ran and answered with an error of its own.
+    #[serde(skip)]
+    pub(crate) has_tried_a_write: bool,
 }
 
 /// One approach to one instance.

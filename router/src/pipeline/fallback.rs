@@ -129,7 +129,14 @@ impl Chain<'_> {
         let deadline = self.deadline.min(Instant::now() + target.terms.timeout);
         // An idempotent stand-in may itself be repeated, but once it may have done a write's work, nothing else may.
         let does_a_write = self.effect == Effect::Write && target.effect != Effect::Read;
-        let mut answer = match self.pipeline.reach(self.call, &ask, &mut target, deadline).await {
+        let outcome = self.pipeline.reach(self.call, &ask, &mut target, deadline).await;
+        if outcome.is_err() {
+            // A stand-in flow that has written cannot be continued: the skill itself might be back by then.
+            let progress = &mut self.call.trail().flow;
+            progress.is_in_doubt |=
+                progress.writes.iter().any(|path| path.starts_with(&format!("{step}/")));
+        }
+        let mut answer = match outcome {
             Ok(answer) => answer,
             Err(failure)
                 if does_a_write

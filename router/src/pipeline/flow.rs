@@ -185,6 +185,7 @@ impl<'a> Run<'a> {
         let Answer { result, meta, .. } = outcome.inspect_err(|failure| {
             // A skill's own error is a considered no. An inner flow has made this judgement itself.
             let has_no_verdict = failure.error.is_outage() || failure.error == Code::OutcomeUnknown;
+            progress.has_tried_a_write |= is_write && !is_flow && failure.executed != Executed::No;
             progress.is_in_doubt |= is_write
                 && !is_flow
                 && failure.completed_steps.is_none()

@@ -72,17 +72,19 @@ impl Pipeline {
         let mut outcome =
             self.claims.hold(&ticket, self.conclude(call, ask, target, deadline)).await;
         let stored = match &mut outcome {
-            // These invite another try, which the same key should then be good for.
-            Err(failure)
-                if failure.executed == Executed::No || (is_retry_safe && failure.retryable) =>
-            {
-                None
-            }
             // A flow that got no further can be continued with the same token.
             Err(failure)
                 if failure.resume_token.is_some()
                     && failure.resume_token == call.options.resume =>
             {
+                None
+            }
+            // These invite another try, which the same key should then be good for. A token beside it
+            // would be a second way to the same write.
+            Err(failure)
+                if failure.executed == Executed::No || (is_retry_safe && failure.retryable) =>
+            {
+                failure.resume_token = failure.resume_token.take().and(call.options.resume.clone());
                 None
             }
             Err(failure) => {

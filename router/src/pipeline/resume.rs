@@ -85,13 +85,17 @@ impl Pipeline {
         {
             return failure;
         }
-        failure.resume_token =
-            match call.options.resume.clone().filter(|_| progress.results.len() == done_before) {
-                Some(same) => Some(same),
-                None => {
-                    timeout(REGISTRY_PATIENCE, self.save(call, ask, &progress)).await.ok().flatten()
-                }
-            };
+        failure.resume_token = match call
+            .options
+            .resume
+            .clone()
+            .filter(|_| progress.results.len() == done_before && !progress.has_tried_a_write)
+        {
+            Some(same) => Some(same),
+            None => {
+                timeout(REGISTRY_PATIENCE, self.save(call, ask, &progress)).await.ok().flatten()
+            }
+        };
         if failure.resume_token.is_some() && !progress.writes.is_empty() {
             failure = failure.hint("Earlier steps took effect, so do not start it again. To go on from the failed step, send the same call with resume_token as X-Skill-Resume.");
         }

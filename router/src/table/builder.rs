@@ -211,7 +211,10 @@ impl Builder {
                 Some((number.clone(), offer.address.clone(), offer.refused.clone()?))
             });
             refused.extend(refusals);
-            if let Some(published) = version.published.clone() {
+            let is_withdrawn = |published: &Arc<Published>| {
+                self.config.is_for_development && published.is_flow && version.offers.is_empty()
+            };
+            if let Some(published) = version.published.clone().filter(|it| !is_withdrawn(it)) {
                 let replicas = version.serving();
                 versions.push(Arc::new(SkillVersion {
                     number: number.clone(),

@@ -53,6 +53,10 @@ def fail(how: str) -> int:
             raise Fault("no connection", not_started=True)
         case "shape":
             return "many"
+        case "stop":
+            next(iter(list[int]()))
+        case "url":
+            raise OSError("GET https://ana:pw@example.com/?key=hunter2 failed")
         case "exit":
             raise SystemExit(3)
     return 1 // 0

@@ -87,12 +87,14 @@ def test_each_kind_of_failure_says_whether_the_write_ran(fleet):
         "unstarted": ("execution_failed", "no"),
         "shape": ("invalid_result", "yes"),
         "exit": ("outcome_unknown", "unknown"),
+        "stop": ("outcome_unknown", "unknown"),
+        "url": ("outcome_unknown", "unknown"),
         "crash": ("outcome_unknown", "unknown"),
     }
     for how, outcome in expected.items():
         error = failure(fleet.client, "t.fail", {"how": how})
         assert (error.error, error.executed) == outcome
-        assert "Traceback" not in str(error)
+        assert not any(word in str(error) for word in ("Traceback", "hunter2", "ana:pw"))
         assert failure(fleet.client, "t.fail", {"how": "own"}).hint == "Offer another."
 
 

@@ -5,7 +5,7 @@ mod search_mode;
 mod server;
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::Body;
@@ -16,6 +16,9 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Frame;
+use rmcp::model::RequestId;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
@@ -27,7 +30,7 @@ use super::Shared;
 use super::discovery::{Filters, bad_query};
 use super::http::read_body;
 use crate::call::Failure;
-use server::Server;
+use server::{Cancellable, Server, cancellation_key};
 
 /// A fleet that is starting changes the list many times a second, and clients list again each time.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -41,10 +44,13 @@ struct Incoming {
     filters: Filters,
     /// Cut from the body, since rmcp's own reading rounds long integers and hides repeated keys.
     arguments: Bytes,
+    /// A result that rmcp would round, to be set in the reply in place of the marker that comes with it.
+    exact_result: Arc<OnceLock<(String, Bytes)>>,
 }
 
 #[derive(Deserialize)]
 struct Envelope<'a> {
+    method: Option<String>,
     #[serde(borrow)]
     params: Option<Parameters<'a>>,
 }
@@ -53,6 +59,8 @@ struct Envelope<'a> {
 struct Parameters<'a> {
     #[serde(borrow)]
     arguments: Option<&'a RawValue>,
+    #[serde(rename = "requestId")]
+    request_id: Option<RequestId>,
 }
 
 pub(super) fn routes(shared: Arc<Shared>) -> MethodRouter<Arc<Shared>> {
@@ -61,21 +69,35 @@ pub(super) fn routes(shared: Arc<Shared>) -> MethodRouter<Arc<Shared>> {
         .with_legacy_session_mode(false)
         .with_json_response(true);
     let config = config.disable_allowed_hosts().with_max_request_body_bytes(MAX_ARGUMENT_BYTES);
-    let server = Server(shared.clone());
+    let calls = Arc::<Cancellable>::default();
+    let server = Server(shared.clone(), calls.clone());
     let service =
         Arc::new(StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config));
     get(move |headers| std::future::ready(announce_changes(shared.clone(), headers)))
-        .post(move |request| post(service.clone(), request))
+        .post(move |request| post(service.clone(), calls.clone(), request))
 }
 
-async fn post(service: Arc<Service>, request: Request) -> Result<Response, Failure> {
+async fn post(
+    service: Arc<Service>,
+    calls: Arc<Cancellable>,
+    request: Request,
+) -> Result<Response, Failure> {
     let (mut head, body) = request.into_parts();
     let Query::<Filters>(filters) =
         Query::try_from_uri(&head.uri).map_err(|error| bad_query(error.body_text()))?;
     let mut body = read_body(body).await?;
-    let raw = serde_json::from_slice::<Envelope>(&body)
-        .ok()
-        .and_then(|envelope| envelope.params?.arguments);
+    let envelope = serde_json::from_slice::<Envelope>(&body).ok();
+    if let Some(Envelope {
+        method: Some(method),
+        params: Some(Parameters { request_id: Some(id), .. }),
+    }) = &envelope
+        && method == "notifications/cancelled"
+        && let Some(call) =
+            cancellation_key(&head.headers, id).and_then(|key| calls.lock().get(&key)?.upgrade())
+    {
+        call.cancel();
+    }
+    let raw = envelope.and_then(|envelope| envelope.params?.arguments);
     let arguments = raw.map(|raw| body.slice_ref(raw.get().as_bytes())).unwrap_or_default();
     if !arguments.is_empty() {
         // rmcp is spared them, so that whatever is wrong with them gets the same answer as at other doors.
@@ -83,8 +105,19 @@ async fn post(service: Arc<Service>, request: Request) -> Result<Response, Failu
         body = [&body[..start], b"{}", &body[start + arguments.len()..]].concat().into();
         head.headers.remove(http::header::CONTENT_LENGTH);
     }
-    head.extensions.insert(Incoming { filters, arguments });
-    Ok(service.handle(Request::from_parts(head, Body::from(body))).await.into_response())
+    let exact_result = Arc::<OnceLock<(String, Bytes)>>::default();
+    head.extensions.insert(Incoming { filters, arguments, exact_result: exact_result.clone() });
+    let mut response = service.handle(Request::from_parts(head, Body::from(body))).await;
+    response.headers_mut().remove(http::header::CONTENT_LENGTH);
+    // rmcp writes each message in one frame.
+    let restore = move |frame: Frame<Bytes>| match exact_result.get() {
+        Some((marker, result)) => frame.map_data(|data| {
+            let result = String::from_utf8_lossy(result).replace(['\n', '\r'], " ");
+            String::from_utf8_lossy(&data).replacen(&format!("\"{marker}\""), &result, 1).into()
+        }),
+        None => frame,
+    };
+    Ok(response.map(|body| Body::new(body.map_frame(restore))))
 }
 
 /// Yields whenever the tools that would be listed have changed, and ends when the router drains.

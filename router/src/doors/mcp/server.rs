@@ -1,25 +1,29 @@
 //! MCP's requests, as the router's own.
 
+use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
-    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
+    PaginatedRequestParams, ProgressNotificationParam, RequestId, ServerCapabilities, ServerConfig,
     SubscriptionFilter,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use skillway_contracts::json::{has_long_integer, sha256};
 use skillway_contracts::views::{self, Provider};
 use skillway_proto::v1::Progress;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::search_mode::{self, Request};
 use super::{Incoming, list_changes, reply};
@@ -45,7 +49,20 @@ const OPTIONS: [(&str, &str); 9] = [
 type Context = RequestContext<RoleServer>;
 
 #[derive(Clone)]
-pub(super) struct Server(pub(super) Arc<Shared>);
+pub(super) struct Server(pub(super) Arc<Shared>, pub(super) Arc<Cancellable>);
+
+/// Calls that `notifications/cancelled` can end. A request id alone could be any client's, so only
+/// those that come with an `X-Session-Id` are here.
+pub(super) type Cancellable = Mutex<HashMap<String, Weak<CancellationToken>>>;
+
+pub(super) fn cancellation_key(headers: &HeaderMap, id: &RequestId) -> Option<String> {
+    let credential = headers.get("authorization").map_or(&[][..], HeaderValue::as_bytes);
+    Some(sha256(&[
+        credential,
+        headers.get("x-session-id")?.as_bytes(),
+        json!(id).to_string().as_bytes(),
+    ]))
+}
 
 fn internal(error: impl ToString) -> ErrorData {
     ErrorData::internal_error(error.to_string(), None)
@@ -129,8 +146,16 @@ impl Server {
                 relay(report).await;
             }
         };
+        let cancelled = Arc::new(context.ct.child_token());
+        if let Some(key) = cancellation_key(headers, &context.id) {
+            let mut calls = self.1.lock();
+            if calls.len() == calls.capacity() {
+                calls.retain(|_, call| call.strong_count() > 0);
+            }
+            calls.insert(key, Arc::downgrade(&cancelled));
+        }
         // The channel closes with the call, so every report is out before its answer.
-        context.ct.run_until_cancelled(async { tokio::join!(calling, relaying).0 }).await
+        cancelled.run_until_cancelled(async { tokio::join!(calling, relaying).0 }).await
     }
 }
 
@@ -171,7 +196,7 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         // With progress, the HTTP request is answered long before the call ends.
         let _accepted = self.0.pipeline.work.token();
-        let (mut headers, Incoming { filters, arguments }) = read(&context)?;
+        let (mut headers, Incoming { filters, arguments, exact_result }) = read(&context)?;
         let meta_tool =
             filters.mode.and_then(|Mode::Search| Request::read(&request.name, &arguments));
         let is_direct = meta_tool.is_none();
@@ -203,7 +228,18 @@ impl ServerHandler for Server {
             {
                 Err(ErrorData::invalid_params(failure.detail.clone(), Some(json!(failure))))
             }
-            outcome => respond(outcome.map(reply::success)),
+            outcome => respond(outcome.map(|answer| {
+                let (marker, result) =
+                    (answer.meta.call_id.clone() + "/result", answer.result.clone());
+                let mut reply = reply::success(answer);
+                if reply.get("structuredContent").is_some()
+                    && serde_json::from_slice(&result).is_ok_and(has_long_integer)
+                {
+                    reply["structuredContent"] = marker.as_str().into();
+                    exact_result.get_or_init(|| (marker, result));
+                }
+                reply
+            })),
         }
     }
 

@@ -4,6 +4,9 @@ import asyncio
 import inspect
 import json
 import logging
+import os
+import re
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -55,7 +58,7 @@ class Served:
     async def _run(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         if inspect.iscoroutinefunction(function):
             return await function(**arguments)
-        result = await asyncio.get_running_loop().run_in_executor(self._threads, partial(function, **arguments))
+        result = await asyncio.get_running_loop().run_in_executor(self._threads, partial(_call, function, arguments))
         return await result if inspect.isawaitable(result) else result
 
     async def keep_checking(self) -> None:
@@ -86,9 +89,28 @@ class Served:
             return {"result": result}
         except SkillError as error:
             return {"error": _on_wire(error, has_started)}
-        except (Exception, SystemExit) as error:
-            log.exception("%s failed in call %s", self.id, call.id)
-            return {"error": _on_wire(Fault(f"{type(error).__name__}: {error}"), has_started)}
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and call.cancelled.is_set():
+                raise
+            log.error("%s failed in call %s\n%s", self.id, call.id, _without_secrets(traceback.format_exc().rstrip()))
+            return {"error": _on_wire(Fault(_without_secrets(f"{type(error).__name__}: {error}")), has_started)}
+
+
+def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    try:
+        return function(**arguments)
+    except StopIteration as error:
+        # A future cannot hold this one, and would never complete.
+        raise RuntimeError("it raised StopIteration") from error
+
+
+def _without_secrets(text: str) -> str:
+    """An exception that the author did not plan for often quotes a URL or a key."""
+    for name, value in os.environ.items():
+        if len(value) >= 6 and re.search("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", name.upper()):
+            text = text.replace(value, "[hidden]")
+    text = re.sub(r"(?<=://)[^/\s@]+@", "[hidden]@", text)
+    return re.sub(r"(?<=[?&])([\w.-]+)=[^\s&'\"]+", r"\1=[hidden]", text)
 
 
 def _sendable(text: object, limit: int) -> str:

@@ -34,7 +34,7 @@ class Signature:
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
                 raise TypeError(f"{function.__name__}: {parameter} cannot be a skill's argument; each needs a name")
-            if hints.get(name) is Call:
+            if hints.get(name) in (Call, Call | None):
                 self._call_names.append(name)
                 continue
             key = f"field_{len(fields)}"
