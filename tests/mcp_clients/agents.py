@@ -1,0 +1,150 @@
+"""The official clients behind one blocking interface, so that each test runs against them all."""
+
+import json
+import select
+import subprocess
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import urlencode
+
+import httpx2
+from anyio.from_thread import start_blocking_portal
+from harness import BINARY, HERE, LEGACY, MODERN, NODE, PATIENCE
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.streamable_http import streamable_http_client
+
+
+class ProtocolError(Exception):
+    def __init__(self, code, message):
+        super().__init__(message)
+        self.code = code
+
+
+def plain(model):
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class Python:
+    def __init__(self, stack, server, headers, mode):
+        self.stack, self.heard = stack, 0
+        self.portal = stack.enter_context(start_blocking_portal())
+        if not isinstance(server, str):
+            server = StdioServerParameters(**server)
+        elif headers:
+            http = self.portal.wrap_async_context_manager(httpx2.AsyncClient(headers=headers, timeout=None))
+            server = streamable_http_client(server, http_client=stack.enter_context(http))
+        client = Client(server, mode=mode, read_timeout_seconds=PATIENCE, message_handler=self.hear)
+        self.client = stack.enter_context(self.portal.wrap_async_context_manager(client))
+
+    async def hear(self, message):
+        self.heard += getattr(message, "method", None) == "notifications/tools/list_changed"
+
+    def revision(self):
+        return self.client.protocol_version
+
+    def tools(self):
+        return plain(self.portal.call(self.client.list_tools))["tools"]
+
+    def call(self, name, arguments=None, meta=None):
+        try:
+            return plain(self.portal.call(partial(self.client.call_tool, name, arguments, meta=meta)))
+        except MCPError as error:
+            raise ProtocolError(error.code, error.message) from error
+
+    def start(self, name, arguments):
+        self.reports = reports = []
+
+        async def report(progress, total, message):
+            reports.append({"progress": progress, "total": total, "message": message})
+
+        self.running = self.portal.start_task_soon(
+            partial(self.client.call_tool, name, arguments, progress_callback=report)
+        )
+
+    def progress(self):
+        return self.reports
+
+    def finish(self):
+        return plain(self.running.result())
+
+    def cancel(self):
+        self.running.cancel()
+
+    def listen(self):
+        self.stack.enter_context(self.portal.wrap_async_context_manager(self.client.listen(tools_list_changed=True)))
+
+    def changes(self):
+        return self.heard
+
+
+class TypeScript:
+    def __init__(self, stack, server, headers, library, **options):
+        settings = {"library": library, "options": options, "server": server, "headers": headers or {}}
+        command = [NODE, HERE / "client.mjs", json.dumps(settings)]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        stack.callback(self.process.kill)
+        stack.callback(self.process.communicate, timeout=PATIENCE)
+
+    def step(self, name, params=None):
+        print(json.dumps([name, params]), file=self.process.stdin, flush=True)
+        assert select.select([self.process.stdout], [], [], PATIENCE)[0], f"the client is stuck at {name}"
+        reply = json.loads(self.process.stdout.readline())
+        if "value" not in reply:
+            raise ProtocolError(**reply)
+        return reply["value"]
+
+    def call(self, name, arguments=None, meta=None):
+        params = {"name": name, "arguments": arguments, "_meta": meta}
+        return self.step("call", {key: value for key, value in params.items() if value is not None})
+
+    def start(self, name, arguments):
+        self.step("start", {"name": name, "arguments": arguments})
+
+    def __getattr__(self, name):
+        return partial(self.step, name)
+
+
+def negotiating(mode, **options):
+    return partial(TypeScript, library="client", versionNegotiation={"mode": mode}, **options)
+
+
+CLIENTS = {
+    "python-legacy": (partial(Python, mode="legacy"), LEGACY),
+    "python-auto": (partial(Python, mode="auto"), MODERN),
+    "python-pinned": (partial(Python, mode=MODERN), MODERN),
+    "ts1": (partial(TypeScript, library="sdk"), LEGACY),
+    "ts2-legacy": (negotiating("legacy"), LEGACY),
+    "ts2-auto": (negotiating("auto"), MODERN),
+    "ts2-pinned": (negotiating({"pin": MODERN}), MODERN),
+} | {
+    f"ts2-{revision}": (negotiating("legacy", supportedProtocolVersions=[revision]), revision)
+    for revision in ("2025-06-18", "2025-03-26", "2024-11-05")
+}
+
+
+@dataclass(frozen=True)
+class Kind:
+    client: str
+    transport: str
+
+    def __str__(self):
+        return f"{self.client}-{self.transport}"
+
+    @property
+    def revision(self):
+        return CLIENTS[self.client][1]
+
+    def to_router(self, router, headers=None, **filters):
+        if self.transport == "http":
+            return self.connect(f"{router.url}/mcp?{urlencode(filters)}".rstrip("?"), headers)
+        flags = [f"--{'query' if name == 'q' else name}={value}" for name, value in filters.items()]
+        return self.connect({"command": BINARY, "args": ["mcp", "--router", router.url, *flags]})
+
+    @contextmanager
+    def connect(self, server, headers=None):
+        with ExitStack() as stack:
+            yield CLIENTS[self.client][0](stack, server, headers)
+
+
+KINDS = [Kind(client, transport) for client in CLIENTS for transport in ("http", "stdio")]

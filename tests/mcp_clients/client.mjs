@@ -1,0 +1,62 @@
+// An official TypeScript client, driven by one line of JSON for each step. See agents.py.
+import { createRequire } from "node:module";
+import { createInterface } from "node:readline";
+
+const require = createRequire(new URL("../mcp_servers/", import.meta.url));
+const { library, options, server, headers } = JSON.parse(process.argv[2]);
+const isV1 = library === "sdk";
+const load = (...paths) => Object.assign({}, ...paths.map((path) => require(`@modelcontextprotocol/${path}`)));
+const sdk = isV1
+  ? load("sdk/client/index.js", "sdk/client/stdio.js", "sdk/client/streamableHttp.js", "sdk/types.js")
+  : load("client", "client/stdio");
+
+const transport =
+  typeof server === "string"
+    ? new sdk.StreamableHTTPClientTransport(new URL(server), { requestInit: { headers } })
+    : new sdk.StdioClientTransport(server);
+const client = new sdk.Client({ name: "tests", version: "1.0.0" }, options);
+let changes = 0;
+let revision;
+if (isV1) {
+  // This client tells only its transport what was agreed.
+  const tell = transport.setProtocolVersion?.bind(transport);
+  transport.setProtocolVersion = (agreed) => {
+    revision = agreed;
+    tell?.(agreed);
+  };
+}
+client.setNotificationHandler(isV1 ? sdk.ToolListChangedNotificationSchema : "notifications/tools/list_changed", () => {
+  changes += 1;
+});
+await client.connect(transport);
+revision ??= client.getNegotiatedProtocolVersion();
+
+const callTool = (params, options) => (isV1 ? client.callTool(params, undefined, options) : client.callTool(params, options));
+let running;
+const steps = {
+  revision: () => revision,
+  tools: async () => (await client.listTools()).tools,
+  call: (params) => callTool(params),
+  start: (params) => {
+    const [progress, abort] = [[], new AbortController()];
+    const result = callTool(params, { signal: abort.signal, onprogress: (report) => progress.push(report) });
+    result.catch(() => {});
+    running = { progress, abort, result };
+  },
+  progress: () => running.progress,
+  finish: () => running.result,
+  cancel: () => running.abort.abort(),
+  listen: async () => void (await client.listen({ toolsListChanged: true })),
+  changes: () => changes,
+};
+
+for await (const line of createInterface({ input: process.stdin })) {
+  const [step, params] = JSON.parse(line);
+  try {
+    console.log(JSON.stringify({ value: (await steps[step](params)) ?? null }));
+  } catch (error) {
+    console.log(JSON.stringify({ code: error.code ?? null, message: error.message }));
+  }
+}
+await client.close();
+process.exit(0);

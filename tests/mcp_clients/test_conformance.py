@@ -1,0 +1,102 @@
+"""The official conformance suite, against tools that the router wraps."""
+
+import json
+import re
+import subprocess
+from fnmatch import fnmatch
+
+import pytest
+from harness import LEGACY, MODERN, MODULES, NODE, ROOT
+
+APPLIES = {
+    "caching",
+    "dns-rebinding-protection",
+    "http-header-validation",
+    "json-schema-2020-12",
+    "ping",
+    "server-initialize",
+    "server-sse-multiple-streams",
+    "server-stateless",
+    "tools-call-audio",
+    "tools-call-embedded-resource",
+    "tools-call-error",
+    "tools-call-image",
+    "tools-call-mixed-content",
+    "tools-call-simple-text",
+    "tools-call-with-progress",
+    "tools-list",
+}
+# docs/agents.md gives the reasons.
+DOES_NOT_APPLY = {
+    "completion-complete",
+    "elicitation-*",
+    "http-custom-header-server-validation",
+    "input-required-result-*",
+    "logging-set-level",
+    "prompts-*",
+    "resources-*",
+    "sep-2164-resource-not-found",
+    "sep-2640-skills-*",
+    "server-session-lifecycle",
+    "server-sse-polling",
+    "tasks-*",
+    "tools-call-elicitation",
+    "tools-call-sampling",
+    "tools-call-with-logging",
+}
+NEEDS_A_SESSION = ("server-sse-multiple-streams", LEGACY)
+# In scenarios that otherwise apply, these need resources, prompts, or a tool that asks the client for something.
+CHECKS_THAT_DO_NOT_APPLY = {
+    "sep-2549-prompts-list-caching-hints",
+    "sep-2549-resources-list-caching-hints",
+    "sep-2549-resources-read-caching-hints",
+    "sep-2549-resources-templates-list-caching-hints",
+    "sep-2575-missing-capability-http-400",
+    "sep-2575-server-rejects-undeclared-capability",
+    "sep-2575-server-sends-prompts-list-changed-on-subscription",
+}
+
+
+def conformance(suite, *arguments):
+    command = [NODE, MODULES / f"conformance-{suite}/dist/index.js", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=90)
+
+
+def scenarios(suite):
+    """Each scenario's name, and the revisions that it is for."""
+    listed = conformance(suite, "list", "--server")
+    found = dict(re.findall(r"^ +- (\S+)(.*)$", listed.stdout, re.MULTILINE))
+    assert "tools-list" in found, listed
+    return found
+
+
+SUITES = {suite: scenarios(suite) for suite in ("stable", "next")}
+RUNS = [
+    (suite, scenario, revision)
+    for suite, listed in SUITES.items()
+    for scenario, revisions in listed.items()
+    for revision in (LEGACY, MODERN)
+    if scenario in APPLIES and revision in revisions and (scenario, revision) != NEEDS_A_SESSION
+]
+
+
+def test_every_scenario_is_accounted_for():
+    names = {name for listed in SUITES.values() for name in listed}
+    excused = {name for name in names if any(fnmatch(name, pattern) for pattern in DOES_NOT_APPLY)}
+    assert names - excused == APPLIES == {scenario for _, scenario, _ in RUNS}
+
+
+def test_the_manual_lists_those_that_do_not_apply():
+    table = (ROOT / "docs/agents.md").read_text().partition("| Scenarios |")[2].partition("\n\n")[0]
+    listed = {name for row in table.splitlines()[2:] for name in re.findall("`(.+?)`", row.split("|")[1])}
+    assert listed == DOES_NOT_APPLY | {NEEDS_A_SESSION[0]}
+
+
+@pytest.mark.parametrize("suite, scenario, revision", RUNS)
+def test_scenario(router, tmp_path, suite, scenario, revision):
+    arguments = ["--url", f"{router.url}/mcp", "--scenario", scenario, "--spec-version", revision]
+    run = conformance(suite, "server", *arguments, "--output-dir", tmp_path)
+    checks = [check for report in tmp_path.glob("*/checks.json") for check in json.loads(report.read_text())]
+    judged = [check for check in checks if check["status"] != "INFO" and check["id"] not in CHECKS_THAT_DO_NOT_APPLY]
+    assert judged, run
+    assert [check for check in judged if check["status"] != "SUCCESS"] == []
