@@ -1,0 +1,73 @@
+# Built from deploy/Dockerfile, and pushed to a registry of yours.
+image: skillway:0.1.0
+imagePullSecrets: []
+
+# A Secret that you create. Routers get all its keys as variables: SKILLWAY_WORKER_TOKEN, and each one
+# that router.config names. Workers get only the token.
+secret: skillway
+
+etcd:
+  # Required: every member's URL.
+  urls: []
+  # A Secret with ca.crt, and also tls.crt and tls.key if clientCertificate is set.
+  tlsSecret: ""
+  clientCertificate: false
+  # A Secret with username and password. A group of workers may name its own, as etcdUserSecret.
+  userSecret: ""
+
+router:
+  replicas: 2
+  port: 7400
+  serviceType: ClusterIP
+  # How long a stopping router serves on, while the Service learns to avoid it.
+  stopDelaySeconds: 5
+  drainSeconds: 35
+  maxUnavailable: 1
+  # A Secret with tls.crt and tls.key, and also ca.crt if clientCertificates is set.
+  tlsSecret: ""
+  clientCertificates: false
+  # Routers read a change to this without a restart.
+  config: |
+    [[callers]]
+    name = "admin"
+    key_env = "ADMIN_KEY"
+    skills = ["*"]
+    admin = true
+
+    [[callers]]
+    name = "agent"
+    key_env = "AGENT_KEY"
+    skills = ["*"]
+
+    [[callers]]
+    name = "prometheus"
+    key_env = "METRICS_KEY"
+    skills = []
+    scopes = ["metrics"]
+  resources:
+    requests: { cpu: 500m, memory: 256Mi }
+  env: []
+  volumes: []
+  volumeMounts: []
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []
+
+# A Deployment for each entry. One needs a folder, and may set image and any key of workerDefaults:
+#   orders:
+#     folder: /usr/share/skillway/orders
+workers: {}
+
+workerDefaults:
+  replicas: 2
+  drainSeconds: 30
+  maxUnavailable: 1
+  etcdUserSecret: ""
+  resources:
+    requests: { cpu: 250m, memory: 256Mi }
+  env: []
+  volumes: []
+  volumeMounts: []
+  podAnnotations: {}
+  nodeSelector: {}
+  tolerations: []

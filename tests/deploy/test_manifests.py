@@ -1,0 +1,155 @@
+"""Each file under deploy/, checked by its own tool and against the binary."""
+
+import fnmatch
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from deploy_support import (
+    BASE_ENVIRONMENT,
+    DEPLOY,
+    ROOT,
+    SKILLWAY,
+    alert_rules,
+    assert_understood,
+    compose_services,
+    default_drain_s,
+    run,
+)
+
+CHART = DEPLOY / "helm/skillway"
+LEAST = {"etcd": {"urls": ["http://etcd-1:2379", "http://etcd-2:2379"]}}
+MOST = {
+    "etcd": {"urls": ["https://etcd-1:2379"], "tlsSecret": "etcd", "clientCertificate": True, "userSecret": "user"},
+    "router": {"tlsSecret": "tls", "clientCertificates": True, "drainSeconds": 3600, "stopDelaySeconds": 20},
+    "workers": {
+        "orders": {"folder": "/usr/share/skillway/orders"},
+        "files": {
+            "folder": "/skills",
+            "image": "files:1",
+            "replicas": 0,
+            "etcdUserSecret": "files",
+            "env": [{"name": "REGION", "value": "eu"}],
+            "volumes": [{"name": "notes", "emptyDir": {}}],
+            "volumeMounts": [{"name": "notes", "mountPath": "/notes"}],
+        },
+    },
+}
+
+
+def test_the_dockerfile_copies_what_is_there_and_builds_with_the_right_rust():
+    text = (DEPLOY / "Dockerfile").read_text()
+    ignored = [line.removeprefix("**/") for line in (ROOT / ".dockerignore").read_text().split()]
+    sources = re.findall(r"^COPY ([^-\s]\S*) ", text, re.MULTILINE)
+    assert sources
+    for source in sources:
+        assert (ROOT / source).exists()
+        assert not any(fnmatch.filter(Path(source).parts, pattern) for pattern in ignored)
+    rust = re.search(r'rust-version = "(.*)"', (ROOT / "Cargo.toml").read_text())[1]
+    assert f"=rust:{rust}-" in text
+    targets = {service["build"]["target"] for service in compose_services().values() if "build" in service}
+    assert targets <= set(re.findall(r"^FROM .* AS (\w+)", text, re.MULTILINE))
+
+
+def test_compose_uses_real_flags_and_waits_for_a_drain():
+    for name, service in compose_services().items():
+        if name.startswith("etcd"):
+            flags = {f"--{key.removeprefix('ETCD_').lower().replace('_', '-')}" for key in service["environment"]}
+            usage = run("etcd", "--help")
+            assert {"--auto-compaction-retention"} <= flags <= set((usage.stdout + usage.stderr).split())
+        else:
+            assert_understood(service["command"], service["environment"])
+            assert int(service["stop_grace_period"].removesuffix("s")) > default_drain_s(service["command"][0])
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
+
+
+def test_compose_has_no_default_secrets():
+    command = ["docker-compose", "--env-file", "/dev/null", "-f", DEPLOY / "compose/compose.yaml", "config"]
+    ran = subprocess.run(command, capture_output=True, text=True, env=BASE_ENVIRONMENT)
+    assert ran.returncode != 0 and "set it in .env" in ran.stderr
+
+
+def render(tmp_path, values):
+    file = tmp_path / "values.json"
+    file.write_text(json.dumps(values))
+    run("helm", "lint", "--strict", CHART, "-f", file, HOME=str(tmp_path))
+    text = run("helm", "template", "test", CHART, "-f", file, HOME=str(tmp_path)).stdout
+    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
+
+
+@pytest.mark.parametrize("values", [LEAST, MOST], ids=["least", "most"])
+def test_the_chart_gives_every_deployment_probes_a_drain_and_a_budget(tmp_path, values):
+    objects = render(tmp_path, values)
+    deployments = {name: each["spec"] for (kind, name), each in objects.items() if kind == "Deployment"}
+    assert len(deployments) == 1 + len(values.get("workers", {}))
+    for name, deployment in deployments.items():
+        pod = deployment["template"]["spec"]
+        [container] = pod["containers"]
+        variables = {each["name"]: each.get("value", "") for each in container["env"]}
+        assert_understood(container["args"], variables)
+
+        assert deployment["selector"] == {"matchLabels": deployment["template"]["metadata"]["labels"]}
+        assert objects["PodDisruptionBudget", name]["spec"]["selector"] == deployment["selector"]
+        delay = int(container["lifecycle"]["preStop"]["exec"]["command"][1]) if "lifecycle" in container else 0
+        assert pod["terminationGracePeriodSeconds"] > delay + int(variables["SKILLWAY_DRAIN_MS"]) / 1000
+        for probe in (container["readinessProbe"], container["livenessProbe"]):
+            assert (probe.get("httpGet") or probe["tcpSocket"])["port"] == container["ports"][0]["name"]
+            assert "httpGet" not in probe or (probe["httpGet"]["scheme"] == "HTTPS") == (
+                "SKILLWAY_TLS_CERT" in variables
+            )
+
+        assert {each["name"] for each in container["volumeMounts"]} == {each["name"] for each in pod["volumes"]}
+        files = [word for word in [*container["args"], *variables.values()] if word.startswith("/etc/")]
+        assert {str(Path(file).parent) for file in files} <= {each["mountPath"] for each in container["volumeMounts"]}
+        assert ("envFrom" in container) == (name == "test-router"), "callers' keys are for routers only"
+    assert (
+        objects["Service", "test-router"]["spec"]["selector"] == deployments["test-router"]["selector"]["matchLabels"]
+    )
+    # The topology test runs this one.
+    assert (
+        objects["ConfigMap", "test-router"]["data"]["router.toml"]
+        == (DEPLOY / "compose/config/router.toml").read_text()
+    )
+
+
+def test_a_group_of_workers_overrides_the_defaults(tmp_path):
+    objects = render(tmp_path, MOST)
+    for group, expected in {"files": (0, "files:1", "files"), "orders": (2, "skillway:0.1.0", "user")}.items():
+        spec = objects["Deployment", f"test-worker-{group}"]["spec"]
+        [container] = spec["template"]["spec"]["containers"]
+        [user] = (each for each in container["env"] if each["name"] == "SKILLWAY_ETCD_USER")
+        assert (spec["replicas"], container["image"], user["valueFrom"]["secretKeyRef"]["name"]) == expected
+
+
+def test_the_chart_asks_for_etcd(tmp_path):
+    with pytest.raises(AssertionError, match="set etcd.urls"):
+        run("helm", "template", "test", CHART, HOME=str(tmp_path))
+
+
+@pytest.mark.parametrize("unit", ["skillway-router.service", "skillway-worker@.service"])
+def test_systemd_accepts_the_unit(tmp_path, unit):
+    # It checks that the program exists.
+    text = (DEPLOY / "systemd" / unit).read_text().replace("/usr/local/bin/skillway", shlex.quote(str(SKILLWAY)))
+    (tmp_path / unit).write_text(text)
+    # A misspelt setting is only a warning.
+    assert "skillway" not in run("systemd-analyze", "verify", tmp_path / unit.replace("@", "@orders")).stderr
+
+    settings = dict(re.findall(r"^(\w+)=(.*)", text, re.MULTILINE))
+    arguments = shlex.split(settings["ExecStart"])[1:]
+    variables = re.findall(r"^#?(\w+)=", (DEPLOY / f"systemd/{arguments[0]}.env").read_text(), re.MULTILINE)
+    assert_understood(arguments, variables)
+    assert int(settings["TimeoutStopSec"]) > default_drain_s(arguments[0])
+
+
+def test_promtool_accepts_the_rules_and_sees_each_fire():
+    folder = DEPLOY / "prometheus"
+    run("promtool", "check", "config", "--syntax-only", folder / "prometheus.yml")
+    run("promtool", "check", "rules", "--lint-fatal", folder / "alerts.yml")
+    run("promtool", "test", "rules", folder / "alerts_test.yml")
+    tests = yaml.safe_load((folder / "alerts_test.yml").read_text())["tests"]
+    fired = {case["alertname"] for test in tests for case in test["alert_rule_test"] if case.get("exp_alerts")}
+    assert fired == {rule["alert"] for rule in alert_rules()}
