@@ -4,7 +4,6 @@ import asyncio
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
@@ -12,23 +11,11 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from sdk_support import ROOT, SKILLWAY, address_of, failure, until
 
-from skillway import AsyncClient, CallError, Client
+from skillway import AsyncClient, Client
 
-ROOT = Path(__file__).parents[3]
-SKILLWAY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug/skillway"
 SKILLS = Path(__file__).with_name("skills_under_test.py")
-
-
-def until(condition):
-    deadline = time.monotonic() + 45
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-def address_of(process):
-    return next(line for line in process.stderr if "listening on" in line).split()[-1]
 
 
 @pytest.fixture
@@ -46,12 +33,6 @@ def fleet(tmp_path):
         for process in started:
             process.kill()
             process.wait()
-
-
-def failure(client, *arguments, **options):
-    with pytest.raises(CallError) as caught:
-        client.call(*arguments, **options)
-    return caught.value
 
 
 def test_hints_and_the_docstring_make_the_contract(fleet):

@@ -9,9 +9,17 @@ import sys
 import traceback
 from pathlib import Path
 
+from . import _tracing
 from ._served import Served
 from ._skill import declared
+from ._tls import Certificates
 from ._worker import Worker
+
+_TLS_FLAGS = {
+    "tls-cert": "serve TLS with this PEM certificate chain",
+    "tls-key": "its private key",
+    "tls-client-ca": "require a client certificate from one of these authorities",
+}
 
 
 def _load(path: Path) -> list[Served]:
@@ -44,17 +52,35 @@ def main() -> None:
     parser.add_argument("--drain-ms", type=int, default=os.environ.get("SKILLWAY_DRAIN_MS", "30000"))
     is_open = os.environ.get("SKILLWAY_ALLOW_ANONYMOUS", "").lower() in ("1", "true", "yes", "on")
     parser.add_argument("--allow-anonymous", action="store_true", default=is_open, help="take calls from anyone")
+    for flag, meaning in _TLS_FLAGS.items():
+        variable = f"SKILLWAY_{flag.upper().replace('-', '_')}"
+        parser.add_argument(
+            f"--{flag}", type=Path, metavar="FILE", default=os.environ.get(variable) or None, help=meaning
+        )
     flags = parser.parse_args()
     token = os.environ.get("SKILLWAY_WORKER_TOKEN", "")
-    if not (token or flags.allow_anonymous or flags.listen.rpartition(":")[0] in ("127.0.0.1", "localhost", "[::1]")):
-        parser.error("off loopback, set SKILLWAY_WORKER_TOKEN here and on the routers, or pass --allow-anonymous")
+    is_local = flags.listen.rpartition(":")[0] in ("127.0.0.1", "localhost", "[::1]")
+    if not (token or flags.tls_client_ca or flags.allow_anonymous or is_local):
+        parser.error(
+            "off loopback, set SKILLWAY_WORKER_TOKEN here and on the routers, "
+            "or pass --tls-client-ca or --allow-anonymous"
+        )
+    certificates = None
+    if flags.tls_cert or flags.tls_key or flags.tls_client_ca:
+        if not (flags.tls_cert and flags.tls_key):
+            parser.error("TLS needs both --tls-cert and --tls-key")
+        try:
+            certificates = Certificates(flags.tls_cert, flags.tls_key, flags.tls_client_ca)
+        except (OSError, ValueError) as error:
+            parser.error(str(error))
 
     try:
         skills = _load(flags.file)
     except Exception as error:
         sys.exit(_explain(flags.file, error))
     logging.basicConfig(format="%(message)s")
-    asyncio.new_event_loop().run_until_complete(Worker(skills, token).serve(flags.listen, flags.drain_ms / 1000))
+    worker = Worker(skills, token, _tracing.from_environment())
+    asyncio.new_event_loop().run_until_complete(worker.serve(flags.listen, flags.drain_ms / 1000, certificates))
     if any(skill.running for skill in skills):
         # Python would wait for their threads, and a drain has to end.
         sys.stdout.flush()

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 
@@ -63,6 +64,8 @@ class Call:
     traceparent: str | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set once nobody waits for the answer. An async read or idempotent skill is also cancelled outright."""
+    resolved: dict[str, list[Path]] = field(default_factory=dict, repr=False)
+    """What `path` and `paths` read. Fill it to call a function from a test."""
     _report: Callable[[float, float, str], object] | None = field(default=None, repr=False)
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
@@ -72,3 +75,16 @@ class Call:
 
     def has(self, capability: str) -> bool:
         return capability in self.capabilities
+
+    def path(self, argument: str) -> Path:
+        """Where an argument in `permissions.paths` leads: an absolute path inside its root, with links resolved."""
+        paths = self.paths(argument)
+        if len(paths) != 1:
+            raise ValueError(f"{argument} holds {len(paths)} paths; use call.paths")
+        return paths[0]
+
+    def paths(self, argument: str) -> list[Path]:
+        """The same for an argument that is a list, or may be None."""
+        if argument not in self.resolved:
+            raise LookupError(f"{argument} is not in the skill's permissions.paths")
+        return list(self.resolved[argument])

@@ -1,6 +1,7 @@
 """Clients for a router. They never retry: that is the router's job."""
 
 import os
+import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,8 @@ from urllib.parse import quote
 
 import httpx
 from typing_extensions import Self, TypedDict, Unpack
+
+File = str | os.PathLike[str] | None
 
 
 class Options(TypedDict, total=False):
@@ -50,13 +53,28 @@ class CallError(Exception):
         super().__init__(f"{self.error}: {self.detail}\n{self.hint}".strip())
 
 
-def _settings(url: str | None, token: str | None) -> dict[str, Any]:
+def _tls(ca: File, cert: File, key: File) -> ssl.SSLContext | None:
+    ca = ca or os.environ.get("SKILLWAY_CA")
+    cert = cert or os.environ.get("SKILLWAY_CERT")
+    key = key or os.environ.get("SKILLWAY_KEY")
+    if key and not cert:
+        raise ValueError("a key needs its cert")
+    if not (ca or cert):
+        return None
+    context = ssl.create_default_context(cafile=ca or None)
+    if cert:
+        context.load_cert_chain(cert, key or None)
+    return context
+
+
+def _settings(url: str | None, token: str | None, tls: ssl.SSLContext | None) -> dict[str, Any]:
     url = url or os.environ.get("SKILLWAY_ROUTER", "http://127.0.0.1:7400")
-    base = httpx.URL(url if "://" in url else f"http://{url}")
+    base = httpx.URL(url if "://" in url else f"{'https' if tls else 'http'}://{url}")
     token = token or os.environ.get("SKILLWAY_TOKEN")
     return {
         "base_url": base,
         "headers": {"authorization": f"Bearer {token}"} if token else {},
+        "verify": tls or True,
         # The router keeps each call's deadline.
         "timeout": httpx.Timeout(None, connect=5),
         "trust_env": base.host not in ("127.0.0.1", "localhost", "::1"),
@@ -74,7 +92,23 @@ def _request(skill: str, arguments: Mapping[str, Any] | None, options: Options) 
     return {"url": f"/v1/skills/{quote(skill, safe='')}/call", "json": dict(arguments or {}), "headers": headers}
 
 
+def _feedback(
+    call_id: str | None, session_id: str | None, right_skill: bool | None, task_completed: bool | None
+) -> dict[str, Any]:
+    if call_id is None and session_id is None:
+        raise TypeError("feedback needs a call_id or a session_id")
+    fields = {
+        "call_id": call_id,
+        "session_id": session_id,
+        "right_skill": right_skill,
+        "task_completed": task_completed,
+    }
+    return {"url": "/v1/feedback", "json": {name: value for name, value in fields.items() if value is not None}}
+
+
 def _body(response: httpx.Response) -> Any:
+    if response.status_code == httpx.codes.NO_CONTENT:
+        return None
     if not response.headers.get("content-type", "").startswith("application/json"):
         raise _lost(httpx.RemoteProtocolError(f"it said {response.status_code}, and not as a router would"))
     body = response.json()
@@ -92,10 +126,12 @@ def _lost(error: httpx.TransportError) -> CallError:
 
 
 class Client:
-    """By default it goes by SKILLWAY_ROUTER and SKILLWAY_TOKEN."""
+    """By default it goes by SKILLWAY_ROUTER, SKILLWAY_TOKEN, SKILLWAY_CA, SKILLWAY_CERT and SKILLWAY_KEY."""
 
-    def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
-        self._http = httpx.Client(**_settings(url, token))
+    def __init__(
+        self, url: str | None = None, *, token: str | None = None, ca: File = None, cert: File = None, key: File = None
+    ) -> None:
+        self._http = httpx.Client(**_settings(url, token, _tls(ca, cert, key)))
 
     def call(self, skill: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[Options]) -> Reply:
         """Raises CallError if there is no result."""
@@ -104,6 +140,17 @@ class Client:
 
     def skills(self) -> list[dict[str, Any]]:
         return list(self._send("GET", url="/v1/skills")["skills"])
+
+    def feedback(
+        self,
+        *,
+        call_id: str | None = None,
+        session_id: str | None = None,
+        right_skill: bool | None = None,
+        task_completed: bool | None = None,
+    ) -> None:
+        """Reports how a call or a session turned out."""
+        self._send("POST", **_feedback(call_id, session_id, right_skill, task_completed))
 
     def _send(self, method: str, **request: Any) -> Any:
         try:
@@ -124,8 +171,10 @@ class Client:
 class AsyncClient:
     """The same as Client, for asyncio. Cancelling a call cancels the skill."""
 
-    def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
-        self._http = httpx.AsyncClient(**_settings(url, token))
+    def __init__(
+        self, url: str | None = None, *, token: str | None = None, ca: File = None, cert: File = None, key: File = None
+    ) -> None:
+        self._http = httpx.AsyncClient(**_settings(url, token, _tls(ca, cert, key)))
 
     async def call(self, skill: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[Options]) -> Reply:
         """Raises CallError if there is no result."""
@@ -134,6 +183,17 @@ class AsyncClient:
 
     async def skills(self) -> list[dict[str, Any]]:
         return list((await self._send("GET", url="/v1/skills"))["skills"])
+
+    async def feedback(
+        self,
+        *,
+        call_id: str | None = None,
+        session_id: str | None = None,
+        right_skill: bool | None = None,
+        task_completed: bool | None = None,
+    ) -> None:
+        """Reports how a call or a session turned out."""
+        await self._send("POST", **_feedback(call_id, session_id, right_skill, task_completed))
 
     async def _send(self, method: str, **request: Any) -> Any:
         try:

@@ -1,6 +1,7 @@
 """One skill at run time: its health, its limit, and running it."""
 
 import asyncio
+import contextvars
 import inspect
 import json
 import logging
@@ -12,7 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from pydantic_core import from_json
+
 from ._call import Call, Fault, Health, SkillError
+from ._paths import Confinement, Root, confine
 from ._signature import Signature
 from ._skill import Declared
 from ._wire import MAX_RESULT_BYTES, message
@@ -36,6 +40,7 @@ class Served:
         self.health = Health.unavailable("starting") if declared.health else Health.healthy()
         self.running: set[asyncio.Task[Any]] = set()
         self._capabilities: list[str] = contract.get("capabilities", [])
+        self._confinement = Confinement(contract, self._signature.parameters)
         is_async = inspect.iscoroutinefunction(declared.function)
         # A thread cannot be interrupted, and a write must not be.
         self.may_be_cancelled = is_async and contract["effect"] != "write"
@@ -58,7 +63,9 @@ class Served:
     async def _run(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         if inspect.iscoroutinefunction(function):
             return await function(**arguments)
-        result = await asyncio.get_running_loop().run_in_executor(self._threads, partial(_call, function, arguments))
+        # With the context, spans that the function starts are children of the call's.
+        work = partial(contextvars.copy_context().run, _call, function, arguments)
+        result = await asyncio.get_running_loop().run_in_executor(self._threads, work)
         return await result if inspect.isawaitable(result) else result
 
     async def keep_checking(self) -> None:
@@ -78,8 +85,16 @@ class Served:
     async def answer(self, arguments: bytes, call: Call) -> dict[str, Any]:
         """The `result` or the `error` of an InvokeResponse."""
         has_started = False
+        roots: dict[str, Root] = {}
         try:
             decoded = self._signature.decode(arguments, call)
+
+            def resolve_paths() -> None:
+                roots.update(self._confinement.roots(from_json(arguments or b"{}")))
+                call.resolved.update({name: confine(name, decoded[name], root) for name, root in roots.items()})
+
+            if self._confinement.root_names:
+                await self._run(resolve_paths, {})
             if self._declared.guard:
                 await self._run(self._declared.guard, decoded)
             has_started = True
@@ -93,7 +108,10 @@ class Served:
             if isinstance(error, asyncio.CancelledError) and call.cancelled.is_set():
                 raise
             log.error("%s failed in call %s\n%s", self.id, call.id, _without_secrets(traceback.format_exc().rstrip()))
-            return {"error": _on_wire(Fault(_without_secrets(f"{type(error).__name__}: {error}")), has_started)}
+            detail = f"{type(error).__name__}: {error}"
+            for root in roots.values():
+                detail = root.hide(detail)
+            return {"error": _on_wire(Fault(_without_secrets(detail)), has_started)}
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:

@@ -43,6 +43,7 @@ class Signature:
             default = ... if parameter.default is parameter.empty else parameter.default
             fields[key] = (Annotated[hints.get(name, Any), about], default)
         self._arguments = create_model("Arguments", __config__=ConfigDict(extra="ignore"), **fields)
+        self.parameters = list(self._names.values())
         self._result: TypeAdapter[Any] = TypeAdapter(hints.get("return", Any))
 
     def input_schema(self) -> dict[str, Any]:

@@ -5,12 +5,15 @@ import hmac
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import grpc
 
 from ._call import Call, Health
 from ._served import Served
+from ._tls import Certificates
+from ._tracing import Tracing
 from ._wire import MAX_MESSAGE_BYTES, message
 
 GOODBYE_S = 2.0
@@ -18,12 +21,13 @@ PROGRESS_BACKLOG = 64
 
 
 class Worker:
-    def __init__(self, skills: Sequence[Served], token: str) -> None:
+    def __init__(self, skills: Sequence[Served], token: str, tracing: Tracing) -> None:
         self._skills = skills
         self._authorization = f"Bearer {token}".encode() if token else None
+        self._tracing = tracing
         self._is_draining = False
 
-    async def serve(self, listen: str, drain_s: float) -> None:
+    async def serve(self, listen: str, drain_s: float, certificates: Certificates | None) -> None:
         """Serves until SIGTERM or Ctrl-C. It then refuses new calls, and lets running ones finish."""
         terminated = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -46,7 +50,11 @@ class Worker:
             # Otherwise a second worker on the same port would silently get half the connections.
             options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)],
         )
-        port = server.add_insecure_port(listen)
+        port = (
+            server.add_secure_port(listen, certificates.credentials())
+            if certificates
+            else server.add_insecure_port(listen)
+        )
         checks = [asyncio.create_task(skill.keep_checking()) for skill in self._skills]
         await server.start()
         print(f"worker listening on {listen.rpartition(':')[0]}:{port}", file=sys.stderr, flush=True)
@@ -58,6 +66,7 @@ class Worker:
         await server.stop(GOODBYE_S)
         for check in checks:
             check.cancel()
+        self._tracing.flush()
 
     def _health(self, skill: Served) -> Health:
         return Health.unavailable("draining") if self._is_draining else skill.health
@@ -102,7 +111,9 @@ class Worker:
         finally:
             answer.cancel()
 
-    async def _invoke(self, request: Any, context: Any, report: Callable[[float, float, str], None] | None = None) -> Any:
+    async def _invoke(
+        self, request: Any, context: Any, report: Callable[[float, float, str], None] | None = None
+    ) -> Any:
         metadata = await self._authenticate(context)
         response = message("InvokeResponse")
         skill = self._find(request)
@@ -117,8 +128,8 @@ class Worker:
             return response(refused=skill.report(health), health=unwell)
 
         key = request.idempotency_key or None
-        call = Call(request.call_id, request.caller, key, capabilities, metadata.get("traceparent"), _report=report)
-        task = asyncio.create_task(skill.answer(request.arguments, call))
+        call = Call(request.call_id, request.caller, key, capabilities, _report=report)
+        task = asyncio.create_task(self._answer(skill, request.arguments, call, metadata))
         skill.running.add(task)
         task.add_done_callback(skill.running.discard)
         try:
@@ -128,6 +139,17 @@ class Worker:
             if skill.may_be_cancelled:
                 task.cancel()
             raise
+
+    async def _answer(self, skill: Served, arguments: bytes, call: Call, metadata: dict[str, Any]) -> dict[str, Any]:
+        with self._tracing.span(skill.id, call.id, metadata) as span:
+            try:
+                answer = await skill.answer(arguments, replace(call, traceparent=span.traceparent))
+            except asyncio.CancelledError:
+                span.fail("cancelled")
+                raise
+            if "error" in answer:
+                span.fail(answer["error"].code)
+            return answer
 
 
 def _absent(request: Any) -> Any:
