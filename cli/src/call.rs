@@ -96,6 +96,7 @@ pub(crate) fn provenance(meta: &Value) -> String {
     parts.extend(meta["cache_age_ms"].as_u64().map(|age| format!("cached {age} ms ago")));
     parts.extend(items(&meta["repairs"]).iter().map(|repair| plain(&repair["message"])));
     parts.extend((meta["replayed"] == true).then(|| "replayed".into()));
+    parts.extend(meta["notice"].as_str().map(String::from));
     let reason =
         if meta["reason"] == "" { String::new() } else { format!(" ({})", plain(&meta["reason"])) };
     parts.join(", ") + &reason

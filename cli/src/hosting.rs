@@ -22,11 +22,32 @@ pub(crate) struct FolderFlags {
     python: Option<String>,
 }
 
+impl FolderFlags {
+    /// As a path that holds from any folder.
+    pub(crate) fn python(&self) -> Option<String> {
+        let from_here = |python: &String| {
+            std::path::absolute(python)
+                .ok()
+                .filter(|_| python.contains('/'))
+                .map(|path| path.display().to_string())
+        };
+        self.python.as_ref().and_then(from_here).or(self.python.clone())
+    }
+
+    /// The one that would run the files in `dir`, for running others with.
+    pub(crate) fn python_for(&self, dir: &Path) -> Option<String> {
+        let beside =
+            std::path::absolute(dir.join(".venv/bin/python")).ok().filter(|python| python.exists());
+        self.python().or(beside.map(|python| python.display().to_string()))
+    }
+}
+
 pub(crate) struct Hosting {
     pub(crate) host: Host,
     pub(crate) serving: Serving,
     names: Option<Vec<String>>,
     problems: BTreeMap<String, String>,
+    starting: String,
 }
 
 impl Hosting {
@@ -37,18 +58,12 @@ impl Hosting {
         worker: &Options,
     ) -> anyhow::Result<Self> {
         let mut options = HostOptions::default();
-        let from_here = |python: &String| {
-            std::path::absolute(python)
-                .ok()
-                .filter(|_| python.contains('/'))
-                .map(|path| path.display().to_string())
-        };
-        (options.reload, options.python) =
-            (reload, flags.python.as_ref().and_then(from_here).or(flags.python.clone()));
+        (options.reload, options.python) = (reload, flags.python());
         let serving = Worker::new().serve(worker).await?;
         let host =
             Host::start(dir, options).with_context(|| format!("cannot read {}", dir.display()))?;
-        let mut hosting = Self { host, serving, names: None, problems: BTreeMap::new() };
+        let mut hosting =
+            Self { host, serving, names: None, problems: BTreeMap::new(), starting: String::new() };
         hosting.host.settle(STARTUP_PATIENCE).await;
         hosting.update();
         Ok(hosting)
@@ -101,5 +116,14 @@ impl Hosting {
             });
         }
         self.names = Some(names);
+        // `skillway test` reads these two lines, to know when the folder is whole.
+        let starting = list(&inventory.starting, 10);
+        if std::mem::replace(&mut self.starting, starting.clone()) != starting {
+            note(if starting.is_empty() {
+                "all have started".into()
+            } else {
+                format!("waiting for {starting}")
+            });
+        }
     }
 }

@@ -1,17 +1,20 @@
 //! The `skillway` command.
 
 mod call;
+mod consumer;
 mod contract;
 mod create;
 mod demo;
 mod hosting;
 mod import;
+mod lab;
 mod mcp;
 mod output;
 mod remote;
 mod report;
 mod rollout;
 mod serve;
+mod units;
 
 use std::process::ExitCode;
 
@@ -54,12 +57,25 @@ enum Command {
     Status(remote::Remote),
     /// Serve a router's skills to an MCP client over standard input and output
     Mcp(mcp::Mcp),
-    /// Check contracts
+    /// Check, compare, publish, archive and retire contracts
     #[command(subcommand)]
     Contract(contract::Command),
     /// Move traffic to a new version, or back
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// Have a say in releases that could break you
+    #[command(subcommand)]
+    Consumer(consumer::Command),
+    /// Run scenarios, and check skills against their contracts
+    Test(lab::Test),
+    /// Check a folder's skills under load and real faults
+    Chaos(lab::Chaos),
+    /// Check that a model picks the right skill, with the right arguments
+    Eval(lab::Eval),
+    /// Find what the failures in call logs have in common
+    Failures(lab::Failures),
+    /// Print a script that completes these commands in your shell
+    Completions { shell: clap_complete::Shell },
     #[command(hide = true)]
     DemoWorker { version: String },
 }
@@ -81,7 +97,23 @@ async fn main() -> ExitCode {
         Command::Search(search) => search.run().await,
         Command::Status(remote) => report::status(&remote).await,
         Command::Mcp(mcp) => mcp.run().await,
-        Command::Contract(command) => command.run(),
+        Command::Contract(command) => command.run().await,
+        Command::Consumer(command) => command.run().await,
+        Command::Test(test) => test.run().await,
+        Command::Chaos(chaos) => chaos.run().await,
+        Command::Eval(eval) => eval.run().await,
+        Command::Failures(failures) => failures.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut <Cli as clap::CommandFactory>::command(),
+                "skillway",
+                &mut script,
+            );
+            output::data(String::from_utf8_lossy(&script));
+            Ok(true)
+        }
         Command::Rollout(command) => command.run().await,
         Command::DemoWorker { version } => demo::worker::run(&version).await,
     };

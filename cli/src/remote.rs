@@ -1,38 +1,65 @@
 //! The flags of every command that talks to a router.
 
+use std::path::PathBuf;
+
+use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use serde_json::Value;
 use skillway_client::{Client, Error};
 
 use crate::{Verdict, output};
 
+const USUAL_ROUTER: &str = "http://127.0.0.1:7400";
+
 #[derive(clap::Args)]
 pub(crate) struct Connection {
-    /// The router to talk to
-    #[arg(
-        long,
-        env = "SKILLWAY_ROUTER",
-        value_name = "URL",
-        default_value = "http://127.0.0.1:7400",
-        hide_env_values = true
-    )]
-    router: String,
+    /// The router to talk to [default: http://127.0.0.1:7400]
+    #[arg(long, env = "SKILLWAY_ROUTER", value_name = "URL", hide_env_values = true)]
+    router: Option<String>,
     /// The key to present to it
     #[arg(long, env = "SKILLWAY_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// Trust only these PEM certificates to vouch for the router
+    #[arg(long, env = "SKILLWAY_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// A client certificate to present to it
+    #[arg(long, env = "SKILLWAY_CERT", value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+    /// That certificate's private key
+    #[arg(long, env = "SKILLWAY_KEY", value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
 }
 
 impl Connection {
     pub(crate) fn client(&self) -> anyhow::Result<Client> {
-        Ok(self.token.iter().fold(Client::new(&self.router)?, Client::token))
+        let read = |path: &Option<PathBuf>| {
+            path.as_ref()
+                .map(|path| {
+                    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+                })
+                .transpose()
+        };
+        let identity =
+            read(&self.cert)?.zip(read(&self.key)?).map(|(cert, key)| [cert, key].join(&b'\n'));
+        let client = Client::with_tls(
+            self.router.as_deref().unwrap_or(USUAL_ROUTER),
+            read(&self.ca)?.as_deref(),
+            identity.as_deref(),
+        )?;
+        Ok(self.token.iter().fold(client, Client::token))
+    }
+
+    /// For the commands that work on files unless a router is named.
+    pub(crate) fn is_named(&self) -> bool {
+        self.router.is_some()
     }
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Remote {
     #[command(flatten)]
-    connection: Connection,
-    /// Print the router's whole answer as JSON
+    pub(crate) connection: Connection,
+    /// Print the whole answer as JSON
     #[arg(long, env = "SKILLWAY_JSON", value_parser = BoolishValueParser::new())]
     pub(crate) json: bool,
 }

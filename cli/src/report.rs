@@ -79,6 +79,9 @@ pub(crate) async fn status(remote: &Remote) -> Verdict {
                 plain(&registry["error"])
             ));
         }
+        if let Some(flaw) = report["config_error"].as_str() {
+            say(format_args!("Keeping the old configuration: {flaw}"));
+        }
         items(&report["rollouts"]).iter().for_each(|report| say(rollout::describe(report)));
         if !unwell.is_empty() {
             say("");

@@ -6,10 +6,12 @@ use std::time::Duration;
 use anyhow::ensure;
 use clap::builder::BoolishValueParser;
 use futures_util::future::join_all;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use skillway_host::Attachment;
 use skillway_registry::{PublishOptions, Registry};
 use skillway_router::Config;
-use skillway_worker::termination;
+use skillway_tls::Files;
+use skillway_worker::EtcdAccess;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::Verdict;
@@ -18,6 +20,25 @@ use crate::output::note;
 
 /// A router opens once its own workers are published, so that its first caller finds them.
 const PUBLISH_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+struct WorkerTls {
+    /// Use TLS to workers, trusting these PEM certificates
+    #[arg(long, env = "SKILLWAY_WORKER_CA", value_name = "FILE")]
+    worker_ca: Option<PathBuf>,
+    /// A certificate to present to workers
+    #[arg(long, env = "SKILLWAY_WORKER_CERT", value_name = "FILE")]
+    worker_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "SKILLWAY_WORKER_KEY", value_name = "FILE")]
+    worker_key: Option<PathBuf>,
+}
+
+impl WorkerTls {
+    fn files(&self) -> Files {
+        Files::new(self.worker_cert.clone(), self.worker_key.clone(), self.worker_ca.clone())
+    }
+}
 
 /// What `router` and `dev` have in common.
 #[derive(clap::Args)]
@@ -31,7 +52,7 @@ struct RouterFlags {
     /// Route to a worker directly; may be repeated
     #[arg(long, env = "SKILLWAY_WORKER", value_name = "HOST:PORT", value_delimiter = ',')]
     worker: Vec<String>,
-    /// A TOML file of overrides
+    /// A TOML file of callers, overrides and alerts; it is read again when it changes
     #[arg(long, env = "SKILLWAY_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// Append a JSON line for every call; - is standard output
@@ -43,7 +64,16 @@ struct RouterFlags {
     /// The secret to present to workers
     #[arg(long, env = "SKILLWAY_WORKER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
     worker_token: Option<String>,
-    /// Take calls from anyone, even off loopback; admin routes stay on loopback
+    /// Serve TLS with this PEM certificate chain; it is read again when it changes
+    #[arg(long, env = "SKILLWAY_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "SKILLWAY_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// Know callers by client certificates from these authorities
+    #[arg(long, env = "SKILLWAY_TLS_CLIENT_CA", value_name = "FILE")]
+    tls_client_ca: Option<PathBuf>,
+    /// With no callers configured, take calls from anyone, even off loopback; admin routes stay on loopback
     #[arg(long, env = "SKILLWAY_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new())]
     allow_anonymous: bool,
     /// How long accepted calls may take to finish after SIGTERM
@@ -59,6 +89,8 @@ impl RouterFlags {
         options.call_log.clone_from(&self.call_log);
         options.worker_token.clone_from(&self.worker_token);
         options.allow_anonymous = self.allow_anonymous;
+        options.tls =
+            Files::new(self.tls_cert.clone(), self.tls_key.clone(), self.tls_client_ca.clone());
         options.probe_max_age = Duration::from_millis(self.probe_max_age_ms);
         options.drain = Duration::from_millis(self.drain_ms);
         options.config =
@@ -71,16 +103,26 @@ impl RouterFlags {
         &self,
         registry: Registry,
         options: skillway_router::Options,
+        sandbox_token: Option<&str>,
         until: impl Future<Output = ()>,
     ) -> Verdict {
-        let _attached = attach_all(&self.worker, self.worker_token.as_deref(), &registry).await?;
+        // The usual soft limit of 1,024 is far below the router's own.
+        let _ = getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 20), hard));
+        let _attached =
+            attach_all(&self.worker, self.worker_token.as_deref(), &options.worker_tls, &registry)
+                .await?;
+        let scheme = if self.tls_cert.is_some() { "https" } else { "http" };
 
         let router = skillway_router::Router::start(registry, options).await?;
         let _ = timeout(PUBLISH_PATIENCE, router.ready()).await;
         if self.admin_listen.is_some() {
-            note(format_args!("admin routes at http://{}", router.admin_address()));
+            note(format_args!("admin routes at {scheme}://{}", router.admin_address()));
         }
-        note(format_args!("router listening on http://{}", router.address()));
+        if let Some(token) = sandbox_token.filter(|_| router.admin_address().ip().is_loopback()) {
+            note(format_args!("console at {scheme}://{}/#token={token}", router.admin_address()));
+        }
+        note(format_args!("router listening on {scheme}://{}", router.address()));
         until.await;
         router.drain().await;
         // Not withdrawn: other routers on the same etcd may have come to rely on these workers.
@@ -91,12 +133,14 @@ impl RouterFlags {
 async fn attach_all(
     addresses: &[String],
     token: Option<&str>,
+    tls: &Files,
     registry: &Registry,
 ) -> anyhow::Result<Vec<Attachment>> {
+    let tls = skillway_tls::Client::new(tls).map_err(anyhow::Error::msg)?;
     let (mut attached, give_up) = (Vec::new(), Instant::now() + PUBLISH_PATIENCE);
     // One after another, so that where their versions differ, the first one named becomes stable.
     for address in addresses {
-        let attachment = skillway_host::attach(address, token, registry).await?;
+        let attachment = skillway_host::attach(address, token, tls.clone(), registry).await?;
         let _ = timeout_at(give_up, attachment.published()).await;
         attached.push(attachment);
     }
@@ -119,6 +163,10 @@ pub(crate) struct Router {
     state: Option<PathBuf>,
     #[command(flatten)]
     flags: RouterFlags,
+    #[command(flatten)]
+    worker_tls: WorkerTls,
+    #[command(flatten)]
+    etcd_access: EtcdAccess,
 }
 
 impl Router {
@@ -127,9 +175,11 @@ impl Router {
         let registry = if self.etcd.is_empty() {
             Registry::embedded(self.state.as_deref())
         } else {
-            Registry::etcd(&self.etcd)
+            self.etcd_access.registry(&self.etcd)
         }?;
-        self.flags.route(registry, self.flags.options()?, terminated).await
+        let mut options = self.flags.options()?;
+        options.worker_tls = self.worker_tls.files();
+        self.flags.route(registry, options, None, terminated).await
     }
 }
 
@@ -150,6 +200,8 @@ pub(crate) struct Worker {
     folder: FolderFlags,
     #[command(flatten)]
     options: skillway_worker::Options,
+    #[command(flatten)]
+    attached_tls: WorkerTls,
 }
 
 impl Worker {
@@ -176,7 +228,8 @@ impl Worker {
             attached = attach_all(
                 &self.attach,
                 self.options.worker_token.as_deref(),
-                &Registry::etcd(&self.options.etcd)?,
+                &self.attached_tls.files(),
+                &self.options.etcd_access.registry(&self.options.etcd)?,
             )
             .await?;
             note(format_args!("publishing {}", self.attach.join(", ")));
@@ -209,6 +262,16 @@ impl Dev {
         let (_telemetry, terminated) = (skillway_telemetry::init("skillway-dev"), termination());
         let mut options = self.flags.options()?;
         options.config = options.config.following_new_versions();
+        // The console reads calls back from the log.
+        let scratch = tempfile::tempdir()?;
+        options.call_log.get_or_insert_with(|| scratch.path().join("calls.jsonl"));
+        let token = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let sandbox =
+            skillway_lab::Sandbox::new(std::env::current_exe()?, self.folder.python_for(&self.dir));
+        options.sandbox =
+            Some(skillway_router::Sandbox::new(token.clone(), move |action, request| {
+                sandbox.clone().run(action, request)
+            }));
         let mut worker_options = skillway_worker::Options::default();
         worker_options.worker_token.clone_from(&self.flags.worker_token);
         let mut hosting = Hosting::start(&self.dir, &self.folder, true, &worker_options).await?;
@@ -219,8 +282,23 @@ impl Dev {
         hosting.serving.publish(&registry, publishing);
         let _ = timeout(PUBLISH_PATIENCE, hosting.serving.published()).await;
 
-        let verdict = hosting.follow(self.flags.route(registry, options, terminated)).await;
+        let verdict =
+            hosting.follow(self.flags.route(registry, options, Some(&token), terminated)).await;
         hosting.stop().await;
         verdict
     }
+}
+
+/// Completes at SIGTERM or Ctrl-C. What `skillway test` starts also ends when its input closes, so that
+/// it cannot outlive a test that is killed.
+fn termination() -> impl Future<Output = ()> {
+    let (signalled, orphaned) =
+        (skillway_worker::termination(), tokio_util::sync::CancellationToken::new());
+    if std::env::var_os("SKILLWAY_ENDS_WITH_STDIN").is_some() {
+        let guard = orphaned.clone().drop_guard();
+        std::thread::spawn(move || {
+            (std::io::copy(&mut std::io::stdin(), &mut std::io::sink()), drop(guard))
+        });
+    }
+    async move { _ = orphaned.run_until_cancelled(signalled).await }
 }

@@ -68,6 +68,11 @@ pub struct Client {
 impl Client {
     /// `url` may be a bare `HOST:PORT`.
     pub fn new(url: &str) -> Result<Self, Error> {
+        Self::with_tls(url, None, None)
+    }
+
+    /// Trusts only `ca`, if given, and presents `identity`: a certificate chain and its key. Both are PEM.
+    pub fn with_tls(url: &str, ca: Option<&[u8]>, identity: Option<&[u8]>) -> Result<Self, Error> {
         let base =
             Url::parse(&if url.contains("://") { url.into() } else { format!("http://{url}") });
         let base = base.ok().filter(|base| matches!(base.scheme(), "http" | "https"));
@@ -82,6 +87,19 @@ impl Client {
         if base.scheme() == "http" {
             // Loading the system's certificates is slow, and fails where there are none.
             http = http.tls_certs_only([]);
+        }
+        if let Some(ca) = ca {
+            let roots =
+                reqwest::Certificate::from_pem_bundle(ca).ok().filter(|all| !all.is_empty());
+            http = http.tls_certs_only(
+                roots.ok_or_else(|| Error::Invalid("the CA holds no PEM certificate".into()))?,
+            );
+        }
+        if let Some(identity) = identity {
+            http = http.identity(
+                reqwest::Identity::from_pem(identity)
+                    .map_err(|_| Error::Invalid("the certificate or its key is not PEM".into()))?,
+            );
         }
         if matches!(base.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             http = http.no_proxy();
@@ -116,9 +134,24 @@ impl Client {
 
     /// `GET /v1/search`: up to `limit` skills that fit `words`, best first.
     pub async fn search(&self, words: &str, limit: usize) -> Result<Value, Error> {
-        let mut url = self.url(&["v1", "search"]);
-        url.query_pairs_mut().append_pair("q", words).append_pair("limit", &limit.to_string());
+        self.get(&["v1", "search"], &[("q", words), ("limit", &limit.to_string())]).await
+    }
+
+    /// Reads any route, such as `["v1", "admin", "history", id]`.
+    pub async fn get(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Value, Error> {
+        let mut url = self.url(path);
+        url.query_pairs_mut().extend_pairs(query);
         self.report(self.request_to(Method::GET, url)).await
+    }
+
+    /// Posts to any route but a call's.
+    pub async fn post(&self, path: &[&str], body: &Value) -> Result<Value, Error> {
+        self.report(self.request(Method::POST, path).body(body.to_string())).await
+    }
+
+    /// Deletes what any route names.
+    pub async fn delete(&self, path: &[&str]) -> Result<Value, Error> {
+        self.report(self.request(Method::DELETE, path)).await
     }
 
     /// `GET /v1/admin/status`: what is unwell, and why.
@@ -129,21 +162,6 @@ impl Client {
     /// How a skill's rollout stands.
     pub async fn rollout(&self, skill: &str) -> Result<Value, Error> {
         self.report(self.request(Method::GET, &["v1", "admin", "rollouts", skill])).await
-    }
-
-    /// Moves a rollout: `action` is `start`, `set`, `promote` or `rollback`, and `body` holds its `to`,
-    /// `percent` and `force`.
-    pub async fn move_rollout(
-        &self,
-        skill: &str,
-        action: &str,
-        body: &Value,
-    ) -> Result<Value, Error> {
-        self.report(
-            self.request(Method::POST, &["v1", "admin", "rollouts", skill, action])
-                .body(body.to_string()),
-        )
-        .await
     }
 
     fn url(&self, segments: &[&str]) -> Url {

@@ -88,7 +88,7 @@ fn find_tokens(value: &Value, path: &str, places: &mut Vec<String>) {
     }
 }
 
-fn has_token(text: &str) -> bool {
+pub(crate) fn has_token(text: &str) -> bool {
     let is_token = |word: &str| {
         let fits = |(prefix, least): &(&str, usize)| {
             word.strip_prefix(prefix).is_some_and(|rest| rest.len() >= *least)
@@ -102,13 +102,13 @@ fn has_token(text: &str) -> bool {
         || text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-').any(is_token)
 }
 
-fn is_secret_name(name: &str) -> bool {
+pub(crate) fn is_secret_name(name: &str) -> bool {
     let name = name.to_ascii_lowercase().replace(['-', '_'], "");
     ["key", "sig"].contains(&name.as_str())
         || SECRET_NAMES.iter().any(|ending| name.ends_with(ending))
 }
 
-fn url_has_credential(url: &str) -> bool {
+pub(crate) fn url_has_credential(url: &str) -> bool {
     let is_literal = |value: &str| !value.is_empty() && !value.contains('{');
     // These names also have innocent uses, whose values are shorter than any key.
     let is_ordinary =

@@ -15,7 +15,7 @@ use tonic::transport::{Channel, Endpoint};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const DESCRIBE_EVERY: Duration = Duration::from_secs(10);
-const TIMEOUT: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(3);
 /// After this long without an answer the worker is unregistered, as if it had held a lease itself.
 const GONE_AFTER: Duration = Duration::from_secs(6);
 const MAX_DESCRIPTION_BYTES: usize = 64 << 20;
@@ -47,6 +47,7 @@ impl Attachment {
 pub async fn attach(
     address: &str,
     token: Option<&str>,
+    tls: Option<skillway_tls::Client>,
     registry: &Registry,
 ) -> Result<Attachment, BadAttachment> {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))
@@ -60,6 +61,7 @@ pub async fn attach(
         address: address.into(),
         endpoint: endpoint.connect_timeout(TIMEOUT).timeout(TIMEOUT),
         authorization,
+        tls,
         known: None,
     };
     let (sender, offerings) = watch::channel(watcher.poll().await.unwrap_or_default());
@@ -73,6 +75,7 @@ struct Watcher {
     address: String,
     endpoint: Endpoint,
     authorization: Option<AsciiMetadataValue>,
+    tls: Option<skillway_tls::Client>,
     /// Forgotten after any failure, since another program may answer next.
     known: Option<Known>,
 }
@@ -120,6 +123,20 @@ impl Watcher {
         }
     }
 
+    fn channel(&self) -> Channel {
+        let (Some(tls), address) = (self.tls.clone(), self.address.clone()) else {
+            return self.endpoint.connect_lazy();
+        };
+        self.endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+            let (tls, address) = (tls.clone(), address.clone());
+            async move {
+                tls.connect(&address, tokio::net::TcpStream::connect(&address).await?)
+                    .await
+                    .map(hyper_util::rt::TokioIo::new)
+            }
+        }))
+    }
+
     fn request<T>(&self, message: T) -> tonic::Request<T> {
         let mut request = tonic::Request::new(message);
         if let Some(authorization) = &self.authorization {
@@ -130,7 +147,7 @@ impl Watcher {
 
     async fn poll(&mut self) -> Result<Vec<Offering>, tonic::Status> {
         let mut known = self.known.take().unwrap_or_else(|| Known {
-            client: SkillWorkerClient::new(self.endpoint.connect_lazy())
+            client: SkillWorkerClient::new(self.channel())
                 .max_decoding_message_size(MAX_DESCRIPTION_BYTES),
             description: wire::DescribeResponse::default(),
             contracts: Vec::new(),

@@ -59,6 +59,17 @@ impl v1::CallError {
     }
 }
 
+/// A message as gRPC sends it: not compressed, and after its length.
+pub fn frame(message: &impl Message) -> prost::bytes::Bytes {
+    let length = message.encoded_len();
+    let mut frame = Vec::with_capacity(5 + length);
+    frame.push(0);
+    frame.extend((length as u32).to_be_bytes());
+    // A `Vec` cannot run out of room.
+    let _ = message.encode(&mut frame);
+    frame.into()
+}
+
 /// Whether `text` is the `HOST:PORT` of a worker, and nothing more.
 pub fn is_address(text: &str) -> bool {
     let authority = text.parse::<tonic::codegen::http::uri::Authority>();

@@ -18,6 +18,7 @@ const RELIST_SECONDS: std::ops::Range<u64> = 240..360;
 /// One difference.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "most changes are the large kind")]
 pub enum Change {
     /// A record is new or has changed.
     Put(Record),

@@ -10,6 +10,7 @@ mod lease;
 mod publish;
 mod records;
 mod release;
+mod shelf;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -17,14 +18,17 @@ mod tests;
 use std::path::Path;
 use std::sync::Arc;
 
-use skillway_contracts::SkillId;
-
 pub use claims::{Claim, Claims, Ticket};
 pub use feed::{Change, Feed, Update};
 pub use keys::Key;
 pub use publish::{Offering, Publication, PublishOptions};
 pub use records::{Health, Offer, Record, Status, StoredContract};
-pub use release::{Canary, Release, RolloutError, RolloutState};
+pub use release::{
+    Answer, Auto, Canary, Event, Grace, Notice, Plan, Release, Review, RolloutError, RolloutState,
+    Standing, VersionState,
+};
+pub use shelf::Shelf;
+pub use store::EtcdOptions;
 use store::{Condition, Op, Store};
 
 /// Why the registry could not do something.
@@ -59,53 +63,17 @@ pub struct Registry {
 impl Registry {
     /// A registry in etcd. Nothing connects until it is used.
     pub fn etcd(urls: &[String]) -> Result<Self, Error> {
-        Ok(Self { store: Arc::new(store::Etcd::new(urls)?) })
+        Self::etcd_with(urls, EtcdOptions::default())
+    }
+
+    /// The same, with TLS or a user.
+    pub fn etcd_with(urls: &[String], options: EtcdOptions) -> Result<Self, Error> {
+        Ok(Self { store: Arc::new(store::Etcd::new(urls, options)?) })
     }
 
     /// A registry in this process, kept in the folder `state` if one is given. Needs a Tokio runtime.
     pub fn embedded(state: Option<&Path>) -> Result<Self, Error> {
         Ok(Self { store: Arc::new(store::Embedded::open(state)?) })
-    }
-
-    /// Changes a skill's release by compare-and-swap. `change` sees the stored record, and runs again
-    /// if someone else wrote first. Returning the record as it was writes nothing.
-    pub async fn update_release<E: From<Error>>(
-        &self,
-        skill: &SkillId,
-        mut change: impl FnMut(Option<Release>) -> Result<Release, E>,
-    ) -> Result<Release, E> {
-        let key = Key::Release(skill.clone()).to_string();
-        let mut written = None;
-        for _ in 0..20 {
-            let entry = self.store.get(&key).await?;
-            let stored: Option<Release> = entry.as_ref().map(records::decode).transpose()?;
-            // A commit that was resent after its reply was lost reports a conflict with itself.
-            if let Some(ours) = written.take().filter(|ours| stored.as_ref() == Some(ours)) {
-                return Ok(ours);
-            }
-            let next = change(stored.clone())?;
-            if stored.as_ref() == Some(&next) {
-                return Ok(next);
-            }
-            let put = Op::put(&key, records::encode(&next), None);
-            if self
-                .store
-                .commit(vec![Condition::unchanged(&key, entry.as_ref())], vec![put])
-                .await?
-            {
-                return Ok(next);
-            }
-            written = Some(next);
-        }
-        Err(Error::Away("the release keeps being changed by others".into()).into())
-    }
-
-    /// Puts back a release that the registry has lost, unless it now holds a later decision.
-    pub async fn restore_release(&self, skill: &SkillId, known: &Release) -> Result<(), Error> {
-        let later = |stored: Option<Release>| {
-            Ok(stored.filter(|stored| !known.supersedes(stored)).unwrap_or(known.clone()))
-        };
-        self.update_release(skill, later).await.map(drop)
     }
 
     /// Puts back a contract that the registry has lost, so that its version cannot be reused.

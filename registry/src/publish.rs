@@ -78,6 +78,19 @@ impl Publication {
 }
 
 impl Registry {
+    fn publisher(&self, address: String, options: PublishOptions) -> Publisher {
+        let (releases, verdicts, written) = Default::default();
+        let (store, id, started_ms) = (self.store.clone(), random_id(), now_ms());
+        Publisher { store, id, started_ms, address, options, releases, verdicts, written }
+    }
+
+    /// Publishes a contract that no worker need serve yet. The inner error says why it is refused.
+    pub async fn publish_contract(&self, contract: &Contract) -> Result<Result<(), String>, Error> {
+        let mut publisher = self.publisher(String::new(), PublishOptions::default());
+        while !publisher.introduce(&[contract]).await? {}
+        Ok(publisher.verdicts.remove(contract.digest()).flatten().map_or(Ok(()), Err))
+    }
+
     /// Publishes what the worker at `address` offers, and keeps doing so as that changes and whenever
     /// the registry forgets it.
     pub fn publish(
@@ -86,16 +99,7 @@ impl Registry {
         offerings: watch::Receiver<Vec<Offering>>,
         options: PublishOptions,
     ) -> Publication {
-        let publisher = Publisher {
-            store: self.store.clone(),
-            id: random_id(),
-            started_ms: now_ms(),
-            address,
-            options,
-            releases: HashMap::new(),
-            verdicts: HashMap::new(),
-            written: HashMap::new(),
-        };
+        let publisher = self.publisher(address, options);
         let (published, stop) = (CancellationToken::new(), CancellationToken::new());
         let task = AbortOnDropHandle::new(tokio::spawn(publisher.run(
             offerings,
@@ -153,11 +157,11 @@ impl Publisher {
                     published.cancel();
                 }
                 tokio::select! {
-                biased;
-                                   _ = lease.current.changed() => {}
-                                   Ok(()) = offerings.changed() => {}
+                    biased;
+                    _ = lease.current.changed() => {}
+                    Ok(()) = offerings.changed() => {}
                     _ = reviews.tick() => self.review_releases().await,
-                               }
+                }
             }
         })
         .await;

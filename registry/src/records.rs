@@ -50,6 +50,7 @@ pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, Error> {
 /// A record that routers follow.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "a record is unpacked as soon as it is read")]
 pub enum Record {
     /// A published contract.
     Contract(StoredContract),

@@ -2,20 +2,30 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `doors` | sockets, HTTP, gRPC, MCP, search, reports and rollouts |
+//! | `doors` | sockets, HTTP, gRPC, MCP, and every route |
 //! | `pipeline` | what happens to a call, from its name to its answer |
 //! | `table` | the snapshot of skills and versions, and how it follows the registry |
 //! | `fleet` | workers as this router sees them: probes, load, breakers, connections |
+//! | `identity` | who is calling, and what they may do |
+//! | `releases` | trials, consumers and the moves that routers make by themselves |
+//! | `observe` | counts, health, metrics and alerts |
+//! | `market` | listings, ratings and authors' points |
 //! | `call` | a call's options, outcome and line in the log |
 
 mod call;
 mod config;
 mod doors;
 mod fleet;
+mod identity;
+mod market;
+mod observe;
 mod pipeline;
+mod releases;
+mod shared;
 #[cfg(test)]
 mod simulation;
 mod table;
+mod webhook;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -24,13 +34,17 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use skillway_registry::Registry;
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use call::{CallLog, LogWriter};
+use call::{CallLog, LogFile};
 pub use config::Config;
-use doors::{Doors, Embeddings, Finder, Shared};
+use config::Settings;
+pub use doors::Sandbox;
+use doors::{Doors, Embeddings, Finder};
 use fleet::{Connector, H2Link, Probing};
 use pipeline::Pipeline;
+use shared::Shared;
 use table::{Builder, Current};
 
 /// Why a router could not start.
@@ -50,7 +64,7 @@ pub struct Options {
     pub listen: String,
     /// Moves admin routes and metrics to an address of their own.
     pub admin_listen: Option<String>,
-    /// Allows listening off loopback, though never for admin routes.
+    /// Lets a router with no callers listen off loopback, though never for admin routes.
     pub allow_anonymous: bool,
     /// The secret to present to workers.
     pub worker_token: Option<String>,
@@ -62,6 +76,12 @@ pub struct Options {
     pub drain: Duration,
     /// The operator's file.
     pub config: Config,
+    /// This router's certificate, and the CA of clients that have one.
+    pub tls: skillway_tls::Files,
+    /// The CA of workers, and the certificate to present to them.
+    pub worker_tls: skillway_tls::Files,
+    /// What runs the console's uploads. Only for development.
+    pub sandbox: Option<Sandbox>,
 }
 
 impl Default for Options {
@@ -75,6 +95,9 @@ impl Default for Options {
             probe_max_age: Duration::from_secs(1),
             drain: Duration::from_secs(35),
             config: Config::default(),
+            tls: Default::default(),
+            worker_tls: Default::default(),
+            sandbox: None,
         }
     }
 }
@@ -84,8 +107,7 @@ pub struct Router {
     doors: Doors,
     shared: Arc<Shared>,
     drain: Duration,
-    _following: AbortOnDropHandle<()>,
-    _embedding: Option<AbortOnDropHandle<()>>,
+    _tasks: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Router {
@@ -97,22 +119,50 @@ impl Router {
         let mut authorization = authorization
             .map_err(|_| Error::Setup("the worker token must be printable ASCII".into()))?;
         authorization.iter_mut().for_each(|value| value.set_sensitive(true));
-        let open_log = |path: &PathBuf| {
-            LogWriter::open(path)
-                .map_err(|error| Error::Setup(format!("cannot open {}: {error}", path.display())))
-        };
-        let log = options.call_log.as_ref().map(open_log).transpose()?.map(CallLog::start);
-
-        let connector: Connector =
-            Arc::new(move |address| Box::new(H2Link::new(address, authorization.clone())));
-        let (pipeline, following) = start_pipeline(&registry, &options, connector);
-        let embeddings = options.config.embeddings.as_ref().map(Embeddings::new).transpose()?;
-        let _embedding = embeddings.clone().map(|embeddings| {
-            AbortOnDropHandle::new(tokio::spawn(embeddings.follow(pipeline.current.clone())))
+        let tls = skillway_tls::Client::new(&options.worker_tls).map_err(Error::Setup)?;
+        let connector: Connector = Arc::new(move |address| {
+            Box::new(H2Link::new(address, authorization.clone(), tls.clone()))
         });
-        let shared = Arc::new(Shared::new(pipeline, registry, log, Finder::new(embeddings)));
+        let settings = Settings::new(options.config.clone()).map_err(Error::Setup)?;
+        let (pipeline, following) =
+            start_pipeline(&registry, &options, settings.config.subscribe(), connector);
+
+        let embeddings = options.config.embeddings.as_ref().map(Embeddings::new).transpose()?;
+        let mut shared = Shared::new(
+            pipeline.clone(),
+            registry,
+            settings.clone(),
+            Finder::new(embeddings.clone()),
+        );
+        shared.log = match &options.call_log {
+            Some(path) if path.as_os_str() == "-" => Some(CallLog::start(std::io::stdout())),
+            Some(path) => {
+                let cannot =
+                    |error| Error::Setup(format!("cannot open {}: {error}", path.display()));
+                let file = LogFile::open(path, &options.config.call_log).map_err(cannot)?;
+                shared.log_path = Some(std::path::absolute(path).map_err(cannot)?);
+                Some(CallLog::start(file))
+            }
+            None => None,
+        };
+        let shared = Arc::new(shared);
         let doors = Doors::open(shared.clone(), &options).await?;
-        Ok(Self { doors, shared, drain: options.drain, _following: following, _embedding })
+        let tasks = [
+            tokio::spawn(settings.follow()),
+            tokio::spawn(observe::alerts::watch(shared.clone())),
+            tokio::spawn(observe::pulse::keep_taking(shared.clone())),
+            tokio::spawn(releases::steward::tend(shared.clone())),
+            tokio::spawn(releases::usage::keep_sharing(shared.clone())),
+        ];
+        let embedding =
+            embeddings.map(|embeddings| tokio::spawn(embeddings.follow(pipeline.current.clone())));
+        let _tasks = tasks
+            .into_iter()
+            .chain(embedding)
+            .map(AbortOnDropHandle::new)
+            .chain([following])
+            .collect();
+        Ok(Self { doors, shared, drain: options.drain, _tasks })
     }
 
     /// Where it takes calls.
@@ -133,6 +183,11 @@ impl Router {
     /// Takes no more connections, finishes the calls that it has accepted, and stops.
     pub async fn drain(self) {
         self.doors.close(self.drain).await;
+        let _ = tokio::time::timeout(
+            Duration::from_secs(1),
+            releases::usage::flush(&self.shared, true),
+        )
+        .await;
         if let Some(log) = &self.shared.log {
             log.flush().await;
         }
@@ -142,12 +197,13 @@ impl Router {
 fn start_pipeline(
     registry: &Registry,
     options: &Options,
+    configs: watch::Receiver<Arc<Config>>,
     connector: Connector,
 ) -> (Arc<Pipeline>, AbortOnDropHandle<()>) {
     let config = &options.config;
     let timeout = Duration::from_millis(config.probe_timeout_ms.map_or(500, |ms| ms.0));
     let builder = Builder::new(
-        config.clone(),
+        config.clone().into(),
         connector,
         Probing { max_age: options.probe_max_age, timeout },
     );
@@ -156,6 +212,7 @@ fn start_pipeline(
         registry.clone(),
         builder,
         current.clone(),
+        configs,
     )));
     let key_lifetime =
         Duration::from_millis(config.idempotency.ttl_ms.map_or(3_600_000, |ms| ms.0));

@@ -19,8 +19,10 @@
 mod call;
 mod catalog;
 mod error;
+mod folder;
 mod health;
 mod options;
+mod paths;
 #[cfg(feature = "etcd")]
 mod publish;
 mod service;
@@ -29,8 +31,9 @@ mod worker;
 
 pub use call::Call;
 pub use error::{Error, SkillError};
+pub use folder::Folder;
 pub use health::Health;
-pub use options::Options;
+pub use options::{EtcdAccess, Options};
 pub use skill::Skill;
 pub use skillway_contracts::model::Effect;
 pub use worker::{Serving, Worker, termination};

@@ -1,6 +1,7 @@
 //! How a worker listens and where it publishes.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use crate::Error;
 
@@ -24,6 +25,18 @@ pub struct Options {
         hide_env_values = true
     )]
     pub etcd: Vec<String>,
+    #[command(flatten)]
+    #[allow(missing_docs)]
+    pub etcd_access: EtcdAccess,
+    /// Serve TLS with this PEM certificate chain
+    #[arg(long, env = "SKILLWAY_TLS_CERT", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "SKILLWAY_TLS_KEY", value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+    /// Require a client certificate from one of these authorities
+    #[arg(long, env = "SKILLWAY_TLS_CLIENT_CA", value_name = "FILE")]
+    pub tls_client_ca: Option<PathBuf>,
     /// The secret that routers must present
     #[arg(long, env = "SKILLWAY_WORKER_TOKEN", value_name = "TOKEN", hide_env_values = true)]
     pub worker_token: Option<String>,
@@ -33,6 +46,52 @@ pub struct Options {
     /// How long running calls may take to finish after SIGTERM
     #[arg(long, env = "SKILLWAY_DRAIN_MS", value_name = "MS", default_value_t = DEFAULT_DRAIN_MS)]
     pub drain_ms: u64,
+}
+
+// A doc comment here would replace the description of any command that takes these flags in.
+#[derive(Clone, Default, clap::Args)]
+#[group(id = "skillway_etcd")]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub struct EtcdAccess {
+    /// Use TLS to etcd, trusting these PEM certificates
+    #[arg(long, env = "SKILLWAY_ETCD_CA", value_name = "FILE")]
+    pub etcd_ca: Option<PathBuf>,
+    /// A certificate to present to etcd
+    #[arg(long, env = "SKILLWAY_ETCD_CERT", value_name = "FILE", requires = "etcd_key")]
+    pub etcd_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, env = "SKILLWAY_ETCD_KEY", value_name = "FILE", requires = "etcd_cert")]
+    pub etcd_key: Option<PathBuf>,
+    /// The etcd user to sign in as
+    #[arg(long, env = "SKILLWAY_ETCD_USER", value_name = "NAME", requires = "etcd_password")]
+    pub etcd_user: Option<String>,
+    /// Its password; prefer the variable, which other users cannot see
+    #[arg(
+        long,
+        env = "SKILLWAY_ETCD_PASSWORD",
+        value_name = "PASSWORD",
+        hide_env_values = true,
+        requires = "etcd_user"
+    )]
+    pub etcd_password: Option<String>,
+}
+
+#[cfg(feature = "etcd")]
+impl EtcdAccess {
+    /// The registry at `urls`. Nothing connects until it is used.
+    pub fn registry(
+        &self,
+        urls: &[String],
+    ) -> Result<skillway_registry::Registry, skillway_registry::Error> {
+        let (mut options, flags) = (skillway_registry::EtcdOptions::default(), self.clone());
+        (options.ca, options.identity, options.user) = (
+            flags.etcd_ca,
+            flags.etcd_cert.zip(flags.etcd_key),
+            flags.etcd_user.zip(flags.etcd_password),
+        );
+        skillway_registry::Registry::etcd_with(urls, options)
+    }
 }
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:0";
@@ -46,6 +105,10 @@ impl Default for Options {
             listen,
             advertise: None,
             etcd: Vec::new(),
+            etcd_access: EtcdAccess::default(),
+            tls_cert: None,
+            tls_key: None,
+            tls_client_ca: None,
             worker_token: None,
             allow_anonymous: false,
             drain_ms,
@@ -61,10 +124,14 @@ impl Options {
     /// The address to publish for a socket at `bound`, if it is safe to serve there.
     pub(crate) fn address_for(&self, bound: SocketAddr) -> Result<String, Error> {
         let refuse = |message: String| Err(Error::Options(message));
-        if !bound.ip().is_loopback() && self.token().is_none() && !self.allow_anonymous {
+        if !bound.ip().is_loopback()
+            && self.token().is_none()
+            && self.tls_client_ca.is_none()
+            && !self.allow_anonymous
+        {
             return refuse(format!(
                 "anyone who can reach {bound} could run these skills; set SKILLWAY_WORKER_TOKEN here and on the \
-                 routers, or pass --allow-anonymous"
+                 routers, or pass --tls-client-ca or --allow-anonymous"
             ));
         }
         match &self.advertise {

@@ -212,6 +212,7 @@ impl Service {
 
 async fn answer(call: Call) -> wire::InvokeResponse {
     let run = async {
+        call.resolved_paths().map_err(SkillError::not_started)?;
         for guard in &call.0.skill.guards {
             guard(call.clone()).await.map_err(SkillError::not_started)?;
         }

@@ -27,6 +27,7 @@ pub struct Skill {
     pub(crate) check: Option<Check>,
     pub(crate) check_every: Duration,
     pub(crate) max_concurrency: usize,
+    pub(crate) base: std::path::PathBuf,
 }
 
 impl Skill {
@@ -90,6 +91,7 @@ impl Skill {
             check: None,
             check_every: Duration::from_millis(500),
             max_concurrency: 1024,
+            base: Default::default(),
         }
     }
 
@@ -135,6 +137,11 @@ impl Skill {
     {
         self.guards.push(Arc::new(move |call| guard(call).boxed()));
         self
+    }
+
+    /// Where a relative root of `permissions.paths` starts, if not at the working folder.
+    pub fn roots_from(self, folder: impl Into<std::path::PathBuf>) -> Self {
+        Self { base: folder.into(), ..self }
     }
 
     /// The most calls that may run here at once, 1,024 by default. Further ones go elsewhere.

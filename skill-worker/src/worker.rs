@@ -1,15 +1,17 @@
 //! A worker's life: listen, publish, serve, drain.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use futures_util::{FutureExt, StreamExt};
 use skillway_contracts::text::clip;
 use skillway_contracts::{Contract, SkillId};
 use skillway_proto::MAX_MESSAGE_BYTES;
 use skillway_proto::v1::skill_worker_progress_server::SkillWorkerProgressServer;
 use skillway_proto::v1::skill_worker_server::SkillWorkerServer;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -21,6 +23,8 @@ use crate::{Error, Options, Skill};
 
 /// Time for the last replies to leave. It is bounded because a silent connection never closes.
 const GOODBYE: Duration = Duration::from_secs(2);
+
+const MAX_HANDSHAKES: usize = 1024;
 
 /// A set of skills, ready to be served.
 #[derive(Default)]
@@ -88,11 +92,32 @@ impl Worker {
             .add_service(
                 SkillWorkerProgressServer::new(service)
                     .max_decoding_message_size(MAX_MESSAGE_BYTES),
-            )
-            .serve_with_incoming_shutdown(
-                TcpIncoming::from(listener).with_nodelay(Some(true)),
-                stop.clone().cancelled_owned(),
             );
+        let files = skillway_tls::Files::new(
+            options.tls_cert.clone(),
+            options.tls_key.clone(),
+            options.tls_client_ca.clone(),
+        );
+        let (incoming, stopped) =
+            (TcpIncoming::from(listener).with_nodelay(Some(true)), stop.clone().cancelled_owned());
+        let server = match skillway_tls::Server::new(&files, true).map_err(Error::Options)? {
+            None => server.serve_with_incoming_shutdown(incoming, stopped).boxed(),
+            Some(tls) => {
+                let greet = move |socket: std::io::Result<TcpStream>| {
+                    let tls = tls.clone();
+                    async move { tls.accept(socket?).await }
+                };
+                server
+                    .serve_with_incoming_shutdown(
+                        incoming
+                            .map(greet)
+                            .buffer_unordered(MAX_HANDSHAKES)
+                            .filter(|it| ready(it.is_ok())),
+                        stopped,
+                    )
+                    .boxed()
+            }
+        };
         let server = AbortOnDropHandle::new(tokio::spawn(async {
             if let Err(error) = server.await {
                 tracing::error!("the worker stopped serving: {error}");
@@ -109,7 +134,7 @@ impl Worker {
             publication: None,
         };
         if !options.etcd.is_empty() {
-            serving.publish_to_etcd(&options.etcd)?;
+            serving.publish_to_etcd(options)?;
         }
         Ok(serving)
     }
@@ -176,15 +201,17 @@ impl Serving {
     }
 
     #[cfg(feature = "etcd")]
-    fn publish_to_etcd(&mut self, urls: &[String]) -> Result<(), Error> {
-        let registry = skillway_registry::Registry::etcd(urls)
+    fn publish_to_etcd(&mut self, options: &Options) -> Result<(), Error> {
+        let registry = options
+            .etcd_access
+            .registry(&options.etcd)
             .map_err(|error| Error::Options(error.to_string()))?;
         self.publish(&registry, Default::default());
         Ok(())
     }
 
     #[cfg(not(feature = "etcd"))]
-    fn publish_to_etcd(&mut self, _: &[String]) -> Result<(), Error> {
+    fn publish_to_etcd(&mut self, _: &Options) -> Result<(), Error> {
         let advice = "this worker was built without the etcd feature; enable it, or publish with `skillway worker --attach`";
         Err(Error::Options(advice.into()))
     }

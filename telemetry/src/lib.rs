@@ -1,19 +1,24 @@
-//! Logs and traces, shared by routers and workers.
+//! Logs, traces and metrics, shared by routers and workers.
 
+mod metrics;
 mod span;
 
+pub use metrics::record_call;
+use opentelemetry_sdk::metrics::SdkMeterProvider;
+use opentelemetry_sdk::trace::SdkTracerProvider;
 pub use span::Span;
 
 /// Flushes spans that are still queued when it is dropped.
 #[must_use = "dropping it stops the export of spans"]
 #[derive(Debug)]
 pub struct Telemetry {
-    provider: Option<opentelemetry_sdk::trace::SdkTracerProvider>,
+    traces: Option<SdkTracerProvider>,
+    metrics: Option<SdkMeterProvider>,
 }
 
 /// Sends logs to stderr, filtered by `SKILLWAY_LOG` (`warn`, `info`, `debug`), unless the program has
 /// a subscriber already. With the `otlp` feature and an `OTEL_EXPORTER_OTLP_ENDPOINT`, it also exports
-/// spans. Call it inside the Tokio runtime.
+/// spans and metrics. Call it inside the Tokio runtime.
 pub fn init(service: &'static str) -> Telemetry {
     use tracing_subscriber::prelude::*;
     let level = std::env::var("SKILLWAY_LOG")
@@ -34,47 +39,57 @@ pub fn init(service: &'static str) -> Telemetry {
         )
         .try_init();
 
-    let is_set = |name: &str| std::env::var(name).is_ok_and(|value| !value.is_empty());
-    let wanted =
-        is_set("OTEL_EXPORTER_OTLP_ENDPOINT") || is_set("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
-    let disabled =
-        std::env::var("OTEL_SDK_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
-    let provider = if wanted && !disabled { exporting_provider(service) } else { None };
-    if let Some(provider) = &provider {
-        span::record_with(provider);
-    }
-    Telemetry { provider }
+    let telemetry = exporting(service, is_wanted("TRACES"), is_wanted("METRICS"));
+    telemetry.traces.iter().for_each(span::record_with);
+    telemetry.metrics.iter().for_each(metrics::record_with);
+    telemetry
+}
+
+fn is_wanted(signal: &str) -> bool {
+    let value = |name: &str| std::env::var(name).unwrap_or_default().to_lowercase();
+    let has_endpoint = !(value("OTEL_EXPORTER_OTLP_ENDPOINT")
+        + &value(&format!("OTEL_EXPORTER_OTLP_{signal}_ENDPOINT")))
+        .is_empty();
+    has_endpoint
+        && value("OTEL_SDK_DISABLED") != "true"
+        && value(&format!("OTEL_{signal}_EXPORTER")) != "none"
 }
 
 #[cfg(feature = "otlp")]
-fn exporting_provider(
-    service: &'static str,
-) -> Option<opentelemetry_sdk::trace::SdkTracerProvider> {
+fn exporting(service: &'static str, wants_traces: bool, wants_metrics: bool) -> Telemetry {
+    use opentelemetry_otlp::{MetricExporter, SpanExporter};
     #[allow(deprecated, reason = "the recommended provider needs cmake to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let exporter = opentelemetry_otlp::SpanExporter::builder().build();
-    let exporter =
-        exporter.inspect_err(|error| tracing::warn!("spans are not exported: {error}")).ok()?;
-    let mut resource = opentelemetry_sdk::Resource::builder();
-    if std::env::var_os("OTEL_SERVICE_NAME").is_none() {
-        resource = resource.with_service_name(service);
+    let resource = || match std::env::var_os("OTEL_SERVICE_NAME") {
+        Some(_) => opentelemetry_sdk::Resource::builder().build(),
+        None => opentelemetry_sdk::Resource::builder().with_service_name(service).build(),
+    };
+    let warn = |error: &_| tracing::warn!("telemetry is not exported: {error}");
+    let traces =
+        wants_traces.then(|| SpanExporter::builder().build().inspect_err(warn).ok()).flatten();
+    let metrics =
+        wants_metrics.then(|| MetricExporter::builder().build().inspect_err(warn).ok()).flatten();
+    Telemetry {
+        traces: traces.map(|to| {
+            SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(to).build()
+        }),
+        metrics: metrics.map(|to| {
+            SdkMeterProvider::builder().with_resource(resource()).with_periodic_exporter(to).build()
+        }),
     }
-    let provider = opentelemetry_sdk::trace::SdkTracerProvider::builder();
-    Some(provider.with_resource(resource.build()).with_batch_exporter(exporter).build())
 }
 
 #[cfg(not(feature = "otlp"))]
-fn exporting_provider(
-    service: &'static str,
-) -> Option<opentelemetry_sdk::trace::SdkTracerProvider> {
-    tracing::warn!("spans are not exported: {service} was built without the otlp feature");
-    None
+fn exporting(service: &'static str, wants_traces: bool, wants_metrics: bool) -> Telemetry {
+    if wants_traces || wants_metrics {
+        tracing::warn!("telemetry is not exported: {service} was built without the otlp feature");
+    }
+    Telemetry { traces: None, metrics: None }
 }
 
 impl Drop for Telemetry {
     fn drop(&mut self) {
-        if let Some(provider) = &self.provider {
-            let _ = provider.shutdown();
-        }
+        let _ = self.traces.as_ref().map(SdkTracerProvider::shutdown);
+        let _ = self.metrics.as_ref().map(SdkMeterProvider::shutdown);
     }
 }

@@ -53,6 +53,19 @@ impl Span {
         self.0.as_ref().map(TraceContextExt::span).filter(|span| span.is_recording())
     }
 
+    /// Whether it will be exported.
+    pub fn is_recording(&self) -> bool {
+        self.recording().is_some()
+    }
+
+    /// Names the span after the skill that the caller's words turned out to mean, if any.
+    pub fn rename(&self, skill: &str) {
+        if let Some(span) = self.recording() {
+            span.update_name(format!("execute_tool {skill}").trim_end().to_owned());
+        }
+        self.set("gen_ai.tool.name", skill);
+    }
+
     /// Sets an attribute.
     pub fn set(&self, key: &'static str, value: &str) {
         if let Some(span) = self.recording() {

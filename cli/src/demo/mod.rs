@@ -103,7 +103,9 @@ pub(crate) async fn run() -> Verdict {
         say(format_args!("   > rollout {action} weather.get{flags}"));
         say(format_args!(
             "   < {}",
-            rollout::describe(&client.move_rollout("weather.get", action, &body).await?)
+            rollout::describe(
+                &client.post(&["v1", "admin", "rollouts", "weather.get", action], &body).await?
+            )
         ));
         survey(client).await?;
     }

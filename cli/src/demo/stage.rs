@@ -61,7 +61,7 @@ impl Stage {
         let mut child = command.spawn().context("cannot start a worker")?;
         let mut lines = BufReader::new(child.stdout.take().context("no pipe")?).lines();
         let address = lines.next_line().await?.context("a worker did not start")?;
-        let _attachment = skillway_host::attach(&address, None, &self.registry).await?;
+        let _attachment = skillway_host::attach(&address, None, None, &self.registry).await?;
         self.until("weather.get", |instances| {
             instances
                 .iter()

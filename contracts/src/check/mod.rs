@@ -117,6 +117,22 @@ impl Checker {
         }
     }
 
+    /// Adds the hidden arguments to ones that have passed [`Checker::arguments`].
+    pub fn inject(
+        &self,
+        bytes: &[u8],
+        values: &serde_json::Map<String, serde_json::Value>,
+    ) -> Option<Vec<u8>> {
+        let hidden = self.injected.iter().map(|name| {
+            Some((name.clone(), serde_json::value::to_raw_value(values.get(name)?).ok()?))
+        });
+        let hidden: Vec<_> = hidden.collect::<Option<_>>()?;
+        let mut members: Members = serde_json::from_slice(bytes).ok()?;
+        members.extend(hidden.iter().map(|(name, value)| (name.clone(), &**value)));
+        let text = serde_json::to_vec(&members).ok()?;
+        self.input.is_valid(&json::parse(&text).ok()?).then_some(text)
+    }
+
     fn rename(&self, bytes: &[u8]) -> Option<(Vec<u8>, Vec<Problem>)> {
         json::parse(bytes).ok().filter(|_| !self.renamed.is_empty())?;
         let (members, mut notes): (Members, _) = (serde_json::from_slice(bytes).ok()?, Vec::new());

@@ -48,6 +48,7 @@ pub(crate) struct Launch {
     pub(crate) command: Vec<String>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) folder: PathBuf,
+    pub(crate) confine: Option<super::Confinement>,
 }
 
 pub(crate) struct Process {
@@ -117,9 +118,12 @@ impl Process {
             .process_group(watchdog.id().unwrap_or_default() as i32)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        let mut child = command
-            .spawn()
-            .map_err(|error| format!("cannot run {}: {error}", launch.command[0]))?;
+        let child = match &launch.confine {
+            Some(confinement) => confinement.spawn(name, launch, &mut command),
+            None => command.spawn(),
+        };
+        let mut child =
+            child.map_err(|error| format!("cannot run {}: {error}", launch.command[0]))?;
 
         if let Some(stdout) = child.stdout.take_if(|_| !speaks_stdio) {
             tokio::spawn(relay(name.to_owned(), stdout, secrets.clone()));

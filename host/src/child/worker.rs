@@ -46,6 +46,7 @@ struct Connection {
 /// What the skills of one unit share, from one run of its child to the next.
 struct Shared {
     reporter: Reporter,
+    folder: std::path::PathBuf,
     connection: Mutex<Option<Connection>>,
     /// `None` while the child does not answer.
     health: Mutex<Option<HashMap<Name, wire::Health>>>,
@@ -55,6 +56,7 @@ struct Shared {
 pub(crate) async fn run(name: String, launch: Launch, reporter: Reporter) {
     let shared = Arc::new(Shared {
         reporter: reporter.clone(),
+        folder: launch.folder.clone(),
         connection: Mutex::default(),
         health: Mutex::default(),
         calls: TaskTracker::new(),
@@ -211,6 +213,7 @@ fn provide(document: Value, shared: &Arc<Shared>) -> Provided {
     let bind = move |contract: &Contract| {
         let (calls, checks) = (inner.clone(), inner.clone());
         Skill::raw(contract, move |call| calls.clone().forward(call))
+            .roots_from(&inner.shared.folder)
             .health(move || std::future::ready(checks.health()))
             .health_every(HEALTH_EVERY)
     };

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::{Definition, Listing, name_of};
-use crate::child::Launch;
+use crate::child::{Confinement, Launch};
 
 /// Saving one of these restarts the programs of the `skills.toml` above it.
 const SOURCE_EXTENSIONS: [&str; 9] = ["py", "rs", "go", "js", "mjs", "ts", "rb", "sh", "toml"];
@@ -26,6 +26,8 @@ main()";
 #[serde(default, deny_unknown_fields)]
 struct Settings {
     python: Option<String>,
+    /// For the Python files, and for the programs that state none of their own.
+    confine: Option<Confinement>,
     programs: BTreeMap<String, Program>,
 }
 
@@ -35,6 +37,7 @@ struct Program {
     command: Vec<String>,
     #[serde(default)]
     env: BTreeMap<String, String>,
+    confine: Option<Confinement>,
 }
 
 pub(super) fn is_source(path: &Path) -> bool {
@@ -62,15 +65,24 @@ fn only(listing: &Listing, keep: impl Fn(&PathBuf) -> bool) -> Listing {
 pub(super) fn read(path: &Path, listing: &Listing) -> Result<Vec<(String, Definition)>, String> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let sources = only(listing, |file| file.starts_with(folder) && file != path && is_source(file));
-    let define = |(name, Program { command, env })| {
-        (name, Definition::Program(Launch { command, env, folder: folder.into() }, sources.clone()))
+    let Settings { programs, confine: usual, .. } = settings(path)?;
+    let define = |(name, Program { command, env, confine })| {
+        let confine = confine.or(usual.clone());
+        (
+            name,
+            Definition::Program(
+                Launch { command, env, folder: folder.into(), confine },
+                sources.clone(),
+            ),
+        )
     };
-    Ok(settings(path)?.programs.into_iter().map(define).collect())
+    Ok(programs.into_iter().map(define).collect())
 }
 
 pub(super) struct PythonFiles<'a> {
     listing: &'a Listing,
     interpreter: String,
+    root: PathBuf,
     with_skills: Vec<&'a PathBuf>,
 }
 
@@ -108,6 +120,7 @@ impl<'a> PythonFiles<'a> {
         Self {
             listing,
             interpreter,
+            root: root.into(),
             with_skills: listing
                 .keys()
                 .filter(|path| is_python(path) && has_skills(path))
@@ -116,12 +129,34 @@ impl<'a> PythonFiles<'a> {
     }
 
     pub(super) fn definition(&self, path: &PathBuf) -> Option<Definition> {
-        self.with_skills.contains(&path).then(|| {
+        self.with_skills.contains(&path).then_some(())?;
+        // While a skills.toml cannot be read, nobody knows what it would forbid.
+        let above = path
+            .ancestors()
+            .skip(1)
+            .take_while(|dir| dir.starts_with(&self.root))
+            .map(|dir| dir.join("skills.toml"));
+        let stated =
+            above.filter(|file| self.listing.contains_key(file)).map(|file| {
+                match settings(&file) {
+                    Ok(settings) => Some(
+                        settings
+                            .confine
+                            .map(|it| it.starting_at(file.parent().unwrap_or(&self.root))),
+                    ),
+                    Err(_) => std::fs::read_to_string(&file)
+                        .is_ok_and(|text| !text.contains("confine"))
+                        .then_some(None),
+                }
+            });
+        let confine = stated.collect::<Option<Vec<_>>>()?.into_iter().flatten().next();
+        Some({
             let command =
                 [&self.interpreter, "-c", BOOTSTRAP, name_of(path)].map(String::from).into();
             let launch = Launch {
                 command,
                 env: BTreeMap::new(),
+                confine,
                 folder: path.parent().unwrap_or(Path::new(".")).into(),
             };
             // Any module that is not itself a file of skills may be one that this imports.

@@ -43,6 +43,7 @@ struct Entry {
     disabled_tools: Vec<String>,
     effects: BTreeMap<String, Effect>,
     replicas: bool,
+    confine: Option<crate::child::Confinement>,
 }
 
 /// Each server by its key, or what is wrong with that entry alone.
@@ -63,6 +64,10 @@ fn server(key: &str, entry: &Value, folder: &Path) -> Result<Option<Server>, Str
     // serde's own message would quote the value, which may be a key.
     let entry: Entry = serde_path_to_error::deserialize(entry).map_err(|error| {
         match error.path().to_string() {
+            path if path.starts_with("confine") => {
+                "confine takes read and write, which are lists of paths, and network and required"
+                    .into()
+            }
             path if path.starts_with("effects") => {
                 format!("{path} must be read, idempotent or write")
             }
@@ -86,6 +91,7 @@ fn server(key: &str, entry: &Value, folder: &Path) -> Result<Option<Server>, Str
                 command: [vec![command], entry.args].concat(),
                 env: entry.env,
                 folder,
+                confine: entry.confine,
             })
         }
         (None, Some(url)) => Transport::Http { url, headers: entry.headers },

@@ -39,9 +39,24 @@ pub(super) fn provide(tool: &Tool, shared: &Arc<Shared>) -> Provided {
     let (shared, name) = (shared.clone(), tool.name.to_string());
     let bind = move |contract: &Contract| {
         let (calls, checks, name) = (shared.clone(), shared.clone(), name.clone());
-        Skill::raw(contract, move |call| serve(calls.clone(), name.clone(), call))
-            .health(move || std::future::ready(health(&checks)))
-            .health_every(HEALTH_EVERY)
+        let roots = contract
+            .spec()
+            .permissions
+            .paths
+            .values()
+            .filter(|root| described["inputSchema"]["properties"].get(root).is_none());
+        let unknown_roots: Arc<[String]> = roots.cloned().collect();
+        let folder = if let super::Transport::Stdio(launch) = &shared.server.transport {
+            launch.folder.clone()
+        } else {
+            Default::default()
+        };
+        Skill::raw(contract, move |call| {
+            serve(calls.clone(), name.clone(), unknown_roots.clone(), call)
+        })
+        .roots_from(folder)
+        .health(move || std::future::ready(health(&checks)))
+        .health_every(HEALTH_EVERY)
     };
     Provided { document, bind: Arc::new(bind) }
 }
@@ -50,7 +65,12 @@ fn health(shared: &Shared) -> Health {
     shared.reporter.trouble().map_or_else(Health::healthy, Health::unavailable)
 }
 
-async fn serve(shared: Arc<Shared>, name: String, call: Call) -> Result<Vec<u8>, SkillError> {
+async fn serve(
+    shared: Arc<Shared>,
+    name: String,
+    unknown_roots: Arc<[String]>,
+    call: Call,
+) -> Result<Vec<u8>, SkillError> {
     let _running = shared.calls.token();
     let Some(peer) = shared.peer.lock().clone().filter(|peer| !peer.is_transport_closed()) else {
         call.report(&Health::unavailable(
@@ -64,8 +84,11 @@ async fn serve(shared: Arc<Shared>, name: String, call: Call) -> Result<Vec<u8>,
             "an integer past 64 bits would reach this tool rounded; send it as a string if the tool allows",
         ));
     }
-    let arguments = serde_json::from_slice(call.arguments())
+    let mut arguments: serde_json::Map<String, Value> = serde_json::from_slice(call.arguments())
         .map_err(|_| invalid("the arguments must be an object"))?;
+    // The tool would take a relative path from a folder of its own.
+    arguments.extend(call.resolved_paths().map_err(SkillError::not_started)?);
+    arguments.retain(|name, _| !unknown_roots.contains(name));
     // Dropping the request is what tells the server that it is cancelled.
     let response = tokio::select! {
         response = shared.listeners.call(&peer, CallToolRequestParams::new(name).with_arguments(arguments), &call) => response,

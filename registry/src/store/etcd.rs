@@ -1,12 +1,14 @@
 //! The store on etcd, 3.4 or later.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use etcd_client::{
-    Client, Compare, CompareOp, ConnectOptions, EventType, GetOptions, KeyValue, KvClient,
-    PutOptions, Txn, TxnOp, TxnOpResponse, WatchOptions, WatchStream,
+    Certificate, Client, Compare, CompareOp, ConnectOptions, EventType, GetOptions, Identity,
+    KeyValue, KvClient, PutOptions, TlsOptions, Txn, TxnOp, TxnOpResponse, WatchOptions,
+    WatchStream,
 };
 use futures_util::StreamExt;
 use tokio::sync::OnceCell;
@@ -17,36 +19,75 @@ use crate::Error;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
+const WATCH_REFUSED: &str = "the watch was refused";
 const PAGE_KEYS: i64 = 2000;
 const MAX_REPLY_BYTES: usize = i32::MAX as usize;
+
+/// How to prove who is who to etcd. The files are read again whenever a connection is made.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct EtcdOptions {
+    /// PEM certificates that vouch for etcd.
+    pub ca: Option<PathBuf>,
+    /// A PEM certificate and its key, to present to etcd.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// A user and its password.
+    pub user: Option<(String, String)>,
+}
+
+impl EtcdOptions {
+    fn tls(&self) -> Result<Option<TlsOptions>, String> {
+        let read = |path: &PathBuf| {
+            std::fs::read(path).map_err(|error| format!("cannot read {}: {error}", path.display()))
+        };
+        let Some(ca) = &self.ca else { return Ok(None) };
+        let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(read(ca)?));
+        Ok(Some(match &self.identity {
+            Some((cert, key)) => tls.identity(Identity::from_pem(read(cert)?, read(key)?)),
+            None => tls,
+        }))
+    }
+}
 
 /// The client's own balancer keeps using a dead member, so there is one client for each, and a
 /// failure moves everyone on to the next.
 pub(crate) struct Etcd {
-    members: Vec<(String, OnceCell<Client>)>,
+    members: Vec<(String, Member)>,
+    options: EtcdOptions,
     turn: Arc<AtomicUsize>,
 }
 
+/// A client is dropped after any failure, so that the next has fresh certificates and a fresh token.
+type Member = parking_lot::Mutex<Arc<OnceCell<Client>>>;
+
 impl Etcd {
-    pub(crate) fn new(urls: &[String]) -> Result<Self, Error> {
+    pub(crate) fn new(urls: &[String], options: EtcdOptions) -> Result<Self, Error> {
+        let has_tls = options.tls().map_err(Error::Setup)?.is_some();
+        let scheme = if has_tls { "https://" } else { "http://" };
+        if !has_tls
+            && (options.identity.is_some()
+                || urls.iter().any(|url| url.trim().starts_with("https://")))
+        {
+            return Err(Error::Setup("TLS to etcd needs --etcd-ca".into()));
+        }
         let member = |url: &String| {
-            let address = url.trim().trim_start_matches("http://").trim_end_matches('/');
+            let address = url.trim().trim_start_matches(scheme).trim_end_matches('/');
             // The text is not quoted, since the usual mistake is to put a password in it.
             let is_plain = address
                 .parse::<tonic::codegen::http::uri::Authority>()
                 .is_ok_and(|a| a.port().is_some());
             match is_plain && !address.contains('@') {
-                true => Ok((format!("http://{address}"), OnceCell::new())),
-                false => Err(Error::Setup(
-                    "an etcd address must look like http://HOST:PORT, with no user or TLS".into(),
-                )),
+                true => Ok((format!("{scheme}{address}"), Member::default())),
+                false => Err(Error::Setup(format!(
+                    "an etcd address must look like {scheme}HOST:PORT; for a user, see --etcd-user"
+                ))),
             }
         };
         let members: Vec<_> = urls.iter().map(member).collect::<Result<_, _>>()?;
         if members.is_empty() {
             return Err(Error::Setup("name at least one etcd address".into()));
         }
-        Ok(Self { turn: Arc::new(fastrand::usize(..members.len()).into()), members })
+        Ok(Self { turn: Arc::new(fastrand::usize(..members.len()).into()), members, options })
     }
 
     /// Tries each member once, starting with the last one that worked.
@@ -61,10 +102,19 @@ impl Etcd {
         let mut failure = String::new();
         for _ in &self.members {
             let turn = self.turn.load(Relaxed);
-            let (url, client) = &self.members[turn % self.members.len()];
-            let attempt =
-                async { request(client.get_or_try_init(|| connect(url)).await?.clone()).await };
-            failure = match timeout(within, attempt).await {
+            let (url, member) = &self.members[turn % self.members.len()];
+            let attempt = async || {
+                let client = member.lock().clone();
+                request(client.get_or_try_init(|| connect(url, &self.options)).await?.clone()).await
+            };
+            let with_fresh_token = async {
+                match attempt().await {
+                    Err(error) if is_about_the_token(&error) => *member.lock() = Arc::default(),
+                    outcome => return outcome,
+                }
+                attempt().await
+            };
+            failure = match timeout(within, with_fresh_token).await {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(error)) if error.to_string().contains("lease not found") => {
                     return Err(Error::LeaseGone);
@@ -72,6 +122,7 @@ impl Etcd {
                 Ok(Err(error)) => format!("{url}: {}", describe(&error)),
                 Err(_) => format!("{url}: no answer in {} s", within.as_secs()),
             };
+            *member.lock() = Arc::default();
             move_on(&self.turn, turn);
         }
         Err(Error::Away(failure))
@@ -82,7 +133,13 @@ fn move_on(turn: &AtomicUsize, failed: usize) {
     let _ = turn.compare_exchange(failed, failed.wrapping_add(1), Relaxed, Relaxed);
 }
 
-async fn connect(url: &str) -> Result<Client, etcd_client::Error> {
+/// etcd says these before it applies anything, so the request can be sent again.
+fn is_about_the_token(error: &etcd_client::Error) -> bool {
+    let phrases = ["invalid auth token", "revision of auth store is old", WATCH_REFUSED];
+    phrases.iter().any(|phrase| error.to_string().contains(phrase))
+}
+
+async fn connect(url: &str, access: &EtcdOptions) -> Result<Client, etcd_client::Error> {
     // Without the first, a member that is cut off from the rest keeps a watch open and silent.
     // etcd hangs up on clients that ping more often than every five seconds.
     let options = ConnectOptions::new()
@@ -90,7 +147,12 @@ async fn connect(url: &str) -> Result<Client, etcd_client::Error> {
         .with_connect_timeout(Duration::from_secs(1))
         .with_keep_alive(Duration::from_secs(6), Duration::from_secs(3))
         .with_keep_alive_while_idle(false);
-    Client::connect([url], Some(options)).await
+    let options = access
+        .user
+        .iter()
+        .fold(options, |options, (name, password)| options.with_user(name, password));
+    let tls = access.tls().map_err(etcd_client::Error::InvalidArgs)?;
+    Client::connect([url], Some(tls.into_iter().fold(options, ConnectOptions::with_tls))).await
 }
 
 fn describe(error: &etcd_client::Error) -> String {
@@ -209,7 +271,7 @@ impl Store for Etcd {
             let mut stream = watcher.watch(prefix, Some(WatchOptions::new().with_prefix())).await?;
             match stream.message().await? {
                 Some(first) if first.created() && !first.canceled() => Ok(stream),
-                _ => Err(etcd_client::Error::WatchError("the watch was refused".into())),
+                _ => Err(etcd_client::Error::WatchError(WATCH_REFUSED.into())),
             }
         };
         let stream = self.request(REQUEST_TIMEOUT, open).await?;

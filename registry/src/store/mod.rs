@@ -12,6 +12,7 @@ use futures_util::stream::BoxStream;
 use crate::Error;
 pub(crate) use embedded::Embedded;
 pub(crate) use etcd::Etcd;
+pub use etcd::EtcdOptions;
 
 /// etcd's default limit on the operations, and on the conditions, of one transaction.
 pub(crate) const MAX_OPS: usize = 128;

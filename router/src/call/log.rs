@@ -1,7 +1,6 @@
 //! The call log: one JSON line for each call, written by a thread of its own.
 
-use std::fs::OpenOptions;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -12,6 +11,7 @@ use skillway_contracts::text::clip;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{AttemptRecord, Call, Executed, Outcome, Path};
+use crate::table::Skill;
 
 const FORMAT: u32 = 1;
 /// Lines that may wait for the disk. Past that they are dropped and counted, since a call must not wait.
@@ -27,23 +27,8 @@ pub(crate) struct CallLog {
 
 enum Message {
     Line(Box<Line>),
+    Feedback(serde_json::Value),
     Flush(oneshot::Sender<()>),
-}
-
-/// Where lines go.
-pub(crate) struct LogWriter(Box<dyn Write + Send>);
-
-impl LogWriter {
-    /// Appends to a file that only its owner can read, or with `-` to standard output.
-    pub(crate) fn open(path: &std::path::Path) -> io::Result<Self> {
-        if path.as_os_str() == "-" {
-            return Ok(Self(Box::new(io::stdout())));
-        }
-        let mut options = OpenOptions::new();
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        Ok(Self(Box::new(options.create(true).append(true).open(path)?)))
-    }
 }
 
 #[derive(Default, Serialize)]
@@ -53,7 +38,7 @@ struct Line {
     call_id: String,
     trace_id: Option<String>,
     door: &'static str,
-    caller: &'static str,
+    caller: String,
     session: Option<String>,
     intent: Option<String>,
     skill: String,
@@ -77,6 +62,9 @@ struct Line {
     error: Option<String>,
     detail: Option<String>,
     executed: Option<Executed>,
+    /// Its contracts say what is sensitive.
+    #[serde(skip)]
+    source: Option<Arc<Skill>>,
 }
 
 #[derive(Serialize)]
@@ -91,8 +79,10 @@ fn start_of(bytes: &[u8], limit: usize) -> String {
 
 impl Line {
     fn of(call: &Call, outcome: Option<&Outcome>) -> Self {
-        let mut trail = call.trail();
-        let (skill, version) = trail.resolved.take().unzip();
+        let (call_id, mut trail) = (call.id(), call.trail());
+        let (skill, version) =
+            (trail.skill.take(), trail.version.take().map(|it| it.number.to_string()));
+        let is_known = skill.is_some();
         let checked = trail
             .checked_arguments
             .take()
@@ -100,16 +90,22 @@ impl Line {
         let mut line = Self {
             format: FORMAT,
             time: jiff::Timestamp::now(),
-            call_id: call.id.clone(),
+            call_id,
             trace_id: call.span.trace_id(),
             door: call.door,
-            caller: call.caller,
+            caller: call.caller.name.clone(),
             session: call.options.session.as_deref().map(|session| clip(session, 200).into()),
             intent: call.options.intent.clone(),
-            skill: skill.unwrap_or_else(|| call.skill.clone()),
+            skill: skill.as_ref().map_or_else(|| call.skill.clone(), |skill| skill.id.to_string()),
+            source: skill,
             version,
             requested_version: call.options.version.as_ref().map(ToString::to_string),
-            raw_arguments: start_of(&call.arguments, MAX_ARGUMENT_BYTES),
+            // Nothing says what is sensitive in a call to no known skill.
+            raw_arguments: if is_known {
+                start_of(&call.arguments, MAX_ARGUMENT_BYTES)
+            } else {
+                String::new()
+            },
             arguments_bytes: call.arguments.len(),
             checked_arguments: checked.map(|arguments| start_of(&arguments, MAX_ARGUMENT_BYTES)),
             repairs: std::mem::take(&mut trail.repairs),
@@ -144,27 +140,47 @@ impl Line {
         }
     }
 
-    fn write_to(mut self, out: &mut impl Write) -> io::Result<()> {
+    fn redact(&mut self) {
+        let mut redactor =
+            self.source.take().map(|skill| skill.redactor().clone()).unwrap_or_default();
+        let is_as_sent = self.checked_arguments.as_ref() == Some(&self.raw_arguments);
+        self.raw_arguments = redactor.json(&self.raw_arguments);
+        if let Some(checked) = &mut self.checked_arguments {
+            *checked = if is_as_sent { self.raw_arguments.clone() } else { redactor.json(checked) };
+        }
+        if let Some(Summary { preview, .. }) = &mut self.result {
+            *preview = redactor.json(preview);
+            *preview = redactor.words(preview);
+        }
+        let details = self.attempts.iter_mut().map(|attempt| &mut attempt.detail);
+        for text in
+            details.chain(&mut self.detail).chain(&mut self.intent).chain([&mut self.reason])
+        {
+            if !text.is_empty() {
+                *text = redactor.words(text);
+            }
+        }
+    }
+
+    fn append_to(mut self, out: &mut Vec<u8>) {
+        self.redact();
         // In valid JSON a bare line break can only be spacing.
         self.arguments = self
             .checked_arguments
             .take()
             .and_then(|text| RawValue::from_string(text.replace(['\n', '\r'], " ")).ok());
-        // In one piece, so that routers which share a file do not mix their lines.
-        let mut text = serde_json::to_vec(&self)?;
-        text.push(b'\n');
-        out.write_all(&text)
+        if serde_json::to_writer(&mut *out, &self).is_ok() {
+            out.push(b'\n');
+        }
     }
 }
 
 impl CallLog {
-    pub(crate) fn start(LogWriter(out): LogWriter) -> Self {
+    pub(crate) fn start(out: impl Write + Send + 'static) -> Self {
         let (lines, messages) = mpsc::channel(BACKLOG);
         let log = Self { lines, dropped: Arc::default() };
         let dropped = log.dropped.clone();
-        std::thread::spawn(move || {
-            write_lines(messages, BufWriter::with_capacity(256 << 10, out), &dropped)
-        });
+        std::thread::spawn(move || write_lines(messages, out, &dropped));
         log
     }
 
@@ -173,6 +189,12 @@ impl CallLog {
             Ok(slot) => slot.send(Message::Line(Box::new(Line::of(call, outcome)))),
             Err(_) => _ = self.dropped.fetch_add(1, Relaxed),
         }
+    }
+
+    pub(crate) fn record_feedback(&self, caller: &str, feedback: &impl Serialize) {
+        let line = serde_json::json!({"format": FORMAT, "time": jiff::Timestamp::now(), "caller": caller, "feedback": feedback});
+        self.dropped
+            .fetch_add(self.lines.try_send(Message::Feedback(line)).is_err().into(), Relaxed);
     }
 
     pub(crate) fn dropped(&self) -> u64 {
@@ -188,24 +210,27 @@ impl CallLog {
 }
 
 fn write_lines(mut messages: mpsc::Receiver<Message>, mut out: impl Write, dropped: &AtomicU64) {
-    let (mut batch, mut warned) = (Vec::new(), false);
+    let (mut batch, mut text, mut warned) = (Vec::new(), Vec::new(), false);
     while messages.blocking_recv_many(&mut batch, 1024) > 0 {
-        let (is_busy, mut waiting) = (batch.len() > 100, Vec::new());
+        let (count, mut waiting) = (batch.len(), Vec::new());
         for message in batch.drain(..) {
             match message {
-                Message::Line(line) => {
-                    _ = dropped.fetch_add(line.write_to(&mut out).is_err().into(), Relaxed)
-                }
+                Message::Line(line) => line.append_to(&mut text),
+                Message::Feedback(line) => text.extend(format!("{line}\n").bytes()),
                 Message::Flush(done) => waiting.push(done),
             }
         }
-        let flushed = out.flush();
+        // Whole lines in one piece, so that routers which share a file do not mix them.
+        let flushed: io::Result<()> = out.write_all(&text).and_then(|()| out.flush());
+        text.clear();
+        text.shrink_to(1 << 20);
+        dropped.fetch_add(if flushed.is_err() { count as u64 } else { 0 }, Relaxed);
         if let (Err(error), false) = (&flushed, warned) {
             tracing::error!("cannot write the call log: {error}");
         }
         warned = flushed.is_err();
         drop(waiting);
-        if !is_busy {
+        if count <= 100 {
             // Lets lines gather, so that calls do not pay for waking this thread one by one.
             std::thread::sleep(Duration::from_millis(2));
         }
@@ -232,9 +257,15 @@ mod tests {
     #[tokio::test]
     async fn a_stuck_disk_drops_lines_and_blocks_no_call() {
         let (_hold, stuck) = std::sync::mpsc::channel();
-        let log = CallLog::start(LogWriter(Box::new(Stuck(stuck))));
+        let log = CallLog::start(Stuck(stuck));
         for _ in 0..2 * BACKLOG {
-            drop(Call::new("http", "a.b", &http::HeaderMap::new(), Some(log.clone())));
+            drop(Call::new(
+                "http",
+                "a.b",
+                &http::HeaderMap::new(),
+                crate::identity::Caller::anonymous(false),
+                Some(log.clone()),
+            ));
         }
         assert!(log.dropped() >= (BACKLOG - 1024) as u64);
     }

@@ -1,11 +1,12 @@
 //! A call, whichever door it came in by: what was asked, what was tried, and what came of it.
 
 mod log;
+mod log_file;
 mod options;
 mod outcome;
 
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use indexmap::IndexMap;
@@ -15,36 +16,42 @@ use skillway_contracts::text::clip;
 use skillway_telemetry::Span;
 use tokio::time::Instant;
 
-pub(crate) use log::{CallLog, LogWriter};
+pub(crate) use log::CallLog;
+pub(crate) use log_file::LogFile;
 pub(crate) use options::CallOptions;
 pub(crate) use outcome::{Answer, Code, Content, Executed, Failure, Meta, Outcome, Path};
 
-/// Until callers are configured, everyone is this one.
-const ANONYMOUS: &str = "anonymous";
+use crate::identity::Caller;
+use crate::observe::UNROUTED;
+use crate::table::{Skill, SkillVersion};
 
 /// Takes a skill's reports of progress, for a caller who has asked for them.
 pub(crate) type ProgressSink = tokio::sync::mpsc::Sender<skillway_proto::v1::Progress>;
 
 pub(crate) struct Call {
-    pub(crate) id: String,
+    id: String,
     /// The id or alias, as the caller wrote it.
     pub(crate) skill: String,
     pub(crate) arguments: Bytes,
     pub(crate) options: CallOptions,
-    pub(crate) caller: &'static str,
+    pub(crate) caller: Arc<Caller>,
     pub(crate) started: Instant,
     pub(crate) span: Span,
     pub(crate) progress: Option<ProgressSink>,
     door: &'static str,
     trail: Mutex<Trail>,
     log: Option<CallLog>,
+    is_finished: bool,
 }
 
 /// What the pipeline has found out and done so far.
 #[derive(Default)]
 pub(crate) struct Trail {
-    /// The id and version that the request resolved to.
-    pub(crate) resolved: Option<(String, String)>,
+    /// What the request resolved to.
+    pub(crate) skill: Option<Arc<Skill>>,
+    pub(crate) version: Option<Arc<SkillVersion>>,
+    /// Ends the id of a call that a rollout placed, so that any router can credit feedback about it.
+    pub(crate) trial_tag: Option<String>,
     pub(crate) checked_arguments: Option<Bytes>,
     pub(crate) repairs: Vec<skillway_contracts::Problem>,
     pub(crate) attempts: Vec<AttemptRecord>,
@@ -100,18 +107,20 @@ impl Call {
         door: &'static str,
         skill: &str,
         headers: &http::HeaderMap,
+        caller: Arc<Caller>,
         log: Option<CallLog>,
     ) -> Self {
         let skill = clip(skill, 420).into_owned();
         let (id, span) = (next_id(), Span::serving(&skill, headers));
-        span.set("gen_ai.tool.call.id", &id);
+
         let (arguments, options, trail) = Default::default();
         Self {
             id,
             skill,
             arguments,
             options,
-            caller: ANONYMOUS,
+            caller,
+            is_finished: false,
             started: Instant::now(),
             span,
             progress: None,
@@ -119,6 +128,20 @@ impl Call {
             trail,
             log,
         }
+    }
+
+    /// One that the router makes for itself, and that shows in no log or count.
+    pub(crate) fn unrecorded(skill: &str, caller: Arc<Caller>) -> Self {
+        let mut call = Self::new("shadow", skill, &http::HeaderMap::new(), caller, None);
+        call.is_finished = true;
+        call
+    }
+
+    pub(crate) fn id(&self) -> String {
+        self.trail()
+            .trial_tag
+            .as_ref()
+            .map_or_else(|| self.id.clone(), |tag| format!("{}-{tag}", self.id))
     }
 
     pub(crate) fn trail(&self) -> MutexGuard<'_, Trail> {
@@ -144,19 +167,52 @@ impl Call {
             Ok(answer) => self.span.set("skillway.path", answer.meta.path.map_or("", Path::name)),
             Err(failure) => self.span.fail(failure.error.name()),
         }
-        if let Some(log) = self.log.take() {
-            log.record(&self, Some(&outcome));
-        }
+        self.record(Some(&outcome));
         outcome
     }
 
+    /// With no outcome, its caller gave it up.
+    fn record(&mut self, outcome: Option<&Outcome>) {
+        self.is_finished = true;
+        let (took, trail) = (self.started.elapsed(), self.trail.get_mut());
+        let meter = trail
+            .version
+            .as_ref()
+            .map(|it| &*it.meter)
+            .or(trail.skill.as_ref().map(|it| &it.limits.meter));
+        let promised =
+            trail.version.as_ref().and_then(|it| it.published.terms().ok()?.promised_p95);
+        let label = meter.unwrap_or(&UNROUTED).record(outcome, took, promised);
+        let id = trail.skill.as_ref().map_or("", |skill| skill.id.as_str());
+        skillway_telemetry::record_call(
+            id,
+            outcome.is_none_or(Result::is_err).then_some(label),
+            took,
+        );
+        if let Some((skill, version)) = trail.skill.as_ref().zip(trail.version.as_ref()) {
+            let pinned = self.options.version.as_ref().map(|_| &version.number);
+            skill.limits.usage.note(&self.caller, pinned, outcome);
+        }
+        if self.span.is_recording() {
+            self.span.rename(id);
+            self.span.set("gen_ai.tool.call.id", &self.id());
+        }
+        if let Some(log) = self.log.take() {
+            log.record(self, outcome);
+        }
+    }
+
     pub(crate) fn describe(&self, meta: &mut Meta) {
+        meta.call_id = self.id();
         let trail = self.trail();
-        meta.call_id.clone_from(&self.id);
         meta.repairs.clone_from(&trail.repairs);
         meta.attempts = trail.attempts.iter().filter(|attempt| attempt.counted).count() as u32;
-        if let Some((skill, version)) = trail.resolved.as_ref().filter(|_| meta.skill.is_empty()) {
-            (meta.skill, meta.version) = (skill.clone(), version.clone());
+        let Some((skill, version)) = trail.skill.as_ref().zip(trail.version.as_ref()) else {
+            return;
+        };
+        meta.notice = skill.notice(&self.caller, &version.number).unwrap_or_default();
+        if meta.skill.is_empty() {
+            (meta.skill, meta.version) = (skill.id.to_string(), version.number.to_string());
         }
     }
 }
@@ -164,8 +220,8 @@ impl Call {
 /// A call that is dropped unfinished was given up by its caller, and is logged all the same.
 impl Drop for Call {
     fn drop(&mut self) {
-        if let Some(log) = self.log.take() {
-            log.record(self, None);
+        if !self.is_finished {
+            self.record(None);
         }
     }
 }

@@ -83,6 +83,9 @@ pub(crate) struct Meta {
     pub(crate) filled_defaults: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) replayed: bool,
+    /// For whoever runs the caller, and not for its model.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) notice: String,
 }
 
 impl Meta {
@@ -100,7 +103,9 @@ impl Meta {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Code {
     InvalidParameters,
+    Unauthenticated,
     PermissionDenied,
+    RateLimited,
     SkillNotFound,
     VersionNotFound,
     IdempotencyConflict,
@@ -121,6 +126,8 @@ impl Code {
         match self {
             Self::InvalidParameters => ("invalid_parameters", 400, Grpc::InvalidArgument),
             Self::PermissionDenied => ("permission_denied", 403, Grpc::PermissionDenied),
+            Self::Unauthenticated => ("unauthenticated", 401, Grpc::Unauthenticated),
+            Self::RateLimited => ("rate_limited", 429, Grpc::ResourceExhausted),
             Self::SkillNotFound => ("skill_not_found", 404, Grpc::NotFound),
             Self::VersionNotFound => ("version_not_found", 404, Grpc::NotFound),
             Self::IdempotencyConflict => ("idempotency_conflict", 409, Grpc::AlreadyExists),
@@ -154,6 +161,10 @@ impl Code {
             Self::VersionNotFound => "Ask for one of the known versions, or for none.",
             Self::IdempotencyConflict => "Use a new Idempotency-Key for a new request.",
             Self::TooLarge => "Send less.",
+            Self::Unauthenticated => {
+                "Send a valid key or token as Authorization: Bearer. The arguments are not at fault."
+            }
+            Self::RateLimited => "Nothing ran. Wait for retry_after_ms, then call again.",
             Self::Own(_) => "The same call will get the same answer. Change it, or tell the user.",
             Self::OutcomeUnknown => {
                 "It may have taken effect. Check whether it did before you call again."

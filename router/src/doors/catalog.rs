@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Path, Query, State};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use skillway_contracts::{SkillId, Version};
 
-use super::{Shared, rollouts};
+use super::admin::rollouts;
+use super::{App, Shared, Who};
 use crate::call::{Code, Failure};
+use crate::identity::Caller;
 use crate::table::{Skill, SkillVersion};
 
 #[derive(Deserialize)]
@@ -57,7 +59,8 @@ fn listed(skill: &Skill) -> Listed<'_> {
 }
 
 pub(super) async fn list(
-    State(shared): State<Arc<Shared>>,
+    State(shared): App,
+    Extension(caller): Who,
     page: Result<Query<Page>, QueryRejection>,
 ) -> Result<Response, Failure> {
     let Query(page) = page.map_err(|_| {
@@ -66,6 +69,7 @@ pub(super) async fn list(
     })?;
     let table = shared.pipeline.current.table.load_full();
     let mut skills = table.skills();
+    skills.retain(|skill| may_call_any(&shared, &caller, skill));
     skills.retain(|skill| page.after.as_deref().is_none_or(|after| skill.id.as_str() > after));
     let shown = &skills[..page.limit.unwrap_or(usize::MAX).min(skills.len())];
     let next = shown.last().filter(|_| shown.len() < skills.len()).map(|skill| &skill.id);
@@ -74,15 +78,34 @@ pub(super) async fn list(
 }
 
 pub(super) async fn show(
-    State(shared): State<Arc<Shared>>,
+    State(shared): App,
+    Extension(caller): Who,
     Path(id): Path<String>,
 ) -> Result<Response, Failure> {
-    let skill = shared.pipeline.skill(&id)?;
+    let skill = visible(&shared, &caller, &id)?;
     let version = |version: &Arc<SkillVersion>| {
         let instances: Vec<_> = version.replicas.iter().map(|replica| replica.report()).collect();
-        json!({"version": version.number, "contract": version.published.stored.text, "instances": instances})
+        json!({"version": version.number, "state": skill.state_of(&version.number), "contract": version.published.stored.text, "instances": instances})
     };
     let versions: Vec<_> = skill.versions.iter().map(version).collect();
     let rollout = rollouts::report(&skill);
     Ok(Json(json!({"id": skill.id, "alias": skill.id.alias(), "stable": skill.stable(), "rollout": rollout, "versions": versions})).into_response())
+}
+
+fn may_call_any(shared: &Shared, caller: &Caller, skill: &Skill) -> bool {
+    skill.versions.iter().any(|version| shared.pipeline.may_call(caller, &version.published))
+}
+
+/// An admin may look at every skill, even one that it may not call.
+pub(super) fn may_see(shared: &Shared, caller: &Caller, skill: &Skill) -> bool {
+    caller.admin || may_call_any(shared, caller, skill)
+}
+
+pub(super) fn visible(shared: &Shared, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
+    let skill = shared.pipeline.find(caller, name)?;
+    if may_see(shared, caller, &skill) {
+        Ok(skill)
+    } else {
+        Err(caller.denied(format_args!("call {}", skill.id)))
+    }
 }

@@ -1,40 +1,46 @@
 //! The gRPC door, with the health and reflection services that standard tools look for.
 
+use std::convert::Infallible;
 use std::future::ready;
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use hyper::body::Incoming;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use http_body_util::StreamBody;
+use hyper::body::{Frame, Incoming};
 use prost::Message;
 use skillway_contracts::Problem;
-use skillway_proto::v1::skill_router_server::{SkillRouter, SkillRouterServer};
 use skillway_proto::{DESCRIPTORS, MAX_ARGUMENT_BYTES, v1 as wire};
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tower::ServiceExt;
 
-use super::Shared;
+use super::refusal::bad_request;
+use super::{Shared, body};
 use crate::Error;
-use crate::call::{Content, Executed, Failure, Meta, Path};
-use crate::pipeline::too_large;
+use crate::call::{Answer, Content, Executed, Failure, Meta, Path};
+use crate::identity::Caller;
 
 pub(super) const CALL_PATH: &str = "/skillway.v1.SkillRouter/Call";
 /// An error travels in headers, in base64, and many clients refuse more than 8 KiB of those.
 const MAX_ERROR_BYTES: usize = 4000;
 
 pub(super) fn is_for_us<B>(request: &http::Request<B>) -> bool {
-    // Every gRPC service has a dot in its name, and no HTTP route starts with one.
+    // Every gRPC service has a dot in its name, and the only HTTP routes that do begin with it.
     request.version() == http::Version::HTTP_2
-        && request.uri().path().split('/').nth(1).is_some_and(|service| service.contains('.'))
+        && request
+            .uri()
+            .path()
+            .split('/')
+            .nth(1)
+            .is_some_and(|service| service.contains('.') && !service.starts_with('.'))
 }
 
-pub(super) struct Door {
-    shared: Arc<Shared>,
-    calls: SkillRouterServer<Service>,
-    others: Routes,
-}
+/// Health and reflection, which are open to anyone.
+pub(super) struct Utilities(Routes);
 
-impl Door {
+impl Utilities {
     pub(super) fn new(shared: Arc<Shared>) -> Result<Self, Error> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -67,26 +73,11 @@ impl Door {
                 report(ServingStatus::NotServing).await;
             }
         });
-        let calls = SkillRouterServer::new(Service(shared.clone()))
-            .max_decoding_message_size(MAX_ARGUMENT_BYTES + (64 << 10));
-        Ok(Self { shared, calls, others })
+        Ok(Self(others))
     }
 
     pub(super) async fn handle(&self, request: http::Request<Incoming>) -> Response {
-        if request.uri().path() != CALL_PATH {
-            return self.others.clone().oneshot(request).await.into_response();
-        }
-        let response = self.calls.clone().oneshot(request).await.into_response();
-        // tonic refuses an oversized message itself, as OUT_OF_RANGE, which no call ends with.
-        if response.headers().get("grpc-status").is_some_and(|code| code == "11")
-            && let Err(failure) = self
-                .shared
-                .call("grpc", "", &http::HeaderMap::new(), ready(Err(too_large())), None)
-                .await
-        {
-            return refusal(&failure);
-        }
-        response
+        self.0.clone().oneshot(request).await.into_response()
     }
 }
 
@@ -94,33 +85,63 @@ pub(super) fn refusal(failure: &Failure) -> Response {
     status(failure).into_http()
 }
 
-struct Service(Arc<Shared>);
-
-#[tonic::async_trait]
-impl SkillRouter for Service {
-    async fn call(
-        &self,
-        request: tonic::Request<wire::CallRequest>,
-    ) -> Result<tonic::Response<wire::CallResponse>, tonic::Status> {
-        let (metadata, _, wire::CallRequest { skill, arguments }) = request.into_parts();
-        let outcome =
-            self.0.call("grpc", &skill, &metadata.into_headers(), ready(Ok(arguments)), None).await;
-        let answer = outcome.map_err(|failure| status(&failure))?;
-        let version = answer.meta.version.parse();
-        let content = match answer.content {
-            Content::Beside(blocks) => blocks.get().to_owned().into(),
-            Content::None | Content::InResult => Default::default(),
-        };
-        let mut response = tonic::Response::new(wire::CallResponse {
-            result: answer.result,
-            content,
-            meta: Some(meta(answer.meta)),
-        });
-        if let Ok(version) = version {
-            response.metadata_mut().insert("x-skill-version", version);
+async fn read(body: Incoming) -> Result<wire::CallRequest, Failure> {
+    let frame = body::read(body, MAX_ARGUMENT_BYTES + (64 << 10)).await?;
+    match frame.first_chunk() {
+        Some(&[0, a, b, c, d]) if u32::from_be_bytes([a, b, c, d]) as usize == frame.len() - 5 => {
+            wire::CallRequest::decode(frame.slice(5..))
+                .map_err(|error| bad_request(format!("the message is not a CallRequest: {error}")))
         }
-        Ok(response)
+        _ => Err(bad_request("the body must be one gRPC message, not compressed")),
     }
+}
+
+/// Framed here and not by tonic, so that its body falls under the same limits as any other.
+pub(super) async fn call(
+    shared: &Shared,
+    caller: Result<Arc<Caller>, Failure>,
+    headers: &HeaderMap,
+    body: Incoming,
+) -> Response {
+    let (caller, request) = match caller {
+        Ok(caller) => (caller, read(body).await),
+        Err(failure) => (Caller::anonymous(false), Err(failure)),
+    };
+    let call = shared.begin(
+        "grpc",
+        request.as_ref().map_or("", |request| &request.skill),
+        headers,
+        caller,
+    );
+    match shared.call(call, headers, ready(request.map(|request| request.arguments))).await {
+        Ok(answer) => success(answer),
+        Err(failure) => refusal(&failure),
+    }
+}
+
+fn success(answer: Answer) -> Response {
+    let version = HeaderValue::try_from(&answer.meta.version);
+    let content = match answer.content {
+        Content::Beside(blocks) => blocks.get().to_owned().into(),
+        Content::None | Content::InResult => Default::default(),
+    };
+    let message =
+        wire::CallResponse { result: answer.result, content, meta: Some(meta(answer.meta)) };
+    let trailers = HeaderMap::from_iter([(
+        HeaderName::from_static("grpc-status"),
+        HeaderValue::from_static("0"),
+    )]);
+    let frames = [Frame::data(skillway_proto::frame(&message)), Frame::trailers(trailers)];
+    let mut response = Response::new(Body::new(StreamBody::new(futures_util::stream::iter(
+        frames.map(Ok::<_, Infallible>),
+    ))));
+    response
+        .headers_mut()
+        .insert(http::header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    response
+        .headers_mut()
+        .extend(version.ok().map(|version| (HeaderName::from_static("x-skill-version"), version)));
+    response
 }
 
 fn notes(problems: &[Problem]) -> Vec<wire::Note> {
@@ -151,6 +172,7 @@ fn meta(meta: Meta) -> wire::CallMeta {
         cache_age_ms: meta.cache_age_ms.unwrap_or(0),
         filled_defaults: meta.filled_defaults,
         replayed: meta.replayed,
+        notice: meta.notice,
     }
 }
 

@@ -3,23 +3,19 @@
 //! A page on any site can make a browser post to a local port, and by pointing its own name at
 //! 127.0.0.1 can read the answer too. `Origin` gives away the first, and `Host` the second.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use http::header::{HOST, ORIGIN};
 use http::uri::Authority;
 
 use crate::call::{Code, Failure};
 
-pub(super) struct Guard {
+pub(super) struct Guard<'a> {
     pub(super) is_loopback: bool,
-    allowed_hosts: Vec<String>,
+    pub(super) allowed_hosts: &'a [String],
 }
 
-impl Guard {
-    pub(super) fn new(bound: SocketAddr, allowed_hosts: Vec<String>) -> Self {
-        Self { is_loopback: bound.ip().is_loopback(), allowed_hosts }
-    }
-
+impl Guard<'_> {
     pub(super) fn check<B>(&self, request: &http::Request<B>) -> Result<(), Failure> {
         let refuse =
             |detail: &str, hint: &str| Err(Failure::new(Code::PermissionDenied, detail).hint(hint));

@@ -1,76 +1,64 @@
 //! The sockets, and what is served on them.
 
+mod admin;
+mod body;
 mod catalog;
+mod connection;
+mod console;
 mod discovery;
+mod feedback;
 mod grpc;
 mod guard;
 mod http;
 mod mcp;
 mod port;
-mod rollouts;
+mod refusal;
+mod reviews;
+mod routes;
 mod status;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use skillway_registry::Registry;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::DropGuard;
 use tokio_util::task::TaskTracker;
 
-use crate::call::{Call, CallLog, Failure, Outcome, ProgressSink};
-use crate::pipeline::Pipeline;
+use crate::call::{Call, Failure, Outcome};
+use crate::identity::Caller;
+use crate::shared::Shared;
 use crate::{Error, Options};
+pub use console::Sandbox;
 pub(crate) use discovery::{Embeddings, Finder};
 use port::{Port, Role};
 
 /// Time for the last replies to leave. It is bounded because a silent connection never closes.
 const GOODBYE: Duration = Duration::from_secs(1);
 
-/// Searches and tool lists at once. Each takes a thread.
-const MAX_LISTINGS: usize = 128;
-
-/// What every handler can reach.
-pub(crate) struct Shared {
-    pub(crate) pipeline: Arc<Pipeline>,
-    pub(crate) log: Option<CallLog>,
-    registry: Registry,
-    finder: Finder,
-    listings: Arc<Semaphore>,
-    closing: CancellationToken,
-}
+type App = axum::extract::State<Arc<Shared>>;
+/// There on every route that is not public.
+type Who = axum::Extension<Arc<Caller>>;
 
 impl Shared {
-    pub(crate) fn new(
-        pipeline: Arc<Pipeline>,
-        registry: Registry,
-        log: Option<CallLog>,
-        finder: Finder,
-    ) -> Self {
-        Self {
-            pipeline,
-            log,
-            registry,
-            finder,
-            listings: Semaphore::new(MAX_LISTINGS).into(),
-            closing: CancellationToken::new(),
-        }
+    fn begin(
+        &self,
+        door: &'static str,
+        skill: &str,
+        headers: &::http::HeaderMap,
+        caller: Arc<Caller>,
+    ) -> Call {
+        Call::new(door, skill, headers, caller, self.log.clone())
     }
 
     /// Takes a call from a door into the pipeline. `arguments` may take a while to arrive, or fail to.
     async fn call(
         &self,
-        door: &'static str,
-        skill: &str,
+        mut call: Call,
         headers: &::http::HeaderMap,
         arguments: impl Future<Output = Result<bytes::Bytes, Failure>>,
-        progress: Option<ProgressSink>,
     ) -> Outcome {
-        let mut call = Call::new(door, skill, headers, self.log.clone());
-        call.progress = progress;
         let options = call.options.read(headers);
         match arguments.await.map(|arguments| call.arguments = arguments).and(options) {
             Ok(()) => self.pipeline.call(call).await,
@@ -91,22 +79,31 @@ impl Doors {
     pub(crate) async fn open(shared: Arc<Shared>, options: &Options) -> Result<Self, Error> {
         let (close_on_drop, connections) =
             (shared.closing.clone().drop_guard(), TaskTracker::new());
+        let tls = skillway_tls::Server::new(&options.tls, false).map_err(Error::Setup)?;
         let open = async |address: &str, role: Role| {
             let cannot = |error: std::io::Error| {
                 Error::Setup(format!("cannot listen on {address}: {error}"))
             };
             let listener = TcpListener::bind(address).await.map_err(cannot)?;
             let bound = listener.local_addr().map_err(cannot)?;
-            if !bound.ip().is_loopback() && !options.allow_anonymous {
+            let is_loopback = bound.ip().is_loopback();
+            if !is_loopback
+                && !options.allow_anonymous
+                && shared.settings.directory.load().is_open()
+            {
                 let risk = format!("anyone who can reach {bound} could call every skill");
                 return Err(Error::Setup(format!(
-                    "{risk}; listen on loopback, or pass --allow-anonymous"
+                    "{risk}; configure callers, listen on loopback, or pass --allow-anonymous"
                 )));
             }
-            let guard = guard::Guard::new(bound, options.config.allowed_hosts.clone());
-            connections.spawn(
-                Port::new(shared.clone(), role, guard)?.serve(listener, connections.clone()),
-            );
+            if !is_loopback && tls.is_none() && !shared.settings.directory.load().is_open() {
+                tracing::warn!(
+                    "keys reach {bound} in the clear, unless a proxy or a mesh adds TLS; see --tls-cert"
+                );
+            }
+            let port =
+                Port::new(shared.clone(), role, is_loopback, tls.clone(), options.sandbox.clone())?;
+            connections.spawn(connection::accept(port, listener, connections.clone()));
             Ok(bound)
         };
         let address = open(

@@ -1,28 +1,21 @@
-//! One listening socket, which speaks HTTP/1.1, HTTP/2 and gRPC.
+//! One listening socket: who a request is from, and which door it is for.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
+use ::http::header::{HOST, WWW_AUTHENTICATE};
+use ::http::{HeaderValue, Method, Request};
 use axum::response::{IntoResponse, Response};
 use hyper::body::Incoming;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
-use tokio_util::task::TaskTracker;
 use tower::ServiceExt;
 
 use super::guard::Guard;
-use super::{Shared, grpc, http};
+use super::{Sandbox, Shared, grpc, http, routes};
 use crate::Error;
-use crate::call::{Call, Failure};
+use crate::call::{Code, Failure};
+use crate::identity::Caller;
 
-const MAX_CONNECTIONS: usize = 10_000;
-const MAX_STREAMS_PER_CONNECTION: u32 = 2048;
-/// Also how long an HTTP/1.1 connection may idle. Longer than clients' own limits, so that they are
-/// the ones to close, and never send a write into a connection that is closing.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
+/// Over all connections.
+const MAX_REQUESTS: usize = 32_768;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -31,95 +24,138 @@ pub(super) enum Role {
     Admin,
 }
 
+/// Who sent a request, or why that is not known. Public routes are served either way.
+#[derive(Clone)]
+pub(super) struct Identity(pub(super) Result<Arc<Caller>, Failure>);
+
+/// The scheme and authority by which the client knows this router.
+#[derive(Clone)]
+pub(super) struct PublicUrl(pub(super) String);
+
 pub(super) struct Port {
-    shared: Arc<Shared>,
-    guard: Guard,
-    http: axum::Router,
-    grpc: Option<grpc::Door>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) tls: Option<skillway_tls::Server>,
+    is_loopback: bool,
+    takes_calls: bool,
+    routes: axum::Router,
+    grpc: grpc::Utilities,
 }
 
 impl Port {
-    pub(super) fn new(shared: Arc<Shared>, role: Role, guard: Guard) -> Result<Arc<Self>, Error> {
-        let grpc = (role != Role::Admin).then(|| grpc::Door::new(shared.clone())).transpose()?;
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        role: Role,
+        is_loopback: bool,
+        tls: Option<skillway_tls::Server>,
+        sandbox: Option<Sandbox>,
+    ) -> Result<Arc<Self>, Error> {
+        let routes = routes::build(shared.clone(), role, sandbox.filter(|_| is_loopback));
         Ok(Arc::new(Self {
-            http: http::routes(shared.clone(), role, guard.is_loopback),
-            grpc,
-            guard,
+            grpc: grpc::Utilities::new(shared.clone())?,
+            takes_calls: role != Role::Admin,
+            routes,
+            is_loopback,
+            tls,
             shared,
         }))
     }
 
-    pub(super) async fn serve(self: Arc<Self>, listener: TcpListener, connections: TaskTracker) {
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Some(accepted) = self.shared.closing.run_until_cancelled(listener.accept()).await
-        {
-            match (accepted, places.clone().try_acquire_owned()) {
-                (Ok((socket, _)), Ok(place)) => {
-                    let connection = self.clone().converse(socket);
-                    connections.spawn(async move { (connection.await, place) });
-                }
-                (Ok(_), Err(_)) => {
-                    tracing::debug!("closed a connection past the limit of {MAX_CONNECTIONS}")
-                }
-                (Err(error), _) => {
-                    // Usually out of file descriptors, which only time can cure.
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(Duration::from_millis(200)).await;
-                }
-            }
+    async fn identify(
+        &self,
+        request: &::http::request::Parts,
+        certified: &[String],
+    ) -> Result<Arc<Caller>, Failure> {
+        if self.shared.settings.directory.load().is_open() {
+            return Ok(Caller::anonymous(self.is_loopback));
+        }
+        let known = self
+            .shared
+            .settings
+            .directory
+            .load_full()
+            .identify(&request.headers, certified)
+            .await?;
+        known.ok_or_else(|| {
+            Failure::new(
+                Code::Unauthenticated,
+                "this router needs a key, a token or a client certificate",
+            )
+        })
+    }
+
+    fn public_url(&self, request: &::http::request::Parts) -> String {
+        let configured = self.shared.settings.config.borrow().public_url.clone();
+        configured.map(|url| url.trim_end_matches('/').into()).unwrap_or_else(|| {
+            let header = || request.headers.get(HOST)?.to_str().ok()?.parse().ok();
+            let authority = request.uri.authority().cloned().or_else(header);
+            format!(
+                "{}://{}",
+                if self.tls.is_some() { "https" } else { "http" },
+                authority.as_ref().map_or("localhost", |it| it.as_str())
+            )
+        })
+    }
+
+    /// Whether the request may go on, whoever it is from.
+    fn admit(&self, request: &Request<Incoming>) -> Result<(), Failure> {
+        let directory = self.shared.settings.directory.load();
+        Guard { is_loopback: self.is_loopback, allowed_hosts: directory.allowed_hosts() }
+            .check(request)?;
+        match self.shared.pipeline.work.len() > MAX_REQUESTS {
+            true => Err(Failure::overloaded(format!("{MAX_REQUESTS} requests are under way"))),
+            false => Ok(()),
         }
     }
 
-    async fn converse(self: Arc<Self>, socket: TcpStream) {
-        let _ = socket.set_nodelay(true);
-        let mut builder = auto::Builder::new(TokioExecutor::new());
-        builder.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-        builder
-            .http2()
-            .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-            .max_pending_accept_reset_streams(MAX_STREAMS_PER_CONNECTION as usize);
-        let port = self.clone();
-        let service = hyper::service::service_fn(move |request| port.clone().handle(request));
-        let mut connection =
-            std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
-        if self.shared.closing.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            let _ = connection.await;
-        }
-    }
-
-    async fn handle(
-        self: Arc<Self>,
-        request: ::http::Request<Incoming>,
-    ) -> Result<Response, Infallible> {
+    pub(super) async fn handle(
+        &self,
+        request: Request<Incoming>,
+        certified: &[String],
+    ) -> Response {
         let _accepted = self.shared.pipeline.work.token();
-        let grpc = self.grpc.as_ref().filter(|_| grpc::is_for_us(&request));
-        if let Err(failure) = self.guard.check(&request) {
-            let failure = self.log_if_a_call(&request, failure);
-            return Ok(if grpc.is_some() {
-                grpc::refusal(&failure)
-            } else {
-                failure.into_response()
-            });
-        }
-        match grpc {
-            Some(door) => Ok(door.handle(request).await),
-            None => self.http.clone().oneshot(request).await,
-        }
-    }
-
-    fn log_if_a_call(&self, request: &::http::Request<Incoming>, failure: Failure) -> Failure {
-        let path = request.uri().path();
-        let http = path
-            .strip_prefix("/v1/skills/")
-            .and_then(|rest| rest.strip_suffix("/call"))
-            .map(|skill| ("http", skill));
-        let Some((door, skill)) = http.or((path == grpc::CALL_PATH).then_some(("grpc", ""))) else {
-            return failure;
+        let (admitted, is_grpc) =
+            (self.admit(&request), self.takes_calls && grpc::is_for_us(&request));
+        let (mut head, body) = request.into_parts();
+        let caller = match &admitted {
+            Ok(()) => self.identify(&head, certified).await,
+            Err(failure) => Err(failure.clone()),
         };
-        Call::new(door, skill, request.headers(), self.shared.log.clone())
-            .finish(Err(failure.clone()))
-            .err()
-            .unwrap_or(failure)
+        let path = head.uri.path();
+        if is_grpc {
+            return match admitted {
+                _ if path == grpc::CALL_PATH => {
+                    grpc::call(&self.shared, caller, &head.headers, body).await
+                }
+                Ok(()) => Box::pin(self.grpc.handle(Request::from_parts(head, body))).await,
+                Err(failure) => grpc::refusal(&failure),
+            };
+        }
+        let url =
+            (caller.is_err() || path.starts_with("/.well-known/")).then(|| self.public_url(&head));
+        // Calls pass by the table of routes, which would cost as much as the rest of the door.
+        let skill =
+            http::skill_in(path).filter(|_| self.takes_calls && head.method == Method::POST);
+        let mut response = match (skill, admitted) {
+            (Some(skill), _) => {
+                http::call(&self.shared, caller, &skill, &head.headers, body).await.into_response()
+            }
+            (None, Err(failure)) => failure.into_response(),
+            (None, Ok(())) => {
+                head.extensions.insert(Identity(caller));
+                head.extensions.insert(PublicUrl(url.clone().unwrap_or_default()));
+                Box::pin(self.routes.clone().oneshot(Request::from_parts(head, body)))
+                    .await
+                    .into_response()
+            }
+        };
+        if let Some(url) = url.filter(|_| response.status() == 401) {
+            let challenge = HeaderValue::try_from(format!(
+                "Bearer resource_metadata=\"{url}/.well-known/oauth-protected-resource/mcp\""
+            ));
+            response
+                .headers_mut()
+                .insert(WWW_AUTHENTICATE, challenge.unwrap_or(HeaderValue::from_static("Bearer")));
+        }
+        response
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use h2::client::SendRequest;
@@ -16,6 +16,7 @@ use http::{HeaderMap, HeaderValue, Uri};
 use parking_lot::Mutex;
 use prost::Message;
 use skillway_proto::{MAX_MESSAGE_BYTES, v1 as wire};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -34,6 +35,7 @@ pub(crate) struct H2Link {
     /// `None` if the address is not one.
     methods: Option<Methods>,
     authorization: Option<HeaderValue>,
+    tls: Option<skillway_tls::Client>,
     connection: Mutex<Option<Connecting>>,
 }
 
@@ -53,8 +55,13 @@ struct Connection {
 }
 
 impl H2Link {
-    pub(crate) fn new(address: &str, authorization: Option<HeaderValue>) -> Self {
-        let uri = |method: &str| format!("http://{address}/skillway.v1.{method}").parse().ok();
+    pub(crate) fn new(
+        address: &str,
+        authorization: Option<HeaderValue>,
+        tls: Option<skillway_tls::Client>,
+    ) -> Self {
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let uri = |method: &str| format!("{scheme}://{address}/skillway.v1.{method}").parse().ok();
         let [probe, invoke, streaming] =
             ["SkillWorker/Probe", "SkillWorker/Invoke", "SkillWorkerProgress/Invoke"].map(uri);
         let methods =
@@ -62,7 +69,7 @@ impl H2Link {
                 Methods { probe, invoke, invoke_with_progress }
             });
         let methods = methods.filter(|_| skillway_proto::is_address(address));
-        Self { address: address.into(), methods, authorization, connection: Mutex::default() }
+        Self { address: address.into(), methods, authorization, tls, connection: Mutex::default() }
     }
 
     fn methods(&self) -> Result<&Methods, LinkError> {
@@ -78,7 +85,7 @@ impl H2Link {
         if let Some(connecting) = current.as_ref().filter(is_usable) {
             return connecting.clone();
         }
-        let connecting = connect(self.address.clone()).boxed().shared();
+        let connecting = connect(self.address.clone(), self.tls.clone()).boxed().shared();
         // It goes on when a short probe gives up, so that a distant worker is reached by the next.
         tokio::spawn(connecting.clone());
         current.insert(connecting).clone()
@@ -115,16 +122,16 @@ impl H2Link {
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (http::Method::POST, uri.clone(), headers);
 
-        let length = message.encoded_len();
-        let mut frame = BytesMut::with_capacity(FRAME_HEADER_BYTES + length);
-        frame.put_u8(0);
-        frame.put_u32(length as u32);
-        message.encode(&mut frame).map_err(|error| LinkError::NeverSent(error.to_string()))?;
-
         let mut reply = None;
         let take =
             |message: Bytes| reply = R::decode(message).ok().filter(|message| !is_interim(message));
-        exchange(self.connection_with_room().await?, request, frame.freeze(), take).await?;
+        exchange(
+            self.connection_with_room().await?,
+            request,
+            skillway_proto::frame(&message),
+            take,
+        )
+        .await?;
         reply.ok_or_else(|| LinkError::Broken("its reply is not the protocol's message".into()))
     }
 }
@@ -133,10 +140,21 @@ fn is_open(made: &Result<Connection, LinkError>) -> bool {
     made.as_ref().is_ok_and(|connection| !connection.spent.load(Relaxed))
 }
 
-async fn connect(address: String) -> Result<Connection, LinkError> {
+trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+async fn connect(
+    address: String,
+    tls: Option<skillway_tls::Client>,
+) -> Result<Connection, LinkError> {
     let connect = async {
-        let socket = TcpStream::connect(address).await?;
+        let socket = TcpStream::connect(&address).await?;
         socket.set_nodelay(true)?;
+        let socket: Box<dyn Socket> = match tls {
+            Some(tls) => Box::new(tls.connect(&address, socket).await?),
+            None => Box::new(socket),
+        };
         let mut settings = h2::client::Builder::new();
         settings
             .initial_window_size(2 << 20)

@@ -103,9 +103,10 @@ impl Leg<'_> {
     async fn send(&self, permit: &Permit, trace: http::HeaderMap, has_spare: bool) -> Event {
         let (call, replica) = (self.call, &permit.replica);
         let scoped = |key: &String| {
-            let asked = call.trail().resolved.clone().unwrap_or_default().0;
+            let asked =
+                call.trail().skill.as_ref().map(|skill| skill.id.to_string()).unwrap_or_default();
             sha256(
-                &[call.caller, &asked, self.ask.step, replica.skill.as_str(), key]
+                &[call.caller.name.as_str(), &asked, self.ask.step, replica.skill.as_str(), key]
                     .map(str::as_bytes),
             )
         };
@@ -115,9 +116,9 @@ impl Leg<'_> {
             arguments: self.target.arguments.clone(),
             accept_degraded: permit.accepts_degraded,
             required_capabilities: self.required.clone(),
-            call_id: call.id.clone(),
+            call_id: call.id(),
             idempotency_key: call.options.idempotency_key.as_ref().map(scoped).unwrap_or_default(),
-            caller: call.caller.into(),
+            caller: call.caller.name.clone(),
         };
         let now = Instant::now();
         let until = self

@@ -20,7 +20,7 @@ pub(super) struct Cache(moka::sync::Cache<String, (Bytes, Instant)>);
 fn key(call: &Call, arguments: &[u8], terms: &Terms) -> Option<String> {
     let arguments = json::digest(arguments).ok()?;
     Some(json::sha256(&[
-        call.caller.as_bytes(),
+        call.caller.fingerprint.as_bytes(),
         terms.contract.digest().as_bytes(),
         arguments.as_bytes(),
     ]))

@@ -24,6 +24,8 @@ struct Chain<'a> {
     pipeline: &'a Pipeline,
     call: &'a Call,
     ask: &'a Ask<'a>,
+    /// What a backup gets unless the entry maps them. It is given hidden arguments of its own.
+    visible_arguments: &'a Bytes,
     terms: &'a Terms,
     effect: Effect,
     deadline: Instant,
@@ -45,6 +47,7 @@ impl Pipeline {
             call,
             ask,
             terms: &target.terms,
+            visible_arguments: &target.visible_arguments,
             effect: target.effect,
             deadline,
         };
@@ -100,8 +103,9 @@ impl Chain<'_> {
 
     async fn try_skill(&self, name: &str, mapping: &Mapping) -> Result<Answer, Miss> {
         let skip = |why: &str| Miss::Skipped(format!("{name}: {}", clip(why, 160)));
-        let arguments =
-            map(mapping.arguments.as_ref(), &self.ask.arguments, None).map_err(|why| skip(&why))?;
+        let input =
+            if mapping.arguments.is_some() { &self.ask.arguments } else { self.visible_arguments };
+        let arguments = map(mapping.arguments.as_ref(), input, None).map_err(|why| skip(&why))?;
         let step = format!("{}/{name}", self.ask.step);
         let ask = Ask {
             skill: name,
@@ -145,7 +149,12 @@ impl Chain<'_> {
             {
                 return Err(Miss::Final(failure.for_a_write()));
             }
-            Err(failure) if failure.allows_another_try() => return Err(skip(&failure.detail)),
+            Err(failure)
+                if failure.allows_another_try()
+                    || (failure.error == Code::RateLimited && failure.executed == Executed::No) =>
+            {
+                return Err(skip(&failure.detail));
+            }
             Err(failure) => return Err(Miss::Final(failure)),
         };
         let lost = std::mem::take(&mut answer.meta.missing_capabilities);

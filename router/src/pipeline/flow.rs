@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::target::{Ask, Target};
 use super::{Pipeline, too_large};
 use crate::call::{Answer, Call, Code, Executed, Failure, Meta, Outcome, Path};
+use crate::identity::Caller;
 use crate::table::{Canary, Mapping, Terms};
 
 fn steps_of(terms: &Terms) -> impl Iterator<Item = (&Step, &Mapping)> {
@@ -28,43 +29,51 @@ fn cannot_run(flow: &SkillId, why: &str) -> Failure {
 
 impl Pipeline {
     /// Checks, before anything runs, that every step leads somewhere. Returns the flow's effect.
-    pub(super) fn plan(&self, call: &Call, flow: &Terms) -> Result<Effect, Failure> {
-        self.plan_within(call, flow, &mut Vec::new(), &mut 0)
-            .map_err(|why| cannot_run(flow.contract.id(), &why))
+    pub(super) fn plan(
+        &self,
+        caller: &Caller,
+        session: Option<&str>,
+        flow: &Terms,
+    ) -> Result<Effect, Failure> {
+        // Either side of a canary may get a step.
+        let canary = session.map_or(Canary::ByLot(0), Canary::BySession);
+        self.plan_within(caller, canary, flow, &mut Vec::new(), &mut 0)
     }
 
     fn plan_within(
         &self,
-        call: &Call,
+        caller: &Caller,
+        canary: Canary,
         flow: &Terms,
         trail: &mut Vec<SkillId>,
         count: &mut usize,
-    ) -> Result<Effect, String> {
-        flows::enter(trail, flow.contract.id().clone())?;
+    ) -> Result<Effect, Failure> {
+        let outermost = trail.first().unwrap_or(flow.contract.id()).clone();
+        let unsound = |why: String| cannot_run(&outermost, &why);
+        flows::enter(trail, flow.contract.id().clone()).map_err(unsound)?;
         let mut strongest = Effect::Read;
         for (step, mapping) in steps_of(flow) {
-            flows::count_step(count)?;
-            let lost = |failure: Failure| format!("step {}: {}", step.id, failure.detail);
-            let skill = self.skill(&step.skill).map_err(lost)?;
-            // Either side of a canary may get the step.
-            let canary =
-                call.options.session.as_deref().map_or(Canary::ByLot(0), Canary::BySession);
-            let route = skill.route(mapping.version.as_ref(), canary).map_err(lost)?;
+            flows::count_step(count).map_err(unsound)?;
+            let lost = |failure: Failure| unsound(format!("step {}: {}", step.id, failure.detail));
+            let skill = self.find(caller, &step.skill).map_err(lost)?;
+            let route =
+                skill.route_for(&caller.name, mapping.version.as_ref(), canary).map_err(lost)?;
             for version in route.backstop.iter().chain([&route.version]) {
-                let terms = version.published.terms()?;
-                let effect = if version.published.is_flow {
-                    self.plan_within(call, terms, trail, count)?
-                } else {
-                    terms.effect
+                let terms = version.published.terms().map_err(|flaw| unsound(flaw.into()))?;
+                let effect = match version.published.is_flow {
+                    true => self.plan_within(caller, canary, terms, trail, count)?,
+                    false => terms.effect,
                 };
+                version.published.judge(caller, effect)?;
                 strongest = strongest.max(effect);
             }
         }
         trail.pop();
         match flow.contract.stated_effect() {
-            Some(stated) if stated < strongest => {
-                Err(format!("{} states a weaker effect than its steps have", flow.contract.id()))
-            }
+            Some(stated) if stated < strongest => Err(unsound(format!(
+                "{} states a weaker effect than its steps have",
+                flow.contract.id()
+            ))),
             stated => Ok(stated.unwrap_or(strongest)),
         }
     }
@@ -169,6 +178,7 @@ impl<'a> Run<'a> {
             skill: &step.skill,
             version: mapping.version.as_ref(),
             required: &[],
+            is_in_flow: true,
             arguments,
             depth,
             step: &path,

@@ -92,7 +92,8 @@ impl<'a> Leg<'a> {
         let could_serve = |name: &String| {
             self.pipeline
                 .skill(name)
-                .is_ok_and(|skill| skill.versions.iter().any(|version| version.could_serve(&[])))
+                .filter(|skill| self.ask.is_in_flow || self.call.caller.may_name(&skill.id))
+                .is_some_and(|skill| skill.versions.iter().any(|version| version.could_serve(&[])))
         };
         self.stable_could_serve()
             || self.chain().iter().filter_map(|entry| entry.skill.as_ref()).any(could_serve)

@@ -11,6 +11,7 @@ mod flow;
 mod invoke;
 mod once;
 mod resume;
+mod shadow;
 mod target;
 mod worker_error;
 
@@ -25,6 +26,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use crate::call::{Call, Code, Executed, Failure, Outcome};
+use crate::identity::Rates;
 use crate::table::Current;
 use cache::Cache;
 use invoke::Leg;
@@ -44,6 +46,8 @@ pub(crate) struct Pipeline {
     keyed_calls: Arc<Semaphore>,
     /// Keys whose answer or release has yet to reach the registry.
     unsettled: Semaphore,
+    rates: Rates,
+    shadows: Arc<Semaphore>,
 }
 
 pub(crate) fn too_large() -> Failure {
@@ -64,6 +68,8 @@ impl Pipeline {
             claims,
             keyed_calls,
             unsettled,
+            rates: Rates::new(),
+            shadows: Semaphore::new(shadow::MAX_AT_ONCE).into(),
         }
     }
 
@@ -72,6 +78,7 @@ impl Pipeline {
     pub(crate) async fn call(self: &Arc<Self>, call: Call) -> Outcome {
         if call.options.idempotency_key.is_none() {
             let outcome = self.answer(&call).await;
+            self.shadow(&call, &outcome);
             return call.finish(outcome);
         }
         let Ok(slot) = self.keyed_calls.clone().try_acquire_owned() else {
@@ -88,6 +95,7 @@ impl Pipeline {
     }
 
     async fn answer(self: &Arc<Self>, call: &Call) -> Outcome {
+        self.rates.take(&call.caller.name, "", call.caller.rate_limit)?;
         if call.arguments.len() > MAX_ARGUMENT_BYTES {
             return Err(too_large());
         }
@@ -107,6 +115,7 @@ impl Pipeline {
             required: &options.required,
             arguments,
             is_fallback: false,
+            is_in_flow: false,
             depth: 0,
             step: "",
             max_effect: Effect::Write,
@@ -154,6 +163,19 @@ impl Pipeline {
         }
     }
 
+    async fn run_version(
+        &self,
+        call: &Call,
+        ask: &Ask<'_>,
+        target: &Target,
+        deadline: Instant,
+    ) -> Outcome {
+        match target.route.version.published.is_flow {
+            true => self.run_flow(call, ask, target, deadline).await,
+            false => Leg::new(self, call, ask, target, deadline).run().await,
+        }
+    }
+
     /// Calls the target's instances. If that fails safely and the call now resolves to another version,
     /// as from a canary to stable or in a rolling deploy, `target` moves there and it goes on.
     async fn reach(
@@ -166,11 +188,22 @@ impl Pipeline {
         let (mut tried, mut ran) = (Vec::new(), Executed::No);
         loop {
             let is_flow = target.route.version.published.is_flow;
-            let outcome = if is_flow {
-                self.run_flow(call, ask, target, deadline).await
-            } else {
-                Leg::new(self, call, ask, target, deadline).run().await
-            };
+            let rate = target.skill.overrides.rate_limit;
+            let whose =
+                if rate.is_some_and(|rate| rate.per_caller) { &call.caller.name } else { "" };
+            // A call that moves on to another version is still one call.
+            self.rates.take(whose, target.skill.id.as_str(), rate.filter(|_| tried.is_empty()))?;
+            let trial = target
+                .skill
+                .is_trying(&call.caller, ask.version)
+                .then(|| (Instant::now(), call.trail().attempts.len()));
+            let outcome = self.run_version(call, ask, target, deadline).await;
+            if let Some((started, earlier)) = trial {
+                let attempts = &call.trail().attempts[earlier..];
+                target.skill.observe(&target.route.version.number, |side| {
+                    side.note_call(attempts, &outcome, started.elapsed())
+                });
+            }
             let mut failure = match outcome {
                 Ok(mut answer) => {
                     self.cache.complete(call, &target.arguments, &target.terms, &mut answer);

@@ -45,13 +45,16 @@ impl Pipeline {
         target: Target,
         deadline: Instant,
     ) -> Outcome {
-        let scoped =
-            sha256(&[call.caller.as_bytes(), target.skill.id.as_str().as_bytes(), key.as_bytes()]);
+        let scoped = sha256(&[
+            call.caller.name.as_bytes(),
+            target.skill.id.as_str().as_bytes(),
+            key.as_bytes(),
+        ]);
         let arguments = digest(&target.arguments)
             .map_err(|error| Failure::new(Code::InvalidParameters, error.to_string()))?;
         let ticket = Ticket::new(
             &scoped,
-            &call.id,
+            &call.id(),
             &arguments,
             deadline.saturating_duration_since(Instant::now()),
         );

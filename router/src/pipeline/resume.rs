@@ -25,8 +25,12 @@ impl Pipeline {
         arguments: &[u8],
         holder: &str,
     ) -> Result<Ticket, Failure> {
+        let (skill, inject) = (
+            self.find(&call.caller, &call.skill)?,
+            serde_json::json!(call.caller.inject).to_string(),
+        );
         let key = sha256(
-            &["flow", call.caller, self.skill(&call.skill)?.id.as_str(), token].map(str::as_bytes),
+            &["flow", &call.caller.name, &inject, skill.id.as_str(), token].map(str::as_bytes),
         );
         Ok(Ticket::new(&key, holder, &digest(arguments).unwrap_or_default(), Duration::ZERO))
     }
@@ -104,7 +108,7 @@ impl Pipeline {
 
     async fn save(&self, call: &Call, ask: &Ask<'_>, progress: &FlowProgress) -> Option<String> {
         let token = format!("{:016x}{:016x}", getrandom::u64().ok()?, getrandom::u64().ok()?);
-        let ticket = self.ticket(call, &token, &ask.arguments, &call.id).ok()?;
+        let ticket = self.ticket(call, &token, &ask.arguments, &call.id()).ok()?;
         let Claim::Won = self.claims.claim(&ticket).await.ok()? else { return None };
         self.claims.finish(&ticket, &to_raw_value(progress).ok()?).await.ok()?;
         // Progress that is too large is dropped without an error, and a token must not promise it.

@@ -9,7 +9,8 @@ use skillway_contracts::{Selector, Version};
 
 use super::Pipeline;
 use crate::call::{Call, Code, Executed, Failure};
-use crate::table::{Canary, Route, Skill, Terms};
+use crate::identity::Caller;
+use crate::table::{Canary, Published, Route, Skill, Terms};
 
 /// What is asked of one skill: by the caller, or on the caller's behalf by a fallback entry or a flow.
 pub(super) struct Ask<'a> {
@@ -19,6 +20,8 @@ pub(super) struct Ask<'a> {
     pub(super) arguments: Bytes,
     /// It stands in for another skill, or is a step of something that does, and so has no chain of its own.
     pub(super) is_fallback: bool,
+    /// A caller who is allowed a flow need not be allowed its steps by name.
+    pub(super) is_in_flow: bool,
     /// How many flows and fallbacks lie between the caller and this.
     pub(super) depth: usize,
     /// Where it is in a flow, as `/outer/inner`.
@@ -34,22 +37,37 @@ pub(super) struct Target {
     pub(super) terms: Arc<Terms>,
     /// The contract's, or for a flow its strongest step's.
     pub(super) effect: Effect,
-    /// As this version's check left them.
+    /// As this version's check left them, with the hidden ones added.
     pub(super) arguments: Bytes,
+    /// The same without the hidden ones.
+    pub(super) visible_arguments: Bytes,
 }
 
 impl Pipeline {
     pub(super) fn target(&self, call: &Call, ask: &Ask) -> Result<Target, Failure> {
-        let skill = self.skill(ask.skill)?;
+        let skill = self.find(&call.caller, ask.skill)?;
+        if ask.depth == 0 {
+            call.trail().skill = Some(skill.clone());
+        }
+        if !ask.is_in_flow && !call.caller.may_name(&skill.id) {
+            return Err(call.caller.denied(format_args!("call {}", skill.id)));
+        }
         let canary = call
             .options
             .session
             .as_deref()
             .map_or_else(|| Canary::ByLot(fastrand::u8(..100)), Canary::BySession);
-        let route = skill.route(ask.version, canary)?;
+        let route = skill.route_for(&call.caller.name, ask.version, canary)?;
         let (number, has_backstop) = (route.version.number.clone(), route.backstop.is_some());
-        note_route(call, ask, &skill, &number);
-        self.accept(call, ask, skill.clone(), route).or_else(|refusal| {
+        note_route(call, ask, &route);
+        let accepted = self.accept(call, ask, skill.clone(), route);
+        if ask.depth == 0 && skill.is_trying(&call.caller, ask.version) {
+            call.trail().trial_tag = Some(skill.trial_tag(&number));
+            let is_bad =
+                accepted.as_ref().is_err_and(|refusal| refusal.error == Code::InvalidParameters);
+            skill.observe(&number, |side| side.bad_arguments.note(is_bad));
+        }
+        accepted.or_else(|refusal| {
             // A canary that is stricter than stable must not cost callers their calls.
             let stable = skill.route(ask.version, Canary::Never).ok().filter(|_| has_backstop);
             stable
@@ -67,8 +85,8 @@ impl Pipeline {
         tried: &[Version],
         failure: &Failure,
     ) -> Option<Target> {
-        let skill = self.skill(last.skill.id.as_str()).ok()?;
-        let route = skill.route(ask.version, Canary::Never).ok()?;
+        let skill = self.skill(last.skill.id.as_str())?;
+        let route = skill.route_for(&call.caller.name, ask.version, Canary::Never).ok()?;
         // An instance may have joined since the snapshot that this call began with.
         let is_new = !tried.contains(&route.version.number)
             || (call.trail().attempts.iter().all(|attempt| !attempt.counted)
@@ -89,15 +107,43 @@ impl Pipeline {
             .flatten()
     }
 
-    pub(crate) fn skill(&self, name: &str) -> Result<Arc<Skill>, Failure> {
-        self.current.table.load().find(name).cloned().map_err(|not_found| {
-            match self.current.is_loaded() {
-                true => not_found,
-                false => {
-                    Failure::overloaded("this router has not been able to read the registry yet")
-                }
+    pub(crate) fn skill(&self, name: &str) -> Option<Arc<Skill>> {
+        self.current.table.load().find(name).cloned()
+    }
+
+    /// The error suggests only what `caller` may call.
+    pub(crate) fn find(&self, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
+        self.skill(name).ok_or_else(|| {
+            match (self.current.is_loaded(), self.current.table.load()) {
+                (true, table) => table.not_found(name, |id| {
+                    caller.may_name(id)
+                        && table.find(id.as_str()).is_none_or(|skill| {
+                            skill
+                                .versions
+                                .iter()
+                                .any(|it| it.published.is_flow || it.published.admits(caller))
+                        })
+                }),
+                _ => Failure::overloaded("this router has not been able to read the registry yet"),
             }
         })
+    }
+
+    /// Whether a listing should show this version to `caller`.
+    pub(crate) fn may_call(&self, caller: &Caller, published: &Published) -> bool {
+        let may_run = |terms: &Arc<Terms>| match self.plan(caller, None, terms) {
+            Ok(effect) => published.judge(caller, effect).is_ok(),
+            Err(failure) => {
+                failure.error != Code::PermissionDenied
+                    && published.judge(caller, Effect::Write).is_ok()
+            }
+        };
+        caller.may_name(&published.stored.skill)
+            && if published.is_flow {
+                published.terms().is_ok_and(may_run)
+            } else {
+                published.admits(caller)
+            }
     }
 
     fn move_on(
@@ -115,7 +161,7 @@ impl Pipeline {
             });
         }
         let target = self.accept(call, ask, skill, route).ok()?;
-        note_route(call, ask, &target.skill, &target.route.version.number);
+        note_route(call, ask, &target.route);
         Some(target)
     }
 
@@ -134,7 +180,13 @@ impl Pipeline {
             )
         };
         let terms = route.version.published.terms().map_err(unusable)?.clone();
-        let spec = terms.contract.spec();
+        let (spec, session) = (terms.contract.spec(), call.options.session.as_deref());
+        let effect = if spec.flow.is_some() {
+            self.plan(&call.caller, session, &terms)?
+        } else {
+            terms.effect
+        };
+        route.version.published.judge(&call.caller, effect)?;
 
         // A fallback skill need not know the capabilities of the skill that it stands in for.
         if let Some(unknown) =
@@ -149,19 +201,24 @@ impl Pipeline {
                 .hint("Require only capabilities that the skill has."));
         }
         let checked = terms.checker.arguments(&ask.arguments).map_err(Failure::bad_arguments)?;
-        if let Some(hidden) = spec.injected.first() {
-            let detail = format!(
-                "{} needs {hidden} from the caller's identity, and {} has none",
-                skill.id, call.caller
-            );
-            return Err(Failure::new(Code::PermissionDenied, detail));
-        }
         let arguments = checked.rewritten.map_or_else(|| ask.arguments.clone(), Bytes::from);
         if ask.depth == 0 {
             let mut trail = call.trail();
             (trail.checked_arguments, trail.repairs) = (Some(arguments.clone()), checked.repairs);
         }
-        let effect = if spec.flow.is_some() { self.plan(call, &terms)? } else { terms.effect };
+        let (visible_arguments, arguments) = match spec.injected.is_empty() {
+            true => (arguments.clone(), arguments),
+            false => {
+                let whole =
+                    terms.checker.inject(&arguments, &call.caller.inject).ok_or_else(|| {
+                        call.caller.denied(format_args!(
+                            "call {}: its hidden arguments do not fit the contract",
+                            skill.id
+                        ))
+                    })?;
+                (arguments, whole.into())
+            }
+        };
         if effect > ask.max_effect {
             return Err(Failure::new(
                 Code::Unavailable,
@@ -171,12 +228,12 @@ impl Pipeline {
                 ),
             ));
         }
-        Ok(Target { skill, route, terms, effect, arguments })
+        Ok(Target { skill, route, terms, effect, arguments, visible_arguments })
     }
 }
 
-fn note_route(call: &Call, ask: &Ask, skill: &Skill, version: &Version) {
+fn note_route(call: &Call, ask: &Ask, route: &Route) {
     if ask.depth == 0 {
-        call.trail().resolved = Some((skill.id.to_string(), version.to_string()));
+        call.trail().version = Some(route.version.clone());
     }
 }

@@ -94,7 +94,13 @@ impl Simulation {
         prepare: impl FnOnce(&mut Call),
         patience: Duration,
     ) {
-        let mut call = Call::new("simulation", skill, &http::HeaderMap::new(), None);
+        let mut call = Call::new(
+            "simulation",
+            skill,
+            &http::HeaderMap::new(),
+            crate::identity::Caller::anonymous(false),
+            None,
+        );
         call.arguments = json!({"entry": entry}).to_string().into();
         prepare(&mut call);
         let router = self.routers[fastrand::usize(..self.routers.len())].clone();
@@ -267,10 +273,19 @@ async fn simulate() -> BTreeMap<String, u32> {
         })
     });
     let options = Options { config: Config::parse(CONFIG).unwrap(), ..Options::default() };
-    let (routers, _following): (Vec<_>, Vec<_>) =
-        (0..2).map(|_| start_pipeline(&registry, &options, connector.clone())).unzip();
-    let canary =
-        Release::first(Version::new(1, 0, 0), 0).start(Version::new(1, 1, 0), 25, 1).unwrap();
+    let (routers, _following): (Vec<_>, Vec<_>) = (0..2)
+        .map(|_| {
+            start_pipeline(
+                &registry,
+                &options,
+                tokio::sync::watch::channel(options.config.clone().into()).1,
+                connector.clone(),
+            )
+        })
+        .unzip();
+    let canary = Release::first(Version::new(1, 0, 0), 0)
+        .start(Version::new(1, 1, 0), skillway_registry::Plan::Percent(25), 1)
+        .unwrap();
     registry.restore_release(&SkillId::parse("sim.write").unwrap(), &canary).await.unwrap();
 
     let workers = workers.into_iter().map(|worker| (worker, None)).collect();

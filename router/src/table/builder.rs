@@ -5,22 +5,24 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use skillway_contracts::{SkillId, Version};
-use skillway_registry::{Change, Key, Offer, Record, Release, StoredContract};
+use skillway_registry::{Change, Key, Offer, Record, Release, StoredContract, VersionState};
 
 use super::{Limits, Published, Skill, SkillVersion, Table};
-use crate::Config;
+use crate::config::{Config, Overrides};
 use crate::fleet::{BreakerSettings, Connector, Instance, Probing, Replica};
+use crate::observe::Meter;
 
 const DEFAULT_MAX_PER_INSTANCE: u32 = 512;
 
 /// A record that this router holds and the registry has lost.
+#[expect(clippy::large_enum_variant, reason = "only an emptied registry makes these")]
 pub(crate) enum Lost {
     Release(SkillId, Release),
     Contract(StoredContract),
 }
 
 pub(crate) struct Builder {
-    config: Config,
+    config: Arc<Config>,
     instances: Instances,
     entries: HashMap<SkillId, Entry>,
     changed: BTreeSet<SkillId>,
@@ -31,6 +33,7 @@ pub(crate) struct Builder {
 
 struct Entry {
     limits: Arc<Limits>,
+    overrides: Arc<Overrides>,
     release: Option<Release>,
     versions: BTreeMap<Version, VersionEntry>,
 }
@@ -38,6 +41,7 @@ struct Entry {
 #[derive(Default)]
 struct VersionEntry {
     published: Option<Arc<Published>>,
+    meter: Arc<Meter>,
     /// By publisher.
     offers: BTreeMap<String, Offer>,
     /// By address. One with no offer has lapsed, and stays for as long as it answers.
@@ -67,7 +71,7 @@ impl Instances {
 }
 
 impl Builder {
-    pub(crate) fn new(config: Config, connector: Connector, probing: Probing) -> Self {
+    pub(crate) fn new(config: Arc<Config>, connector: Connector, probing: Probing) -> Self {
         let instances = Instances { by_address: HashMap::new(), connector, probing };
         Self {
             config,
@@ -81,11 +85,17 @@ impl Builder {
 
     fn entry(&mut self, skill: &SkillId) -> &mut Entry {
         let new = || Entry {
-            limits: Limits::new(self.config.overrides_for(skill)).into(),
+            limits: Limits::new().into(),
+            overrides: self.config.overrides_for(skill).into(),
             release: None,
             versions: BTreeMap::new(),
         };
         self.entries.entry(skill.clone()).or_insert_with(new)
+    }
+
+    pub(crate) fn reconfigure(&mut self, config: Arc<Config>) {
+        self.config = config;
+        self.changed.extend(self.entries.keys().cloned());
     }
 
     /// The entry, marked to be built again.
@@ -106,7 +116,7 @@ impl Builder {
                 {
                     version.seniority.clear();
                     version.published =
-                        Some(Published::new(stored, entry.limits.overrides.clone()).into());
+                        Some(Published::new(stored, entry.overrides.clone()).into());
                 }
             }
             Change::Put(Record::Release(skill, release)) => match &mut self.touch(&skill).release {
@@ -202,10 +212,12 @@ impl Builder {
 
     fn build_skill(&mut self, id: &SkillId) {
         let Some(entry) = self.entries.get_mut(id) else { return };
+        entry.follow_overrides(self.config.overrides_for(id));
         let (mut versions, mut refused, mut is_lapsing) = (Vec::new(), Vec::new(), false);
         for (number, version) in &mut entry.versions {
-            let new =
-                |address: &str| new_replica(self.instances.at(address), id, number, &entry.limits);
+            let new = |address: &str| {
+                new_replica(self.instances.at(address), id, number, &entry.overrides)
+            };
             is_lapsing |= version.match_replicas_to_offers(new);
             let refusals = version.offers.values().filter_map(|offer| {
                 Some((number.clone(), offer.address.clone(), offer.refused.clone()?))
@@ -214,12 +226,26 @@ impl Builder {
             let is_withdrawn = |published: &Arc<Published>| {
                 self.config.is_for_development && published.is_flow && version.offers.is_empty()
             };
-            if let Some(published) = version.published.clone().filter(|it| !is_withdrawn(it)) {
+            let is_retired = entry
+                .release
+                .as_ref()
+                .is_some_and(|it| *it.state_of(number) == VersionState::Retired);
+            if is_retired {
+                let reason = || format!("{number} is retired; give this a new version");
+                refused.extend(
+                    version
+                        .offers
+                        .values()
+                        .map(|offer| (number.clone(), offer.address.clone(), reason())),
+                );
+            } else if let Some(published) = version.published.clone().filter(|it| !is_withdrawn(it))
+            {
                 let replicas = version.serving();
                 versions.push(Arc::new(SkillVersion {
                     number: number.clone(),
                     published,
                     replicas,
+                    meter: version.meter.clone(),
                 }));
             }
         }
@@ -232,6 +258,16 @@ impl Builder {
             self.table.refused.remove(id)
         } else {
             self.table.refused.insert(id.clone(), refused)
+        };
+        let needs_tending = |it: &Release| {
+            it.canary.is_some()
+                || it.shadow.is_some()
+                || !it.reviews.is_empty()
+                || !it.graces.is_empty()
+        };
+        _ = match entry.release.as_ref().is_some_and(needs_tending) {
+            true => self.table.releasing.insert(id.clone()),
+            false => self.table.releasing.remove(id),
         };
         if versions.is_empty() {
             self.table.skills.remove(id);
@@ -247,11 +283,37 @@ impl Builder {
                 versions,
                 release: entry.release.clone(),
                 limits: entry.limits.clone(),
+                overrides: entry.overrides.clone(),
+                redactor: Default::default(),
             };
             if self.table.skills.insert(id.clone(), skill.into()).is_none() {
                 self.table.aliases.entry(id.alias()).or_insert_with(|| id.clone());
             }
         }
+    }
+}
+
+impl Entry {
+    /// Those in the release win over the file's. Whatever was made under others is made again.
+    fn follow_overrides(&mut self, from_file: Overrides) {
+        let stored = self.release.as_ref().and_then(|release| release.overrides.clone());
+        let stored: Option<Overrides> =
+            stored.and_then(|stored| serde_json::from_value(stored).ok());
+        let overrides = Arc::new(stored.unwrap_or_default().or(&from_file));
+        if overrides == self.overrides {
+            return;
+        }
+        let of_replicas = |it: &Overrides| (it.breaker.clone(), it.max_concurrency_per_instance);
+        for VersionEntry { published, replicas, .. } in self.versions.values_mut() {
+            *published = published
+                .take()
+                .map(|it| Published::new(it.stored.clone(), overrides.clone()).into());
+            // One that has lapsed could not be made again.
+            replicas.retain(|_, replica| {
+                replica.is_lapsed() || of_replicas(&overrides) == of_replicas(&self.overrides)
+            });
+        }
+        self.overrides = overrides;
     }
 }
 
@@ -299,9 +361,8 @@ fn new_replica(
     instance: Arc<Instance>,
     skill: &SkillId,
     version: &Version,
-    limits: &Limits,
+    set: &Overrides,
 ) -> Arc<Replica> {
-    let set = &limits.overrides;
     let breaker = BreakerSettings {
         consecutive_faults: set.breaker.consecutive_faults.map_or(5, |count| count.0 as u32),
         open: Duration::from_millis(set.breaker.open_ms.map_or(500, |ms| ms.0)),

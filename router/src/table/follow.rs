@@ -12,6 +12,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::builder::Lost;
 use super::{Builder, Table};
+use crate::Config;
 
 const EVICT_EVERY: Duration = Duration::from_millis(250);
 
@@ -31,6 +32,12 @@ pub(crate) struct Freshness {
     pub(crate) outage: Option<String>,
 }
 
+impl Freshness {
+    pub(crate) fn is_up(&self) -> bool {
+        self.confirmed_at.is_some() && self.outage.is_none()
+    }
+}
+
 impl Current {
     pub(crate) fn is_loaded(&self) -> bool {
         self.freshness.borrow().confirmed_at.is_some()
@@ -42,7 +49,12 @@ impl Current {
     }
 }
 
-pub(crate) async fn follow(registry: Registry, mut builder: Builder, current: Arc<Current>) {
+pub(crate) async fn follow(
+    registry: Registry,
+    mut builder: Builder,
+    current: Arc<Current>,
+    mut configs: watch::Receiver<Arc<Config>>,
+) {
     // As a stream, a wait for the feed survives being interrupted by the timer.
     let mut updates =
         stream::unfold(registry.feed(), |mut feed| async { Some((feed.next().await, feed)) })
@@ -56,6 +68,7 @@ pub(crate) async fn follow(registry: Registry, mut builder: Builder, current: Ar
             biased;
             _ = evictions.tick(), if builder.has_lapsed_replicas() => builder.evict(),
             Some(_) = restoring.join_next() => {}
+            Ok(()) = configs.changed() => builder.reconfigure(configs.borrow_and_update().clone()),
             Some(update) = updates.next() => match update {
                 Update::Current(changes) => {
                     let lost: Vec<Lost> = changes.into_iter().filter_map(|change| builder.apply(change)).collect();

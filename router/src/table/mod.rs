@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use skillway_contracts::text::{clip, nearest};
-use skillway_contracts::{SkillId, Version};
+use skillway_contracts::{Redactor, SkillId, Version};
 use skillway_registry::Release;
 use tower::retry::budget::TpsBudget;
 
@@ -23,6 +23,8 @@ pub(crate) use terms::{Mapping, Published, Terms};
 use crate::call::{Code, Failure};
 use crate::config::Overrides;
 use crate::fleet::Replica;
+use crate::observe::Meter;
+use crate::releases::{Trials, Usage};
 
 const DEFAULT_MAX_CONCURRENCY: u32 = 1024;
 
@@ -32,30 +34,39 @@ pub(crate) struct Table {
     skills: imbl::HashMap<SkillId, Arc<Skill>>,
     aliases: imbl::HashMap<String, SkillId>,
     fingerprint: OnceLock<u64>,
+    /// The skills whose releases need tending.
+    pub(crate) releasing: imbl::OrdSet<SkillId>,
     /// Offers that the registry turned down, each with its address and the reason.
     pub(crate) refused: imbl::OrdMap<SkillId, Vec<(Version, String, String)>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Skill {
     pub(crate) id: SkillId,
     /// Lowest first, and never empty.
     pub(crate) versions: Vec<Arc<SkillVersion>>,
     pub(crate) release: Option<Release>,
+    pub(crate) overrides: Arc<Overrides>,
     pub(crate) limits: Arc<Limits>,
+    redactor: OnceLock<Redactor>,
 }
 
 pub(crate) struct SkillVersion {
     pub(crate) number: Version,
     pub(crate) published: Arc<Published>,
     pub(crate) replicas: Vec<Arc<Replica>>,
+    pub(crate) meter: Arc<Meter>,
 }
 
 /// What all versions of a skill share, and what outlives any one snapshot.
 pub(crate) struct Limits {
-    pub(crate) overrides: Arc<Overrides>,
     /// Retries and hedges: 20% of recent calls, plus 10 a second.
     pub(crate) budget: TpsBudget,
     pub(crate) in_flight: AtomicU32,
+    /// Calls that were refused before they had a version.
+    pub(crate) meter: Meter,
+    pub(crate) usage: Usage,
+    pub(crate) trials: Trials,
 }
 
 /// One of the calls that a skill may have under way.
@@ -68,9 +79,11 @@ impl Drop for Slot<'_> {
 }
 
 impl Limits {
-    fn new(overrides: Overrides) -> Self {
+    fn new() -> Self {
         Self {
-            overrides: overrides.into(),
+            meter: Meter::new(),
+            usage: Usage::default(),
+            trials: Trials::default(),
             budget: TpsBudget::new(Duration::from_secs(10), 10, 0.2),
             in_flight: 0.into(),
         }
@@ -79,18 +92,20 @@ impl Limits {
 
 impl Table {
     /// By id, by alias, or by a bare name in the default domain.
-    pub(crate) fn find(&self, name: &str) -> Result<&Arc<Skill>, Failure> {
+    pub(crate) fn find(&self, name: &str) -> Option<&Arc<Skill>> {
         let by_alias = || self.skills.get(self.aliases.get(name)?);
-        let found = self
-            .skills
+        self.skills
             .get(name)
             .or_else(by_alias)
-            .or_else(|| self.skills.get(format!("default.{name}").as_str()));
-        found.ok_or_else(|| self.not_found(name))
+            .or_else(|| self.skills.get(format!("default.{name}").as_str()))
     }
 
-    fn not_found(&self, name: &str) -> Failure {
-        let refusal = SkillId::parse(name).ok().and_then(|id| self.refused.get(&id)?.first());
+    /// It suggests only names that pass `is_shown`.
+    pub(crate) fn not_found(&self, name: &str, is_shown: impl Fn(&SkillId) -> bool) -> Failure {
+        let refusal = SkillId::parse(name)
+            .ok()
+            .filter(&is_shown)
+            .and_then(|id| self.refused.get(&id)?.first());
         if let Some((_, _, reason)) = refusal {
             return Failure::new(
                 Code::SkillNotFound,
@@ -101,6 +116,7 @@ impl Table {
         let names = self
             .skills
             .keys()
+            .filter(|id| is_shown(id))
             .map(|id| if id.domain() == "default" { id.name() } else { id.as_str() });
         match &nearest(name, names, 3)[..] {
             [] => Failure::new(Code::SkillNotFound, detail),
@@ -123,11 +139,22 @@ impl Table {
                 .flatten()
                 .for_each(|route| route.version.published.stored.digest.hash(&mut hasher));
             canary.map(|canary| canary.percent).hash(&mut hasher);
+            skill
+                .release
+                .as_ref()
+                .map(|release| release.graces.len())
+                .filter(|count| *count > 0)
+                .hash(&mut hasher);
             hasher.finish()
         };
         *self
             .fingerprint
             .get_or_init(|| self.skills.values().map(of_skill).fold(0, u64::wrapping_add))
+    }
+
+    /// In no order.
+    pub(crate) fn each(&self) -> impl Iterator<Item = &Arc<Skill>> {
+        self.skills.values()
     }
 
     /// In order of id.
@@ -140,17 +167,33 @@ impl Table {
 
 impl Skill {
     pub(crate) fn enter(&self) -> Result<Slot<'_>, Failure> {
-        let limit = self
-            .limits
-            .overrides
-            .max_concurrency
-            .map_or(DEFAULT_MAX_CONCURRENCY, |limit| limit.0 as u32);
+        let limit =
+            self.overrides.max_concurrency.map_or(DEFAULT_MAX_CONCURRENCY, |limit| limit.0 as u32);
         let (before, slot) =
             (self.limits.in_flight.fetch_add(1, Relaxed), Slot(&self.limits.in_flight));
         (before < limit).then_some(slot).ok_or_else(|| {
             Failure::overloaded(format!("{} is at its limit of {limit} calls at once", self.id))
         })
     }
+
+    /// Hides whatever any version marks as sensitive.
+    pub(crate) fn redactor(&self) -> &Redactor {
+        self.redactor.get_or_init(|| {
+            let mut redactor = Redactor::default();
+            for version in &self.versions {
+                redactor.learn(
+                    &serde_json::from_str(version.published.stored.text.get()).unwrap_or_default(),
+                );
+            }
+            redactor
+        })
+    }
+
+    /// The same skill, under a release that the table may not have yet.
+    pub(crate) fn under(&self, release: Release) -> Self {
+        Self { release: Some(release), ..self.clone() }
+    }
+
     pub(crate) fn version(&self, number: &Version) -> Option<&Arc<SkillVersion>> {
         self.versions.iter().find(|version| version.number == *number)
     }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use skillway_contracts::json::sha256;
 use skillway_contracts::text::list;
 use skillway_contracts::{Selector, Version, is_compatible};
+use skillway_registry::{Review, VersionState};
 
 use super::{Skill, SkillVersion};
 use crate::call::{Code, Failure};
 use crate::config::ReleaseMode;
+use crate::identity::Caller;
 
 /// Whether a call may go to a canary.
 #[derive(Clone, Copy)]
@@ -36,7 +38,7 @@ impl Route {
 
 impl Skill {
     fn mode(&self) -> ReleaseMode {
-        self.limits.overrides.release.unwrap_or_default()
+        self.overrides.release.unwrap_or_default()
     }
 
     pub(crate) fn follows(&self) -> bool {
@@ -48,16 +50,65 @@ impl Skill {
     }
 
     /// Highest first.
-    fn not_rolled_back(&self) -> impl Iterator<Item = &Arc<SkillVersion>> {
-        self.versions.iter().rev().filter(|version| !self.is_rolled_back(&version.number))
+    fn in_service(&self) -> impl Iterator<Item = &Arc<SkillVersion>> {
+        let is_out =
+            |number| self.is_rolled_back(number) || *self.state_of(number) == VersionState::Draft;
+        self.versions.iter().rev().filter(move |version| !is_out(&version.number))
+    }
+
+    pub(crate) fn state_of(&self, number: &Version) -> &VersionState {
+        self.release.as_ref().map_or(&VersionState::Active, |release| release.state_of(number))
+    }
+
+    /// The older version that a consumer is kept on for now.
+    pub(crate) fn grace_of(&self, consumer: &str) -> Option<&Arc<SkillVersion>> {
+        let grace = self.release.as_ref()?.graces.get(consumer)?;
+        self.version(&grace.version)
+            .filter(|_| jiff::Timestamp::now().as_millisecond() < grace.until_ms)
+    }
+
+    /// Like [`Skill::route`], for a caller who may have been given grace.
+    pub(crate) fn route_for(
+        &self,
+        caller: &str,
+        selector: Option<&Selector>,
+        canary: Canary,
+    ) -> Result<Route, Failure> {
+        match self.grace_of(caller).filter(|old| selector.is_none_or(|it| it.matches(&old.number)))
+        {
+            Some(old) => Ok(Route::to(old)),
+            None => self.route(selector, canary),
+        }
+    }
+
+    /// What the caller's owner should hear, who may have no webhook.
+    pub(crate) fn notice(&self, caller: &Caller, version: &Version) -> Option<String> {
+        let (release, id) = (self.release.as_ref()?, &self.id);
+        let is_asked = |review: &Review| {
+            review.consumers.get(&caller.name).is_some_and(|it| it.answer.is_none())
+        };
+        if let Some((next, _)) = release.reviews.iter().find(|(_, review)| is_asked(review)) {
+            return Some(format!(
+                "{id} {next} may break this caller and waits for its answer; see skillway consumer pending"
+            ));
+        }
+        match (release.graces.get(&caller.name), release.state_of(version)) {
+            (Some(grace), _) if grace.version == *version => Some(format!(
+                "the grace on {id} {version} ends at {:.0}",
+                jiff::Timestamp::from_millisecond(grace.until_ms).ok()?
+            )),
+            (_, VersionState::Deprecated { until }) => {
+                Some(format!("{id} {version} is deprecated, and may be gone from {until}"))
+            }
+            _ => None,
+        }
     }
 
     /// With no release on record, as just after etcd was emptied, the lowest version is the safest guess.
     pub(crate) fn stable(&self) -> &Version {
         let follows =
             self.follows() && self.release.as_ref().is_none_or(|release| release.canary.is_none());
-        let newest =
-            follows.then(|| self.not_rolled_back().find(|version| version.is_live())).flatten();
+        let newest = follows.then(|| self.in_service().find(|version| version.is_live())).flatten();
         let recorded =
             self.release.as_ref().map_or(&self.versions[0].number, |release| &release.stable);
         newest.map_or(recorded, |version| &version.number)
@@ -71,15 +122,24 @@ impl Skill {
         {
             return None;
         }
-        self.not_rolled_back()
-            .find(|version| is_compatible(stable, &version.number) && version.is_live())
+        let is_held = |number| {
+            self.release.as_ref().is_some_and(|it| {
+                it.reviews.get(number).is_some_and(|it| !it.waiting_for().is_empty())
+            })
+        };
+        let breaks = |other: &SkillVersion| {
+            self.version(stable).is_some_and(|it| other.published.breaks(&it.published))
+        };
+        self.in_service().find(|it| {
+            is_compatible(stable, &it.number) && it.is_live() && !is_held(&it.number) && !breaks(it)
+        })
     }
 
     /// For when stable has no instance and no stand-in: what an operator could run to end the outage.
     pub(crate) fn release_advice(&self) -> Option<String> {
         let (id, stable) = (&self.id, self.stable());
         let other = &self
-            .not_rolled_back()
+            .in_service()
             .find(|version| version.number != *stable && version.is_live())?
             .number;
         Some(format!(
@@ -102,7 +162,10 @@ impl Skill {
         let is_allowed = |version: &&Arc<SkillVersion>| {
             selector.is_none_or(|selector| selector.matches(&version.number))
         };
-        let stable = self.version(self.stable()).filter(is_allowed);
+        let stable = self
+            .version(self.stable())
+            .filter(is_allowed)
+            .filter(|it| *self.state_of(&it.number) != VersionState::Draft);
         let stand_in = self.stand_in().filter(is_allowed);
 
         if let Some(canary) =
@@ -121,7 +184,7 @@ impl Skill {
             );
             return Ok(Route { reason: Some(reason), ..Route::to(stand_in) });
         }
-        let matching = || self.not_rolled_back().filter(is_allowed).filter(|_| selector.is_some());
+        let matching = || self.in_service().filter(is_allowed).filter(|_| selector.is_some());
         let must_stay =
             |stable: &&Arc<SkillVersion>| self.mode() == ReleaseMode::Strict || stable.is_live();
         // A version with no instance is still a route: its contract may have a fallback.
@@ -133,7 +196,7 @@ impl Skill {
         version.map(Route::to).ok_or_else(|| self.no_such_version(selector))
     }
 
-    fn canary_for(&self, choice: Canary) -> Option<&Arc<SkillVersion>> {
+    pub(crate) fn canary_for(&self, choice: Canary) -> Option<&Arc<SkillVersion>> {
         let canary = self.release.as_ref()?.canary.as_ref()?;
         let lot = match choice {
             Canary::Never => return None,
@@ -154,9 +217,20 @@ impl Skill {
     pub(crate) fn no_such_version(&self, selector: Option<&Selector>) -> Failure {
         let label = |version: &Arc<SkillVersion>| match self.is_rolled_back(&version.number) {
             true => format!("{} (rolled back)", version.number),
+            false if *self.state_of(&version.number) == VersionState::Draft => {
+                format!("{} (a draft)", version.number)
+            }
             false => version.number.to_string(),
         };
         let wanted = selector.map_or_else(|| self.stable().to_string(), ToString::to_string);
+        if let Some(Selector::Exact(number)) = selector
+            && *self.state_of(number) == VersionState::Retired
+        {
+            return Failure::new(
+                Code::VersionNotFound,
+                format!("{} {number} is retired; stable is {}", self.id, self.stable()),
+            );
+        }
         let known = list(self.versions.iter().rev().map(label), 12);
         Failure::new(
             Code::VersionNotFound,

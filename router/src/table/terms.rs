@@ -3,12 +3,18 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
-use skillway_contracts::model::Effect;
+use skillway_contracts::diff::{Verdict, diff};
+use skillway_contracts::model::{Effect, Method, Permissions};
 use skillway_contracts::{Checker, Contract, Selector, Template};
 use skillway_registry::StoredContract;
 
+use crate::call::{Code, Failure};
 use crate::config::Overrides;
+use crate::identity::Caller;
 
 /// A published contract. It is compiled at its first call, once, so that a large catalog of which
 /// little is used stays small.
@@ -16,7 +22,27 @@ pub(crate) struct Published {
     pub(crate) stored: StoredContract,
     pub(crate) is_flow: bool,
     overrides: Arc<Overrides>,
+    outline: Outline,
     terms: OnceLock<Result<Arc<Terms>, String>>,
+    /// The digest of the last version that it was compared with, and the outcome.
+    breaks: Mutex<Option<(String, bool)>>,
+}
+
+/// What a listing must know of every contract.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Outline {
+    flow: Option<IgnoredAny>,
+    effect: Option<Effect>,
+    endpoints: Vec<Source>,
+    permissions: Permissions,
+    injected: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Source {
+    #[serde(default)]
+    method: Method,
 }
 
 pub(crate) struct Terms {
@@ -50,13 +76,41 @@ type Unsound = Box<dyn std::error::Error>;
 
 impl Published {
     pub(super) fn new(stored: StoredContract, overrides: Arc<Overrides>) -> Self {
-        #[derive(serde::Deserialize)]
-        struct Outline {
-            flow: Option<serde::de::IgnoredAny>,
-        }
-        let is_flow = serde_json::from_str::<Outline>(stored.text.get())
-            .is_ok_and(|outline| outline.flow.is_some());
-        Self { stored, is_flow, overrides, terms: OnceLock::new() }
+        let outline: Outline = serde_json::from_str(stored.text.get()).unwrap_or_default();
+        let (terms, breaks) = Default::default();
+        Self { stored, is_flow: outline.flow.is_some(), outline, overrides, terms, breaks }
+    }
+
+    /// Judges a version that is not a flow, without compiling it.
+    pub(crate) fn admits(&self, caller: &Caller) -> bool {
+        let Outline { effect, endpoints, .. } = &self.outline;
+        let only_gets =
+            !endpoints.is_empty() && endpoints.iter().all(|it| it.method == Method::Get);
+        self.judge(caller, effect.unwrap_or(if only_gets { Effect::Read } else { Effect::Write }))
+            .is_ok()
+    }
+
+    /// What `caller` lacks to call this, given what a call does.
+    pub(crate) fn judge(&self, caller: &Caller, effect: Effect) -> Result<(), Failure> {
+        let scopes =
+            self.outline.permissions.scopes.iter().chain(self.overrides.scopes.iter().flatten());
+        let refuse =
+            |lack| Failure::new(Code::PermissionDenied, format!("{} {lack}", self.stored.skill));
+        caller.meets(effect, scopes, &self.outline.injected).map_err(refuse)
+    }
+
+    /// Whether this is proved to break callers of `stable`, whatever its number says.
+    pub(super) fn breaks(&self, stable: &Self) -> bool {
+        let mut known = self.breaks.lock();
+        known.take_if(|(digest, _)| *digest != stable.stored.digest);
+        let compare = || diff(&stable.stored.parse().ok()?, &self.stored.parse().ok()?).ok();
+        let judge = || {
+            (
+                stable.stored.digest.clone(),
+                compare().is_some_and(|it| it.verdict == Verdict::Breaking),
+            )
+        };
+        known.get_or_insert_with(judge).1
     }
 
     /// An error means that a later release published something which this one cannot enforce.

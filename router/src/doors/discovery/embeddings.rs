@@ -12,9 +12,9 @@ use skillway_contracts::search::passage;
 use skillway_contracts::text::clip;
 
 use super::shown;
-use crate::Error;
-use crate::config::EmbeddingsConfig;
+use crate::config::{EmbeddingsConfig, variable};
 use crate::table::{Current, Published};
+use crate::{Error, webhook};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -24,7 +24,6 @@ const MAX_TEXT_BYTES: usize = 2000;
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
 pub(crate) struct Embeddings {
-    http: reqwest::Client,
     url: reqwest::Url,
     model: String,
     key: Option<String>,
@@ -53,19 +52,8 @@ impl Embeddings {
         let url: reqwest::Url = url
             .parse()
             .map_err(|_| Error::Setup("embeddings.url must look like https://HOST/v1".into()))?;
-        let key = |name: &String| {
-            std::env::var(name).map_err(|_| {
-                Error::Setup(format!("embeddings.key_env names {name}, which is not set"))
-            })
-        };
-        #[allow(deprecated, reason = "the recommended provider needs cmake to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let http = reqwest::Client::builder()
-            .redirect(reqwest::redirect::Policy::none())
-            .build()
-            .map_err(|error| Error::Setup(error.to_string()))?;
+        let key = |name: &String| variable("embeddings.key_env", name).map_err(Error::Setup);
         Ok(Arc::new(Self {
-            http,
             url,
             model: config.model.clone(),
             key: config.key_env.as_ref().map(key).transpose()?,
@@ -75,22 +63,13 @@ impl Embeddings {
 
     async fn embed(&self, texts: &[String], within: Duration) -> Result<Vec<Vec<f32>>, String> {
         let texts: Vec<_> = texts.iter().map(|text| clip(text, MAX_TEXT_BYTES)).collect();
-        let request = self
-            .http
+        let request = webhook::client()?
             .post(self.url.clone())
             .timeout(within)
             .header("content-type", "application/json");
         let request = self.key.iter().fold(request, |request, key| request.bearer_auth(key));
-        let failed = |error: reqwest::Error| error.without_url().to_string();
-        let sent =
-            request.body(json!({"model": self.model, "input": texts}).to_string()).send().await;
-        let (mut response, mut body) =
-            (sent.and_then(reqwest::Response::error_for_status).map_err(failed)?, Vec::new());
-        while let Some(chunk) =
-            response.chunk().await.map_err(failed)?.filter(|_| body.len() < MAX_REPLY_BYTES)
-        {
-            body.extend(chunk);
-        }
+        let request = request.body(json!({"model": self.model, "input": texts}).to_string());
+        let body = webhook::read(request, MAX_REPLY_BYTES).await?;
         let reply = serde_json::from_slice::<Reply>(&body)
             .ok()
             .filter(|reply| reply.data.len() == texts.len());
@@ -140,7 +119,7 @@ impl Embeddings {
         while updates.wait_for(|_| done != Some(current.table.load().fingerprint())).await.is_ok() {
             let table = current.table.load_full();
             let all: Vec<Arc<Published>> =
-                table.skills().into_iter().filter_map(|skill| shown(skill, None)).collect();
+                table.skills().into_iter().filter_map(|skill| shown(skill, None, "")).collect();
             match self.catch_up(all).await {
                 Ok(()) => done = Some(table.fingerprint()),
                 Err(error) => {

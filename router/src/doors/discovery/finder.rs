@@ -26,7 +26,7 @@ struct Indexed {
     digests: HashMap<SkillId, String>,
 }
 
-pub(super) struct Question {
+pub(crate) struct Question {
     words: String,
     vector: Option<Vec<f32>>,
 }
@@ -36,7 +36,7 @@ impl Finder {
         Self { indexed: RwLock::default(), embeddings }
     }
 
-    pub(super) async fn question(&self, words: String) -> Question {
+    pub(crate) async fn question(&self, words: String) -> Question {
         let vector = match &self.embeddings {
             Some(embeddings) => embeddings.of_query(&words).await,
             None => None,
@@ -49,7 +49,7 @@ impl Finder {
         table: &Arc<Table>,
         question: &Question,
         limit: usize,
-        domain: Option<&str>,
+        keep: impl Fn(&SkillId) -> bool,
     ) -> Vec<(SkillId, f32)> {
         let mut indexed = self.indexed.read();
         if indexed.table.as_ptr() != Arc::as_ptr(table) {
@@ -58,21 +58,21 @@ impl Finder {
             stale.catch_up(table);
             indexed = RwLockWriteGuard::downgrade(stale);
         }
-        let keep = |id: &SkillId| domain.is_none_or(|domain| id.domain() == domain);
+
         let Some((embeddings, vector)) = self.embeddings.as_ref().zip(question.vector.as_ref())
         else {
-            return indexed.index.search(&question.words, limit, keep);
+            return indexed.index.search(&question.words, limit, &keep);
         };
         let by_meaning =
             embeddings.similarities(vector, |id| keep(id) && indexed.digests.contains_key(id));
-        fuse(indexed.index.search(&question.words, usize::MAX, keep), by_meaning, limit)
+        fuse(indexed.index.search(&question.words, usize::MAX, &keep), by_meaning, limit)
     }
 }
 
 impl Indexed {
     fn catch_up(&mut self, table: &Arc<Table>) {
         let mut before = std::mem::take(&mut self.digests);
-        for published in table.skills().into_iter().filter_map(|skill| shown(skill, None)) {
+        for published in table.skills().into_iter().filter_map(|skill| shown(skill, None, "")) {
             let stored = &published.stored;
             if before.remove(&stored.skill).as_ref() != Some(&stored.digest) {
                 self.index.insert(

@@ -5,21 +5,23 @@ mod finder;
 
 use std::sync::Arc;
 
-use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use http::HeaderMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use skillway_contracts::views::{self, Provider};
 use skillway_contracts::{Contract, SkillId};
 
-use super::Shared;
+use super::{App, Shared, Who};
 use crate::call::{CallOptions, Code, Failure};
-use crate::table::{Canary, Published, Skill, Table};
+use crate::identity::Caller;
+use crate::table::{Canary, Published, Skill};
 pub(crate) use embeddings::Embeddings;
 pub(crate) use finder::Finder;
+use finder::Question;
 
 const DEFAULT_RESULTS: usize = 5;
 const PROMPT_HEADING: &str = "Tools you can call. A * marks a required parameter.\n";
@@ -45,11 +47,11 @@ pub(super) fn bad_query(detail: impl Into<String>) -> Failure {
     Failure::new(Code::InvalidParameters, detail).hint("Correct the query.")
 }
 
-/// The contract that an unpinned call from this session would meet.
-pub(super) fn shown(skill: &Skill, session: Option<&str>) -> Option<Arc<Published>> {
+/// The contract that an unpinned call by this caller, in this session, would meet.
+fn shown(skill: &Skill, session: Option<&str>, caller: &str) -> Option<Arc<Published>> {
     Some(
         skill
-            .route(None, session.map_or(Canary::Never, Canary::BySession))
+            .route_for(caller, None, session.map_or(Canary::Never, Canary::BySession))
             .ok()?
             .version
             .published
@@ -57,49 +59,76 @@ pub(super) fn shown(skill: &Skill, session: Option<&str>) -> Option<Arc<Publishe
     )
 }
 
-/// Runs `work` where it cannot hold up calls: with a large catalog it can take a second.
-async fn off_the_call_path<T: Send + 'static>(
-    shared: &Arc<Shared>,
-    work: impl FnOnce(&Finder, Arc<Table>) -> T + Send + 'static,
-) -> Result<T, Failure> {
-    if !shared.pipeline.current.is_loaded() {
-        return Err(Failure::overloaded("this router has not been able to read the registry yet"));
+/// The same, if that call would be allowed.
+pub(super) fn offered(
+    shared: &Shared,
+    caller: &Caller,
+    skill: &Skill,
+    session: Option<&str>,
+) -> Option<Arc<Published>> {
+    shown(skill, session, &caller.name)
+        .filter(|published| shared.pipeline.may_call(caller, published))
+}
+
+/// What `caller` may call, best first.
+pub(super) fn best(
+    shared: &Shared,
+    caller: &Caller,
+    question: &Question,
+    limit: usize,
+    domain: Option<&str>,
+) -> Vec<(Arc<Skill>, f32)> {
+    let table = shared.pipeline.current.table.load_full();
+    let keep =
+        |id: &SkillId| domain.is_none_or(|domain| id.domain() == domain) && caller.may_name(id);
+    let allowed = |(id, score): (SkillId, f32)| {
+        Some((
+            table
+                .find(id.as_str())
+                .filter(|skill| offered(shared, caller, skill, None).is_some())?
+                .clone(),
+            score,
+        ))
+    };
+    // Judging a caller costs more than scoring a skill, so only those that could be shown are judged.
+    let mut depth = limit;
+    loop {
+        let found = shared.finder.search(&table, question, depth, keep);
+        let is_all = found.len() < depth;
+        let found: Vec<_> = found.into_iter().filter_map(allowed).take(limit).collect();
+        if is_all || found.len() == limit {
+            return found;
+        }
+        depth = depth.saturating_mul(16);
     }
-    let slot = shared
-        .listings
-        .clone()
-        .try_acquire_owned()
-        .map_err(|_| Failure::overloaded("too many listings and searches are under way"))?;
-    let shared = shared.clone();
-    let done = tokio::task::spawn_blocking(move || {
-        (work(&shared.finder, shared.pipeline.current.table.load_full()), slot).0
-    })
-    .await;
-    done.map_err(|error| Failure::new(Code::Unavailable, error.to_string()))
 }
 
 pub(super) async fn search(
-    State(shared): State<Arc<Shared>>,
+    State(shared): App,
+    Extension(caller): Who,
     filters: Result<Query<Filters>, QueryRejection>,
 ) -> Result<Json<Value>, Failure> {
     let Query(Filters { domain, q, limit, .. }) =
         filters.map_err(|error| bad_query(error.body_text()))?;
     let question = shared.finder.question(q.ok_or_else(|| bad_query("q is required"))?).await;
-    off_the_call_path(&shared, move |finder, table| {
-        let result = |(id, score): (SkillId, f32)| {
-            let contract = table.find(id.as_str()).ok().and_then(|skill| shown(skill, None));
-            let contract: Value = contract.and_then(|published| serde_json::from_str(published.stored.text.get()).ok()).unwrap_or_default();
-            json!({"id": id, "score": (f64::from(score) * 1000.0).round() / 1000.0, "description": contract["description"]})
+    let search = move |shared: &Shared| {
+        let result = |(skill, score): (Arc<Skill>, f32)| {
+            let contract = shown(&skill, None, &caller.name)
+                .and_then(|published| serde_json::from_str(published.stored.text.get()).ok());
+            let contract: Value = contract.unwrap_or_default();
+            json!({"id": skill.id, "score": (f64::from(score) * 1000.0).round() / 1000.0, "description": contract["description"]})
         };
-        let found = finder.search(&table, &question, limit.unwrap_or(DEFAULT_RESULTS), domain.as_deref());
+        let found =
+            best(shared, &caller, &question, limit.unwrap_or(DEFAULT_RESULTS), domain.as_deref());
         Json(json!({"results": found.into_iter().map(result).collect::<Vec<_>>()}))
-    })
-    .await
+    };
+    shared.off_the_call_path(search).await
 }
 
 /// A view of each skill that passes the filters, and those of which there can be none, with the reason.
 pub(super) async fn listing<T: Send + 'static>(
     shared: &Arc<Shared>,
+    caller: Arc<Caller>,
     filters: Filters,
     headers: &HeaderMap,
     view: impl Fn(&Contract) -> Result<T, String> + Send + 'static,
@@ -110,22 +139,23 @@ pub(super) async fn listing<T: Send + 'static>(
         filters.q.map(|words| shared.finder.question(words)),
     )
     .await;
-    off_the_call_path(shared, move |finder, table| {
+    let list = move |shared: &Shared| {
         let domain = filters.domain.as_deref();
-        let mut skills = match &question {
-            Some(question) => finder
-                .search(&table, question, usize::MAX, domain)
-                .iter()
-                .filter_map(|(id, _)| table.find(id.as_str()).ok())
-                .collect(),
-            None => table.skills(),
-        };
-        skills.retain(|skill| domain.is_none_or(|domain| skill.id.domain() == domain));
         let limit =
             filters.limit.unwrap_or(if question.is_some() { DEFAULT_RESULTS } else { usize::MAX });
+        let mut skills: Vec<Arc<Skill>> = match &question {
+            // With room for those that turn out to have no view.
+            Some(question) => best(shared, &caller, question, limit.saturating_add(100), domain)
+                .into_iter()
+                .map(|(skill, _)| skill)
+                .collect(),
+            None => shared.pipeline.current.table.load().skills().into_iter().cloned().collect(),
+        };
+        skills.retain(|skill| domain.is_none_or(|domain| skill.id.domain() == domain));
         let (mut views, mut skipped) = (Vec::new(), Vec::new());
-        for published in
-            skills.into_iter().filter_map(|skill| shown(skill, options.session.as_deref()))
+        for published in skills
+            .iter()
+            .filter_map(|skill| offered(shared, &caller, skill, options.session.as_deref()))
         {
             if views.len() == limit {
                 break;
@@ -143,18 +173,19 @@ pub(super) async fn listing<T: Send + 'static>(
             }
         }
         (views, skipped)
-    })
-    .await
+    };
+    shared.off_the_call_path(list).await
 }
 
 pub(super) async fn tools(
-    State(shared): State<Arc<Shared>>,
+    State(shared): App,
+    Extension(caller): Who,
     headers: HeaderMap,
     filters: Result<Query<Filters>, QueryRejection>,
 ) -> Result<Response, Failure> {
     let Query(filters) = filters.map_err(|error| bad_query(error.body_text()))?;
     if filters.format.as_deref() == Some("prompt") {
-        let (entries, skipped) = listing(&shared, filters, &headers, views::prompt).await?;
+        let (entries, skipped) = listing(&shared, caller, filters, &headers, views::prompt).await?;
         let notes = skipped.iter().map(|skipped| format!("(left out: {skipped})"));
         return Ok(([PROMPT_HEADING.to_owned()]
             .into_iter()
@@ -168,7 +199,7 @@ pub(super) async fn tools(
     let provider = Provider::deserialize(json!(filters.format))
         .map_err(|_| bad_query("format must be openai, anthropic, gemini, mcp or prompt"))?;
     let strict = filters.strict;
-    let (tools, skipped) = listing(&shared, filters, &headers, move |contract| {
+    let (tools, skipped) = listing(&shared, caller, filters, &headers, move |contract| {
         views::tool(contract, provider, strict)
     })
     .await?;

@@ -9,9 +9,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Query, Request};
+use axum::extract::{Query, Request, State};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get};
+use axum::{Extension, Json};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
@@ -23,13 +23,16 @@ use rmcp::transport::streamable_http_server::session::never::NeverSessionManager
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use skillway_proto::MAX_ARGUMENT_BYTES;
 use tokio::time::{sleep, timeout};
 
-use super::Shared;
 use super::discovery::{Filters, bad_query};
-use super::http::read_body;
+use super::port::PublicUrl;
+use super::refusal::Refusal;
+use super::{App, Shared, Who, body};
 use crate::call::Failure;
+use crate::identity::Caller;
 use server::{Cancellable, Server, cancellation_key};
 
 /// A fleet that is starting changes the list many times a second, and clients list again each time.
@@ -41,6 +44,7 @@ type Service = StreamableHttpService<Server, NeverSessionManager>;
 /// What the handler needs from the HTTP request.
 #[derive(Clone)]
 struct Incoming {
+    caller: Arc<Caller>,
     filters: Filters,
     /// Cut from the body, since rmcp's own reading rounds long integers and hides repeated keys.
     arguments: Bytes,
@@ -63,37 +67,76 @@ struct Parameters<'a> {
     request_id: Option<RequestId>,
 }
 
-pub(super) fn routes(shared: Arc<Shared>) -> MethodRouter<Arc<Shared>> {
-    // The port's own guard has judged Host and Origin by now.
-    let config = StreamableHttpServerConfig::default()
-        .with_legacy_session_mode(false)
-        .with_json_response(true);
-    let config = config.disable_allowed_hosts().with_max_request_body_bytes(MAX_ARGUMENT_BYTES);
-    let calls = Arc::<Cancellable>::default();
-    let server = Server(shared.clone(), calls.clone());
-    let service =
-        Arc::new(StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config));
-    get(move |headers| std::future::ready(announce_changes(shared.clone(), headers)))
-        .post(move |request| post(service.clone(), calls.clone(), request))
+#[derive(Clone)]
+pub(super) struct Door(Arc<Service>, Arc<Cancellable>);
+
+impl Door {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        // The port's own guard has judged Host and Origin by now.
+        let config = StreamableHttpServerConfig::default()
+            .with_legacy_session_mode(false)
+            .with_json_response(true);
+        let config = config.disable_allowed_hosts().with_max_request_body_bytes(MAX_ARGUMENT_BYTES);
+        let calls = Arc::<Cancellable>::default();
+        let server = Server(shared, calls.clone());
+        Self(
+            Arc::new(StreamableHttpService::new(
+                move || Ok(server.clone()),
+                Arc::default(),
+                config,
+            )),
+            calls,
+        )
+    }
+
+    pub(super) async fn post(
+        self,
+        Extension(caller): Who,
+        request: Request,
+    ) -> Result<Response, Failure> {
+        post(self.0, self.1, caller, request).await
+    }
+}
+
+/// RFC 9728, by which a client learns where to get a token.
+pub(super) async fn resource_metadata(
+    State(shared): App,
+    Extension(PublicUrl(url)): Extension<PublicUrl>,
+    uri: http::Uri,
+) -> Result<Json<Value>, Refusal> {
+    let directory = shared.settings.directory.load();
+    if directory.is_open() {
+        return Err(Refusal::not_found(
+            "this router asks for no credentials",
+            "Call it without any.",
+        ));
+    }
+    let resource = if uri.path().ends_with("/mcp") { url + "/mcp" } else { url };
+    let mut metadata = json!({"resource": resource, "resource_name": "Skillway", "bearer_methods_supported": ["header"]});
+    if let issuers @ [_, ..] = &directory.issuers()[..] {
+        metadata["authorization_servers"] = json!(issuers);
+    }
+    Ok(Json(metadata))
 }
 
 async fn post(
     service: Arc<Service>,
     calls: Arc<Cancellable>,
+    caller: Arc<Caller>,
     request: Request,
 ) -> Result<Response, Failure> {
     let (mut head, body) = request.into_parts();
     let Query::<Filters>(filters) =
         Query::try_from_uri(&head.uri).map_err(|error| bad_query(error.body_text()))?;
-    let mut body = read_body(body).await?;
+    let mut body = body::read(body, MAX_ARGUMENT_BYTES).await?;
     let envelope = serde_json::from_slice::<Envelope>(&body).ok();
     if let Some(Envelope {
         method: Some(method),
         params: Some(Parameters { request_id: Some(id), .. }),
     }) = &envelope
         && method == "notifications/cancelled"
-        && let Some(call) =
-            cancellation_key(&head.headers, id).and_then(|key| calls.lock().get(&key)?.upgrade())
+        && let Some(call) = cancellation_key(&caller, &head.headers, id)
+            .and_then(|key| calls.lock().get(&key)?.upgrade())
     {
         call.cancel();
     }
@@ -106,14 +149,21 @@ async fn post(
         head.headers.remove(http::header::CONTENT_LENGTH);
     }
     let exact_result = Arc::<OnceLock<(String, Bytes)>>::default();
-    head.extensions.insert(Incoming { filters, arguments, exact_result: exact_result.clone() });
+    head.extensions.insert(Incoming {
+        caller,
+        filters,
+        arguments,
+        exact_result: exact_result.clone(),
+    });
     let mut response = service.handle(Request::from_parts(head, Body::from(body))).await;
     response.headers_mut().remove(http::header::CONTENT_LENGTH);
     // rmcp writes each message in one frame.
     let restore = move |frame: Frame<Bytes>| match exact_result.get() {
         Some((marker, result)) => frame.map_data(|data| {
             let result = String::from_utf8_lossy(result).replace(['\n', '\r'], " ");
-            String::from_utf8_lossy(&data).replacen(&format!("\"{marker}\""), &result, 1).into()
+            String::from_utf8_lossy(&data)
+                .replacen(&format!("{{\"{marker}\":0}}"), &result, 1)
+                .into()
         }),
         None => frame,
     };
@@ -136,7 +186,7 @@ fn list_changes(shared: Arc<Shared>) -> impl Stream<Item = ()> {
 }
 
 /// How revisions before 2026-07-28 hear of changes. rmcp serves this stream only within a session.
-fn announce_changes(shared: Arc<Shared>, headers: HeaderMap) -> Response {
+pub(super) async fn announce_changes(State(shared): App, headers: HeaderMap) -> Response {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     if !header(ACCEPT.as_str()).contains("text/event-stream")
         || header("mcp-protocol-version") >= "2026-07-28"

@@ -13,7 +13,8 @@ use skillway_contracts::{Checker, Contract};
 use super::reply::text;
 use crate::call::{CallOptions, Code, Failure};
 use crate::doors::Shared;
-use crate::doors::discovery::{Filters, listing, shown};
+use crate::doors::discovery::{Filters, listing, offered};
+use crate::identity::Caller;
 
 /// They are contracts too, so that their arguments are checked and repaired like any others.
 static TOOLS: LazyLock<[(Contract, Checker); 3]> = LazyLock::new(|| {
@@ -99,14 +100,20 @@ impl Request {
 
 pub(super) async fn find(
     shared: &Arc<Shared>,
+    caller: Arc<Caller>,
     filters: Filters,
     headers: &HeaderMap,
     query: String,
     limit: Option<usize>,
 ) -> Result<Value, Failure> {
-    let (found, _) =
-        listing(shared, Filters { q: Some(query), limit, ..filters }, headers, views::prompt)
-            .await?;
+    let (found, _) = listing(
+        shared,
+        caller,
+        Filters { q: Some(query), limit, ..filters },
+        headers,
+        views::prompt,
+    )
+    .await?;
     let words = if found.is_empty() {
         "No skill fits. Try other words.".into()
     } else {
@@ -115,11 +122,16 @@ pub(super) async fn find(
     Ok(json!({"content": [text(words)]}))
 }
 
-pub(super) fn describe(shared: &Shared, headers: &HeaderMap, name: &str) -> Result<Value, Failure> {
-    let (skill, mut options) = (shared.pipeline.skill(name)?, CallOptions::default());
+pub(super) fn describe(
+    shared: &Shared,
+    caller: &Caller,
+    headers: &HeaderMap,
+    name: &str,
+) -> Result<Value, Failure> {
+    let (skill, mut options) = (shared.pipeline.find(caller, name)?, CallOptions::default());
     options.read(headers)?;
-    let published =
-        shown(&skill, options.session.as_deref()).ok_or_else(|| skill.no_such_version(None))?;
+    let published = offered(shared, caller, &skill, options.session.as_deref())
+        .ok_or_else(|| caller.denied(format_args!("call {}", skill.id)))?;
     let tool = published
         .stored
         .parse()

@@ -30,6 +30,7 @@ use super::{Incoming, list_changes, reply};
 use crate::call::{Code, Failure, Outcome};
 use crate::doors::Shared;
 use crate::doors::discovery::{Mode, listing};
+use crate::identity::Caller;
 
 /// Reports that a slow client has not taken yet. Further ones are dropped.
 const PROGRESS_BACKLOG: usize = 64;
@@ -55,10 +56,13 @@ pub(super) struct Server(pub(super) Arc<Shared>, pub(super) Arc<Cancellable>);
 /// those that come with an `X-Session-Id` are here.
 pub(super) type Cancellable = Mutex<HashMap<String, Weak<CancellationToken>>>;
 
-pub(super) fn cancellation_key(headers: &HeaderMap, id: &RequestId) -> Option<String> {
-    let credential = headers.get("authorization").map_or(&[][..], HeaderValue::as_bytes);
+pub(super) fn cancellation_key(
+    caller: &Caller,
+    headers: &HeaderMap,
+    id: &RequestId,
+) -> Option<String> {
     Some(sha256(&[
-        credential,
+        caller.name.as_bytes(),
         headers.get("x-session-id")?.as_bytes(),
         json!(id).to_string().as_bytes(),
     ]))
@@ -115,19 +119,16 @@ impl Server {
     async fn call(
         &self,
         context: &Context,
+        caller: Arc<Caller>,
         skill: &str,
         headers: &HeaderMap,
         arguments: Bytes,
     ) -> Option<Outcome> {
         let (sender, mut reports) = mpsc::channel::<Progress>(PROGRESS_BACKLOG);
         let token = context.meta.get_progress_token();
-        let calling = self.0.call(
-            "mcp",
-            skill,
-            headers,
-            std::future::ready(Ok(arguments)),
-            token.is_some().then_some(sender),
-        );
+        let mut call = self.0.begin("mcp", skill, headers, caller.clone());
+        call.progress = token.is_some().then_some(sender);
+        let calling = self.0.call(call, headers, std::future::ready(Ok(arguments)));
         let mut reached = f64::NEG_INFINITY;
         let mut relay = async |Progress { done, total, message }| {
             // Progress must only rise, though a retry or the next step of a flow starts again.
@@ -147,7 +148,7 @@ impl Server {
             }
         };
         let cancelled = Arc::new(context.ct.child_token());
-        if let Some(key) = cancellation_key(headers, &context.id) {
+        if let Some(key) = cancellation_key(&caller, headers, &context.id) {
             let mut calls = self.1.lock();
             if calls.len() == calls.capacity() {
                 calls.retain(|_, call| call.strong_count() > 0);
@@ -172,11 +173,11 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         context: Context,
     ) -> Result<ListToolsResult, ErrorData> {
-        let (headers, Incoming { filters, .. }) = read(&context)?;
+        let (headers, Incoming { caller, filters, .. }) = read(&context)?;
         let tools = match filters.mode {
             Some(Mode::Search) => search_mode::tools(),
             None => {
-                let listed = listing(&self.0, filters, &headers, |contract| {
+                let listed = listing(&self.0, caller, filters, &headers, |contract| {
                     views::tool(contract, Provider::Mcp, false)
                 })
                 .await;
@@ -196,7 +197,7 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         // With progress, the HTTP request is answered long before the call ends.
         let _accepted = self.0.pipeline.work.token();
-        let (mut headers, Incoming { filters, arguments, exact_result }) = read(&context)?;
+        let (mut headers, Incoming { caller, filters, arguments, exact_result }) = read(&context)?;
         let meta_tool =
             filters.mode.and_then(|Mode::Search| Request::read(&request.name, &arguments));
         let is_direct = meta_tool.is_none();
@@ -209,15 +210,17 @@ impl ServerHandler for Server {
                 (skill, arguments)
             }
             Some(Ok(Request::Find { query, limit })) => {
-                return respond(search_mode::find(&self.0, filters, &headers, query, limit).await);
+                return respond(
+                    search_mode::find(&self.0, caller, filters, &headers, query, limit).await,
+                );
             }
             Some(Ok(Request::Describe { skill })) => {
-                return respond(search_mode::describe(&self.0, &headers, &skill));
+                return respond(search_mode::describe(&self.0, &caller, &headers, &skill));
             }
             Some(Err(failure)) => return respond(Err(failure)),
         };
         match self
-            .call(&context, &skill, &headers, arguments)
+            .call(&context, caller, &skill, &headers, arguments)
             .await
             .ok_or_else(|| internal("cancelled"))?
         {
@@ -235,7 +238,7 @@ impl ServerHandler for Server {
                 if reply.get("structuredContent").is_some()
                     && serde_json::from_slice(&result).is_ok_and(has_long_integer)
                 {
-                    reply["structuredContent"] = marker.as_str().into();
+                    reply["structuredContent"] = json!({&marker: 0});
                     exact_result.get_or_init(|| (marker, result));
                 }
                 reply

@@ -1,12 +1,19 @@
 //! The router's TOML file.
 
-use std::path::Path;
+mod callers;
+mod live;
+mod overrides;
+
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 use skillway_contracts::SkillId;
 
 use crate::Error;
+pub(crate) use callers::{CallerConfig, IssuerConfig, RateLimit};
+pub(crate) use live::Settings;
+pub(crate) use overrides::{Overrides, ReleaseMode};
 
 /// What `--config` holds. The default is an empty file.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -21,8 +28,63 @@ pub struct Config {
     #[serde(default)]
     skills: IndexMap<Pattern, Overrides>,
     pub(crate) embeddings: Option<EmbeddingsConfig>,
+    #[serde(default)]
+    pub(crate) callers: Vec<CallerConfig>,
+    #[serde(default)]
+    pub(crate) issuers: Vec<IssuerConfig>,
+    /// The address by which clients know this router, where a proxy hides it.
+    pub(crate) public_url: Option<String>,
+    #[serde(default)]
+    pub(crate) call_log: LogConfig,
+    #[serde(default)]
+    pub(crate) alerts: Vec<AlertConfig>,
     #[serde(skip)]
     pub(crate) is_for_development: bool,
+    /// The file that it came from, and that file's text.
+    #[serde(skip)]
+    source: Option<(PathBuf, String)>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct LogConfig {
+    pub(crate) max_mb: Option<Within<1, 1_000_000>>,
+    pub(crate) keep: Option<Within<1, 1000>>,
+}
+
+/// A webhook that hears when a skill changes state or breaks its promises.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct AlertConfig {
+    pub(crate) url: Option<String>,
+    pub(crate) url_env: Option<String>,
+    pub(crate) secret_env: Option<String>,
+    #[serde(default = "Pattern::all")]
+    pub(crate) skills: Vec<Pattern>,
+}
+
+impl AlertConfig {
+    /// The address, and the secret to sign with.
+    pub(crate) fn resolve(&self) -> Result<(reqwest::Url, Option<String>), String> {
+        let url = match (&self.url, &self.url_env) {
+            (Some(url), None) => url.clone(),
+            (None, Some(name)) => variable("alerts.url_env", name)?,
+            _ => return Err("each of alerts needs either url or url_env".into()),
+        };
+        let secret = self.secret_env.as_ref().map(|name| variable("alerts.secret_env", name));
+        Ok((crate::webhook::address(&url)?, secret.transpose()?))
+    }
+}
+
+/// The value of the variable that the setting `key` names.
+pub(crate) fn variable(key: &str, name: &str) -> Result<String, String> {
+    // A key that was put here by mistake must not be quoted.
+    let is_a_name = name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+    let shown = if is_a_name { name } else { "a variable" };
+    let value = std::env::var(name).ok().map(|value| value.trim().to_owned());
+    value
+        .filter(|value| !value.is_empty())
+        .ok_or_else(|| format!("{key} names {shown}, which is not set on the router"))
 }
 
 /// An OpenAI-compatible endpoint, for search by meaning.
@@ -44,7 +106,7 @@ pub(crate) struct Idempotency {
 const DAY_MS: u64 = 86_400_000;
 
 /// A number whose range is checked while the file is read, so that the error has a line.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "u64")]
 pub(crate) struct Within<const MIN: u64, const MAX: u64>(pub(crate) u64);
 
@@ -59,7 +121,7 @@ impl<const MIN: u64, const MAX: u64> TryFrom<u64> for Within<MIN, MAX> {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "f64")]
 pub(crate) struct Factor(pub(crate) f64);
 
@@ -72,9 +134,9 @@ impl TryFrom<f64> for Factor {
 }
 
 /// An id, an alias, or the start of an id followed by `*`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, serde::Serialize)]
 #[serde(try_from = "String")]
-struct Pattern(String);
+pub(crate) struct Pattern(String);
 
 impl TryFrom<String> for Pattern {
     type Error = &'static str;
@@ -89,6 +151,14 @@ impl TryFrom<String> for Pattern {
 }
 
 impl Pattern {
+    pub(crate) fn all() -> Vec<Self> {
+        vec![Self("*".into())]
+    }
+
+    pub(crate) fn any_matches(patterns: &[Self], skill: &SkillId) -> bool {
+        patterns.iter().any(|pattern| pattern.closeness(skill).is_some())
+    }
+
     /// How closely it describes `skill`, if at all.
     fn closeness(&self, skill: &SkillId) -> Option<usize> {
         match self.0.strip_suffix('*') {
@@ -98,89 +168,30 @@ impl Pattern {
     }
 }
 
-/// Which version is stable when no rollout says.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum ReleaseMode {
-    /// A compatible version stands in while stable has no instance.
-    #[default]
-    Compatible,
-    Strict,
-    Follow,
-}
-
-/// An operator's settings for some skills. They win over contracts.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Overrides {
-    pub(crate) timeout_ms: Option<Within<1, DAY_MS>>,
-    pub(crate) release: Option<ReleaseMode>,
-    pub(crate) max_concurrency: Option<Within<1, 1_000_000>>,
-    pub(crate) max_concurrency_per_instance: Option<Within<1, 1_000_000>>,
-    #[serde(default)]
-    pub(crate) retry_policy: RetryOverrides,
-    #[serde(default)]
-    pub(crate) breaker: BreakerOverrides,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct RetryOverrides {
-    pub(crate) max_attempts: Option<Within<1, 20>>,
-    pub(crate) backoff_factor: Option<Factor>,
-    pub(crate) attempt_timeout_ms: Option<Within<1, DAY_MS>>,
-    pub(crate) hedge: Option<bool>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct BreakerOverrides {
-    pub(crate) consecutive_faults: Option<Within<1, 1_000_000>>,
-    pub(crate) open_ms: Option<Within<1, DAY_MS>>,
-    pub(crate) max_open_ms: Option<Within<1, DAY_MS>>,
-}
-
-impl Overrides {
-    /// These settings, with gaps filled from `wider`.
-    fn or(self, wider: &Self) -> Self {
-        let (retry, breaker) = (self.retry_policy, self.breaker);
-        Self {
-            timeout_ms: self.timeout_ms.or(wider.timeout_ms),
-            release: self.release.or(wider.release),
-            max_concurrency: self.max_concurrency.or(wider.max_concurrency),
-            max_concurrency_per_instance: self
-                .max_concurrency_per_instance
-                .or(wider.max_concurrency_per_instance),
-            retry_policy: RetryOverrides {
-                max_attempts: retry.max_attempts.or(wider.retry_policy.max_attempts),
-                backoff_factor: retry.backoff_factor.or(wider.retry_policy.backoff_factor),
-                attempt_timeout_ms: retry
-                    .attempt_timeout_ms
-                    .or(wider.retry_policy.attempt_timeout_ms),
-                hedge: retry.hedge.or(wider.retry_policy.hedge),
-            },
-            breaker: BreakerOverrides {
-                consecutive_faults: breaker.consecutive_faults.or(wider.breaker.consecutive_faults),
-                open_ms: breaker.open_ms.or(wider.breaker.open_ms),
-                max_open_ms: breaker.max_open_ms.or(wider.breaker.max_open_ms),
-            },
-        }
-    }
-}
-
 impl Config {
     /// Reads a file.
     pub fn from_file(path: &Path) -> Result<Self, Error> {
         let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
-        text.and_then(|text| Self::parse(&text))
-            .map_err(|cause| Error::Setup(format!("{}: {cause}", path.display())))
+        text.and_then(|text| {
+            Ok(Self { source: Some((path.into(), text.clone())), ..Self::parse(&text)? })
+        })
+        .map_err(|cause| Error::Setup(format!("{}: {cause}", path.display())))
     }
 
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         // The error's own display quotes the line, which could hold a key.
         toml::from_str(text).map_err(|error| {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            format!("line {}: {}", before.matches('\n').count() + 1, error.message())
+            // So does the message, where a value has the wrong type.
+            let message = match error
+                .message()
+                .strip_prefix("invalid type: ")
+                .and_then(|rest| rest.rsplit_once(", expected "))
+            {
+                Some((_, expected)) => format!("expected {expected}"),
+                None => error.message().into(),
+            };
+            format!("line {}: {message}", before.matches('\n').count() + 1)
         })
     }
 
@@ -227,9 +238,9 @@ mod tests {
     #[test]
     fn what_cannot_be_honoured_is_refused_with_its_line() {
         assert!(
-            Config::parse("\n[[callers]]\nname = \"a\"")
+            Config::parse("\n[[caller]]\nname = \"a\"")
                 .unwrap_err()
-                .starts_with("line 2: unknown field `callers`")
+                .starts_with("line 2: unknown field `caller`")
         );
         assert_eq!(
             Config::parse("[skills.a]\ntimeout_ms = 0").unwrap_err(),

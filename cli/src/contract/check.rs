@@ -1,29 +1,24 @@
-//! `skillway contract`.
+//! `skillway contract check`.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
 use serde::Serialize;
 use serde_json::json;
-use skillway_contracts::{Contract, Problem, flows, format_schema, search};
+use skillway_contracts::{Contract, Problem, flows, search};
 
+use super::files_in;
 use crate::Verdict;
 use crate::output::{data, say};
 
-#[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    /// Check contracts, each alone and against the others
-    Check {
-        /// Contract files, or folders to search for NAME.contract.json and .yaml
-        #[arg(required = true, value_name = "FILE")]
-        paths: Vec<PathBuf>,
-        /// Print the findings as JSON
-        #[arg(long, env = "SKILLWAY_JSON", value_parser = BoolishValueParser::new())]
-        json: bool,
-    },
-    /// Print the JSON Schema of the contract format, for editors
-    Schema,
+#[derive(clap::Args)]
+pub(crate) struct Check {
+    /// Contract files, or folders to search for NAME.contract.json and .yaml
+    #[arg(required = true, value_name = "FILE")]
+    paths: Vec<PathBuf>,
+    /// Print the findings as JSON
+    #[arg(long, env = "SKILLWAY_JSON", value_parser = BoolishValueParser::new())]
+    json: bool,
 }
 
 #[derive(Serialize)]
@@ -35,12 +30,9 @@ struct Finding {
     warnings: Vec<String>,
 }
 
-impl Command {
+impl Check {
     pub(crate) fn run(self) -> Verdict {
-        let Self::Check { paths, json } = self else {
-            data(format_args!("{:#}", format_schema()));
-            return Ok(true);
-        };
+        let Self { paths, json } = self;
         let findings = check(&files_in(paths)?);
         let ok = findings.iter().all(|finding| finding.problems.is_empty());
         if json {
@@ -56,25 +48,6 @@ impl Command {
         }
         Ok(ok)
     }
-}
-
-fn files_in(paths: Vec<PathBuf>) -> anyhow::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for path in paths {
-        let unreadable = || format!("cannot read {}", path.display());
-        if path.metadata().with_context(unreadable)?.is_dir() {
-            let found = skillway_host::contract_files(&path).with_context(unreadable)?;
-            ensure!(
-                !found.is_empty(),
-                "{} holds no NAME.contract.json or NAME.contract.yaml",
-                path.display()
-            );
-            files.extend(found);
-        } else {
-            files.push(path);
-        }
-    }
-    Ok(files)
 }
 
 fn check(files: &[PathBuf]) -> Vec<Finding> {

@@ -1,0 +1,271 @@
+//! Sending a skill's cases, one by one or as a steady load, and holding the result to its `qos`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt, stream};
+use hdrhistogram::Histogram;
+use serde_json::{Value, json};
+use skillway_client::Client;
+use skillway_contracts::Contract;
+use skillway_contracts::diff::sample_arguments;
+use skillway_contracts::model::{Effect, Share};
+use tokio::time::{Instant, MissedTickBehavior, interval};
+
+use crate::rig::Footprint;
+use crate::suite::{Case, Scenario};
+use crate::{Check, Error, Rig, Subject, Suite, catalog, contract_on, is_named};
+
+const USUAL_RATE: f64 = 50.0;
+const OUTAGES: [&str; 6] = [
+    "execution_failed",
+    "invalid_result",
+    "outcome_unknown",
+    "unavailable",
+    "timeout",
+    "no_answer",
+];
+
+/// A version, and the scenarios that are about it.
+pub(crate) struct Target<'a> {
+    pub(crate) contract: Contract,
+    pub(crate) scenarios: Vec<&'a Scenario>,
+}
+
+pub(crate) struct Sample {
+    pub(crate) case: Arc<Case>,
+    pub(crate) sent_at: Instant,
+    pub(crate) took: Duration,
+    pub(crate) reply: Value,
+}
+
+/// What there is to test, and what is wrong before anything has run. On a router of its own that is every
+/// skill; on a fleet, only those that have scenarios.
+pub(crate) async fn targets<'a>(
+    rig: &Rig,
+    suite: &'a Suite,
+    only: &[String],
+) -> Result<(Vec<Target<'a>>, Vec<Subject>), Error> {
+    let all = if rig.is_local() { catalog(&rig.client).await? } else { Vec::new() };
+    let mut targets: Vec<Target> = all
+        .into_iter()
+        .filter(|(_, is_stable)| *is_stable)
+        .map(|(contract, _)| Target { contract, scenarios: Vec::new() })
+        .collect();
+    let mut problems: Vec<Check> = rig
+        .problems()
+        .iter()
+        .map(|problem| Check::new("functional", "loads", false, problem))
+        .collect();
+    for scenario in &suite.scenarios {
+        match contract_on(&rig.client, &scenario.skill, scenario.version.as_ref()).await {
+            Ok(contract) => {
+                match targets.iter_mut().find(|it| it.contract.digest() == contract.digest()) {
+                    Some(target) => target.scenarios.push(scenario),
+                    None => targets.push(Target { contract, scenarios: vec![scenario] }),
+                }
+            }
+            Err(Error::Router(error))
+                if !matches!(error, skillway_client::Error::Refused { .. }) =>
+            {
+                return Err(error.into());
+            }
+            Err(error) if only.is_empty() || only.contains(&scenario.skill) => {
+                problems.push(Check::new("semantic", &scenario.name, false, error.to_string()))
+            }
+            Err(_) => {}
+        }
+    }
+    if let Some(unknown) = only
+        .iter()
+        .find(|name| problems.is_empty() && !targets.iter().any(|it| is_named(&it.contract, name)))
+    {
+        return Err(format!("there is nothing to test for {unknown}").into());
+    }
+    targets.retain(|it| only.is_empty() || only.iter().any(|name| is_named(&it.contract, name)));
+    Ok((targets, Vec::from_iter((!problems.is_empty()).then(|| Subject::named("setup", problems)))))
+}
+
+impl Target<'_> {
+    /// For a read with no scenario: the least that its schema allows. Nothing else is ever made up.
+    pub(crate) fn made_up_case(&self) -> Option<Arc<Case>> {
+        let arguments = (self.scenarios.is_empty() && self.contract.effect() == Effect::Read)
+            .then(|| sample_arguments(&self.contract))??;
+        Some(Arc::new(Case {
+            label: String::new(),
+            arguments: arguments.to_string(),
+            expect: Default::default(),
+        }))
+    }
+
+    /// The cases that stand for ordinary use.
+    pub(crate) fn usual_cases(&self) -> Vec<Arc<Case>> {
+        let cases = self
+            .scenarios
+            .iter()
+            .flat_map(|scenario| &scenario.cases)
+            .filter(|case| !case.expect.wants_an_error());
+        cases.cloned().chain(self.made_up_case()).collect()
+    }
+}
+
+pub(crate) async fn send(client: &Client, contract: &Contract, case: Arc<Case>) -> Sample {
+    let (sent_at, call) =
+        (Instant::now(), client.call(contract.id().as_str(), case.arguments.as_str()));
+    let reply = match call.version(&format!("v{}", contract.version())).send().await {
+        Ok(reply) => reply.json().clone(),
+        Err(error) => json!({"ok": false, "error": "no_answer", "detail": error.to_string()}),
+    };
+    Sample { case, sent_at, took: sent_at.elapsed(), reply }
+}
+
+/// Calls until `stop`. A skill that promises a throughput is offered a tenth more, whether or not it keeps
+/// up. Any other gets a light load, which waits for it.
+pub(crate) fn steady<'a>(
+    client: &'a Client,
+    contract: &'a Contract,
+    cases: Vec<Arc<Case>>,
+    stop: impl Future<Output = ()> + 'a,
+) -> impl Stream<Item = Sample> + 'a {
+    let promised = contract.spec().qos.min_throughput_rps.filter(|rate| *rate > 0.0);
+    let mut ticks = interval(Duration::from_secs_f64(
+        1.0 / promised.map_or(USUAL_RATE, |rate| (rate * 1.1).clamp(1.0, 1e5)),
+    ));
+    ticks.set_missed_tick_behavior(if promised.is_some() {
+        MissedTickBehavior::Burst
+    } else {
+        MissedTickBehavior::Delay
+    });
+    let due = stream::poll_fn(move |context| ticks.poll_tick(context).map(Some)).take_until(stop);
+    due.zip(stream::iter(cases.into_iter().cycle()))
+        .map(move |(_, case)| send(client, contract, case))
+        .buffer_unordered(if promised.is_some() { 256 } else { 4 })
+}
+
+impl Sample {
+    pub(crate) fn is_unanswered(&self) -> bool {
+        self.reply["error"].as_str().is_some_and(|code| OUTAGES.contains(&code))
+    }
+
+    /// Even if a retry or a fallback hid it.
+    pub(crate) fn met_a_fault(&self) -> bool {
+        self.is_unanswered()
+            || self.reply["meta"]["path"] == "fallback"
+            || self.reply["meta"]["attempts"].as_u64() > Some(1)
+    }
+}
+
+/// What a stretch of load came to, in the same room however long it was.
+pub(crate) struct Stats {
+    /// Microseconds, of the calls that were answered.
+    latency: Histogram<u64>,
+    pub(crate) calls: u64,
+    pub(crate) faults: u64,
+    pub(crate) unanswered: u64,
+    pub(crate) time: Duration,
+    pub(crate) footprint: Option<Footprint>,
+}
+
+impl Default for Stats {
+    fn default() -> Self {
+        Self {
+            latency: Histogram::new(2).expect("two digits are allowed"),
+            calls: 0,
+            faults: 0,
+            unanswered: 0,
+            time: Duration::ZERO,
+            footprint: None,
+        }
+    }
+}
+
+impl Stats {
+    pub(crate) fn note(&mut self, sample: &Sample, is_fault: bool) {
+        self.calls += 1;
+        self.faults += u64::from(is_fault);
+        match sample.is_unanswered() {
+            true => self.unanswered += 1,
+            false => _ = self.latency.record(sample.took.as_micros() as u64),
+        }
+    }
+
+    pub(crate) fn quantile_ms(&self, share: f64) -> Option<f64> {
+        (!self.latency.is_empty()).then(|| self.latency.value_at_quantile(share) as f64 / 1000.0)
+    }
+
+    /// By the key of `qos` that each is held to.
+    fn figures(&self) -> [(&'static str, Option<f64>); 6] {
+        let (seconds, of_calls) = (self.time.as_secs_f64(), |count: u64| {
+            (self.calls > 0).then(|| count as f64 / self.calls as f64)
+        });
+        [
+            ("p95_latency_ms", self.quantile_ms(0.95)),
+            ("availability", of_calls(self.calls - self.unanswered)),
+            ("max_error_rate", of_calls(self.faults)),
+            (
+                "min_throughput_rps",
+                (seconds > 0.0).then(|| (self.calls - self.unanswered) as f64 / seconds),
+            ),
+            ("max_memory_mb", self.footprint.map(|it| it.peak_bytes as f64 / f64::from(1 << 20))),
+            (
+                "max_cpu",
+                self.footprint.filter(|_| seconds > 0.0).map(|it| it.cpu.as_secs_f64() / seconds),
+            ),
+        ]
+    }
+
+    pub(crate) fn summary(&self) -> Value {
+        let [p95, availability, errors, rate, memory, cpu] =
+            self.figures().map(|(_, figure)| figure.map(|it| (it * 1e4).round() / 1e4));
+        json!({"calls": self.calls, "p50_ms": self.quantile_ms(0.5), "p95_ms": p95, "p99_ms": self.quantile_ms(0.99), "availability": availability,
+            "error_rate": errors, "throughput_rps": rate, "memory_mb": memory, "cpu": cpu})
+    }
+
+    /// One check for each promise. `why_not` explains those that have no figure.
+    pub(crate) fn judge(&self, kind: &str, contract: &Contract, why_not: &str) -> Vec<Check> {
+        let (qos, share) = (&contract.spec().qos, |share: &Option<Share>| {
+            share.as_ref().and_then(Share::fraction)
+        });
+        let promised = [
+            qos.p95_latency_ms,
+            share(&qos.availability),
+            share(&qos.max_error_rate),
+            qos.min_throughput_rps,
+            qos.max_memory_mb,
+            qos.max_cpu,
+        ];
+        let check = |((name, measured), promised): ((&str, Option<f64>), Option<f64>)| {
+            let (promised, is_floor) =
+                (promised?, name == "availability" || name.starts_with("min_"));
+            let shown = |figure: f64| {
+                if name == "availability" || name == "max_error_rate" {
+                    format!("{:.2}%", figure * 100.0)
+                } else {
+                    format!("{}", (figure * 100.0).round() / 100.0)
+                }
+            };
+            Some(match measured {
+                Some(measured) => {
+                    let detail = format!(
+                        "{} in {} calls; at {} {} is promised",
+                        shown(measured),
+                        self.calls,
+                        if is_floor { "least" } else { "most" },
+                        shown(promised)
+                    );
+                    Check::new(
+                        kind,
+                        name,
+                        if is_floor { measured >= promised } else { measured <= promised },
+                        detail,
+                    )
+                }
+                None if name == "p95_latency_ms" && self.calls > 0 => {
+                    Check::new(kind, name, false, "no call was answered")
+                }
+                None => Check::new(kind, name, None, why_not),
+            })
+        };
+        self.figures().into_iter().zip(promised).filter_map(check).collect()
+    }
+}

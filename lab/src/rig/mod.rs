@@ -1,0 +1,241 @@
+//! A router to test through: a running one, or one of its own in front of a folder's workers.
+
+mod process;
+mod wire;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use skillway_client::Client;
+use tempfile::TempDir;
+use tokio::process::Command;
+use tokio::time::{Instant, sleep};
+
+use crate::{Error, Suite, items};
+pub(crate) use process::{Footprint, Process};
+pub(crate) use wire::Wire;
+
+/// How to start a folder.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Setup {
+    /// The `skillway` binary.
+    pub program: PathBuf,
+    /// The folder of skills.
+    pub dir: PathBuf,
+    /// The Python to run its files with.
+    pub python: Option<String>,
+    /// How long its programs may take to start.
+    pub patience: Duration,
+    /// Its workers get none of this process's environment.
+    pub(crate) is_sealed: bool,
+}
+
+impl Setup {
+    /// With the usual settings.
+    pub fn new(program: PathBuf, dir: &Path) -> Self {
+        Self {
+            program,
+            dir: dir.into(),
+            python: None,
+            patience: Duration::from_secs(300),
+            is_sealed: false,
+        }
+    }
+
+    fn command(&self, token: &str) -> Command {
+        let mut command = Command::new(&self.program);
+        let is_kept = |name: &str| {
+            if self.is_sealed {
+                ["PATH", "LANG", "PYENV_VERSION"].contains(&name)
+            } else {
+                !name.starts_with("SKILLWAY_")
+            }
+        };
+        command
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| is_kept(&name.to_string_lossy())));
+        command.env("SKILLWAY_WORKER_TOKEN", token).env("SKILLWAY_LISTEN", "127.0.0.1:0");
+        command
+    }
+}
+
+/// A worker, behind an address that outlasts its restarts.
+pub(crate) struct Instance {
+    pub(crate) process: tokio::sync::Mutex<Process>,
+    pub(crate) wire: Wire,
+    setup: Setup,
+    token: String,
+}
+
+/// Everything that it has started ends when it is dropped.
+pub struct Rig {
+    pub(crate) client: Client,
+    pub(crate) instances: Vec<Instance>,
+    problems: Vec<String>,
+    _router: Option<(Process, TempDir)>,
+}
+
+/// Returns it with its address, once every program of the folder is up or has failed.
+async fn start_worker(setup: &Setup, token: &str) -> Result<(Process, String), Error> {
+    let mut command = setup.command(token);
+    command
+        .arg("worker")
+        .args(setup.python.iter().flat_map(|python| ["--python", python]))
+        .arg("--")
+        .arg(&setup.dir);
+    let is_up = |output: &str| {
+        output
+            .lines()
+            .rfind(|line| line.starts_with("waiting for ") || *line == "all have started")
+            .is_none_or(|line| line == "all have started")
+    };
+    Process::start(command, "worker listening on ", is_up, setup.patience).await
+}
+
+impl Instance {
+    pub(crate) async fn restart(&self) -> Result<(), Error> {
+        let (process, address) = start_worker(&self.setup, &self.token).await?;
+        *self.process.lock().await = process;
+        self.wire.lead_to(address);
+        Ok(())
+    }
+}
+
+/// JSON's strings, numbers and booleans are also TOML's.
+fn toml(value: &Value) -> String {
+    match value {
+        Value::Object(members) => format!(
+            "{{{}}}",
+            members
+                .iter()
+                .map(|(key, value)| format!("{} = {}", json!(key), toml(value)))
+                .collect::<Vec<_>>()
+                .join(", ")
+        ),
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(toml).collect::<Vec<_>>().join(", "))
+        }
+        other => other.to_string(),
+    }
+}
+
+impl Rig {
+    /// A running fleet.
+    pub fn remote(client: Client) -> Self {
+        Self { client, instances: Vec::new(), problems: Vec::new(), _router: None }
+    }
+
+    /// One worker, behind a router whose breakers stay closed, so that one scenario cannot fail another.
+    pub async fn local(setup: &Setup, suite: &Suite) -> Result<Self, Error> {
+        Self::start(setup, suite, 1, "", "breaker.consecutive_faults = 1000000").await
+    }
+
+    /// `settings` and `overrides` are lines of the router's configuration.
+    pub(crate) async fn start(
+        setup: &Setup,
+        suite: &Suite,
+        workers: usize,
+        settings: &str,
+        overrides: &str,
+    ) -> Result<Self, Error> {
+        let secret = || {
+            getrandom::u64()
+                .and_then(|high| Ok(format!("{high:016x}{:016x}", getrandom::u64()?)))
+                .map_err(|error| error.to_string())
+        };
+        let (token, key, mut instances, mut problems) =
+            (secret()?, secret()?, Vec::new(), Vec::new());
+        // One after another, since each may write skills.lock.
+        for _ in 0..workers {
+            let (process, address) = start_worker(setup, &token).await?;
+            problems = process
+                .output()
+                .lines()
+                .filter_map(|line| line.strip_prefix("error: "))
+                .map(String::from)
+                .collect();
+            instances.push(Instance {
+                process: process.into(),
+                wire: Wire::to(address).await?,
+                setup: setup.clone(),
+                token: token.clone(),
+            });
+        }
+        let caller = json!({"name": "tester", "key_env": "TESTER_KEY", "admin": true, "scopes": suite.caller.scopes, "inject": suite.caller.inject});
+        let scratch = TempDir::new()?;
+        let config = scratch.path().join("router.toml");
+        std::fs::write(
+            &config,
+            format!(
+                "callers = [{}]\n{settings}\n[skills.\"*\"]\nrelease = \"follow\"\n{overrides}\n",
+                toml(&caller)
+            ),
+        )?;
+        let mut command = setup.command(&token);
+        command
+            .arg("router")
+            .arg("--config")
+            .arg(config)
+            .env("TESTER_KEY", &key)
+            .args(instances.iter().flat_map(|it| ["--worker", &it.wire.address]));
+        let (router, url) =
+            Process::start(command, "router listening on ", |_| true, setup.patience).await?;
+        let mut rig = Self {
+            client: Client::new(&url)?.token(key),
+            instances,
+            problems,
+            _router: Some((router, scratch)),
+        };
+        rig.settle(|reason| reason.ends_with("starting")).await?;
+        let (all, callable) = (
+            rig.client.status().await?["skills"].as_u64().unwrap_or(0),
+            items(&rig.client.skills().await?["skills"]).len() as u64,
+        );
+        rig.problems.extend((all > callable).then(|| format!("{} of its skills cannot be called; give their scopes and hidden arguments under caller in a scenario file", all - callable)));
+        rig.problems.dedup();
+        Ok(rig)
+    }
+
+    /// Waits, for up to ten seconds, until `status` gives no reason that `is_passing`.
+    pub(crate) async fn settle(&self, is_passing: impl Fn(&str) -> bool) -> Result<(), Error> {
+        let give_up = Instant::now() + Duration::from_secs(10);
+        while Instant::now() < give_up {
+            let status = self.client.status().await?;
+            if !items(&status["unwell"])
+                .iter()
+                .flat_map(|skill| items(&skill["problems"]))
+                .any(|it| is_passing(it["reason"].as_str().unwrap_or_default()))
+            {
+                break;
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        !self.instances.is_empty()
+    }
+
+    /// What in the folder could not be served.
+    pub(crate) fn problems(&self) -> &[String] {
+        &self.problems
+    }
+
+    /// What the last worker and its children used while `work` ran, if there is one.
+    pub(crate) async fn measure(&self, work: impl Future<Output = ()>) -> Option<Footprint> {
+        let Some(instance) = self.instances.last() else { return (work.await, None).1 };
+        let (first, mut work) = (instance.process.lock().await.footprint(), std::pin::pin!(work));
+        let mut peak_bytes = first.peak_bytes;
+        loop {
+            let is_done = tokio::time::timeout(Duration::from_millis(100), &mut work).await.is_ok();
+            let now = instance.process.lock().await.footprint();
+            peak_bytes = peak_bytes.max(now.peak_bytes);
+            if is_done {
+                return Some(Footprint { peak_bytes, cpu: now.cpu.saturating_sub(first.cpu) });
+            }
+        }
+    }
+}

@@ -1,0 +1,368 @@
+//! Scenario files: `NAME.scenario.yaml`, `.yml` or `.json`.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use base64::Engine;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use skillway_contracts::{Contract, json, parse_version};
+
+use crate::expect::Expect;
+use crate::{Error, is_named};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_SUITE_BYTES: usize = 256 << 20;
+const MAX_RUNS: usize = 10_000;
+const GOLDEN: &str = ".golden.json";
+const NOT_OURS: [&str; 4] = ["node_modules", "target", "venv", "__pycache__"];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "format")]
+    _format: Option<u32>,
+    skill: Option<String>,
+    #[serde(default)]
+    caller: Caller,
+    #[serde(default)]
+    scenarios: Vec<Written>,
+    #[serde(default)]
+    selection: Vec<Selection>,
+}
+
+/// Who the tools call as, on a router of their own.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Caller {
+    pub(crate) scopes: BTreeSet<String>,
+    pub(crate) inject: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    name: String,
+    skill: Option<String>,
+    version: Option<String>,
+    arguments: Option<Value>,
+    #[serde(default)]
+    expect: Expect,
+    #[serde(default)]
+    cases: Vec<WrittenCase>,
+    samples: Option<PathBuf>,
+    repeat: Option<usize>,
+    pass_rate: Option<skillway_contracts::model::Share>,
+    observe: Option<Observe>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenCase {
+    arguments: Value,
+    #[serde(default)]
+    expect: Expect,
+}
+
+/// A read that shows what an `idempotent` skill has done.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Observe {
+    pub(crate) skill: String,
+    pub(crate) arguments: Option<Value>,
+}
+
+pub(crate) struct Scenario {
+    pub(crate) name: String,
+    pub(crate) skill: String,
+    pub(crate) version: Option<skillway_contracts::Version>,
+    pub(crate) cases: Vec<Arc<Case>>,
+    pub(crate) repeat: usize,
+    pub(crate) pass_rate: f64,
+    pub(crate) observe: Option<Observe>,
+}
+
+pub(crate) struct Case {
+    /// Tells it from the scenario's others, if there are any.
+    pub(crate) label: String,
+    pub(crate) arguments: String,
+    pub(crate) expect: Expect,
+}
+
+/// What a user might say, and what a model should do about it.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Selection {
+    pub(crate) say: String,
+    #[serde(default)]
+    pub(crate) expect: Choice,
+    #[serde(default)]
+    pub(crate) past_failure: bool,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Choice {
+    pub(crate) skill: Option<String>,
+    pub(crate) arguments: Option<Value>,
+    pub(crate) not_skill: Option<String>,
+    pub(crate) clarify: bool,
+    pub(crate) no_call: bool,
+}
+
+/// The scenarios and selection cases of some files, with all that they refer to read in.
+#[derive(Default)]
+pub struct Suite {
+    pub(crate) scenarios: Vec<Scenario>,
+    pub(crate) selection: Vec<Selection>,
+    pub(crate) caller: Caller,
+    bytes: usize,
+}
+
+/// Where a scenario file's paths start.
+struct Place<'a> {
+    dir: &'a Path,
+    /// An upload may name nothing outside its folder, and no command.
+    is_sealed: bool,
+}
+
+fn bytes_of(path: &Path) -> Result<Vec<u8>, String> {
+    match path.metadata().and_then(|meta| {
+        (meta.is_file() && meta.len() <= MAX_FILE_BYTES).then(|| std::fs::read(path)).transpose()
+    }) {
+        Ok(Some(bytes)) => Ok(bytes),
+        Ok(None) => {
+            Err(format!("{} is not a file of up to {} MiB", path.display(), MAX_FILE_BYTES >> 20))
+        }
+        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+    }
+}
+
+fn text_of(path: &Path) -> Result<String, String> {
+    String::from_utf8(bytes_of(path)?).map_err(|_| format!("{} is not UTF-8", path.display()))
+}
+
+fn document(path: &Path) -> Result<Value, String> {
+    let text = text_of(path)?;
+    let is_yaml = path.extension().is_some_and(|it| it == "yaml" || it == "yml");
+    let parsed = if is_yaml {
+        json::parse_yaml(&text)
+    } else {
+        json::parse_file(text.as_bytes()).map_err(|error| error.to_string())
+    };
+    parsed.map_err(|error| format!("{}: {error}", path.display()))
+}
+
+impl Place<'_> {
+    fn path(&self, written: &Path) -> Result<PathBuf, String> {
+        match self.is_sealed
+            && !written
+                .components()
+                .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+        {
+            true => Err(format!("{} is outside the upload", written.display())),
+            false => std::path::absolute(self.dir.join(written)).map_err(|error| error.to_string()),
+        }
+    }
+
+    /// Puts files in place of `{$file: PATH, as: FORM}` and `{$sample: FORM}`.
+    fn fill(&self, value: &Value, sample: Option<&Path>) -> Result<Value, String> {
+        let (path, form) = match value {
+            Value::Array(items) => {
+                return items.iter().map(|item| self.fill(item, sample)).collect();
+            }
+            Value::Object(members) => match (members.get("$file"), members.get("$sample")) {
+                (Some(file), _) => (
+                    self.path(file.as_str().ok_or("$file must be a path")?.as_ref())?,
+                    members.get("as").map_or(Some("text"), Value::as_str),
+                ),
+                (_, Some(form)) => {
+                    (sample.ok_or("$sample needs samples, a folder")?.into(), form.as_str())
+                }
+                _ => {
+                    return members
+                        .iter()
+                        .map(|(key, item)| Ok((key.clone(), self.fill(item, sample)?)))
+                        .collect();
+                }
+            },
+            other => return Ok(other.clone()),
+        };
+        match form {
+            Some("text") => text_of(&path).map(Value::from),
+            Some("json") => document(&path),
+            Some("base64") => {
+                Ok(base64::engine::general_purpose::STANDARD.encode(bytes_of(&path)?).into())
+            }
+            Some("path") => Ok(path.display().to_string().into()),
+            _ => Err("a file goes in as text, json, base64 or path".into()),
+        }
+    }
+
+    fn case(
+        &self,
+        label: String,
+        arguments: &Value,
+        mut expect: Expect,
+        sample: Option<&Path>,
+    ) -> Result<Arc<Case>, String> {
+        let beside = sample
+            .map(|sample| sample.with_extension(&GOLDEN[1..]))
+            .filter(|golden| golden.exists());
+        expect.whole = beside
+            .or(expect.golden.as_ref().map(|path| self.path(path)).transpose()?)
+            .map(|path| document(&path))
+            .transpose()?;
+        if self.is_sealed && expect.check.is_some() {
+            return Err("the sandbox runs no checker commands".into());
+        }
+        expect.dir = self.path(".".as_ref())?;
+        expect.is_sound()?;
+        Ok(Arc::new(Case { label, arguments: self.fill(arguments, sample)?.to_string(), expect }))
+    }
+
+    fn scenario(&self, written: Written, skill: Option<&String>) -> Result<Scenario, String> {
+        let (arguments, mut cases) =
+            (written.arguments.clone().unwrap_or(Map::new().into()), Vec::new());
+        for (index, case) in written.cases.into_iter().enumerate() {
+            cases.push(self.case(
+                format!("case {}", index + 1),
+                &case.arguments,
+                case.expect.or(&written.expect),
+                None,
+            )?);
+        }
+        if let Some(folder) = &written.samples {
+            let entries = std::fs::read_dir(self.path(folder)?)
+                .map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
+            let samples: BTreeSet<PathBuf> =
+                entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+            let named =
+                samples.iter().filter_map(|path| Some((path.file_name()?.to_string_lossy(), path)));
+            for (name, path) in named
+                .filter(|(name, _)| !name.starts_with('.') && !name.ends_with(GOLDEN))
+                .take(MAX_RUNS + 1)
+            {
+                cases.push(self.case(
+                    name.into(),
+                    &arguments,
+                    written.expect.clone(),
+                    Some(path),
+                )?);
+            }
+            cases.first().ok_or_else(|| format!("{} holds no samples", folder.display()))?;
+        } else if cases.is_empty() || written.arguments.is_some() {
+            cases.insert(0, self.case(String::new(), &arguments, written.expect, None)?);
+        }
+        let repeat = Some(written.repeat.unwrap_or(1))
+            .filter(|repeat| (1..=MAX_RUNS).contains(&repeat.saturating_mul(cases.len())));
+        Ok(Scenario {
+            repeat: repeat.ok_or_else(|| format!("it may have from 1 to {MAX_RUNS} runs"))?,
+            pass_rate: written
+                .pass_rate
+                .map_or(Some(1.0), |share| share.fraction())
+                .ok_or("pass_rate must be from 0 to 1, or a percentage")?,
+            version: written
+                .version
+                .map(|text| parse_version(&text).map_err(|error| format!("version {error}")))
+                .transpose()?,
+            skill: written
+                .skill
+                .or(skill.cloned())
+                .ok_or("it names no skill, and nor does the file")?,
+            name: written.name,
+            observe: written.observe,
+            cases,
+        })
+    }
+}
+
+impl Suite {
+    /// Reads a file, or all under a folder.
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::read_as(path, false)
+    }
+
+    pub(crate) fn read_as(path: &Path, is_sealed: bool) -> Result<Self, Error> {
+        let (mut suite, name) = (Self::default(), |entry: &walkdir::DirEntry| {
+            entry.file_name().to_string_lossy().into_owned()
+        });
+        let walk = walkdir::WalkDir::new(path).max_depth(8).sort_by_file_name().into_iter();
+        for entry in walk.filter_entry(|it| {
+            it.depth() == 0 || !(name(it).starts_with('.') || NOT_OURS.contains(&name(it).as_str()))
+        }) {
+            let entry = entry.map_err(|error| error.to_string())?;
+            let is_ours = ["yaml", "yml", "json"]
+                .iter()
+                .any(|end| name(&entry).ends_with(&format!(".scenario.{end}")));
+            if entry.path().is_file() && (is_ours || entry.depth() == 0) {
+                let place = Place { dir: entry.path().parent().unwrap_or(path), is_sealed };
+                suite
+                    .add(document(entry.path())?, &place)
+                    .map_err(|cause| format!("{}: {cause}", entry.path().display()))?;
+            }
+        }
+        Ok(suite)
+    }
+
+    fn add(&mut self, document: Value, place: &Place) -> Result<(), String> {
+        if document.get("format").is_some_and(|format| format != 1) {
+            return Err("this release reads format 1".into());
+        }
+        let file: File = serde_path_to_error::deserialize(document)
+            .map_err(|error| error.to_string().trim_start_matches(".: ").to_owned())?;
+        self.caller.scopes.extend(file.caller.scopes);
+        for (name, value) in file.caller.inject {
+            let value = place
+                .fill(&value, None)
+                .map_err(|cause| format!("caller.inject.{name}: {cause}"))?;
+            if *self.caller.inject.entry(&name).or_insert(value.clone()) != value {
+                return Err(format!("caller.inject.{name} has another value in another file"));
+            }
+        }
+        for (index, written) in file.scenarios.into_iter().enumerate() {
+            let scenario = place
+                .scenario(written, file.skill.as_ref())
+                .map_err(|cause| format!("scenarios[{index}]: {cause}"))?;
+            self.bytes += scenario.cases.iter().map(|case| case.arguments.len()).sum::<usize>();
+            if self.bytes > MAX_SUITE_BYTES {
+                return Err(format!(
+                    "the arguments of all scenarios may take {} MiB",
+                    MAX_SUITE_BYTES >> 20
+                ));
+            }
+            self.scenarios.push(scenario);
+        }
+        for (index, mut case) in file.selection.into_iter().enumerate() {
+            let Choice { skill, not_skill, clarify, no_call, arguments } = &mut case.expect;
+            let wants_no_call = *clarify || *no_call || not_skill.is_some();
+            *skill = skill.take().or(file.skill.clone().filter(|_| !wants_no_call));
+            if [skill.is_some(), not_skill.is_some(), *clarify, *no_call]
+                .iter()
+                .filter(|it| **it)
+                .count()
+                != 1
+                || (wants_no_call && arguments.is_some())
+            {
+                return Err(format!(
+                    "selection[{index}]: expect takes one of skill (with arguments, if you like), not_skill, clarify and no_call"
+                ));
+            }
+            self.selection.push(case);
+        }
+        Ok(())
+    }
+
+    /// The arguments of every case for this skill, as JSON.
+    pub fn arguments_for<'a>(
+        &'a self,
+        contract: &'a Contract,
+    ) -> impl Iterator<Item = String> + 'a {
+        self.scenarios
+            .iter()
+            .filter(|it| is_named(contract, &it.skill))
+            .flat_map(|it| &it.cases)
+            .map(|case| case.arguments.clone())
+    }
+}

@@ -1,0 +1,217 @@
+//! Consumers' answers to a version that may break them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use skillway_contracts::Version;
+use skillway_contracts::text::{clip, list};
+
+use super::{Plan, Release, RolloutError};
+
+const DAY_MS: i64 = 86_400_000;
+const MAX_GRACE_MS: u64 = 7 * DAY_MS as u64;
+const MAX_REVIEWS: usize = 4;
+
+/// Who was asked about a version, and what they said.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Review {
+    /// The stable version that it was compared with.
+    pub from: Version,
+    /// When they were asked.
+    pub opened_ms: i64,
+    /// By name.
+    pub consumers: BTreeMap<String, Standing>,
+    /// An operator has let it go ahead whatever they say.
+    #[serde(default)]
+    pub overridden: bool,
+    /// The rollout that begins once nobody stands in its way.
+    #[serde(default)]
+    pub plan: Option<Plan>,
+    /// For each call log, and in it each caller: the calls that were checked, and those that would fail.
+    #[serde(default)]
+    pub logged: BTreeMap<String, BTreeMap<String, [u64; 2]>>,
+}
+
+/// One consumer's part in a review.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Standing {
+    /// `None` until it has answered.
+    pub answer: Option<Answer>,
+    /// Its own words.
+    pub note: String,
+    /// How telling it has gone.
+    pub notice: Notice,
+}
+
+/// The delivery of a webhook.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Notice {
+    /// Tries so far.
+    pub attempts: u32,
+    /// No router tries before this.
+    pub next_ms: i64,
+    /// Whether one was taken.
+    pub delivered: bool,
+    /// Why the last was not.
+    pub error: String,
+}
+
+/// What a consumer says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Answer {
+    /// Go ahead.
+    Accept,
+    /// Do not.
+    Reject,
+    /// Go ahead, but keep me on the old version for this many milliseconds from then.
+    Grace(u64),
+}
+
+/// A consumer's stay on an older version.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Grace {
+    /// Where its unpinned calls go.
+    pub version: Version,
+    /// When that ends.
+    pub until_ms: i64,
+}
+
+impl Review {
+    /// When answers are due. Silence after that is still not consent.
+    pub fn due_ms(&self) -> i64 {
+        self.opened_ms.saturating_add(DAY_MS)
+    }
+
+    /// The consumers who have not agreed.
+    pub fn waiting_for(&self) -> Vec<&str> {
+        let objects = |standing: &Standing| matches!(standing.answer, None | Some(Answer::Reject));
+        let all =
+            self.consumers.iter().filter(|(_, standing)| objects(standing) && !self.overridden);
+        all.map(|(name, _)| name.as_str()).collect()
+    }
+}
+
+impl Release {
+    /// The version whose rollout waits for consumers.
+    pub fn held(&self) -> Option<&Version> {
+        self.reviews.iter().find(|(_, review)| review.plan.is_some()).map(|(version, _)| version)
+    }
+
+    /// Asks `consumers` about `version`. Answers that were given about this same change stand.
+    pub fn ask(
+        &self,
+        version: &Version,
+        consumers: &[String],
+        now_ms: i64,
+    ) -> Result<Self, RolloutError> {
+        let mut review = self
+            .reviews
+            .get(version)
+            .filter(|review| review.from == self.stable)
+            .cloned()
+            .unwrap_or(Review {
+                from: self.stable.clone(),
+                opened_ms: now_ms,
+                consumers: BTreeMap::new(),
+                overridden: false,
+                plan: None,
+                logged: BTreeMap::new(),
+            });
+        let new: Vec<&String> =
+            consumers.iter().filter(|name| !review.consumers.contains_key(*name)).collect();
+        let mut next = match new.is_empty() {
+            true => self.clone(),
+            false => self.noting("notify", version, list(&new, 20), now_ms),
+        };
+        review.consumers.retain(|name, _| consumers.contains(name));
+        review.consumers.extend(new.into_iter().map(|name| (name.clone(), Standing::default())));
+        next.reviews.insert(version.clone(), review);
+        next.reviews.retain(|_, review| !review.consumers.is_empty());
+        match next.reviews.len() > MAX_REVIEWS {
+            true => Err(RolloutError::TooManyReviews(MAX_REVIEWS)),
+            false => Ok(next),
+        }
+    }
+
+    /// Records a consumer's answer, which it may change until the rollout begins.
+    pub fn answer(
+        &self,
+        version: &Version,
+        consumer: &str,
+        answer: Answer,
+        note: &str,
+        now_ms: i64,
+    ) -> Result<Self, RolloutError> {
+        let (action, detail) = match answer {
+            Answer::Accept => ("accept", consumer.into()),
+            Answer::Reject => ("reject", consumer.into()),
+            Answer::Grace(ms) if ms > MAX_GRACE_MS => return Err(RolloutError::GraceTooLong),
+            Answer::Grace(ms) => (
+                "grace",
+                format!("{consumer}, for {:#}", jiff::SignedDuration::from_millis(ms as i64)),
+            ),
+        };
+        let mut next = self.noting(action, version, detail, now_ms);
+        let standing =
+            next.reviews.get_mut(version).and_then(|review| review.consumers.get_mut(consumer));
+        let standing =
+            standing.ok_or_else(|| RolloutError::NotAsked(version.clone(), consumer.into()))?;
+        (standing.answer, standing.note) = (Some(answer), clip(note, 200).into());
+        Ok(next)
+    }
+
+    /// Lets `version` go ahead without those who have not agreed.
+    pub fn overriding(&self, version: &Version, now_ms: i64) -> Self {
+        let waiting = self.reviews.get(version).map(Review::waiting_for).unwrap_or_default();
+        if waiting.is_empty() {
+            return self.clone();
+        }
+        let mut next =
+            self.noting("override", version, format!("without {}", list(waiting, 20)), now_ms);
+        next.reviews.entry(version.clone()).and_modify(|review| review.overridden = true);
+        next
+    }
+
+    /// Ends the grace periods that are over, and begins a held rollout if it may now. `None` if there is
+    /// nothing to do.
+    pub fn proceed(&self, now_ms: i64) -> Option<Self> {
+        let mut next = self.clone();
+        for (consumer, grace) in self.graces.iter().filter(|(_, grace)| grace.until_ms <= now_ms) {
+            next = next.noting("grace_ended", &grace.version, consumer, now_ms);
+            next.graces.remove(consumer);
+        }
+        let is_clear = |(_, review): &(&Version, &Review)| {
+            review.from == self.stable && review.waiting_for().is_empty()
+        };
+        let cleared = self
+            .reviews
+            .iter()
+            .filter(is_clear)
+            .find_map(|(version, review)| Some((version, review.plan.clone()?)));
+        let started =
+            cleared.and_then(|(version, plan)| next.start(version.clone(), plan, now_ms).ok());
+        started.or(Some(next)).filter(|next| next != self)
+    }
+
+    pub(super) fn grant_graces(&mut self, version: &Version, now_ms: i64) {
+        let Some(review) = self.reviews.remove(version) else { return };
+        for (consumer, standing) in review.consumers {
+            if let Some(Answer::Grace(ms)) = standing.answer {
+                let until_ms = now_ms.saturating_add(ms as i64);
+                // One who has yet to leave an even older version stays there.
+                self.graces
+                    .entry(consumer)
+                    .or_insert(Grace { version: review.from.clone(), until_ms })
+                    .until_ms = until_ms;
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! `/v1/admin`: changes to releases, made by compare-and-swap so that any router can take them.
+
+pub(super) mod consumers;
+pub(super) mod contracts;
+pub(super) mod rollouts;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skillway_contracts::diff::Verdict;
+use skillway_contracts::{Version, parse_version};
+use skillway_registry::Release;
+
+use super::Shared;
+use super::refusal::{Refusal, bad_request};
+use crate::call::Failure;
+use crate::releases::{self, diff_of};
+use crate::table::Skill;
+
+pub(super) fn version_in(text: &str) -> Result<Version, Failure> {
+    parse_version(text).map_err(|error| bad_request(format!("the version {error}")))
+}
+
+/// Waits, for two seconds at most, until this router's table has caught up.
+async fn in_force(shared: &Shared, id: &str, holds: impl Fn(&Skill) -> bool) {
+    let mut updates = shared.pipeline.current.freshness.subscribe();
+    let _ = tokio::time::timeout(
+        Duration::from_secs(2),
+        updates.wait_for(|_| shared.pipeline.skill(id).is_some_and(|skill| holds(&skill))),
+    )
+    .await;
+}
+
+/// Returns the skill under its new release. Whoever made the move finds it in force on this router.
+pub(super) async fn change_release(
+    shared: &Shared,
+    skill: &Skill,
+    mut change: impl FnMut(Release) -> Result<Release, Refusal>,
+) -> Result<Skill, Refusal> {
+    let written = shared
+        .registry
+        .update_release(&skill.id, |stored| change(skill.latest_release(stored)))
+        .await?;
+    in_force(shared, skill.id.as_str(), |skill| {
+        skill.release.as_ref().is_some_and(|known| !written.supersedes(known))
+    })
+    .await;
+    Ok(skill.under(written))
+}
+
+/// The consumers who must agree before `version` is released: none, unless it may break them, a shadow
+/// has shown it to answer differently, or the operator `insists`.
+async fn must_agree(
+    shared: &Arc<Shared>,
+    skill: &Arc<Skill>,
+    version: &Version,
+    insists: bool,
+) -> Result<Vec<String>, Refusal> {
+    let consumers = releases::consumers::of(skill, &shared.registry).await?;
+    if consumers.is_empty() || version == skill.stable() {
+        return Ok(Vec::new());
+    }
+    if skill.version(version).is_none() {
+        let detail = format!(
+            "{} {version} is not published, so nothing can be said to its consumers",
+            skill.id
+        );
+        return Err(Refusal::conflict(
+            detail,
+            "Start a worker with it, or run skillway contract publish.",
+        ));
+    }
+    let release = skill.latest_release(None);
+    let is_shadowed = release.shadow.as_ref().is_some_and(|shadow| shadow.version == *version);
+    let has_drifted = is_shadowed
+        && !skill.evidence(&shared.registry, &shared.id).await?.0.drift.findings().is_empty();
+    let (compared, to) = (skill.clone(), version.clone());
+    let diff =
+        shared.off_the_call_path(move |_| diff_of(&compared, compared.stable(), &to)).await?;
+    let is_high_impact = insists
+        || has_drifted
+        || release.reviews.contains_key(version)
+        || diff.is_none_or(|diff| diff.verdict != Verdict::Compatible);
+    Ok(if is_high_impact { consumers } else { Vec::new() })
+}

@@ -1,0 +1,279 @@
+//! Rollouts, their history, and overrides.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skillway_contracts::{Selector, Version};
+use skillway_registry::{Auto, Plan, Release, RolloutState, VersionState};
+
+use super::{change_release, must_agree, version_in};
+use crate::config::Overrides;
+use crate::doors::refusal::{Refusal, Reply, bad_request};
+use crate::doors::{App, Shared, Who, body, reviews};
+use crate::identity::Caller;
+use crate::releases::judge::judge;
+use crate::shared::now_ms;
+use crate::table::Skill;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Move {
+    to: Option<String>,
+    percent: Option<u8>,
+    /// `true`, or the settings that differ from the usual.
+    auto: Option<Value>,
+    #[serde(default)]
+    force: bool,
+    /// Ask consumers even though the change looks compatible.
+    #[serde(default)]
+    ask: bool,
+    /// Why it goes ahead without consumers' consent.
+    r#override: Option<String>,
+    #[serde(default)]
+    reason: String,
+}
+
+/// What anyone who may call the skill may know.
+pub(crate) fn report(skill: &Skill) -> Value {
+    let (release, canary) = (skill.release.as_ref(), skill.canary());
+    let instances =
+        |number: &Version| skill.version(number).map_or(0, |version| version.replicas.len());
+    json!({
+        "skill": skill.id,
+        "state": release.map_or(RolloutState::None, |release| release.state),
+        "stable": skill.stable(),
+        "stable_instances": instances(skill.stable()),
+        "canary": canary.map(|canary| &canary.version),
+        "canary_instances": canary.map(|canary| instances(&canary.version)),
+        "percent": canary.map(|canary| canary.percent),
+        "auto": canary.and_then(|canary| canary.auto.as_ref()),
+        "held": release.and_then(Release::held),
+        "previous": release.and_then(|release| release.previous.as_ref()),
+        "rolled_back": release.map_or(&[][..], |release| &release.rolled_back),
+    })
+}
+
+/// The report, with the verdict so far, drift, reviews and grace periods.
+pub(crate) async fn full_report(
+    shared: &Arc<Shared>,
+    caller: Arc<Caller>,
+    skill: Skill,
+) -> Result<Value, Refusal> {
+    let (mut report, release) = (report(&skill), skill.latest_release(None));
+    if skill.canary().or(release.shadow.as_ref()).is_some()
+        && shared.pipeline.current.freshness.borrow().is_up()
+    {
+        let (evidence, _) = skill.evidence(&shared.registry, &shared.id).await?;
+        let drift = &evidence.drift;
+        report["verdict"] = json!(skill.canary().map(|canary| judge(&evidence, canary, now_ms())));
+        let shadow = |it: &skillway_registry::Canary| json!({"version": it.version, "percent": it.percent, "compared": drift.compared(), "findings": drift.findings(), "ignored": drift.ignored()});
+        report["shadow"] = json!(release.shadow.as_ref().map(shadow));
+    }
+    let graces = release.graces.iter().filter(|(name, _)| caller.admin || **name == caller.name);
+    report["graces"] = graces.map(|(name, it)| json!({"consumer": name, "version": it.version, "until": jiff::Timestamp::from_millisecond(it.until_ms).ok()})).collect();
+    (report["last_event"], report["overrides"]) =
+        (json!(release.last_event), json!(release.overrides));
+    report["reviews"] =
+        shared.off_the_call_path(move |_| reviews::seen_by(&caller, &skill)).await?.into();
+    Ok(report)
+}
+
+pub(crate) async fn show(
+    State(shared): App,
+    Extension(caller): Who,
+    Path(id): Path<String>,
+) -> Reply {
+    let skill = Skill::clone(&*shared.pipeline.find(&caller, &id)?);
+    Ok(Json(full_report(&shared, caller, skill).await?))
+}
+
+pub(crate) async fn history(
+    State(shared): App,
+    Extension(caller): Who,
+    Path(id): Path<String>,
+) -> Reply {
+    // A skill whose every version is retired still has its history.
+    let id = shared
+        .pipeline
+        .find(&caller, &id)
+        .map(|skill| skill.id.clone())
+        .or_else(|failure| skillway_contracts::SkillId::parse(&id).map_err(|_| failure))?;
+    Ok(Json(json!({"skill": id, "events": shared.registry.history(&id).await?})))
+}
+
+pub(crate) async fn change(
+    State(shared): App,
+    Extension(caller): Who,
+    Path((id, action)): Path<(String, String)>,
+    body: Body,
+) -> Reply {
+    let (request, skill): (Move, _) =
+        (body::json(body).await?, shared.pipeline.find(&caller, &id)?);
+    if request.r#override.as_ref().is_some_and(|reason| reason.trim().is_empty()) {
+        return Err(bad_request("an override needs its reason").into());
+    }
+    let consumers = match action.as_str() {
+        "start" => must_agree(&shared, &skill, &request.to()?, request.ask).await?,
+        _ => Vec::new(),
+    };
+    let reason = request.r#override.as_ref().unwrap_or(&request.reason);
+    let skill = change_release(&shared, &skill, |release| {
+        let next = request.apply(&action, &skill, &release, &consumers)?;
+        check(&skill, &release, &next, request.force)?;
+        Ok(next.by(&caller.name, reason))
+    })
+    .await?;
+    tracing::info!("rollout of {}: {action}", skill.id);
+    Ok(Json(full_report(&shared, caller, skill).await?))
+}
+
+impl Move {
+    fn to(&self) -> Result<Version, Refusal> {
+        Ok(version_in(self.to.as_deref().ok_or_else(|| bad_request("to is required"))?)?)
+    }
+
+    fn plan(&self) -> Result<Plan, Refusal> {
+        match (self.percent, self.auto.as_ref().filter(|auto| **auto != false)) {
+            (Some(percent), None) => Ok(Plan::Percent(percent)),
+            (None, Some(Value::Bool(_))) => Ok(Plan::Auto(Auto::default())),
+            (None, Some(auto)) => Ok(Plan::Auto(
+                Auto::deserialize(auto).map_err(|error| bad_request(format!("auto: {error}")))?,
+            )),
+            _ => Err(bad_request("give either percent or auto").into()),
+        }
+    }
+
+    fn apply(
+        &self,
+        action: &str,
+        skill: &Skill,
+        release: &Release,
+        consumers: &[String],
+    ) -> Result<Release, Refusal> {
+        let (now_ms, percent) =
+            (now_ms(), || self.percent.ok_or_else(|| bad_request("percent is required")));
+        Ok(match action {
+            "start" => {
+                let to = self.to()?;
+                // Those who were asked before this same rollout began are not asked again.
+                let is_running = release.canary.as_ref().is_some_and(|canary| canary.version == to);
+                let asked = release.ask(&to, if is_running { &[] } else { consumers }, now_ms)?;
+                let asked =
+                    if self.r#override.is_some() { asked.overriding(&to, now_ms) } else { asked };
+                asked.start(to, self.plan()?, now_ms)?
+            }
+            "set" => release.set(percent()?, false, now_ms)?,
+            "promote" => release.promote(now_ms)?,
+            "rollback" => release.rollback(now_ms)?,
+            "shadow" => {
+                let to = release
+                    .shadow
+                    .as_ref()
+                    .filter(|_| self.to.is_none())
+                    .map_or_else(|| self.to(), |it| Ok(it.version.clone()))?;
+                if percent()? > 0 {
+                    may_shadow(skill, &to)?;
+                }
+                release.shadowing(to, percent()?, now_ms)?
+            }
+            _ => {
+                return Err(
+                    bad_request("the moves are start, set, promote, rollback and shadow").into()
+                );
+            }
+        })
+    }
+}
+
+fn may_shadow(skill: &Skill, to: &Version) -> Result<(), Refusal> {
+    for number in [skill.stable(), to] {
+        let version = skill
+            .version(number)
+            .ok_or_else(|| skill.no_such_version(Some(&Selector::Exact(number.clone()))))?;
+        // A flow's effect is known only call by call, and each copy is checked then.
+        if !version.published.terms().is_ok_and(|terms| {
+            terms.effect == skillway_contracts::model::Effect::Read || version.published.is_flow
+        }) {
+            return Err(Refusal::conflict(
+                format!("{} {number} is not a read, so its calls must not be copied", skill.id),
+                "Use a canary.",
+            ));
+        }
+    }
+    if to == skill.stable() {
+        Err(skillway_registry::RolloutError::AlreadyStable(to.clone()).into())
+    } else {
+        Ok(())
+    }
+}
+
+fn check(skill: &Skill, release: &Release, next: &Release, force: bool) -> Result<(), Refusal> {
+    if skill.follows()
+        && release.canary.is_none()
+        && next.canary.as_ref().is_some_and(|canary| canary.version < *skill.stable())
+    {
+        let detail = format!(
+            "{} follows its highest live version, {}, which would undo this rollout",
+            skill.id,
+            skill.stable()
+        );
+        return Err(Refusal::conflict(
+            detail,
+            "Stop that version, or change the skill's release setting.",
+        ));
+    }
+    if next.canary.is_none() && (release.canary.is_some() || next.stable != release.stable) {
+        let stable = skill
+            .version(&next.stable)
+            .ok_or_else(|| skill.no_such_version(Some(&Selector::Exact(next.stable.clone()))))?;
+        if (!stable.is_live() || *next.state_of(&next.stable) == VersionState::Draft) && !force {
+            let detail = format!(
+                "{} {} has no instance, so its calls would have nowhere to go",
+                skill.id, next.stable
+            );
+            return Err(Refusal::conflict(detail, "Start one first, or pass --force."));
+        }
+    }
+    Ok(())
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewOverrides {
+    /// Null removes them.
+    overrides: Value,
+    #[serde(default)]
+    reason: String,
+}
+
+pub(crate) async fn set_overrides(
+    State(shared): App,
+    Extension(caller): Who,
+    Path(id): Path<String>,
+    body: Body,
+) -> Reply {
+    let (NewOverrides { overrides, reason }, skill) =
+        (body::json(body).await?, shared.pipeline.find(&caller, &id)?);
+    let overrides = Some(overrides).filter(|it| !it.is_null());
+    if let Some(Err(error)) =
+        overrides.as_ref().map(serde_path_to_error::deserialize::<_, Overrides>)
+    {
+        return Err(bad_request(format!("overrides: {error}")).into());
+    }
+    let detail = overrides.as_ref().map_or("removed".into(), Value::to_string);
+    if detail.len() > 4096 {
+        return Err(bad_request("overrides may take up to 4096 bytes").into());
+    }
+    let skill = change_release(&shared, &skill, |release| {
+        let mut next = release
+            .noting("settings", &release.stable, &detail, now_ms())
+            .by(&caller.name, &reason);
+        next.overrides.clone_from(&overrides);
+        Ok(next)
+    });
+    Ok(Json(json!({"ok": true, "skill": skill.await?.id, "overrides": overrides})))
+}

@@ -1,0 +1,30 @@
+//! How many of the calls in this router's log a new version would refuse.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use skillway_calllog::{Line, newest_first};
+use skillway_contracts::{Checker, SkillId};
+
+const MAX_LOG_BYTES: u64 = 512 << 20;
+const MAX_CALLS: usize = 100_000;
+
+/// For each of `consumers`: its calls that passed their check, and of those the ones that now would not.
+pub(super) fn would_fail(
+    log: &Path,
+    skill: &SkillId,
+    new: &Checker,
+    consumers: &[String],
+) -> BTreeMap<String, [u64; 2]> {
+    let mut counts = BTreeMap::<String, [u64; 2]>::new();
+    let lines = newest_first(log, MAX_LOG_BYTES, skill.as_str())
+        .filter(|line: &Line| line.skill == skill.as_str() && line.is_replayable());
+    for line in lines.take(MAX_CALLS) {
+        // Callers who are not consumers are counted together, which bounds the record.
+        let caller = if consumers.contains(&line.caller) { line.caller } else { String::new() };
+        let [checked, failing] = counts.entry(caller).or_default();
+        *checked += 1;
+        *failing += u64::from(new.arguments(line.raw_arguments.as_bytes()).is_err());
+    }
+    counts
+}

@@ -1,0 +1,191 @@
+//! Who calls each skill: counted here, and added now and then to one record that all routers share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use skillway_contracts::Version;
+use skillway_registry::{Error, Registry};
+
+use crate::call::{Code, Outcome};
+use crate::identity::Caller;
+use crate::shared::{Shared, now_ms};
+use crate::table::Skill;
+
+/// For one skill. Past that, those who called longest ago are forgotten.
+const MAX_CALLERS: usize = 1000;
+/// A new caller or pin is shared within a second. Mere counts wait for this many.
+const COUNTS_EVERY: u64 = 300;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Record {
+    pub(crate) callers: BTreeMap<String, Use>,
+    /// Every team that has ever called, up to the same limit.
+    pub(crate) teams: std::collections::BTreeSet<String>,
+    pub(crate) calls: u64,
+    pub(crate) faults: u64,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Use {
+    pub(crate) team: String,
+    pub(crate) calls: u64,
+    /// When it last called with no version.
+    pub(crate) unpinned_ms: i64,
+    /// When it last reached each version by asking for it.
+    pub(crate) pinned_ms: BTreeMap<Version, i64>,
+}
+
+/// A time in the local record that stands for "since the last flush". It spares each call the clock.
+const JUST_NOW: i64 = -1;
+
+#[derive(Default)]
+pub(crate) struct Usage {
+    /// Callers stay after a flush, with nothing counted, so that only a new one is news.
+    unshared: Mutex<Record>,
+    has_news: AtomicBool,
+}
+
+impl Use {
+    fn last_ms(&self) -> i64 {
+        self.pinned_ms.values().copied().fold(self.unpinned_ms, i64::max)
+    }
+}
+
+impl Record {
+    fn add(&mut self, local: &Self, now_ms: i64) {
+        (self.calls, self.faults) = (self.calls + local.calls, self.faults + local.faults);
+        for (name, fresh) in local.callers.iter().filter(|(_, it)| it.calls > 0) {
+            if self.teams.len() < MAX_CALLERS && name != crate::identity::ANONYMOUS {
+                self.teams.insert(fresh.team.clone());
+            }
+            let known = self.callers.entry(name.clone()).or_default();
+            (known.team, known.calls) = (fresh.team.clone(), known.calls + fresh.calls);
+            known.unpinned_ms =
+                if fresh.unpinned_ms == JUST_NOW { now_ms } else { known.unpinned_ms };
+            known.pinned_ms.extend(
+                fresh
+                    .pinned_ms
+                    .iter()
+                    .filter(|(_, at)| **at == JUST_NOW)
+                    .map(|(version, _)| (version.clone(), now_ms)),
+            );
+            while known.pinned_ms.len() > 8 {
+                known.pinned_ms.pop_first();
+            }
+        }
+        let mut by_age: Vec<(i64, String)> =
+            self.callers.iter().map(|(name, it)| (it.last_ms(), name.clone())).collect();
+        by_age.sort_by(|a, b| b.cmp(a));
+        by_age.iter().skip(MAX_CALLERS).for_each(|(_, name)| drop(self.callers.remove(name)));
+    }
+}
+
+impl Usage {
+    pub(crate) fn note(
+        &self,
+        caller: &Caller,
+        pinned: Option<&Version>,
+        outcome: Option<&Outcome>,
+    ) {
+        let error =
+            outcome.and_then(|outcome| outcome.as_ref().err()).map(|failure| &failure.error);
+        if error == Some(&Code::PermissionDenied) {
+            return;
+        }
+        let record = &mut *self.unshared.lock();
+        record.calls += 1;
+        record.faults +=
+            u64::from(error.is_some_and(|code| code.is_outage() || *code == Code::OutcomeUnknown));
+        let has_room = record.callers.len() < 2 * MAX_CALLERS;
+        let known = match record.callers.get_mut(&caller.name) {
+            Some(known) => known,
+            None if has_room => record
+                .callers
+                .entry(caller.name.clone())
+                .or_insert(Use { team: caller.team.clone(), ..Use::default() }),
+            None => return,
+        };
+        known.calls += 1;
+        let at = match pinned {
+            Some(version) => known.pinned_ms.entry(version.clone()).or_default(),
+            None => &mut known.unpinned_ms,
+        };
+        if std::mem::replace(at, JUST_NOW) == 0 {
+            self.has_news.store(true, Relaxed);
+        }
+    }
+
+    /// Takes what has been counted. With `forgets_idle`, those who have not called since the last time go.
+    fn take(&self, now_ms: i64, forgets_idle: bool) -> Record {
+        let record = &mut *self.unshared.lock();
+        self.has_news.store(false, Relaxed);
+        let taken = record.clone();
+        record.callers.retain(|_, it| it.calls > 0 || !forgets_idle);
+        (record.calls, record.faults) = (0, 0);
+        for it in record.callers.values_mut() {
+            it.calls = 0;
+            it.pinned_ms
+                .values_mut()
+                .chain([&mut it.unpinned_ms])
+                .filter(|at| **at == JUST_NOW)
+                .for_each(|at| *at = now_ms);
+        }
+        taken
+    }
+
+    /// Adds what this router has not shared yet.
+    pub(crate) fn complete(&self, mut stored: Record) -> Record {
+        stored.add(&self.unshared.lock(), now_ms());
+        stored
+    }
+}
+
+pub(crate) async fn of(skill: &Skill, registry: &Registry) -> Result<Record, Error> {
+    Ok(skill
+        .limits
+        .usage
+        .complete(registry.shelf("usage").get(skill.id.as_str()).await?.unwrap_or_default()))
+}
+
+/// With `everything`, also the counts of skills that have no new caller.
+pub(crate) async fn flush(shared: &Shared, everything: bool) {
+    let table = shared.pipeline.current.table.load_full();
+    let due: Vec<&Arc<Skill>> = table
+        .each()
+        .filter(|skill| everything || skill.limits.usage.has_news.load(Relaxed))
+        .collect();
+    let share = |skill: &Arc<Skill>| {
+        let (skill, now_ms) = (skill.clone(), now_ms());
+        async move {
+            let taken = skill.limits.usage.take(now_ms, everything);
+            let add = |stored: Option<Record>| {
+                let mut record = stored.unwrap_or_default();
+                record.add(&taken, now_ms);
+                Ok::<_, Error>(record)
+            };
+            if taken.calls > 0
+                && shared.registry.shelf("usage").update(skill.id.as_str(), add).await.is_err()
+            {
+                // Its callers are news again at their next call.
+                skill.limits.usage.unshared.lock().callers.retain(|_, it| it.calls > 0);
+            }
+        }
+    };
+    stream::iter(due).for_each_concurrent(8, share).await;
+}
+
+pub(crate) async fn keep_sharing(shared: Arc<Shared>) {
+    for tick in 1.. {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        if shared.pipeline.current.freshness.borrow().is_up() {
+            flush(&shared, tick % COUNTS_EVERY == 0).await;
+        }
+    }
+}
