@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
-from deploy_support import SECRETS, SKILLWAY, compose_services, free_port, get, run, until
+from deploy_support import SECRETS, compose_services
+from rig import SKILLWAY, free_port, get, run, until
 
 from skillway import CallError, Client
 

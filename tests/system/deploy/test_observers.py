@@ -9,8 +9,9 @@ from pathlib import Path
 import httpx
 import pytest
 import yaml
-from deploy_support import DEPLOY, SECRETS, SKILLWAY, alert_rules, free_port, get, until
+from deploy_support import DEPLOY, SECRETS, alert_rules
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from rig import SKILLWAY, free_port, get, until
 
 from skillway import Client
 

@@ -9,17 +9,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from deploy_support import (
-    BASE_ENVIRONMENT,
-    DEPLOY,
-    ROOT,
-    SKILLWAY,
-    alert_rules,
-    assert_understood,
-    compose_services,
-    default_drain_s,
-    run,
-)
+from deploy_support import DEPLOY, alert_rules, assert_understood, compose_services, default_drain_s
+from rig import BASE_ENVIRONMENT, ROOT, SKILLWAY, run
 
 CHART = DEPLOY / "helm/skillway"
 LEAST = {"etcd": {"urls": ["http://etcd-1:2379", "http://etcd-2:2379"]}}
