@@ -17,10 +17,14 @@ CONFINED: dict[str, Any] = {
     "injected": ["allowed_root"],
     "permissions": {"paths": {"path": "allowed_root"}},
 }
-NOT_FOUND = {"not_found": {"hint": "Use files_list to see what there is."}}
+ERRORS = {
+    "not_found": {"hint": "Use files_list to see what there is."},
+    "too_big": {"hint": "Tell the user that it is too large to show."},
+}
+NOT_TEXT = {"not_text": {"hint": "Tell the user that only text can be shown."}}
 
 
-@skill(name="list", errors=NOT_FOUND, **CONFINED)
+@skill(name="list", errors=ERRORS, **CONFINED)
 def list_folder(call: Call, allowed_root: str, path: str = ".") -> list[str]:
     """The names in a folder. Those of folders end in a slash.
 
@@ -36,7 +40,7 @@ def list_folder(call: Call, allowed_root: str, path: str = ".") -> list[str]:
     return [entry.name + ("/" if not entry.is_symlink() and entry.is_dir() else "") for entry in entries]
 
 
-@skill(errors=NOT_FOUND, **CONFINED)
+@skill(errors=ERRORS | NOT_TEXT, **CONFINED)
 def read(call: Call, allowed_root: str, path: str) -> str:
     """The text of a file.
 

@@ -26,6 +26,8 @@ class Order(BaseModel):
     domain="order",
     effect="read",
     when_to_use="The user asks where an order is, or what it cost.",
+    qos={"p95_latency_ms": 3000, "availability": "99%"},
+    semantics=[{"promise": "No state code is shown.", "scenario": "gives each state in words for the customer"}],
     errors={"order_not_found": {"hint": "Ask the user to check the order number."}},
 )
 def look_up(order_number: Annotated[str, Field(pattern=r"^A\d{4}$")]) -> Order:

@@ -20,17 +20,20 @@ QUOTE = {
     "required": ["price", "currency"],
     "properties": {"price": {"type": "number"}, "currency": {"type": "string", "default": "USD"}},
 }
+ERRORS = {
+    "unknown_symbol": {"hint": f"The symbols are {', '.join(FEED)}."},
+    "market_closed": {"hint": "Tell the user that there is no live price until it opens."},
+}
 
 
 def market_is_open(symbol: str) -> None:
     if symbol not in FEED:
-        raise SkillError("unknown_symbol", f"{symbol} is not listed", hint=f"The symbols are {', '.join(FEED)}.")
+        raise SkillError("unknown_symbol", f"{symbol} is not listed")
     if (market := FEED[symbol]["market"]) not in OPEN_MARKETS:
-        hint = "Tell the user that there is no live price until it opens."
-        raise SkillError("market_closed", f"the {market} market is closed", hint=hint)
+        raise SkillError("market_closed", f"the {market} market is closed")
 
 
-@skill(domain="stock", effect="read", guard=market_is_open, output_schema=QUOTE)
+@skill(domain="stock", effect="read", guard=market_is_open, output_schema=QUOTE, errors=ERRORS)
 def price(symbol: str) -> dict[str, Any]:
     """The live price of one share.
 
