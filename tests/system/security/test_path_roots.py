@@ -1,0 +1,134 @@
+"""A path argument stays under its caller's root, whatever serves the skill."""
+
+import json
+import shutil
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+from rig import ROOT, SKILLWAY, Processes, run
+from security_support import Router, callers, contract, hidden, key, lab_worker, web_server
+
+FILESYSTEM_SERVER = ROOT / "tests/mcp_servers/node_modules/.bin/mcp-server-filesystem"
+TEXT = {"type": "string"}
+# The Python SDK, the MCP adapter, the HTTP adapter and the Rust SDK.
+READERS = ["files.read", "disk.read_text_file", "web.read", "rust.read"]
+LINKS = {"up": "..", "out.txt": "../theirs/secret.txt", "lost": "../theirs/new.txt", "in.txt": "sub/note.txt"}
+
+
+def confined(skill, properties, paths, **keys):
+    permissions = {"paths": dict.fromkeys(paths, "allowed_root")}
+    return contract(skill, **hidden("allowed_root", **properties), permissions=permissions, **keys)
+
+
+@pytest.fixture(scope="module")
+def top(tmp_path_factory):
+    """`mine` is the root. `mine-too` shares the start of its name."""
+    top = tmp_path_factory.mktemp("tree")
+    for file, text in {
+        "mine/sub/note.txt": "hello",
+        "theirs/secret.txt": "private",
+        "mine-too/a.txt": "private",
+    }.items():
+        (top / file).parent.mkdir(parents=True)
+        (top / file).write_text(text)
+    for link, target in (LINKS | {"whole": top / "theirs"}).items():
+        (top / "mine" / link).symlink_to(target)
+    return top
+
+
+@pytest.fixture(scope="module")
+def backend():
+    with web_server(lambda _: (200, "hello", {})) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def router(tmp_path_factory, top, backend):
+    folder = tmp_path_factory.mktemp("skills")
+    shutil.copy(ROOT / "examples/files/files.py", folder)
+    # The server itself would allow the whole tree.
+    server = {"command": str(FILESYSTEM_SERVER), "args": [str(top)]}
+    (folder / "mcp.json").write_text(json.dumps({"mcpServers": {"disk": server}}))
+    generated = {"version": "0.0.0"}
+    for it in [
+        confined("disk.read_text_file", {"path": TEXT}, ["path"], **generated),
+        confined("disk.read_multiple_files", {"paths": {"type": "array", "items": TEXT}}, ["paths"], **generated),
+        confined("disk.write_file", {"path": TEXT, "content": TEXT}, ["path"], **generated),
+        confined("disk.move_file", {"source": TEXT, "destination": TEXT}, ["source", "destination"], **generated),
+        confined("web.read", {"path": TEXT}, ["path"], endpoints=[{"url": f"{backend.url}/read"}]),
+    ]:
+        (folder / f"{it['name']}.contract.json").write_text(json.dumps(it))
+    roots = {name: f'inject = {{ allowed_root = "{top / name}" }}' for name in ["mine", "theirs"]}
+    config = callers(**roots, rootless="", blank='inject = { allowed_root = "" }')
+    with Processes(tmp_path_factory.mktemp("paths")) as start:
+        rust = lab_worker(start, [confined("rust.read", {"path": TEXT}, ["path"])])
+        router = Router(start, config, "dev", folder, "--worker", rust.address())
+        for skill in READERS:
+            router.until_served(skill, key("mine"), {"path": "sub/note.txt"})
+        yield router
+
+
+@pytest.mark.parametrize("skill", READERS)
+def test_a_path_that_stays_inside_is_served(router, top, skill):
+    for path in ["./sub/../sub/note.txt", "in.txt", f"{top}/mine/sub/note.txt"]:
+        reply = router.call(skill, key("mine"), {"path": path})
+        assert reply["ok"], (path, reply)
+        assert skill == "rust.read" or "hello" in json.dumps(reply["result"])
+
+
+@pytest.mark.parametrize("skill", READERS)
+def test_a_path_that_leaves_is_refused_before_the_skill_runs(router, top, backend, skill):
+    by_dots = ["..", "../theirs/secret.txt", "sub/../../theirs/secret.txt", "none/../../mine-too/a.txt"]
+    absolute = [f"{top}/theirs/secret.txt", f"{top}/mine-too/a.txt", f"{top}/mine/../theirs/secret.txt"]
+    by_link = ["out.txt", "up/theirs/secret.txt", "whole/secret.txt", "none/../out.txt", "lost"]
+    requests = len(backend.seen)
+    for path in by_dots + absolute + by_link:
+        response = router.post(skill, key("mine"), {"path": path})
+        assert (response.status_code, response.json().get("executed")) == (403, "no"), path
+        assert str(top) not in response.text
+    assert len(backend.seen) == requests
+
+
+@pytest.mark.parametrize("skill", READERS)
+def test_each_caller_has_its_own_root_or_none(router, skill):
+    outcomes = [
+        router.outcome("http", skill, key(it), {"path": "secret.txt"}) for it in ["theirs", "rootless", "blank"]
+    ]
+    assert outcomes == ["ok", "permission_denied", "permission_denied"]
+    for path in ["a\0b", "a" * 5000]:
+        assert router.outcome("http", skill, key("mine"), {"path": path}) == "invalid_parameters"
+
+
+def test_every_path_of_a_wrapped_tool_is_held_and_nothing_changes_outside(router, top):
+    def outcome(tool, **arguments):
+        return router.outcome("mcp", f"disk.{tool}", key("mine"), arguments)
+
+    refused = [
+        outcome("write_file", path="lost", content="x"),
+        outcome("write_file", path="whole/secret.txt", content="x"),
+        outcome("move_file", source="sub/note.txt", destination="../theirs/moved.txt"),
+        outcome("read_multiple_files", paths=["in.txt", "out.txt"]),
+    ]
+    assert refused == ["permission_denied"] * 4
+    assert {file.name: file.read_text() for file in (top / "theirs").iterdir()} == {"secret.txt": "private"}
+    assert outcome("write_file", path="new.txt", content="fresh") == "ok"
+    assert (top / "mine/new.txt").read_text() == "fresh"
+
+
+def test_an_http_source_is_sent_the_root_beside_the_path(router, top, backend):
+    router.call("web.read", key("mine"), {"path": "sub/note.txt"})
+    assert parse_qs(urlsplit(backend.seen[-1][0]).query) == {"path": ["sub/note.txt"], "allowed_root": [f"{top}/mine"]}
+
+
+def test_the_files_example_runs_as_its_docstring_says(start, tmp_path):
+    folder = shutil.copytree(ROOT / "examples/files", tmp_path / "files")
+    router = Router(start, (folder / "router.toml").read_text(), "dev", folder, NOTES_READER_KEY="a-long-random-key")
+    router.until_served("files.list", "a-long-random-key")
+    call = [SKILLWAY, "call", "--router", router.url, "--token", "a-long-random-key", "files.read"]
+    assert (folder / "notes/welcome.txt").read_text().split("\n")[0] in run(*call, '{"path": "welcome.txt"}').stdout
+    refusal = run(*call, '{"path": "../router.toml"}', status=1)
+    assert "permission_denied" in refusal.stdout + refusal.stderr
+
+
+def test_adding_a_hidden_root_to_a_tool_is_not_reported_as_a_mistake(router):
+    assert "write_file.contract.json" not in router.process.log.read_text()
