@@ -1,6 +1,7 @@
 """Each limit is refused in words at each door, by a router that has little memory and goes on serving."""
 
 import json
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -137,11 +138,33 @@ def test_a_contract_over_512_kib_is_refused_as_a_file_and_by_the_router(router, 
     assert (status, b"524288" in body) == (400, True), body
 
 
-def test_unions_that_double_at_each_level_do_not_stall_the_router(start, tmp_path):
-    levels = {f"d{level}": {"anyOf": [{"$ref": f"#/$defs/d{level + 1}"}] * 2} for level in range(30)}
-    schema = holding({"$ref": "#/$defs/d0"}, **{"$defs": levels | {"d30": {"type": "string"}}})
-    router = Router(start, [lab_worker(start, [contract("any"), contract("doubling", input_schema=schema)])])
-    assert_refused(router.call("t.doubling", {"value": 1}), "invalid_parameters")
+def chain(length, link):
+    """A schema of definitions that each lead to the next, as `link` says."""
+    levels = {f"d{level}": link({"$ref": f"#/$defs/d{level + 1}"}) for level in range(length)}
+    return holding({"$ref": "#/$defs/d0"}, **{"$defs": levels | {f"d{length}": {"type": "string"}}})
+
+
+TWICE = {"type": "object", "allOf": [{"properties": {"value": {"$ref": "#"}}}] * 2}
+COSTLY = {
+    "doubling_unions": (chain(30, lambda onward: {"anyOf": [onward] * 2}), {"value": 1}),
+    "doubling_intersections": (chain(30, lambda onward: {"allOf": [onward] * 2}), {"value": 1}),
+    "doubling_recursion": (TWICE, b'{"value":' * 60 + b"1" + b"}" * 60),
+    "long_chain": (chain(8000, lambda onward: onward), {"value": 1}),
+    "many_slow_matches": (holding({"items": {"pattern": r"^(?:(a+)+\1b|a*)$"}}), {"value": ["a" * 14] * 100_000}),
+}
+
+
+@pytest.mark.parametrize("case", COSTLY)
+def test_a_costly_schema_is_refused_or_its_calls_are(start, tmp_path, case):
+    schema, arguments = COSTLY[case]
+    costly = contract("costly", input_schema=schema)
+    (tmp_path / "costly.contract.json").write_text(json.dumps(costly))
+    checked = subprocess.run([SKILLWAY, "contract", "check", tmp_path], capture_output=True, text=True, timeout=60)
+    if checked.returncode != 0:
+        assert (checked.returncode, "input_schema" in checked.stdout) == (1, True), checked
+        return
+    router = Router(start, [lab_worker(start, [contract("any"), costly])])
+    assert_refused(router.call("t.costly", arguments), "invalid_parameters")
     router.assert_serving()
 
 
