@@ -1,6 +1,7 @@
 """What stands behind the proxies: the echo worker, alone or among a large fleet in etcd."""
 
 import json
+from functools import partial
 from typing import Any
 
 from .contenders import Backend, metric, start_router
@@ -53,8 +54,9 @@ def fleet(stage: Stage, instances: int) -> Backend:
             ]
             contracts.write_text(json.dumps(lists))
             command = [EXAMPLES / "lab_worker", "--etcd", etcd]
-            stage.start(f"fleet{first}", *command, LAB_CONTRACTS=str(contracts), LAB_BARE="1")
-        watcher.process.until("knows the fleet", lambda: is_whole(watcher.port, instances), patience=300, pause=0.5)
+            process = stage.start(f"fleet{first}", *command, LAB_CONTRACTS=str(contracts), LAB_BARE="1")
+            # One at a time, since they share a core with etcd, which must answer in time for leases to be kept.
+            process.until(f"makes a fleet of {end}", partial(is_whole, watcher.port, end), pause=0.25)
     return Backend(worker.worker_port, etcd)
 
 

@@ -14,6 +14,7 @@ async def echo(city: str, date: str, days: int, units: str, note: str) -> dict[s
 
 if __name__ == "__main__":
     port, *upstream = sys.argv[1:]
+    # The documented way, which opens a client for each request. FastMCP warns against sharing one.
     server = create_proxy(upstream[0]) if upstream else FastMCP("echo")
     if not upstream:
         server.tool(echo, name="bench.echo")

@@ -18,7 +18,8 @@ TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 SKILLWAY = Path(os.environ.get("SKILLWAY_BIN", TARGET / "release/skillway")).resolve()
 EXAMPLES = SKILLWAY.parent / "examples"
 CORES = sorted(os.sched_getaffinity(0))
-HTTP = httpx.Client(trust_env=False, timeout=60)
+PATIENCE_SECONDS = 60
+HTTP = httpx.Client(trust_env=False, timeout=PATIENCE_SECONDS)
 # Below the ports that the system hands out, so that no connection takes one before its server starts.
 UNTRIED_PORTS = random.sample(range(20000, 32000), 5000)
 
@@ -48,8 +49,8 @@ class Process:
             self.child = subprocess.Popen(command, cwd=log.parent, env=environment, stdout=output, stderr=output)
         self.log = log
 
-    def until(self, what: str, condition: Callable[[], bool], patience: float = 60, pause: float = 0.02) -> None:
-        deadline = time.monotonic() + patience
+    def until(self, what: str, condition: Callable[[], bool], pause: float = 0.02) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while not condition():
             if self.child.poll() is not None or time.monotonic() > deadline:
                 raise Failure(f"gave up waiting until {self.log.stem} {what}\n{self.log.read_text()[-2000:]}")
@@ -69,7 +70,7 @@ class Process:
 
     def drain(self) -> None:
         self.child.terminate()
-        self.child.wait(60)
+        self.child.wait(PATIENCE_SECONDS)
 
     def kill(self) -> None:
         self.child.kill()
