@@ -1,0 +1,100 @@
+// One call's story: what was asked, what was repaired and tried, and why it ended as it did.
+
+import { get, path } from "../shared/api.js";
+import { bar } from "../shared/charts.js";
+import { h } from "../shared/dom.js";
+import { ms, plural, pretty, words } from "../shared/format.js";
+import { aside, badge, block, card, code, empty, facts, folded, heading, link, notice, table } from "../shared/ui.js";
+import { outcomeBadge } from "./calls.js";
+
+/** @type {[string, string]} */
+const BACK = ["#/calls", "Calls"];
+/** @type {Record<string, string>} */
+const PATHS = {
+  healthy: "A healthy instance answered.",
+  degraded: "A degraded instance answered, so the result may lack something.",
+  fallback: "No instance could answer, so the fallback chain did.",
+};
+/** @type {Record<string, string>} */
+const EXECUTED = { no: "The skill did not run.", yes: "The skill ran." };
+/** @type {Record<string, import("../shared/ui.js").Tone>} */
+const TONES = { ok: "good", error: "warn", refused: "plain", not_sent: "plain", cancelled: "plain", lacking: "warn" };
+
+/** @param {any} call */
+function summary({ ok, path: taken, reason, replayed, detail, error, executed }) {
+  if (!ok) {
+    const ran = executed && (EXECUTED[executed] ?? "The skill may have run.");
+    const text = error === "cancelled" ? "The caller left before the answer came." : detail;
+    return notice("bad", h("p", {}, text), aside(ran, reason && ` Why: ${reason}`));
+  }
+  const text = replayed ? "Its idempotency key was known, so it got the first call's answer." : PATHS[taken];
+  return notice(taken === "healthy" ? "good" : "warn", h("p", {}, text), reason && aside(`Why: ${reason}`));
+}
+
+/** @param {{attempts: any[], duration_ms: number}} call */
+function attemptsOf({ attempts, duration_ms: whole }) {
+  if (!attempts.length) return h("p.muted", {}, "It was sent to no instance.");
+  const toneOf = (/** @type {any} */ it) => TONES[it.outcome] ?? "bad";
+  const span = (/** @type {any} */ it) => bar(it.duration_ms / whole,
+    `From ${ms(it.start_ms)}, for ${ms(it.duration_ms)}`, { from: it.start_ms / whole, tone: toneOf(it) });
+  return table(attempts, [
+    ["Sent to", (it) => [`${it.skill} ${it.version}`, aside(it.instance)], "nowrap"],
+    ["Outcome", (it) => [badge(words(it.outcome), toneOf(it)), !it.counted && aside("used up no attempt")]],
+    ["Took", (it) => ms(it.duration_ms), "number"],
+    [`Within the call's ${ms(whole)}`, (it) => [span(it), it.detail && aside(it.detail)], "wide"],
+  ]);
+}
+
+/** @param {any} call */
+function argumentsOf({ raw_arguments: sent, arguments: checked, arguments_bytes: bytes, repairs }) {
+  return card({ title: "Arguments", beside: aside(plural(bytes, "byte")) },
+    sent ? block(sent) : h("p.muted", {}, "None were logged."),
+    repairs.length > 0 && [
+      h("h3", {}, "Repairs"),
+      h("ul.lines", {}, repairs.map((/** @type {any} */ it) => h("li", {}, code(it.path), " ", it.message))),
+      checked && block(pretty(checked)),
+    ]);
+}
+
+/** @param {any} call */
+function story(call) {
+  const { result } = call;
+  const isCut = result && result.bytes > new TextEncoder().encode(result.preview).length;
+  return [
+    heading(`A call to ${call.skill}`, { back: BACK, beside: outcomeBadge(call), about: code(call.call_id) }),
+    summary(call),
+    card("Attempts", attemptsOf(call)),
+    h("div.halves", {},
+      h("div.stack", {},
+        argumentsOf(call),
+        result && card({ title: "Result", beside: aside(isCut && "the start of ", plural(result.bytes, "byte")) },
+          block(result.preview))),
+      card("About it",
+        facts([
+          ["Skill", call.version ? link(path`#/fleet/${call.skill}`, call.skill) : call.skill],
+          ["Version", call.version],
+          ["Asked for", call.requested_version],
+          ["Answered by", call.answered_by],
+          ["Caller", `${call.caller}, by ${call.door}`],
+          ["The user's request", call.intent && h("q", {}, call.intent)],
+          ["Session", call.session],
+          ["Ended", new Date(call.time).toLocaleString()],
+          ["Took", ms(call.duration_ms)],
+          ["Trace", call.trace_id && code(call.trace_id)],
+        ]),
+        folded("Its line of the log", block(pretty(call))))),
+  ];
+}
+
+const missing = () => [
+  heading("A call", { back: BACK }),
+  card("Its story", empty("There is no such call in this router's log",
+    "It may be older than the last 32 MiB of the log, have gone through another router, or be someone else's.")),
+];
+
+/** @param {string} id @returns {import("../shared/live.js").Page} */
+export const callPage = (id) => ({
+  title: "A call",
+  load: () => get("/v1/calls", { id }),
+  view: ({ calls: [call] }) => (call ? story(call) : missing()),
+});

@@ -1,0 +1,102 @@
+// Every skill's health and traffic, trouble first.
+
+import { path } from "../shared/api.js";
+import { chart, sparkline } from "../shared/charts.js";
+import { h } from "../shared/dom.js";
+import { count, plural } from "../shared/format.js";
+import { EVERY_MS, WHOLE_FLEET, hasTraffic, seriesOf, watchFleet } from "../shared/traffic.js";
+import { aside, badge, card, empty, heading, link, muted, notice, pager, paging, search, table } from "../shared/ui.js";
+
+/** @type {Record<string, import("../shared/ui.js").Tone>} */
+const TONES = { down: "bad", unavailable: "bad", degraded: "warn", warning: "warn", healthy: "good" };
+const MAX_REASONS = 2;
+const MAX_VERSIONS = 4;
+
+/** @param {string} state Of a skill or an instance. */
+export const healthBadge = (state) => badge(state, TONES[state]);
+
+/** What a version is to its skill's rollout, if anything. @param {string} version @param {any} rollout */
+export function roleOf(version, rollout) {
+  if (version === rollout.canary) return badge(`canary ${rollout.percent}%`, "info");
+  if (version === rollout.held) return badge("held", "warn");
+  return version !== rollout.stable && rollout.rolled_back.includes(version) ? badge("rolled back") : null;
+}
+
+/** @param {any} skill */
+function nameAndReasons({ id, published, problems }) {
+  const reasons = [...new Set(problems.map((/** @type {any} */ it) => it.reason))];
+  return [
+    published ? h("a.name", { href: path`#/fleet/${id}` }, id) : h("span.name", {}, id),
+    reasons.slice(0, MAX_REASONS).map((reason) => aside(reason)),
+    reasons.length > MAX_REASONS && aside(`and ${reasons.length - MAX_REASONS} more`),
+  ];
+}
+
+/** @param {{versions: any[], rollout: any}} skill */
+function versionsOf({ versions, rollout }) {
+  const matters = (/** @type {any} */ it) =>
+    it.instances > 0 || [rollout.stable, rollout.canary, rollout.held].includes(it.version);
+  const shown = versions.filter(matters).slice(0, MAX_VERSIONS);
+  return [
+    shown.map(({ version, instances, breakers_open, flow }) => h("div.version", {},
+      h("span", {}, version, " ", muted(flow ? "flow" : `× ${count(instances)}`)),
+      roleOf(version, rollout),
+      breakers_open > 0 && badge(`${plural(breakers_open, "breaker")} open`, "bad"))),
+    versions.length > shown.length && aside(`and ${versions.length - shown.length} more`),
+  ];
+}
+
+/** @param {number} index Into the skill's series. */
+const trend = (index) => (/** @type {any} */ { id, qos }) =>
+  hasTraffic(id) ? sparkline(seriesOf(id, qos)[index]) : index === 0 && muted("idle");
+
+/** @param {any} fleet */
+function standing(fleet) {
+  const unwell = ["down", "degraded", "warning"].filter((state) => fleet[state] > 0);
+  if (!unwell.length) return fleet.total > 0 && badge("all healthy", "good");
+  const label = (/** @type {string} */ state) =>
+    state === "warning" ? plural(fleet.warning, state) : `${count(fleet[state])} ${state}`;
+  return unwell.map((state) => badge(label(state), TONES[state]));
+}
+
+/** @param {any} fleet */
+function skills(fleet) {
+  if (!fleet.skills.length) return empty("No skill matches", "The search looks for those letters in each skill's id.");
+  return table(fleet.skills, [
+    ["Skill", nameAndReasons, "wide"],
+    ["Health", (skill) => healthBadge(skill.state)],
+    ["Versions × instances", versionsOf, "double"],
+    ["Calls", trend(0), "trend"],
+    ["Errors", trend(1), "trend"],
+    ["p95", trend(2), "trend"],
+  ], (skill) => skill.id);
+}
+
+/** @param {any} fleet */
+function view(fleet) {
+  const about = [
+    plural(fleet.total, "skill"),
+    plural(fleet.instances, "instance"),
+    fleet.routers > 0 && `traffic summed over ${plural(fleet.routers, "router")}`,
+  ];
+  return [
+    heading("Fleet", { beside: standing(fleet), about: about.filter(Boolean).join(" · ") }),
+    !fleet.registry.up && notice("warn",
+      "The registry is out of reach. Calls go on by the last known table, and releases cannot be changed.",
+      aside(fleet.registry.error)),
+    fleet.config_error && notice("warn",
+      "The config file has an error, so the last good one is still in force.", aside(fleet.config_error)),
+    fleet.total === 0
+      ? card("Skills", empty("No skills yet",
+        ["Skills that you may call appear here as soon as a worker publishes them. Make one in the folder that ",
+          "is being served, or try one in the ", link("#/sandbox", "sandbox"), "."],
+        'skillway create --name greet --input "name: str" --output dict'))
+      : [
+        h("div.charts", {}, seriesOf(WHOLE_FLEET).map(chart)),
+        card({ title: "Skills", beside: search("Find a skill") }, skills(fleet), pager(fleet.matching)),
+      ],
+  ];
+}
+
+/** @returns {import("../shared/live.js").Page} */
+export const fleetPage = () => ({ title: "Fleet", everyMs: EVERY_MS, load: () => watchFleet(paging()), view });

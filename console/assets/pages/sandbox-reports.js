@@ -1,0 +1,90 @@
+// Draws what the sandbox found: a reply, a test report and a chaos report.
+
+import { bar } from "../shared/charts.js";
+import { h } from "../shared/dom.js";
+import { count, ms, percent, plural, pretty } from "../shared/format.js";
+import { aside, badge, block, code, folded, muted, notice, snippet, table } from "../shared/ui.js";
+
+/** @type {Record<string, import("../shared/ui.js").Tone>} */
+const TONES = { passed: "good", failed: "bad", tolerated: "warn", unchecked: "plain" };
+const KINDS = new Map([
+  ["semantic", "Scenarios"], ["quality", "Quality promises"], ["functional", "The contract's shape"], ["calm", "In the calm"],
+]);
+
+/** @param {any} reply */
+export function replyView(reply) {
+  const { ok, result, error, detail, hint, meta } = reply;
+  const repair = (/** @type {any} */ it) => h("li", {}, "Repaired ", code(it.path), `: ${it.message}`);
+  return h("section.stack", { "aria-label": "Reply" },
+    ok
+      ? [h("div.row", {}, badge("ok", "good"), muted(`${meta.path} path · ${plural(meta.attempts, "attempt")}`)), block(pretty(result))]
+      : notice("bad", h("p", {}, code(error), " ", detail), aside(hint)),
+    meta?.repairs?.length > 0 && h("ul.lines", {}, meta.repairs.map(repair)),
+    folded("The whole reply", block(pretty(reply))));
+}
+
+/** @param {any} check */
+function checkItem({ name, outcome, detail, rate }) {
+  return h("li", {},
+    h("div.row.between", {}, h("span.name", {}, name), badge(outcome, TONES[outcome])),
+    rate?.runs > 0 && bar(rate.passed / rate.runs, `${name}: ${rate.passed} of ${rate.runs} passed`,
+      { tone: TONES[outcome], mark: rate.required < 1 ? rate.required : null }),
+    aside(detail));
+}
+
+/** @param {any[]} checks */
+function checksByKind(checks) {
+  return [...new Set(checks.map((check) => check.kind))].map((kind) => [
+    h("h3", {}, KINDS.get(kind) ?? `Under ${kind.replaceAll("+", " and ")}`),
+    h("ul.items", {}, checks.filter((check) => check.kind === kind).map(checkItem)),
+  ]);
+}
+
+/** @param {any} report @param {string} good @param {string} bad */
+function verdict({ ok, subjects }, good, bad) {
+  const outcomes = subjects.flatMap((/** @type {any} */ it) => it.checks).map((/** @type {any} */ it) => it.outcome);
+  const counts = Object.keys(TONES).map((name) => [outcomes.filter((/** @type {string} */ it) => it === name).length, name]);
+  return notice(ok ? "good" : "bad",
+    h("strong", {}, ok ? good : bad), aside(counts.filter(([n]) => n).map((pair) => pair.join(" ")).join(" · ")));
+}
+
+/** @param {any} report @param {any} subject */
+const titleOf = (report, { id, version }) => report.subjects.length > 1 && h("h2", {}, id, " ", muted(version));
+
+/** @param {any} report */
+export function testView(report) {
+  return h("section.stack", { "aria-label": "Test report" },
+    verdict(report, "Nothing failed", "Some checks failed"),
+    report.subjects.map((/** @type {any} */ subject) => [titleOf(report, subject), checksByKind(subject.checks)]));
+}
+
+/** @param {[string, any][]} phases @param {number | undefined} promised */
+function phasesTable(phases, promised) {
+  const top = 1.1 * Math.max(1, promised ?? 0, ...phases.map(([, it]) => it.p95_ms ?? 0));
+  const latency = (/** @type {[string, any]} */ [name, { p95_ms: p95 }]) => [
+    ms(p95),
+    bar(p95 / top, `${name}: a p95 of ${ms(p95)}`,
+      { tone: p95 > (promised ?? Infinity) ? "bad" : "info", mark: promised ? promised / top : null }),
+  ];
+  return table(phases, [
+    ["Phase", ([name]) => name.replaceAll("+", " + ")],
+    ["Calls", ([, it]) => count(it.calls), "number"],
+    ["Answered", ([, it]) => percent(it.availability), "number"],
+    [promised ? `p95, against ${ms(promised)}` : "p95", latency, "wide"],
+  ]);
+}
+
+/** @param {any} report */
+export function chaosView(report) {
+  const subjectView = (/** @type {any} */ subject) => {
+    const phases = Object.entries(report.details.phases[subject.id] ?? {});
+    return [
+      titleOf(report, subject),
+      phases.length > 0 && phasesTable(phases, subject.contract?.qos?.p95_latency_ms),
+      checksByKind(subject.checks),
+      subject.overrides && folded("Router settings that would contain this", snippet(pretty(subject.overrides))),
+    ];
+  };
+  return h("section.stack", { "aria-label": "Chaos report" },
+    verdict(report, "It broke no promise", "It broke a promise"), report.subjects.map(subjectView));
+}

@@ -1,0 +1,94 @@
+// The router's HTTP API, and who is using it.
+
+/**
+ * @typedef {object} Me
+ * @property {string} name
+ * @property {boolean} admin
+ * @property {boolean} anonymous Whether the router has no callers configured.
+ * @property {boolean} sandbox
+ * @property {boolean} call_log
+ * @property {string | null} public_url
+ * @property {number} [call_port]
+ * @property {string} version
+ */
+
+/** Null until the router has said who this is. */
+export const session = { me: /** @type {Me | null} */ (null) };
+
+/** For pages, which are shown only once that is known. */
+export const me = () => /** @type {Me} */ (session.me);
+
+/** Something kept until the tab is closed. @param {string} name */
+export function kept(name) {
+  const key = `skillway.${name}`;
+  return {
+    get: () => sessionStorage.getItem(key) ?? "",
+    set: (/** @type {string} */ value) => sessionStorage.setItem(key, value),
+  };
+}
+
+export const credential = kept("credential");
+export const sandboxToken = kept("sandbox-token");
+
+const READ_PATIENCE_MS = 15_000;
+
+export class Refusal extends Error {
+  /** @param {string} detail @param {string} [hint] @param {number} [status] 0 if the router did not answer. */
+  constructor(detail, hint = "", status = 0) {
+    super(detail);
+    this.hint = hint;
+    this.status = status;
+  }
+}
+
+/**
+ * Like `JSON.parse`, but an integer too large for a float keeps its digits when it is shown or sent on.
+ * @param {string} text
+ */
+export function parse(text) {
+  const { rawJSON } = /** @type {any} */ (JSON);
+  if (!rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
+  /** @param {string} _ @param {unknown} value @param {{source: string}} [context] */
+  const keep = (_, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? rawJSON(context?.source) : value;
+  return JSON.parse(text, keep);
+}
+
+/** @param {string} url @param {RequestInit} options @returns {Promise<any>} */
+async function send(url, options) {
+  const headers = new Headers(options.headers);
+  if (credential.get()) headers.set("Authorization", `Bearer ${credential.get()}`);
+  let response, body;
+  try {
+    response = await fetch(url, { ...options, headers, cache: "no-store" });
+    body = parse(await response.text());
+  } catch {
+    throw response
+      ? new Refusal(`The answer had the status ${response.status} and was not JSON.`, "", response.status)
+      : new Refusal("The router does not answer.", "Check that it is running.");
+  }
+  if (!response.ok) throw new Refusal(body?.detail ?? response.statusText, body?.hint, response.status);
+  return body;
+}
+
+/** A tag for templates, which escapes what is put into a path. */
+export function path(/** @type {TemplateStringsArray} */ parts, /** @type {string[]} */ ...values) {
+  return String.raw({ raw: parts }, ...values.map(encodeURIComponent));
+}
+
+/** `?a=1`, without the members that are empty. @param {Record<string, unknown>} members */
+export function queryOf(members) {
+  const given = Object.entries(members).filter(([, value]) => value);
+  return given.length ? `?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}` : "";
+}
+
+/** @param {string} url @param {Record<string, unknown>} [query] */
+export function get(url, query = {}) {
+  return send(url + queryOf(query), { signal: AbortSignal.timeout(READ_PATIENCE_MS) });
+}
+
+/** @param {string} url @param {object} body @param {Record<string, string>} [headers] */
+export function post(url, body, headers = {}) {
+  const all = { "Content-Type": "application/json", ...headers };
+  return send(url, { method: "POST", body: JSON.stringify(body), headers: all });
+}

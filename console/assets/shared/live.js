@@ -1,0 +1,72 @@
+// Keeps the page on show supplied with fresh data.
+
+import { queryOf } from "./api.js";
+
+/**
+ * @typedef {object} Page
+ * @property {string} title
+ * @property {(data: any) => import("./dom.js").Child} view
+ * @property {() => Promise<unknown>} [load] What it gives goes to `view`.
+ * @property {number} [everyMs] Without it, `load` runs again only after a failure or an action.
+ */
+
+const RETRY_MS = 3000;
+
+export const live = {
+  page: /** @type {Page | null} */ (null),
+  data: /** @type {unknown} */ (undefined),
+  error: /** @type {import("./api.js").Refusal | null} */ (null),
+  loadedAt: 0,
+  isPaused: false,
+  /** The shell puts its own here. */
+  redraw() {},
+};
+
+let timer = 0;
+let latest = 0;
+
+/** Loads now, and again in a while. An answer that a later request has overtaken is dropped. */
+export async function refresh() {
+  const [page, turn] = [live.page, ++latest];
+  clearTimeout(timer);
+  const outcome = await Promise.resolve(page?.load?.() ?? null).then(
+    (data) => ({ data, error: null, loadedAt: Date.now() }),
+    (error) => ({ error }),
+  );
+  if (turn !== latest) return;
+  Object.assign(live, outcome);
+  const waitMs = page?.everyMs ?? (live.error && RETRY_MS);
+  if (waitMs) timer = setTimeout(refreshIfWatched, waitMs);
+  live.redraw();
+}
+
+function refreshIfWatched() {
+  if (!document.hidden && !live.isPaused) refresh();
+}
+
+document.addEventListener("visibilitychange", () => {
+  if (live.page?.everyMs || live.error) refreshIfWatched();
+});
+
+/** @param {Page} page */
+export function show(page) {
+  Object.assign(live, { page, data: undefined, error: null, isPaused: false });
+  live.redraw();
+  return refresh();
+}
+
+/** The part of the address after `#`, taken apart. */
+export function place() {
+  const [, route, query] = /^#?([^?]*)\??(.*)$/s.exec(location.hash) ?? [];
+  return { route, query: Object.fromEntries(new URLSearchParams(query)) };
+}
+
+/**
+ * Filters live in the address, so that a link or the Back button brings them along.
+ * @param {Record<string, unknown>} changes
+ */
+export function setQuery(changes) {
+  const { route, query } = place();
+  history.replaceState(null, "", `#${route}${queryOf({ ...query, ...changes })}`);
+  refresh();
+}
