@@ -1,6 +1,7 @@
 """What stands behind the proxies: the echo worker, alone or among a large fleet in etcd."""
 
 import json
+import os
 from functools import partial
 from typing import Any
 
@@ -9,11 +10,14 @@ from .stage import EXAMPLES, Stage, free_port
 
 SKILLS_PER_INSTANCE = 10
 INSTANCES_PER_PROCESS = 100
+# The load yields its core to the fleet and etcd, which would otherwise lose leases while it runs flat out.
+LOAD_NICENESS = 10
 
 
-def lone_worker(stage: Stage, *flags: str) -> Backend:
+def lone_worker(stage: Stage, *flags: str, niceness: int = 0) -> Backend:
     port = free_port()
-    stage.start("echo_worker", EXAMPLES / "echo_worker", "--listen", f"127.0.0.1:{port}", *flags).listening(port)
+    command = ["nice", "-n", niceness, EXAMPLES / "echo_worker", "--listen", f"127.0.0.1:{port}", *flags]
+    stage.start("echo_worker", *command).listening(port)
     return Backend(port)
 
 
@@ -41,8 +45,9 @@ def start_etcd(stage: Stage) -> str:
 
 
 def fleet(stage: Stage, instances: int) -> Backend:
+    """Call it last: it lowers the priority of this program, and so of h2load, for good."""
     etcd = start_etcd(stage)
-    worker = lone_worker(stage, "--etcd", etcd)
+    worker = lone_worker(stage, "--etcd", etcd, niceness=LOAD_NICENESS)
     with Stage() as briefly:
         watcher = start_router(briefly, "watcher", "--etcd", etcd)
         for first in range(0, instances, INSTANCES_PER_PROCESS):
@@ -57,6 +62,7 @@ def fleet(stage: Stage, instances: int) -> Backend:
             process = stage.start(f"fleet{first}", *command, LAB_CONTRACTS=str(contracts), LAB_BARE="1")
             # One at a time, since they share a core with etcd, which must answer in time for leases to be kept.
             process.until(f"makes a fleet of {end}", partial(is_whole, watcher.port, end), pause=0.25)
+    os.nice(LOAD_NICENESS)
     return Backend(worker.worker_port, etcd)
 
 
