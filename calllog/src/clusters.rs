@@ -64,7 +64,7 @@ pub struct Cluster {
 pub struct Mined {
     /// All calls.
     pub calls: u64,
-    /// Those that failed, and those that feedback called the wrong skill.
+    /// Those that failed or fell back, and those that feedback called the wrong skill.
     pub failures: u64,
     /// The largest first.
     pub clusters: Vec<Cluster>,
@@ -155,7 +155,7 @@ fn cause(error: &str, gathered: &Gathered) -> Cause {
         "invalid_parameters" if gathered.abandoned * 2 > gathered.count => Cause::WrongSkill,
         "unauthenticated" | "permission_denied" | "rate_limited" => Cause::Access,
         "execution_failed" | "invalid_result" | "outcome_unknown" | "unavailable" | "timeout"
-        | "cancelled" => Cause::SkillFault,
+        | "cancelled" | "fallback" => Cause::SkillFault,
         // A skill's own error is its considered answer to what it was sent.
         _ => Cause::WrongArguments,
     }
@@ -196,6 +196,11 @@ impl Miner {
         let session =
             line.session.as_ref().map(|session| self.hasher.hash_one((&line.caller, session)));
         let before = session.and_then(|session| self.refused.entries.remove(&session));
+        if line.ok && line.path.as_deref() == Some("fallback") {
+            // Its caller was answered, but the skill that was asked has failed all the same.
+            return self
+                .gather((line.skill.clone(), "fallback".into(), pattern(&line.reason)), line);
+        }
         if line.ok {
             if let Some(gathered) =
                 before.filter(|key| key.0 != line.skill).and_then(|key| self.gathered.get_mut(&key))

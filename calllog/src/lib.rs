@@ -27,12 +27,15 @@ pub struct Line {
     pub intent: Option<String>,
     pub skill: String,
     pub version: Option<String>,
+    pub requested_version: Option<String>,
     pub raw_arguments: String,
     pub arguments_bytes: usize,
     /// Whether the arguments passed their check, and were short enough to be logged whole.
     #[serde(rename = "arguments", deserialize_with = "is_not_null")]
     pub was_checked: bool,
     pub ok: bool,
+    pub path: Option<String>,
+    pub reason: String,
     pub error: Option<String>,
     pub detail: Option<String>,
     pub feedback: Option<Feedback>,

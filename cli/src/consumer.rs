@@ -166,10 +166,12 @@ impl Command {
 pub(crate) fn print_review(review: &Value) {
     let [skill, from, version, due] =
         ["skill", "from", "version", "due"].map(|key| plain(&review[key]));
-    say(format_args!(
-        "\n{skill} {from} to {version}: answers {} due by {due}",
-        if review["overdue"] == true { "were" } else { "are" }
-    ));
+    let state = match (review["released"] == true, review["overdue"] == true) {
+        (true, _) => "released by an override".into(),
+        (_, true) => format!("answers were due by {due}"),
+        _ => format!("answers are due by {due}"),
+    };
+    say(format_args!("\n{skill} {from} to {version}: {state}"));
     if let Ok(diff) = serde_json::from_value(review["diff"].clone()) {
         say(contract::diff::text(&diff));
     }

@@ -20,6 +20,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Makes the tools of AI agents ("skills") dependable
 #[derive(Parser)]
 #[command(
@@ -83,8 +86,16 @@ enum Command {
 /// Whether the call or check came out well. An `Err` beside it means that it could not be made.
 type Verdict = anyhow::Result<bool>;
 
-#[tokio::main]
-async fn main() -> ExitCode {
+fn main() -> std::io::Result<ExitCode> {
+    // As much stack as the router gives its own threads, since MCP calls can be checked here too.
+    Ok(tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_stack_size(16 << 20)
+        .build()?
+        .block_on(run()))
+}
+
+async fn run() -> ExitCode {
     let verdict = match Cli::parse().command {
         Command::Demo => demo::run().await,
         Command::Dev(dev) => dev.run().await,

@@ -195,7 +195,8 @@ impl Command {
 
 fn print(report: &Value) {
     say(describe(report));
-    if let Some(why) = report["verdict"]["why"].as_str() {
+    let is_news = !report["auto"].is_null() || report["verdict"]["decision"] != "hold";
+    if let Some(why) = report["verdict"]["why"].as_str().filter(|_| is_news) {
         say(format_args!("  so far: {why}"));
     } else if report["last_event"]["by"] == "router" && report["canary"].is_null() {
         say(format_args!("  why: {}", plain(&report["last_event"]["detail"])));
@@ -221,6 +222,11 @@ fn print(report: &Value) {
         say(format_args!("  overrides: {}", report["overrides"]));
     }
     items(&report["reviews"]).iter().for_each(consumer::print_review);
+    if !report["held"].is_null() {
+        say(
+            "\nConsumers answer with skillway consumer accept, reject or grace. Start it again with --override REASON to go ahead without them.",
+        );
+    }
 }
 
 pub(crate) fn print_drift(drift: &Value) {

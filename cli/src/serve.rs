@@ -258,14 +258,18 @@ pub(crate) struct Dev {
 }
 
 impl Dev {
-    pub(crate) async fn run(self) -> Verdict {
+    pub(crate) async fn run(mut self) -> Verdict {
+        let secret = || anyhow::Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?));
+        // Or any local process could pass by the router, and choose its own hidden arguments.
+        self.flags.worker_token =
+            self.flags.worker_token.filter(|token| !token.is_empty()).or(Some(secret()?));
         let (_telemetry, terminated) = (skillway_telemetry::init("skillway-dev"), termination());
         let mut options = self.flags.options()?;
         options.config = options.config.following_new_versions();
         // The console reads calls back from the log.
         let scratch = tempfile::tempdir()?;
         options.call_log.get_or_insert_with(|| scratch.path().join("calls.jsonl"));
-        let token = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let token = secret()?;
         let sandbox =
             skillway_lab::Sandbox::new(std::env::current_exe()?, self.folder.python_for(&self.dir));
         options.sandbox =

@@ -208,6 +208,10 @@ impl Client {
         match (error.is_builder(), error.is_connect()) {
             (true, _) => Error::Invalid(format!("an option cannot be sent as a header: {cause}")),
             (_, true) => Error::Unreachable { address: self.address(), cause },
+            _ if cause.contains("invalid HTTP version") => Error::NoAnswer {
+                address: self.address(),
+                cause: format!("{cause}; if the router serves TLS, use https://"),
+            },
             _ => Error::NoAnswer { address: self.address(), cause },
         }
     }

@@ -3,10 +3,11 @@
 //! `Value` rounds integers past 64 bits, so it is used only to look at data. Anything that is passed
 //! on is cut from the original text.
 
+use std::cell::Cell;
 use std::fmt;
 
 use indexmap::IndexMap;
-use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Error, Map, Value};
 use sha2::{Digest, Sha256};
@@ -18,7 +19,15 @@ pub type Members<'a> = IndexMap<String, &'a RawValue>;
 
 /// Parses JSON of at most 127 levels. A repeated key is an error, since readers differ on which wins.
 pub fn parse(bytes: &[u8]) -> Result<Value, Error> {
-    serde_json::from_slice::<Strict>(bytes).map(|strict| strict.0)
+    parse_within(bytes, usize::MAX)
+}
+
+/// Like [`parse`], with a limit on the values in it. Each takes far more memory than its text.
+pub(crate) fn parse_within(bytes: &[u8], max_values: usize) -> Result<Value, Error> {
+    let (count, mut reader) = (Cell::new(0), serde_json::Deserializer::from_slice(bytes));
+    let room = if bytes.len() <= 4096 { 7 } else { 1 };
+    let value = StrictVisitor { count: &count, max_values, room }.deserialize(&mut reader)?;
+    reader.end().map(|()| value)
 }
 
 /// Like [`parse`], for a file, which an editor may have begun with a byte order mark.
@@ -169,13 +178,35 @@ pub(crate) struct Strict(pub(crate) Value);
 
 impl<'de> Deserialize<'de> for Strict {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(StrictVisitor).map(Strict)
+        StrictVisitor { count: &Cell::new(0), max_values: usize::MAX, room: 1 }
+            .deserialize(deserializer)
+            .map(Strict)
     }
 }
 
-struct StrictVisitor;
+#[derive(Clone, Copy)]
+struct StrictVisitor<'a> {
+    count: &'a Cell<usize>,
+    max_values: usize,
+    /// The capacity that objects and arrays start with: spare in a small document, and tight in a large one.
+    room: usize,
+}
 
-impl<'de> Visitor<'de> for StrictVisitor {
+impl<'de> DeserializeSeed<'de> for StrictVisitor<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        if self.count.replace(self.count.get() + 1) == self.max_values {
+            return Err(de::Error::custom(format!(
+                "it may hold at most {} values",
+                self.max_values
+            )));
+        }
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for StrictVisitor<'_> {
     type Value = Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -211,7 +242,10 @@ impl<'de> Visitor<'de> for StrictVisitor {
     }
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         let mut items = Vec::new();
-        while let Some(Strict(item)) = access.next_element()? {
+        while let Some(item) = access.next_element_seed(self)? {
+            if items.is_empty() {
+                items.reserve_exact(self.room);
+            }
             items.push(item);
         }
         Ok(items.into())
@@ -219,10 +253,11 @@ impl<'de> Visitor<'de> for StrictVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut access: A) -> Result<Value, A::Error> {
         let mut members = Map::new();
         while let Some(key) = access.next_key::<String>()? {
+            if members.is_empty() {
+                members = Map::with_capacity(self.room);
+            }
             match members.entry(key) {
-                serde_json::map::Entry::Vacant(slot) => {
-                    slot.insert(access.next_value::<Strict>()?.0)
-                }
+                serde_json::map::Entry::Vacant(slot) => slot.insert(access.next_value_seed(self)?),
                 serde_json::map::Entry::Occupied(first) => {
                     return Err(de::Error::custom(format!(
                         "the key {:?} appears twice",

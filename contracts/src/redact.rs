@@ -109,7 +109,9 @@ impl Redactor {
         while !text.is_empty() {
             let (piece, rest) = text.split_at(token(text));
             text = rest;
-            if piece == ":" && self.is_hidden(unquoted(name)) {
+            let decoded =
+                || name.contains('\\').then(|| serde_json::from_str::<String>(name).ok()).flatten();
+            if piece == ":" && self.is_hidden(decoded().as_deref().unwrap_or(unquoted(name))) {
                 text = self.skip_value(text.trim_start());
                 out += &format!(":\"{HIDDEN}\"");
             } else if piece.len() > 16
@@ -167,6 +169,14 @@ impl Redactor {
                     &after[after.find(['…', '"']).unwrap_or(after.len())..]
                 );
             }
+        }
+        // The value may be one that was never seen here: past a cut, or in a result.
+        if let Some((before, _)) = text.split_once("; got ").filter(|(_, after)| {
+            !after.trim_start_matches('"').starts_with(HIDDEN) || after.contains("; got ")
+        }) && text.rsplit_once("; got ").is_some_and(|(said, _)| {
+            said.split([' ', '.', '[', ']']).any(|word| !word.is_empty() && self.is_hidden(word))
+        }) {
+            text = format!("{before}; got {HIDDEN}");
         }
         let is_secret = |word: &str| {
             word.len() > 16

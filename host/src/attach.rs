@@ -101,9 +101,17 @@ impl Watcher {
                     misses = misses.saturating_add(1);
                     if misses == 2 {
                         tracing::warn!(
-                            "the worker at {} is not answering: {:?}",
+                            "the worker at {} is not answering: {:?}{}",
                             self.address,
-                            status.message()
+                            status.message(),
+                            if matches!(
+                                status.code(),
+                                tonic::Code::Unknown | tonic::Code::Cancelled
+                            ) {
+                                "; if it serves TLS, see --worker-ca and --worker-cert"
+                            } else {
+                                ""
+                            }
                         );
                         let silent = Health::new(
                             Status::Unavailable,

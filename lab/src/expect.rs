@@ -17,6 +17,7 @@ pub(crate) struct Expect {
     ok: Option<bool>,
     pub(crate) error: Option<String>,
     /// Objects in it need only be part of the answer's.
+    #[serde(deserialize_with = "even_if_null")]
     result: Option<Value>,
     pub(crate) golden: Option<PathBuf>,
     contains: Option<String>,
@@ -31,6 +32,10 @@ pub(crate) struct Expect {
     pub(crate) whole: Option<Value>,
     #[serde(skip)]
     pub(crate) dir: PathBuf,
+}
+
+fn even_if_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(from).map(Some)
 }
 
 /// How closely two values must agree.

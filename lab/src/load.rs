@@ -57,6 +57,14 @@ pub(crate) async fn targets<'a>(
         .iter()
         .map(|problem| Check::new("functional", "loads", false, problem))
         .collect();
+    let advice =
+        "it cannot be called; give its scopes and hidden arguments under caller in a scenario file";
+    problems.extend(
+        rig.barred()
+            .iter()
+            .filter(|id| only.is_empty() || only.contains(id))
+            .map(|id| Check::new("functional", id, false, advice)),
+    );
     for scenario in &suite.scenarios {
         match contract_on(&rig.client, &scenario.skill, scenario.version.as_ref()).await {
             Ok(contract) => {
@@ -239,9 +247,9 @@ impl Stats {
                 (promised?, name == "availability" || name.starts_with("min_"));
             let shown = |figure: f64| {
                 if name == "availability" || name == "max_error_rate" {
-                    format!("{:.2}%", figure * 100.0)
+                    format!("{}%", (figure * 1e6).round() / 1e4)
                 } else {
-                    format!("{}", (figure * 100.0).round() / 100.0)
+                    format!("{}", (figure * 1e3).round() / 1e3)
                 }
             };
             Some(match measured {

@@ -1,8 +1,8 @@
 //! Gives two versions the same calls.
 
 use skillway_client::Client;
-use skillway_contracts::Contract;
 use skillway_contracts::drift::{Answer, Drift};
+use skillway_contracts::{Contract, RESERVED_ERRORS};
 
 use crate::Error;
 
@@ -40,7 +40,13 @@ pub async fn replay(
             answer(client, new, &arguments).await?,
             answer(client, old, &arguments).await?,
         );
-        if let (Some(old), Some(new), Some(old_again)) = answers {
+        // What the router refuses for the old version says nothing about either.
+        let was_served = |old: &Answer| {
+            old.as_ref().err().is_none_or(|code| !RESERVED_ERRORS.contains(&code.as_str()))
+        };
+        if let (Some(old), Some(new), Some(old_again)) = answers
+            && was_served(&old)
+        {
             drift.observe(&old, &old_again, &new);
         }
     }

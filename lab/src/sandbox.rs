@@ -101,6 +101,10 @@ impl Sandbox {
                 .to_string()
                 .replace(&format!("{}/", dir.path().display()), "")
                 .replace(&dir.path().display().to_string(), "the upload")
+                .replace(
+                    "contract, Python file with @skill, mcp.json or skills.toml",
+                    "contract, and no Python file with @skill",
+                )
         })
     }
 }

@@ -292,7 +292,13 @@ impl Suite {
         for entry in walk.filter_entry(|it| {
             it.depth() == 0 || !(name(it).starts_with('.') || NOT_OURS.contains(&name(it).as_str()))
         }) {
-            let entry = entry.map_err(|error| error.to_string())?;
+            let entry = entry.map_err(|error| {
+                format!(
+                    "cannot read {}: {}",
+                    error.path().unwrap_or(path).display(),
+                    error.io_error().map_or(error.to_string(), ToString::to_string)
+                )
+            })?;
             let is_ours = ["yaml", "yml", "json"]
                 .iter()
                 .any(|end| name(&entry).ends_with(&format!(".scenario.{end}")));
@@ -352,6 +358,11 @@ impl Suite {
             self.selection.push(case);
         }
         Ok(())
+    }
+
+    /// The skills that have scenarios, as those name them.
+    pub fn skills(&self) -> impl Iterator<Item = &str> {
+        self.scenarios.iter().map(|it| it.skill.as_str()).collect::<BTreeSet<_>>().into_iter()
     }
 
     /// The arguments of every case for this skill, as JSON.

@@ -191,7 +191,12 @@ impl Run<'_> {
             });
         let mut checks = vec![match (&self.broken_schema, self.results) {
             (Some(detail), _) => check("output_schema", Some(false), detail),
-            (None, 0) => check("output_schema", None, "no call gave a result"),
+            (None, 0) => check(
+                "output_schema",
+                None,
+                "no call gave a result; without a scenario, only a read is called",
+            ),
+            (None, 1) => check("output_schema", Some(true), "the one result fits"),
             (None, results) => {
                 check("output_schema", Some(true), &format!("all {results} results fit"))
             }

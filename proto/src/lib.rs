@@ -27,6 +27,9 @@ pub const MAX_RESULT_BYTES: usize = 16 << 20;
 /// The largest message between a router and a worker: a result, and room for what goes with it.
 pub const MAX_MESSAGE_BYTES: usize = MAX_RESULT_BYTES + (64 << 10);
 
+/// The largest arguments, and the largest piece of an answer, that go on a stream shared by many calls.
+pub const STREAMED_BYTES: usize = 16 << 10;
+
 /// The `reason` of a worker that is shutting down and will not be back.
 pub const DRAINING: &str = "draining";
 
@@ -61,13 +64,18 @@ impl v1::CallError {
 
 /// A message as gRPC sends it: not compressed, and after its length.
 pub fn frame(message: &impl Message) -> prost::bytes::Bytes {
-    let length = message.encoded_len();
-    let mut frame = Vec::with_capacity(5 + length);
-    frame.push(0);
-    frame.extend((length as u32).to_be_bytes());
-    // A `Vec` cannot run out of room.
-    let _ = message.encode(&mut frame);
+    let mut frame = Vec::new();
+    append_frame(message, &mut frame);
     frame.into()
+}
+
+/// Like [`frame`], at the end of `out`.
+pub fn append_frame(message: &impl Message, out: &mut Vec<u8>) {
+    let length = message.encoded_len();
+    out.reserve(5 + length);
+    out.push(0);
+    out.extend((length as u32).to_be_bytes());
+    message.encode_raw(out);
 }
 
 /// Whether `text` is the `HOST:PORT` of a worker, and nothing more.

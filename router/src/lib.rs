@@ -21,6 +21,7 @@ mod market;
 mod observe;
 mod pipeline;
 mod releases;
+mod room;
 mod shared;
 #[cfg(test)]
 mod simulation;
@@ -41,7 +42,7 @@ use call::{CallLog, LogFile};
 pub use config::Config;
 use config::Settings;
 pub use doors::Sandbox;
-use doors::{Doors, Embeddings, Finder};
+use doors::{Cores, Doors, Embeddings, Finder};
 use fleet::{Connector, H2Link, Probing};
 use pipeline::Pipeline;
 use shared::Shared;
@@ -108,6 +109,7 @@ pub struct Router {
     shared: Arc<Shared>,
     drain: Duration,
     _tasks: Vec<AbortOnDropHandle<()>>,
+    _cores: Arc<Cores>,
 }
 
 impl Router {
@@ -146,7 +148,9 @@ impl Router {
             None => None,
         };
         let shared = Arc::new(shared);
-        let doors = Doors::open(shared.clone(), &options).await?;
+        let cores = Cores::start()
+            .map_err(|error| Error::Setup(format!("cannot start a thread: {error}")))?;
+        let doors = Doors::open(shared.clone(), &cores, &options).await?;
         let tasks = [
             tokio::spawn(settings.follow()),
             tokio::spawn(observe::alerts::watch(shared.clone())),
@@ -162,7 +166,7 @@ impl Router {
             .map(AbortOnDropHandle::new)
             .chain([following])
             .collect();
-        Ok(Self { doors, shared, drain: options.drain, _tasks })
+        Ok(Self { doors, shared, drain: options.drain, _tasks, _cores: cores })
     }
 
     /// Where it takes calls.

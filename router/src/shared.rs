@@ -24,6 +24,8 @@ pub(crate) struct Shared {
     pub(crate) log: Option<CallLog>,
     /// Where the call log can be read back from.
     pub(crate) log_path: Option<PathBuf>,
+    /// Set when the console is on another port than calls.
+    pub(crate) call_port: std::sync::OnceLock<u16>,
     pub(crate) finder: Finder,
     pub(crate) closing: CancellationToken,
     /// Digests of the feedback that has been counted.
@@ -57,6 +59,7 @@ impl Shared {
             closing,
             heard,
             pulse,
+            call_port: Default::default(),
             errands: Semaphore::new(MAX_ERRANDS).into(),
         }
     }

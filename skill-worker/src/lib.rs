@@ -27,6 +27,7 @@ mod paths;
 mod publish;
 mod service;
 mod skill;
+mod stream;
 mod worker;
 
 pub use call::Call;

@@ -34,12 +34,14 @@ const PROGRESS_BACKLOG: usize = 64;
 pub(crate) struct Service {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) running: TaskTracker,
+    /// The drain is over, and the server is closing.
+    pub(crate) stopping: CancellationToken,
     /// The whole expected `authorization` value.
-    pub(crate) authorization: Option<String>,
+    pub(crate) authorization: Option<Arc<str>>,
 }
 
 impl Service {
-    fn authenticate<T>(&self, request: &Request<T>) -> Result<(), tonic::Status> {
+    pub(crate) fn authenticate<T>(&self, request: &Request<T>) -> Result<(), tonic::Status> {
         let Some(expected) = &self.authorization else { return Ok(()) };
         let given =
             request.metadata().get("authorization").map_or(&[][..], |value| value.as_bytes());
@@ -63,13 +65,13 @@ fn not_served(skill: String, version: String) -> wire::Health {
     }
 }
 
-fn refuse(health: wire::Health) -> Reply<wire::InvokeResponse> {
+fn refuse(health: wire::Health) -> Result<wire::InvokeResponse, tonic::Status> {
     let unwell = (health.status() != Status::Healthy).then(|| health.clone());
-    Ok(Response::new(wire::InvokeResponse {
+    Ok(wire::InvokeResponse {
         outcome: Some(Outcome::Refused(health)),
         health: unwell,
         ..Default::default()
-    }))
+    })
 }
 
 fn meets(health: &wire::Health, request: &wire::InvokeRequest) -> bool {
@@ -115,11 +117,11 @@ impl SkillWorker for Service {
                 .collect(),
             None => vec![not_served(skill, version)],
         };
-        Ok(Response::new(wire::ProbeResponse { health }))
+        Ok(Response::new(wire::ProbeResponse { health, streams: true }))
     }
 
     async fn invoke(&self, request: Request<wire::InvokeRequest>) -> Reply<wire::InvokeResponse> {
-        self.run(request, None).await
+        self.take(request, None).await.map(Response::new)
     }
 }
 
@@ -130,9 +132,7 @@ impl SkillWorkerProgress for Service {
     async fn invoke(&self, request: Request<wire::InvokeRequest>) -> Reply<Self::InvokeStream> {
         let (service, (reports, mut reported)) = (self.clone(), mpsc::channel(PROGRESS_BACKLOG));
         let mut running =
-            async move { service.run(request, Some(reports)).await.map(Response::into_inner) }
-                .boxed()
-                .into_stream();
+            async move { service.take(request, Some(reports)).await }.boxed().into_stream();
         let mut answer = None;
         // The answer goes last, after whatever was reported before it.
         let messages = stream::poll_fn(move |context| {
@@ -154,14 +154,27 @@ impl SkillWorkerProgress for Service {
 }
 
 impl Service {
-    async fn run(
+    async fn take(
         &self,
         request: Request<wire::InvokeRequest>,
         progress: Option<mpsc::Sender<wire::Progress>>,
-    ) -> Reply<wire::InvokeResponse> {
+    ) -> Result<wire::InvokeResponse, tonic::Status> {
         self.authenticate(&request)?;
         let (metadata, _, request) = request.into_parts();
         let headers = metadata.into_headers();
+        let time_left =
+            headers.get("grpc-timeout").and_then(|value| parse_grpc_timeout(value.as_bytes()));
+        self.run(request, &headers, time_left, progress).await
+    }
+
+    /// Dropping the future cancels the call.
+    pub(crate) async fn run(
+        &self,
+        request: wire::InvokeRequest,
+        trace: &http::HeaderMap,
+        time_left: Option<Duration>,
+        progress: Option<mpsc::Sender<wire::Progress>>,
+    ) -> Result<wire::InvokeResponse, tonic::Status> {
         // Counted before the health is read, so that a drain either waits for this call or refuses it.
         let running = self.running.token();
         let Some(skill) = self.catalog.find(&request.skill, &request.version) else {
@@ -176,10 +189,8 @@ impl Service {
             return refuse((*health).clone());
         };
 
-        let span = Span::serving(&request.skill, &headers);
+        let span = Span::serving(&request.skill, trace);
         span.set("gen_ai.tool.call.id", &request.call_id);
-        let time_left: Option<Duration> =
-            headers.get("grpc-timeout").and_then(|value| parse_grpc_timeout(value.as_bytes()));
         let deadline = time_left.and_then(|left| Instant::now().checked_add(left));
         let may_be_dropped = skill.contract.effect().is_retry_safe();
         let cancel = CancellationToken::new();
@@ -206,7 +217,7 @@ impl Service {
                 .map_err(|_| tonic::Status::internal("the worker is stopping"))?,
         };
         cancel_on_drop.disarm();
-        Ok(Response::new(response))
+        Ok(response)
     }
 }
 

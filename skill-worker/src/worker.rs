@@ -11,6 +11,7 @@ use skillway_contracts::{Contract, SkillId};
 use skillway_proto::MAX_MESSAGE_BYTES;
 use skillway_proto::v1::skill_worker_progress_server::SkillWorkerProgressServer;
 use skillway_proto::v1::skill_worker_server::SkillWorkerServer;
+use skillway_proto::v1::skill_worker_stream_server::SkillWorkerStreamServer;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -75,9 +76,14 @@ impl Worker {
         let address = options.address_for(listener.local_addr().map_err(cannot_listen)?)?;
 
         let running = TaskTracker::new();
-        let authorization = options.token().map(|token| format!("Bearer {token}"));
-        let service = Service { catalog: catalog.clone(), running: running.clone(), authorization };
+        let authorization = options.token().map(|token| format!("Bearer {token}").into());
         let stop = CancellationToken::new();
+        let service = Service {
+            catalog: catalog.clone(),
+            running: running.clone(),
+            stopping: stop.clone(),
+            authorization,
+        };
         let server = Server::builder()
             // Hedging and cancellation reset many streams, which by default closes the connection.
             .http2_max_pending_accept_reset_streams(Some(10_000))
@@ -89,6 +95,7 @@ impl Worker {
                 SkillWorkerServer::new(service.clone())
                     .max_decoding_message_size(MAX_MESSAGE_BYTES),
             )
+            .add_service(SkillWorkerStreamServer::new(service.clone()))
             .add_service(
                 SkillWorkerProgressServer::new(service)
                     .max_decoding_message_size(MAX_MESSAGE_BYTES),
@@ -103,16 +110,24 @@ impl Worker {
         let server = match skillway_tls::Server::new(&files, true).map_err(Error::Options)? {
             None => server.serve_with_incoming_shutdown(incoming, stopped).boxed(),
             Some(tls) => {
+                let mut last_said = String::new();
+                // Once for each cause in a row, and not for a check that only connects.
+                let mut complain = move |error: &std::io::Error| {
+                    if error.kind() == std::io::ErrorKind::InvalidData
+                        && std::mem::replace(&mut last_said, error.to_string()) != last_said
+                    {
+                        tracing::warn!("a TLS handshake failed: {error}");
+                    }
+                };
                 let greet = move |socket: std::io::Result<TcpStream>| {
                     let tls = tls.clone();
                     async move { tls.accept(socket?).await }
                 };
                 server
                     .serve_with_incoming_shutdown(
-                        incoming
-                            .map(greet)
-                            .buffer_unordered(MAX_HANDSHAKES)
-                            .filter(|it| ready(it.is_ok())),
+                        incoming.map(greet).buffer_unordered(MAX_HANDSHAKES).filter(
+                            move |greeted| ready(greeted.as_ref().map_err(&mut complain).is_ok()),
+                        ),
                         stopped,
                     )
                     .boxed()

@@ -60,9 +60,12 @@ fn exporting(service: &'static str, wants_traces: bool, wants_metrics: bool) -> 
     use opentelemetry_otlp::{MetricExporter, SpanExporter};
     #[allow(deprecated, reason = "the recommended provider needs cmake to build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let resource = || match std::env::var_os("OTEL_SERVICE_NAME") {
-        Some(_) => opentelemetry_sdk::Resource::builder().build(),
-        None => opentelemetry_sdk::Resource::builder().with_service_name(service).build(),
+    let value = |name| std::env::var(name).unwrap_or_default();
+    let is_named = !value("OTEL_SERVICE_NAME").is_empty()
+        || value("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=");
+    let resource = || match is_named {
+        true => opentelemetry_sdk::Resource::builder().build(),
+        false => opentelemetry_sdk::Resource::builder().with_service_name(service).build(),
     };
     let warn = |error: &_| tracing::warn!("telemetry is not exported: {error}");
     let traces =

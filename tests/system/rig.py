@@ -65,7 +65,7 @@ class Process(subprocess.Popen):
     def address(self):
         def listening():
             assert self.poll() is None, self.log.read_text()
-            return re.search(r"listening on\D*(127\.0\.0\.1:\d+)\s", self.log.read_text(), re.IGNORECASE)
+            return re.search(r"(?<!: worker )listening on\D*(127\.0\.0\.1:\d+)\s", self.log.read_text(), re.IGNORECASE)
 
         return until(listening)[1]
 

@@ -165,10 +165,14 @@ impl Named {
     fn show(&self, outcome: Result<Value, Error>) -> Verdict {
         self.remote.show(outcome, |it| {
             say(format_args!(
-                "{} {} is {}",
+                "{} {} is {}{}",
                 plain(&it["skill"]),
                 plain(&it["version"]),
-                plain(&it["state"]["state"])
+                plain(&it["state"]["state"]),
+                it["state"]["until"]
+                    .as_str()
+                    .map(|day| format!(" until {day}"))
+                    .unwrap_or_default()
             ))
         })
     }

@@ -62,12 +62,15 @@ impl Replay {
         if let Some(log) = &self.call_log {
             log.metadata().with_context(|| format!("cannot read {}", log.display()))?;
             let logged = skillway_calllog::newest_first(log, u64::MAX, old.id().as_str());
-            calls.extend(
-                logged
-                    .filter(|line| line.skill == old.id().as_str() && line.is_replayable())
-                    .map(|line| line.raw_arguments)
-                    .take(self.limit),
-            );
+            let wanted = calls.len() + self.limit;
+            for line in
+                logged.filter(|line| line.skill == old.id().as_str() && line.is_replayable())
+            {
+                if calls.len() >= wanted {
+                    break;
+                }
+                calls.insert(line.raw_arguments);
+            }
         }
         ensure!(!calls.is_empty(), "there are no calls to {} there that can be replayed", old.id());
         let drift = skillway_lab::replay(&client, &old, &new, calls).await.map_err(explain)?;

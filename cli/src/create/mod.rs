@@ -112,7 +112,7 @@ impl Create {
             format!(" {}", self.out.display())
         };
         say(format_args!(
-            "\nRun it:   {setting}skillway dev{folder}\nCall it:  skillway call {callable} '{example}'"
+            "\nRun it:   {setting}skillway dev{folder}\nCall it:  skillway call {callable} '{example}'\nTest it:  {setting}skillway test{folder}"
         ));
         Ok(true)
     }

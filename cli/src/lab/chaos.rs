@@ -75,6 +75,11 @@ impl Chaos {
         if self.apply {
             // Now, and not hours from now.
             client.status().await.map_err(crate::remote::explain)?;
+            for skill in suite.skills().filter(|id| {
+                options.skills.is_empty() || options.skills.iter().any(|only| only == id)
+            }) {
+                client.rollout(skill).await.map_err(crate::remote::explain)?;
+            }
         }
         unless_interrupted(async {
             let report = run(&setup, &suite, &options, &tell).await?;

@@ -53,6 +53,15 @@ impl Failures {
         ensure!(!logs.is_empty(), "name a call log; a router writes one with --call-log FILE");
         let since = jiff::Timestamp::now().saturating_sub(self.since)?;
         if let Some(which) = &self.to_scenario {
+            let is_found = |path: &PathBuf| {
+                ["json", "yaml", "yml"]
+                    .iter()
+                    .any(|end| path.to_string_lossy().ends_with(&format!(".scenario.{end}")))
+            };
+            ensure!(
+                self.out.as_ref().is_none_or(is_found),
+                "--out must end in .scenario.json, or skillway test would not find it"
+            );
             let scenario = format!("{:#}", to_scenario(&logs, since, which, &|line| note(line))?);
             match &self.out {
                 Some(path) => std::fs::File::create_new(path)

@@ -73,11 +73,20 @@ struct Reporting {
     #[arg(long, env = "SKILLWAY_JSON", value_parser = BoolishValueParser::new())]
     json: bool,
     /// Write the report as JSON, for contract publish and contract archive
-    #[arg(long, env = "SKILLWAY_REPORT", value_name = "FILE")]
+    #[arg(long, env = "SKILLWAY_REPORT", value_name = "FILE", value_parser = writable)]
     report: Option<PathBuf>,
     /// Write the report as JUnit XML
-    #[arg(long, env = "SKILLWAY_JUNIT", value_name = "FILE")]
+    #[arg(long, env = "SKILLWAY_JUNIT", value_name = "FILE", value_parser = writable)]
     junit: Option<PathBuf>,
+}
+
+/// Checked before a run, which may take hours.
+fn writable(text: &str) -> Result<PathBuf, String> {
+    let path = std::path::absolute(text).map_err(|error| error.to_string())?;
+    match path.parent().is_some_and(Path::is_dir) && !path.is_dir() {
+        true => Ok(text.into()),
+        false => Err("cannot write there: it must be a file in a folder that exists".into()),
+    }
 }
 
 impl Reporting {

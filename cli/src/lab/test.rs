@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
+use skillway_lab::Outcome;
 use skillway_lab::test::{Options, run};
 
 use super::{Folder, Reporting, explain, unless_interrupted};
@@ -36,11 +37,18 @@ impl Test {
             (self.skill, self.load, self.allow_writes);
         unless_interrupted(async {
             let (rig, suite) = self.folder.rig(&self.connection).await?;
-            self.reporting.conclude(
-                &run(&rig, &suite, &options, &|line| self.reporting.tell(line))
-                    .await
-                    .map_err(explain)?,
-            )
+            let tell = |line: &str| self.reporting.tell(line);
+            tell(&match self.connection.is_named() {
+                true => "Testing the running fleet that --router or SKILLWAY_ROUTER names.".into(),
+                false => format!("Testing the folder {}.", self.folder.dir.display()),
+            });
+            let report = run(&rig, &suite, &options, &tell).await.map_err(explain)?;
+            let mut checks = report.subjects.iter().flat_map(|subject| &subject.checks);
+            anyhow::ensure!(
+                checks.any(|check| check.outcome != Outcome::Unchecked),
+                "nothing was checked; add scenarios, or on a running fleet see --allow-writes"
+            );
+            self.reporting.conclude(&report)
         })
         .await
     }

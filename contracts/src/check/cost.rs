@@ -27,7 +27,7 @@ fn collect<'a>(schema: &'a Value, keyword: &str, found: &mut Vec<&'a Value>) {
     inner.for_each(|inner| collect(inner, keyword, found));
 }
 
-fn all<'a>(schema: &'a Value, keywords: &[&str]) -> Vec<&'a Value> {
+pub(super) fn all<'a>(schema: &'a Value, keywords: &[&str]) -> Vec<&'a Value> {
     let mut found = Vec::new();
     keywords.iter().for_each(|keyword| collect(schema, keyword, &mut found));
     found
@@ -35,7 +35,7 @@ fn all<'a>(schema: &'a Value, keywords: &[&str]) -> Vec<&'a Value> {
 
 /// Errs towards yes.
 pub(super) fn has_recursive_unions(root: &Value) -> bool {
-    if all(root, &["anyOf", "oneOf"]).is_empty() {
+    if all(root, &["anyOf", "oneOf", "allOf", "if", "dependentSchemas"]).is_empty() {
         return false;
     }
     let references = |schema| {
@@ -59,4 +59,56 @@ pub(super) fn has_recursive_unions(root: &Value) -> bool {
             return !open.is_empty();
         }
     }
+}
+
+const MAX_FAN_OUT: u64 = 10_000;
+const MAX_CHAIN: u32 = 48;
+
+/// Why a schema asks too much of one value: branches that share references multiply, and each link of
+/// a chain takes stack.
+pub(super) fn excess(root: &Value) -> Option<String> {
+    let mut known = HashMap::new();
+    let targets = all(root, &["$ref"]).into_iter().filter_map(|reference| target(root, reference));
+    targets.chain([root]).find_map(|schema| match reach(root, schema, 0, &mut known) {
+        (count, _) if count > MAX_FAN_OUT => {
+            Some(format!("would check one value against more than {MAX_FAN_OUT} subschemas"))
+        }
+        (_, links) if links > MAX_CHAIN => {
+            Some(format!("has a chain of more than {MAX_CHAIN} references and branches"))
+        }
+        _ => None,
+    })
+}
+
+fn target<'a>(root: &'a Value, reference: &Value) -> Option<&'a Value> {
+    root.pointer(reference.as_str()?.strip_prefix('#')?)
+}
+
+/// The subschemas that apply to the same value as `schema`, and the longest chain among them.
+fn reach(
+    root: &Value,
+    schema: &Value,
+    depth: u32,
+    known: &mut HashMap<*const Value, (u64, u32)>,
+) -> (u64, u32) {
+    let key = std::ptr::from_ref(schema);
+    if let Some(found) = known.get(&key).copied().or((depth > MAX_CHAIN).then_some((1, 0))) {
+        return found;
+    }
+    // Stands while its own parts are counted, which ends a cycle.
+    known.insert(key, (1, 0));
+    let listed = ["anyOf", "oneOf", "allOf"]
+        .into_iter()
+        .filter_map(|keyword| schema[keyword].as_array())
+        .flatten();
+    let single =
+        ["not", "if", "then", "else"].into_iter().filter_map(|keyword| schema.get(keyword));
+    let parts = listed.chain(single).chain(target(root, &schema["$ref"]));
+    let found = parts
+        .map(|part| reach(root, part, depth + 1, known))
+        .fold((1u64, 0), |(count, links), part| {
+            (count.saturating_add(part.0), links.max(part.1 + 1))
+        });
+    known.insert(key, found);
+    found
 }

@@ -206,6 +206,7 @@ fn expectation(error: &ValidationError) -> String {
             None => format!("must be in the format {format}"),
         },
         Kind::Pattern { pattern } => format!("must match {}", clip(pattern, 120)),
+        Kind::Custom { message, .. } => message.clone(),
         Kind::BacktrackLimitExceeded { .. } => {
             "is too costly to match against its pattern, so shorten it".into()
         }

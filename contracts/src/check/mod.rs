@@ -2,6 +2,7 @@
 
 mod cost;
 mod explain;
+mod pattern;
 mod problem;
 mod repair;
 mod schema;
@@ -22,6 +23,8 @@ const MAX_EXPLAINED_BYTES: usize = 128 << 10;
 /// One repair can uncover another, as in JSON text that holds a number as text.
 const MAX_REPAIR_ROUNDS: usize = 4;
 const MAX_LISTED_REPAIRS: usize = 20;
+const MAX_ARGUMENT_VALUES: usize = 250_000;
+const MAX_RESULT_VALUES: usize = 1_000_000;
 const ARGUMENTS: &str = "the arguments";
 
 /// A contract's schemas, compiled.
@@ -189,7 +192,8 @@ impl Checker {
     }
 
     fn problems(&self, bytes: &[u8]) -> Result<(), Problems> {
-        let value = json::parse(bytes).map_err(|error| Problems::unreadable(ARGUMENTS, &error))?;
+        let value = json::parse_within(bytes, MAX_ARGUMENT_VALUES)
+            .map_err(|error| Problems::unreadable(ARGUMENTS, &error))?;
         let hidden = self.injected.iter().filter(|name| value.get(name).is_some());
         let mut found: Vec<Problem> = hidden
             .map(|name| {
@@ -201,13 +205,21 @@ impl Checker {
             })
             .collect();
         if !self.input.is_valid(&value) {
+            if bytes.len() > MAX_EXPLAINED_BYTES
+                && self.injected.is_empty()
+                && self.input.has_unions
+            {
+                return Err(Problems::too_deep(ARGUMENTS));
+            }
             // The first error alone could be an excused one, and hide a real one behind it.
             let errors = self
                 .input
                 .errors(&value, bytes.len() <= MAX_EXPLAINED_BYTES || !self.injected.is_empty())
                 .ok_or_else(|| Problems::too_deep(ARGUMENTS))?;
             let errors = errors.iter().filter(|error| !schema::is_excused(error, &self.injected));
-            found.extend(errors.flat_map(|error| self.input.explain(error, &value, ARGUMENTS)));
+            found.extend(
+                errors.flat_map(|error| self.input.explain(error, &value, ARGUMENTS)).take(10_000),
+            );
         }
         found.extend(self.input.undeclared(&value, &self.injected, ARGUMENTS));
         Problems::unless_empty(found)
@@ -218,7 +230,7 @@ impl Checker {
         const NOUN: &str = "the result";
         let unreadable = |error: serde_json::Error| Problems::unreadable(NOUN, &error);
         let mut checked = CheckedResult::default();
-        let mut value = json::parse(bytes).map_err(unreadable)?;
+        let mut value = json::parse_within(bytes, MAX_RESULT_VALUES).map_err(unreadable)?;
         if lost.iter().any(|field| value.get(field).is_some()) {
             let mut members: Members = serde_json::from_slice(bytes).map_err(unreadable)?;
             members.retain(|key, _| !lost.contains(key));
@@ -230,6 +242,14 @@ impl Checker {
             return Ok(checked);
         };
 
+        if bytes.len() > MAX_EXPLAINED_BYTES && lost.is_empty() && !output.has_defaults {
+            // Nothing could excuse it, so the first problem will do.
+            let errors = (!output.has_unions).then(|| output.errors(&value, false)).flatten();
+            let errors = errors.ok_or_else(|| Problems::too_deep(NOUN))?;
+            Problems::unless_empty(
+                errors.iter().flat_map(|error| output.explain(error, &value, NOUN)).collect(),
+            )?;
+        }
         let defaults = output.missing_defaults(&value, lost);
         if !defaults.is_empty() {
             let paths: Vec<Vec<String>> =

@@ -81,6 +81,14 @@ impl Problems {
     }
 
     pub(crate) fn unreadable(whole: &str, error: &serde_json::Error) -> Self {
+        if error.to_string().starts_with("recursion limit") {
+            let problem = Problem::about("", whole, "may be nested at most 127 levels deep");
+            return Self { listed: vec![problem.advising("Send a flatter value.")], more: 0 };
+        }
+        if error.to_string().starts_with("it may hold") {
+            let problem = Problem::about("", whole, format_args!("cannot be taken: {error}"));
+            return Self { listed: vec![problem.advising("Send less in one call.")], more: 0 };
+        }
         let problem = Problem::about("", whole, format_args!("must be JSON: {error}"));
         Self {
             listed: vec![problem.advising("Send one complete JSON value, with each key once.")],
@@ -92,7 +100,7 @@ impl Problems {
         let problem = Problem::about(
             "",
             whole,
-            "must fit the schema; with nesting this deep, the place is not worked out",
+            "must fit the schema; at this size or depth, the place is not worked out",
         );
         Self { listed: vec![problem.advising("Check the innermost parts against the schema, or send them alone to see what is wrong.")], more: 0 }
     }

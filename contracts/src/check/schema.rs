@@ -6,9 +6,9 @@ use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{Draft, PatternOptions, ValidationError, ValidationOptions, Validator};
 use serde_json::Value;
 
-use super::cost::{has_recursive_unions, is_deeper};
+use super::cost::{self, has_recursive_unions, is_deeper};
 use super::undeclared::Shapes;
-use super::{Problem, explain};
+use super::{Problem, explain, pattern};
 use crate::json::escape;
 use crate::model::Validation;
 use crate::text::clip;
@@ -23,6 +23,8 @@ pub(crate) struct Schema {
     document: Arc<Value>,
     validator: Validator,
     has_recursive_unions: bool,
+    pub(super) has_unions: bool,
+    pub(super) has_defaults: bool,
     /// Present under `assisted`.
     shapes: Option<Shapes>,
 }
@@ -63,11 +65,18 @@ impl Schema {
             };
             Problem::new(error.instance_path().as_str(), message)
         };
-        let validator = options(draft, validation).build(&document).map_err(unsound)?;
+        if let Some(excess) = cost::excess(&document) {
+            return Err(Problem::new("", excess));
+        }
+        let validator = pattern::bounded(options(draft, validation), &document)?
+            .build(&document)
+            .map_err(unsound)?;
         let shapes =
             (validation == Validation::Assisted).then(|| Shapes::compile(&document, draft));
         Ok(Self {
             has_recursive_unions: has_recursive_unions(&document),
+            has_unions: !cost::all(&document, &["anyOf", "oneOf"]).is_empty(),
+            has_defaults: !cost::all(&document, &["default"]).is_empty(),
             shapes: shapes.transpose().map_err(unsound)?,
             document,
             validator,
@@ -75,7 +84,7 @@ impl Schema {
     }
 
     pub(super) fn is_valid(&self, value: &Value) -> bool {
-        self.validator.is_valid(value)
+        pattern::within_budget(|| self.validator.is_valid(value)) == Some(true)
     }
 
     /// `None` where listing them could take time that doubles with every level of the value.
@@ -87,10 +96,12 @@ impl Schema {
         if self.has_recursive_unions && is_deeper(value, MAX_EXPLAINED_DEPTH) {
             return self.is_valid(value).then(Vec::new);
         }
-        Some(if all {
-            self.validator.iter_errors(value).collect()
-        } else {
-            self.validator.validate(value).err().into_iter().collect()
+        pattern::within_budget(|| {
+            if all {
+                self.validator.iter_errors(value).collect()
+            } else {
+                self.validator.validate(value).err().into_iter().collect()
+            }
         })
     }
 

@@ -124,6 +124,10 @@ impl Document {
         Self::new(schema, false)
     }
 
+    pub(super) fn healthy_results(contract: &Contract) -> Self {
+        Self::new(contract.spec().output_schema.as_deref().cloned().unwrap_or(json!({})), false)
+    }
+
     pub(super) fn is_exact_at(&self, at: &str) -> bool {
         let is_loose = |(place, _): &(String, &Value)| self.loose.contains(place);
         self.loose.is_empty() || !reachable(&self.closed, vec![at.into()]).iter().any(is_loose)

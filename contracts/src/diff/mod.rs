@@ -132,7 +132,15 @@ pub fn diff(old: &Contract, new: &Contract) -> Result<Diff, ContractError> {
 pub fn sample_arguments(contract: &Contract) -> Option<Value> {
     let (document, checker) = (enforced::Document::arguments(contract), contract.compile().ok()?);
     let mut sampler = sample::Sampler::new(&document.closed, document.draft, &[]);
-    (0..20)
-        .filter_map(|_| sampler.least(""))
-        .find(|value| checker.arguments(value.to_string().as_bytes()).is_ok())
+    let is_valid = |value: &Value| checker.arguments(value.to_string().as_bytes()).is_ok();
+    let made_up = (0..20).filter_map(|_| sampler.least("")).find(is_valid)?;
+    // The author's own values mean more to the skill.
+    let mut preferred = made_up.clone();
+    for (name, value) in preferred.as_object_mut().into_iter().flatten() {
+        let schema = &document.closed["properties"][name];
+        if let Some(own) = schema["examples"].get(0).or(schema.get("default")) {
+            value.clone_from(own);
+        }
+    }
+    Some(if is_valid(&preferred) { preferred } else { made_up })
 }

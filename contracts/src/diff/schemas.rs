@@ -72,6 +72,27 @@ pub(super) fn changes(old: Side, new: Side) -> Vec<Change> {
         Cause::Described => "is no longer described",
         _ => "may hold values that it could not",
     }));
+    if !losable(old.0).is_empty()
+        && changes
+            .iter()
+            .all(|change| !change.place.starts_with("result") || change.kind != Kind::Breaking)
+    {
+        // A healthy answer was promised its capabilities' fields too.
+        let flaw = |checker: &Checker, value: &Value| {
+            checker.result(value.to_string().as_bytes(), &[]).err()
+        };
+        let surprise = |value: &Value| {
+            flaw(old.1, value).filter(|_| flaw(new.1, value).is_none()).map(|it| it.to_string())
+        };
+        let lost = losses(
+            &Document::healthy_results(new.0),
+            &Document::healthy_results(old.0),
+            "result",
+            surprise,
+            |_| "may now be missing from a healthy answer",
+        );
+        changes.extend(lost.into_iter().filter(|change| change.kind == Kind::Breaking));
+    }
     gains(&gave, &gives, "result", &mut changes, |cause| match cause {
         Cause::Undeclared => (Kind::Behavioural, "is no longer returned"),
         Cause::Described => (Kind::NonBreaking, "is a new output field"),

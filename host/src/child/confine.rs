@@ -148,6 +148,7 @@ fn restrict(read: &[PathBuf], write: &[PathBuf], may_connect: bool) -> Result<()
         RulesetCreatedAttr, Scope, path_beneath_rules,
     };
 
+    use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
     // Before the third version, any file could still be truncated.
     let rules = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
@@ -168,7 +169,16 @@ fn restrict(read: &[PathBuf], write: &[PathBuf], may_connect: bool) -> Result<()
             .add_rules(path_beneath_rules(write, AccessFs::from_all(ABI::V3)))?
             .restrict_self()
     };
-    apply().map(drop).map_err(|error| format!("Landlock failed: {error}"))
+    apply().map_err(|error| format!("Landlock failed: {error}"))?;
+    // Root's capabilities reach past Landlock, into this process's own environment for one.
+    let give_up = || {
+        let mut held = capabilities(None)?;
+        for set in [&mut held.effective, &mut held.permitted, &mut held.inheritable] {
+            *set &= CapabilitySet::DAC_OVERRIDE;
+        }
+        set_capabilities(None, held)
+    };
+    give_up().map_err(|error| format!("its capabilities cannot be dropped: {error}"))
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -68,13 +68,19 @@ pub(crate) async fn run(name: String, launch: Launch, reporter: Reporter) {
         .await;
 }
 
+/// From below the ports that the system hands out, so that nothing gets it while the child starts.
+fn unused_address() -> Option<String> {
+    let try_one = || {
+        let port = 10_000 + getrandom::u32().ok()? % 10_000;
+        std::net::TcpListener::bind(("127.0.0.1", port as u16)).ok()?.local_addr().ok()
+    };
+    (0..100).find_map(|_| try_one()).map(|address| address.to_string())
+}
+
 async fn run_once(name: &str, launch: &Launch, shared: &Arc<Shared>) -> Result<String, String> {
     let text = |error: &dyn std::fmt::Display| error.to_string();
-    let address = std::net::TcpListener::bind("127.0.0.1:0")
-        .and_then(|port| port.local_addr())
-        .map_err(|e| text(&e))?
-        .to_string();
-    // Keeps other local users out, and tells this child from a program that took its port first.
+    let address = unused_address().ok_or("no port is free")?;
+    // Keeps other local users out.
     let token = format!(
         "{:016x}{:016x}",
         getrandom::u64().map_err(|e| text(&e))?,

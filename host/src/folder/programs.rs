@@ -144,9 +144,7 @@ impl<'a> PythonFiles<'a> {
                             .confine
                             .map(|it| it.starting_at(file.parent().unwrap_or(&self.root))),
                     ),
-                    Err(_) => std::fs::read_to_string(&file)
-                        .is_ok_and(|text| !text.contains("confine"))
-                        .then_some(None),
+                    Err(_) => None,
                 }
             });
         let confine = stated.collect::<Option<Vec<_>>>()?.into_iter().flatten().next();

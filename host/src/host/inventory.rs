@@ -186,6 +186,11 @@ fn same_arguments(stated: &Value, generated: &Value) -> bool {
             contract["input_schema"]["properties"]
                 .as_object()?
                 .keys()
+                .filter(|name| {
+                    !stated["injected"]
+                        .as_array()
+                        .is_some_and(|hidden| hidden.iter().any(|it| it == *name))
+                })
                 .cloned()
                 .collect::<BTreeSet<_>>(),
         )

@@ -61,6 +61,15 @@ pub(crate) fn read(path: &Path) -> Result<Servers, String> {
 }
 
 fn server(key: &str, entry: &Value, folder: &Path) -> Result<Option<Server>, String> {
+    // Passed over, it would leave the server unconfined.
+    let mut keys = entry.as_object().into_iter().flat_map(|members| members.keys());
+    if let Some(near) = keys.find(|key| {
+        *key != "confine"
+            && ["confin", "confine", "confined", "confines", "confinement"]
+                .contains(&key.to_lowercase().as_str())
+    }) {
+        return Err(format!("{near} should be confine"));
+    }
     // serde's own message would quote the value, which may be a key.
     let entry: Entry = serde_path_to_error::deserialize(entry).map_err(|error| {
         match error.path().to_string() {
@@ -93,6 +102,9 @@ fn server(key: &str, entry: &Value, folder: &Path) -> Result<Option<Server>, Str
                 folder,
                 confine: entry.confine,
             })
+        }
+        (None, Some(_)) if entry.confine.is_some() => {
+            return Err("confine needs a command; it cannot hold a server at a url".into());
         }
         (None, Some(url)) => Transport::Http { url, headers: entry.headers },
         _ => return Err("it needs either a command or a url".into()),

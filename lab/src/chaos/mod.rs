@@ -101,6 +101,13 @@ impl Options {
     }
 }
 
+fn name_of(turn: &[Fault]) -> String {
+    match turn {
+        [] => CALM.into(),
+        faults => faults.iter().map(|fault| fault.name()).collect::<Vec<_>>().join("+"),
+    }
+}
+
 struct Run<'a> {
     rig: &'a Rig,
     records: Vec<Mutex<Record>>,
@@ -140,11 +147,7 @@ impl Run<'_> {
             (self.over.clone().drop_guard(), fastrand::Rng::with_seed(options.seed));
         let (turns, length) = options.turns(&mut rng);
         for (index, faults) in turns.iter().enumerate() {
-            let name = if faults.is_empty() {
-                CALM.into()
-            } else {
-                faults.iter().map(|fault| fault.name()).collect::<Vec<_>>().join("+")
-            };
+            let name = name_of(faults);
             progress(&format!(
                 "[{}/{}] {name}, for {:.1} s",
                 index + 1,
@@ -253,11 +256,14 @@ pub async fn run(
         progress(&format!("{} {}", subject.id, subject.version.as_deref().unwrap_or_default()));
         subject.checks.iter().for_each(|check| progress(&check.to_string()));
     }
-    Ok(Report::new(
-        "chaos",
-        subjects,
-        json!({"seed": options.seed, "workers": options.workers, "phases": figures}),
-    ))
+    let (turns, _) = options.turns(&mut fastrand::Rng::with_seed(options.seed));
+    let details = json!({
+        "seed": options.seed, "workers": options.workers, "duration_ms": options.time.as_millis() as u64,
+        "delay_ms": [options.delay_ms.start(), options.delay_ms.end()], "memory_mb": options.memory_mb,
+        "disk_mbps": options.disk_mb_per_second,
+        "schedule": turns.iter().map(|turn| name_of(turn)).collect::<Vec<_>>(), "phases": figures,
+    });
+    Ok(Report::new("chaos", subjects, details))
 }
 
 /// Puts a report's overrides in force on every router, beside any others that are there. Returns the skills.

@@ -87,7 +87,7 @@ impl Record {
 
     /// A deadline that the slowest answers seen still meet, and a breaker that opens sooner than chance
     /// would explain and stays open for about as long as trouble lasted.
-    fn overrides(&self) -> Value {
+    fn overrides(&self, own_timeout_ms: u64) -> Value {
         let slowest = self
             .phases
             .iter()
@@ -97,9 +97,9 @@ impl Record {
         let usual_faults =
             calm.map_or(0.0, |calm| calm.faults as f64 / calm.calls.max(1) as f64).clamp(0.01, 0.5);
         let round_up = |ms: f64| (ms / 100.0).ceil() as u64 * 100;
-        let attempt_ms = round_up(slowest * 1.25).max(200);
+        let attempt_ms = round_up(slowest * 1.25).max(200).min(own_timeout_ms);
         json!({
-            "timeout_ms": attempt_ms * 2,
+            "timeout_ms": (attempt_ms * 2).min(own_timeout_ms),
             "retry_policy": {"attempt_timeout_ms": attempt_ms},
             "breaker": {"consecutive_faults": (1e-5f64.ln() / usual_faults.ln()).ceil() as u64, "open_ms": round_up(self.longest_outage.as_secs_f64() * 500.0).clamp(500, 8000)},
         })
@@ -140,14 +140,14 @@ impl Record {
         }
         subject.baseline =
             self.phases.first().map(|(_, calm)| calm.stats.summary()).unwrap_or_default();
-        if self.phases.iter().any(|(name, phase)| {
-            phase
-                .stats
-                .judge(name, &target.contract, "")
-                .iter()
-                .any(|it| it.outcome == crate::Outcome::Failed)
+        // No breaker or deadline helps with what is missed in the calm, or with memory and CPU.
+        if self.phases.iter().filter(|(name, _)| name != CALM).any(|(name, phase)| {
+            phase.stats.judge(name, &target.contract, "").iter().any(|it| {
+                it.outcome == crate::Outcome::Failed
+                    && !["max_memory_mb", "max_cpu"].contains(&it.name.as_str())
+            })
         }) {
-            subject.overrides = self.overrides();
+            subject.overrides = self.overrides(target.contract.spec().timeout_ms.unwrap_or(30_000));
             // A write that is cut off has an unknown outcome, so it is given the whole time at once.
             subject
                 .overrides

@@ -37,6 +37,8 @@ pub(super) enum Pick {
         arguments: Option<String>,
     },
     Words(String),
+    /// The endpoint could make nothing of what the model said.
+    Unusable(String),
 }
 
 impl Catalog {
@@ -150,17 +152,21 @@ impl Model {
                         .as_object_mut()
                         .and_then(|keys| keys.shift_remove("temperature"))
                         .is_some() => {}
-                429 | 500.. if tried < TRIES => {
+                500 if tried == 1 => {}
+                429 | 501.. if tried < TRIES => {
                     tokio::time::sleep(Duration::from_millis(500) * 2u32.pow(tried)).await
                 }
-                _ => {
+                code => {
                     let text =
                         self.key.iter().fold(text, |text, key| text.replace(key, "[hidden]"));
-                    return Err(format!(
-                        "the model's endpoint answered {status}: {}",
-                        clip(&text, 300)
-                    )
-                    .into());
+                    let said =
+                        format!("the model's endpoint answered {status}: {}", clip(&text, 300));
+                    // Servers answer so when the model calls a tool that is not there, or garbles a call.
+                    return if [400, 422, 500].contains(&code) {
+                        Ok(Pick::Unusable(said))
+                    } else {
+                        Err(said.into())
+                    };
                 }
             }
         }

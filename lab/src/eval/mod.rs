@@ -16,6 +16,8 @@ use crate::{Check, Error, Outcome, Progress, Report, Rig, Subject, Suite, catalo
 pub use chooser::Model;
 use chooser::{Catalog, Pick};
 
+const UNUSABLE: &str = "an unusable answer";
+
 /// How to evaluate. Start from the default.
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the command's flags describe them")]
@@ -77,6 +79,7 @@ fn judge(catalog: &Catalog, wanted: &Choice, pick: &Pick) -> Result<(), Miss> {
             ));
         }
         Pick::Words(_) => return Ok(()),
+        Pick::Unusable(why) => return miss(why.clone()),
         Pick::Skill { name, arguments } => (name, arguments),
     };
     let Some(contract) = catalog.find(name) else {
@@ -133,7 +136,11 @@ async fn try_case(catalog: &Catalog, case: &Selection, options: &Options) -> Res
         .map(id)
         .or(wanted.not_skill.as_ref().map(|name| format!("not {}", id(name))))
         .unwrap_or(unnamed.into());
-    let got = if let Pick::Skill { name, .. } = &pick { id(name) } else { "no call".into() };
+    let got = match &pick {
+        Pick::Skill { name, .. } => id(name),
+        Pick::Words(_) => "no call".into(),
+        Pick::Unusable(_) => UNUSABLE.into(),
+    };
     // Search has no way to ask, and finds something for nearly any words.
     let can_be_judged = options.model.is_some() || !(wanted.clarify || wanted.no_call);
     let (right, detail) = (
@@ -263,6 +270,11 @@ pub async fn run(
     options: &Options,
     progress: Progress<'_>,
 ) -> Result<Report, Error> {
+    if suite.selection.is_empty() {
+        return Err(Error::Setup(
+            "there are no selection cases; they go under selection in a scenario file".into(),
+        ));
+    }
     let catalog = Catalog::new(
         catalog(&rig.client)
             .await?
@@ -297,12 +309,19 @@ pub async fn run(
             .map_err(|error| format!("the baseline: {error}"))?,
         None => Vec::new(),
     };
-    progress(&format!("Choosing among {} skills, by {chooser}.", catalog.contracts.len()));
+    let offered = catalog.contracts.len();
+    progress(&format!(
+        "Choosing among {offered} skill{} ({chooser}).",
+        if offered == 1 { "" } else { "s" }
+    ));
     let cases = try_all(&catalog, suite, options, progress).await?;
+    if let Some(first) = cases.first().filter(|_| cases.iter().all(|it| it.got == UNUSABLE)) {
+        return Err(first.detail.clone().into());
+    }
     let (right, judged) = score(&cases);
     if judged == 0 {
         return Err(Error::Setup(
-            "there are no selection cases to judge; they go under selection in a scenario file"
+            "there are no selection cases that search can be held to; name a model with --endpoint"
                 .into(),
         ));
     }
@@ -358,7 +377,7 @@ pub async fn run(
     );
     let mut details = json!({"chooser": chooser, "offline": options.model.is_none(), "accuracy": accuracy, "confused": confused, "regressions": regressions, "self_correction": corrections, "cases": cases});
     let detail = format!(
-        "{right} of {judged} ({:.1}%) by {chooser}; {:.0}% must be",
+        "{right} of {judged} ({:.1}%; {chooser}); {:.0}% must be",
         accuracy * 100.0,
         options.min_accuracy * 100.0
     );

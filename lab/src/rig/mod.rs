@@ -74,6 +74,8 @@ pub struct Rig {
     pub(crate) client: Client,
     pub(crate) instances: Vec<Instance>,
     problems: Vec<String>,
+    /// Skills that need a scope or a hidden argument which no scenario file gives.
+    barred: Vec<String>,
     _router: Option<(Process, TempDir)>,
 }
 
@@ -124,7 +126,13 @@ fn toml(value: &Value) -> String {
 impl Rig {
     /// A running fleet.
     pub fn remote(client: Client) -> Self {
-        Self { client, instances: Vec::new(), problems: Vec::new(), _router: None }
+        Self {
+            client,
+            instances: Vec::new(),
+            problems: Vec::new(),
+            barred: Vec::new(),
+            _router: None,
+        }
     }
 
     /// One worker, behind a router whose breakers stay closed, so that one scenario cannot fail another.
@@ -186,14 +194,21 @@ impl Rig {
             client: Client::new(&url)?.token(key),
             instances,
             problems,
+            barred: Vec::new(),
             _router: Some((router, scratch)),
         };
         rig.settle(|reason| reason.ends_with("starting")).await?;
         let (all, callable) = (
-            rig.client.status().await?["skills"].as_u64().unwrap_or(0),
-            items(&rig.client.skills().await?["skills"]).len() as u64,
+            rig.client.get(&["v1", "fleet"], &[("limit", "500")]).await?,
+            rig.client.skills().await?,
         );
-        rig.problems.extend((all > callable).then(|| format!("{} of its skills cannot be called; give their scopes and hidden arguments under caller in a scenario file", all - callable)));
+        let is_barred =
+            |skill: &&Value| items(&callable["skills"]).iter().all(|it| it["id"] != skill["id"]);
+        rig.barred = items(&all["skills"])
+            .iter()
+            .filter(is_barred)
+            .filter_map(|skill| Some(skill["id"].as_str()?.into()))
+            .collect();
         rig.problems.dedup();
         Ok(rig)
     }
@@ -222,6 +237,10 @@ impl Rig {
     /// What in the folder could not be served.
     pub(crate) fn problems(&self) -> &[String] {
         &self.problems
+    }
+
+    pub(crate) fn barred(&self) -> &[String] {
+        &self.barred
     }
 
     /// What the last worker and its children used while `work` ran, if there is one.

@@ -404,6 +404,7 @@ impl Release {
             }
         };
         next.graces.retain(|_, grace| grace.version != next.stable);
+        next.reviews.retain(|of, review| *of != barred || review.released_ms.is_none());
         next.rolled_back.retain(|other| *other != barred);
         next.rolled_back.push(barred.clone());
         let detail = format!("stable is {}", next.stable);

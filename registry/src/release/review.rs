@@ -31,6 +31,12 @@ pub struct Review {
     /// For each call log, and in it each caller: the calls that were checked, and those that would fail.
     #[serde(default)]
     pub logged: BTreeMap<String, BTreeMap<String, [u64; 2]>>,
+    /// Where and how a shadow found its answers to differ.
+    #[serde(default)]
+    pub drift: Vec<(String, String)>,
+    /// When it went ahead by an override. It is kept for a day more, to tell those who had not answered.
+    #[serde(default)]
+    pub released_ms: Option<i64>,
 }
 
 /// One consumer's part in a review.
@@ -124,6 +130,8 @@ impl Release {
                 overridden: false,
                 plan: None,
                 logged: BTreeMap::new(),
+                drift: Vec::new(),
+                released_ms: None,
             });
         let new: Vec<&String> =
             consumers.iter().filter(|name| !review.consumers.contains_key(*name)).collect();
@@ -135,10 +143,23 @@ impl Release {
         review.consumers.extend(new.into_iter().map(|name| (name.clone(), Standing::default())));
         next.reviews.insert(version.clone(), review);
         next.reviews.retain(|_, review| !review.consumers.is_empty());
-        match next.reviews.len() > MAX_REVIEWS {
+        match next.reviews.values().filter(|it| it.released_ms.is_none()).count() > MAX_REVIEWS {
             true => Err(RolloutError::TooManyReviews(MAX_REVIEWS)),
             false => Ok(next),
         }
+    }
+
+    /// Adds those of `consumers` who have appeared since each open review began. It drops nobody, since
+    /// a list from an emptied registry must not count as consent.
+    pub fn ask_newcomers(&self, consumers: &[String], now_ms: i64) -> Self {
+        let is_open = |review: &Review| review.from == self.stable && review.released_ms.is_none();
+        self.reviews.iter().filter(|(_, review)| is_open(review)).fold(
+            self.clone(),
+            |next, (version, review)| {
+                let all: Vec<String> = review.consumers.keys().chain(consumers).cloned().collect();
+                next.ask(version, &all, now_ms).unwrap_or(next)
+            },
+        )
     }
 
     /// Records a consumer's answer, which it may change until the rollout begins.
@@ -160,8 +181,8 @@ impl Release {
             ),
         };
         let mut next = self.noting(action, version, detail, now_ms);
-        let standing =
-            next.reviews.get_mut(version).and_then(|review| review.consumers.get_mut(consumer));
+        let open = next.reviews.get_mut(version).filter(|review| review.released_ms.is_none());
+        let standing = open.and_then(|review| review.consumers.get_mut(consumer));
         let standing =
             standing.ok_or_else(|| RolloutError::NotAsked(version.clone(), consumer.into()))?;
         (standing.answer, standing.note) = (Some(answer), clip(note, 200).into());
@@ -180,13 +201,24 @@ impl Release {
         next
     }
 
+    /// `None` if `consumer` has no grace.
+    pub fn end_grace(&self, consumer: &str, now_ms: i64) -> Option<Self> {
+        let mut next =
+            self.noting("grace_ended", &self.graces.get(consumer)?.version, consumer, now_ms);
+        next.graces.remove(consumer);
+        Some(next)
+    }
+
     /// Ends the grace periods that are over, and begins a held rollout if it may now. `None` if there is
     /// nothing to do.
     pub fn proceed(&self, now_ms: i64) -> Option<Self> {
         let mut next = self.clone();
-        for (consumer, grace) in self.graces.iter().filter(|(_, grace)| grace.until_ms <= now_ms) {
-            next = next.noting("grace_ended", &grace.version, consumer, now_ms);
-            next.graces.remove(consumer);
+        for (consumer, _) in self.graces.iter().filter(|(_, grace)| grace.until_ms <= now_ms) {
+            next = next.end_grace(consumer, now_ms).unwrap_or(next);
+        }
+        next.reviews.retain(|_, review| review.released_ms.is_none_or(|ms| now_ms < ms + DAY_MS));
+        if next.reviews.len() < self.reviews.len() {
+            next = next.touched(now_ms);
         }
         let is_clear = |(_, review): &(&Version, &Review)| {
             review.from == self.stable && review.waiting_for().is_empty()
@@ -203,6 +235,13 @@ impl Release {
 
     pub(super) fn grant_graces(&mut self, version: &Version, now_ms: i64) {
         let Some(review) = self.reviews.remove(version) else { return };
+        if review.consumers.values().any(|standing| standing.answer.is_none()) {
+            self.reviews.retain(|_, earlier| earlier.released_ms.is_none());
+            let mut kept = Review { plan: None, released_ms: Some(now_ms), ..review.clone() };
+            // Whoever was told while it was held must hear that it no longer is.
+            kept.consumers.values_mut().for_each(|standing| standing.notice = Notice::default());
+            self.reviews.insert(version.clone(), kept);
+        }
         for (consumer, standing) in review.consumers {
             if let Some(Answer::Grace(ms)) = standing.answer {
                 let until_ms = now_ms.saturating_add(ms as i64);

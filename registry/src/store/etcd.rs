@@ -119,7 +119,16 @@ impl Etcd {
                 Ok(Err(error)) if error.to_string().contains("lease not found") => {
                     return Err(Error::LeaseGone);
                 }
-                Ok(Err(error)) => format!("{url}: {}", describe(&error)),
+                Ok(Err(error)) => match describe(&error) {
+                    cause
+                        if ["permission denied", "authentication failed"]
+                            .iter()
+                            .any(|words| cause.contains(words)) =>
+                    {
+                        format!("{url} refused this user: {cause}")
+                    }
+                    cause => format!("{url}: {cause}"),
+                },
                 Err(_) => format!("{url}: no answer in {} s", within.as_secs()),
             };
             *member.lock() = Arc::default();

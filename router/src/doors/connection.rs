@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 
+use super::Cores;
 use super::port::Port;
 use crate::identity::certificate_names;
 
@@ -40,7 +41,12 @@ struct Peer {
     has_stirred: Arc<AtomicBool>,
 }
 
-pub(super) async fn accept(port: Arc<Port>, listener: TcpListener, connections: TaskTracker) {
+pub(super) async fn accept(
+    port: Arc<Port>,
+    listener: TcpListener,
+    cores: Arc<Cores>,
+    connections: TaskTracker,
+) {
     // Half of the file descriptors are left for workers, etcd and the log.
     let descriptors = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE)
         .map_or(u64::MAX, |limits| limits.0);
@@ -50,7 +56,11 @@ pub(super) async fn accept(port: Arc<Port>, listener: TcpListener, connections: 
         match (accepted, places.clone().try_acquire_owned()) {
             (Ok((socket, _)), Ok(place)) => {
                 let is_crowded = move || place.semaphore().available_permits() < limit / 10;
-                connections.spawn(greet(port.clone(), socket, is_crowded));
+                if let Some((core, socket)) = cores.least_busy().zip(socket.into_std().ok()) {
+                    let (greeting, counted) =
+                        (greet(port.clone(), socket, is_crowded), core.clone());
+                    connections.spawn_on(async move { (greeting.await, drop(counted)) }, &core);
+                }
             }
             (Ok((socket, _)), Err(_)) => {
                 let _ =
@@ -65,7 +75,8 @@ pub(super) async fn accept(port: Arc<Port>, listener: TcpListener, connections: 
     }
 }
 
-async fn greet(port: Arc<Port>, socket: TcpStream, is_crowded: impl Fn() -> bool) {
+async fn greet(port: Arc<Port>, socket: std::net::TcpStream, is_crowded: impl Fn() -> bool) {
+    let Ok(socket) = TcpStream::from_std(socket) else { return };
     let _ = socket.set_nodelay(true);
     let Some(tls) = port.tls.clone() else {
         return converse(port, socket, Peer::default(), is_crowded).await;

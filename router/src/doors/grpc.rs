@@ -11,7 +11,7 @@ use http_body_util::StreamBody;
 use hyper::body::{Frame, Incoming};
 use prost::Message;
 use skillway_contracts::Problem;
-use skillway_proto::{DESCRIPTORS, MAX_ARGUMENT_BYTES, v1 as wire};
+use skillway_proto::{DESCRIPTORS, v1 as wire};
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tower::ServiceExt;
@@ -21,6 +21,7 @@ use super::{Shared, body};
 use crate::Error;
 use crate::call::{Answer, Content, Executed, Failure, Meta, Path};
 use crate::identity::Caller;
+use crate::room::RESULTS;
 
 pub(super) const CALL_PATH: &str = "/skillway.v1.SkillRouter/Call";
 /// An error travels in headers, in base64, and many clients refuse more than 8 KiB of those.
@@ -86,7 +87,7 @@ pub(super) fn refusal(failure: &Failure) -> Response {
 }
 
 async fn read(body: Incoming) -> Result<wire::CallRequest, Failure> {
-    let frame = body::read(body, MAX_ARGUMENT_BYTES + (64 << 10)).await?;
+    let frame = body::read(body, body::MAX_ENVELOPE_BYTES).await?;
     match frame.first_chunk() {
         Some(&[0, a, b, c, d]) if u32::from_be_bytes([a, b, c, d]) as usize == frame.len() - 5 => {
             wire::CallRequest::decode(frame.slice(5..))
@@ -131,7 +132,9 @@ fn success(answer: Answer) -> Response {
         HeaderName::from_static("grpc-status"),
         HeaderValue::from_static("0"),
     )]);
-    let frames = [Frame::data(skillway_proto::frame(&message)), Frame::trailers(trailers)];
+    let mut frame = Vec::new();
+    skillway_proto::append_frame(&message, &mut frame);
+    let frames = [Frame::data(RESULTS.count(frame)), Frame::trailers(trailers)];
     let mut response = Response::new(Body::new(StreamBody::new(futures_util::stream::iter(
         frames.map(Ok::<_, Infallible>),
     ))));

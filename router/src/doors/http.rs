@@ -14,6 +14,7 @@ use skillway_proto::MAX_ARGUMENT_BYTES;
 use super::{Shared, body};
 use crate::call::{Answer, Failure, Meta, Outcome};
 use crate::identity::Caller;
+use crate::room::RESULTS;
 
 /// The skill that `/v1/skills/{id}/call` names. One that is not UTF-8 is simply a name that no skill has.
 pub(super) fn skill_in(path: &str) -> Option<Cow<'_, str>> {
@@ -42,6 +43,7 @@ pub(super) async fn call(
                 .await
         }
         Err(failure) => {
+            body::discard(body);
             shared.begin("http", skill, headers, Caller::anonymous(false)).finish(Err(failure))
         }
     }
@@ -62,7 +64,9 @@ impl IntoResponse for Answer {
         let meta = serde_json::to_vec(&self.meta).unwrap_or_default();
         let body =
             [br#"{"ok":true,"result":"#, &self.result[..], br#","meta":"#, &meta, b"}"].concat();
-        with_version(([(CONTENT_TYPE, "application/json")], body).into_response(), &self.meta)
+        let mut response = Response::new(RESULTS.count(body).into());
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        with_version(response, &self.meta)
     }
 }
 

@@ -5,6 +5,7 @@ mod body;
 mod catalog;
 mod connection;
 mod console;
+mod cores;
 mod discovery;
 mod feedback;
 mod grpc;
@@ -31,6 +32,7 @@ use crate::identity::Caller;
 use crate::shared::Shared;
 use crate::{Error, Options};
 pub use console::Sandbox;
+pub(crate) use cores::Cores;
 pub(crate) use discovery::{Embeddings, Finder};
 use port::{Port, Role};
 
@@ -76,10 +78,24 @@ pub(crate) struct Doors {
 }
 
 impl Doors {
-    pub(crate) async fn open(shared: Arc<Shared>, options: &Options) -> Result<Self, Error> {
+    pub(crate) async fn open(
+        shared: Arc<Shared>,
+        cores: &Arc<Cores>,
+        options: &Options,
+    ) -> Result<Self, Error> {
         let (close_on_drop, connections) =
             (shared.closing.clone().drop_guard(), TaskTracker::new());
         let tls = skillway_tls::Server::new(&options.tls, false).map_err(Error::Setup)?;
+        match (options.tls.ca.is_some(), shared.settings.directory.load()) {
+            (true, directory) if directory.is_open() => return Err(Error::Setup(
+                "--tls-client-ca turns nobody away by itself; configure callers with a certificate"
+                    .into(),
+            )),
+            (false, directory) if directory.knows_certificates() => {
+                tracing::warn!("no caller can be known by a certificate without --tls-client-ca")
+            }
+            _ => {}
+        }
         let open = async |address: &str, role: Role| {
             let cannot = |error: std::io::Error| {
                 Error::Setup(format!("cannot listen on {address}: {error}"))
@@ -103,7 +119,12 @@ impl Doors {
             }
             let port =
                 Port::new(shared.clone(), role, is_loopback, tls.clone(), options.sandbox.clone())?;
-            connections.spawn(connection::accept(port, listener, connections.clone()));
+            connections.spawn(connection::accept(
+                port,
+                listener,
+                cores.clone(),
+                connections.clone(),
+            ));
             Ok(bound)
         };
         let address = open(
@@ -112,7 +133,10 @@ impl Doors {
         )
         .await?;
         let admin_address = match &options.admin_listen {
-            Some(admin) => open(admin, Role::Admin).await?,
+            Some(admin) => {
+                shared.call_port.get_or_init(|| address.port());
+                open(admin, Role::Admin).await?
+            }
             None => address,
         };
         Ok(Self { address, admin_address, shared, connections, close_on_drop })

@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 
-use ::http::header::{HOST, WWW_AUTHENTICATE};
-use ::http::{HeaderValue, Method, Request};
+use ::http::header::{AUTHORIZATION, CONNECTION, HOST, WWW_AUTHENTICATE};
+use ::http::request::Parts;
+use ::http::{HeaderValue, Method, Request, Version};
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use hyper::body::Incoming;
+use futures_util::FutureExt;
+use hyper::body::{Body as _, Incoming};
+
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
 
 use super::guard::Guard;
-use super::{Sandbox, Shared, grpc, http, routes};
+use super::mcp::PlainCall;
+use super::{Sandbox, Shared, body, grpc, http, routes};
 use crate::Error;
 use crate::call::{Code, Failure};
 use crate::identity::Caller;
@@ -38,6 +45,7 @@ pub(super) struct Port {
     is_loopback: bool,
     takes_calls: bool,
     routes: axum::Router,
+    elsewhere: Handle,
     grpc: grpc::Utilities,
 }
 
@@ -54,6 +62,7 @@ impl Port {
             grpc: grpc::Utilities::new(shared.clone())?,
             takes_calls: role != Role::Admin,
             routes,
+            elsewhere: Handle::current(),
             is_loopback,
             tls,
             shared,
@@ -62,7 +71,7 @@ impl Port {
 
     async fn identify(
         &self,
-        request: &::http::request::Parts,
+        request: &Parts,
         certified: &[String],
     ) -> Result<Arc<Caller>, Failure> {
         if self.shared.settings.directory.load().is_open() {
@@ -83,7 +92,7 @@ impl Port {
         })
     }
 
-    fn public_url(&self, request: &::http::request::Parts) -> String {
+    fn public_url(&self, request: &Parts) -> String {
         let configured = self.shared.settings.config.borrow().public_url.clone();
         configured.map(|url| url.trim_end_matches('/').into()).unwrap_or_else(|| {
             let header = || request.headers.get(HOST)?.to_str().ok()?.parse().ok();
@@ -115,7 +124,7 @@ impl Port {
         let _accepted = self.shared.pipeline.work.token();
         let (admitted, is_grpc) =
             (self.admit(&request), self.takes_calls && grpc::is_for_us(&request));
-        let (mut head, body) = request.into_parts();
+        let (head, body) = request.into_parts();
         let caller = match &admitted {
             Ok(()) => self.identify(&head, certified).await,
             Err(failure) => Err(failure.clone()),
@@ -132,30 +141,81 @@ impl Port {
         }
         let url =
             (caller.is_err() || path.starts_with("/.well-known/")).then(|| self.public_url(&head));
-        // Calls pass by the table of routes, which would cost as much as the rest of the door.
-        let skill =
-            http::skill_in(path).filter(|_| self.takes_calls && head.method == Method::POST);
-        let mut response = match (skill, admitted) {
-            (Some(skill), _) => {
-                http::call(&self.shared, caller, &skill, &head.headers, body).await.into_response()
-            }
-            (None, Err(failure)) => failure.into_response(),
-            (None, Ok(())) => {
-                head.extensions.insert(Identity(caller));
-                head.extensions.insert(PublicUrl(url.clone().unwrap_or_default()));
-                Box::pin(self.routes.clone().oneshot(Request::from_parts(head, body)))
-                    .await
-                    .into_response()
-            }
+        let flaw = if caller.is_err() && head.headers.contains_key(AUTHORIZATION) {
+            ", error=\"invalid_token\""
+        } else {
+            ""
         };
+        let may_linger = head.version < Version::HTTP_2 && !body.is_end_stream();
+        // Calls pass by the table of routes, which would cost as much as the rest of the door.
+        let is_call = self.takes_calls && head.method == Method::POST;
+        let skill = http::skill_in(path).filter(|_| is_call);
+        let (mut response, was_read) = match (skill, caller) {
+            (Some(skill), caller) => {
+                let is_known = caller.is_ok();
+                (
+                    http::call(&self.shared, caller, &skill, &head.headers, body)
+                        .await
+                        .into_response(),
+                    is_known,
+                )
+            }
+            (None, Ok(caller))
+                if is_call && head.uri.path_and_query().is_some_and(|it| it == "/mcp") =>
+            {
+                (self.mcp(caller, head, body).await, true)
+            }
+            (None, caller) => match admitted {
+                Ok(()) => (self.route(caller, url.clone(), head, Body::new(body)).await, false),
+                Err(failure) => (failure.into_response(), false),
+            },
+        };
+        // hyper closes a connection whose request was not read, and the client must not count on reusing it.
+        if may_linger
+            && (response.status() == 413 || (!was_read && response.status().as_u16() >= 400))
+        {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         if let Some(url) = url.filter(|_| response.status() == 401) {
             let challenge = HeaderValue::try_from(format!(
-                "Bearer resource_metadata=\"{url}/.well-known/oauth-protected-resource/mcp\""
+                "Bearer resource_metadata=\"{url}/.well-known/oauth-protected-resource/mcp\"{flaw}"
             ));
             response
                 .headers_mut()
                 .insert(WWW_AUTHENTICATE, challenge.unwrap_or(HeaderValue::from_static("Bearer")));
         }
         response
+    }
+
+    async fn mcp(&self, caller: Arc<Caller>, head: Parts, body: Incoming) -> Response {
+        let body = match body::read(body, body::MAX_ENVELOPE_BYTES).await {
+            Ok(body) => body,
+            Err(failure) => return failure.into_response(),
+        };
+        match PlainCall::read(&head.headers, &body) {
+            Some(call) => call.answer(&self.shared, caller, &head.headers).await,
+            None => self.route(Ok(caller), None, head, body.into()).await,
+        }
+    }
+
+    /// On the shared runtime, where a long listing holds up no call.
+    fn route(
+        &self,
+        caller: Result<Arc<Caller>, Failure>,
+        url: Option<String>,
+        mut head: Parts,
+        body: Body,
+    ) -> impl Future<Output = Response> + use<> {
+        head.extensions.insert(Identity(caller));
+        head.extensions.insert(PublicUrl(url.unwrap_or_default()));
+        let handling =
+            self.elsewhere.spawn(self.routes.clone().oneshot(Request::from_parts(head, body)));
+        AbortOnDropHandle::new(handling).map(|handled| {
+            handled
+                .map_err(|_| {
+                    Failure::new(Code::Unavailable, "the router could not finish the request")
+                })
+                .into_response()
+        })
     }
 }

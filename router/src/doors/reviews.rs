@@ -5,13 +5,13 @@ use axum::extract::{Path, State};
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use skillway_registry::{Answer, Release};
+use skillway_registry::{Answer, Event, Release};
 
 use super::admin::{change_release, version_in};
 use super::refusal::{Refusal, Reply, bad_request};
 use super::{App, Shared, Who, body};
 use crate::identity::Caller;
-use crate::releases::describe_review;
+use crate::releases::{consumers, describe_review, narrow_to};
 use crate::shared::now_ms;
 use crate::table::Skill;
 
@@ -21,13 +21,8 @@ pub(super) fn seen_by(caller: &Caller, skill: &Skill) -> Vec<Value> {
     let reviews = skill.release.iter().flat_map(|release| &release.reviews);
     let describe = |(version, review)| {
         let mut described = describe_review(skill, version, review);
-        for other in described["consumers"]
-            .as_array_mut()
-            .into_iter()
-            .flatten()
-            .filter(|it| !caller.admin && it["name"] != caller.name)
-        {
-            *other = json!({"name": other["name"], "answer": other["answer"]});
+        if !caller.admin {
+            narrow_to(&caller.name, &mut described);
         }
         described
     };
@@ -35,6 +30,17 @@ pub(super) fn seen_by(caller: &Caller, skill: &Skill) -> Vec<Value> {
         .filter(|(_, review)| caller.admin || review.consumers.contains_key(&caller.name))
         .map(describe)
         .collect()
+}
+
+/// An entry of the history, without another consumer's words.
+pub(super) fn event_for(caller: &Caller, mut event: Event) -> Event {
+    if !caller.admin
+        && event.by != caller.name
+        && ["accept", "reject", "grace"].contains(&event.action.as_str())
+    {
+        event.detail.truncate(event.detail.find("; ").unwrap_or(event.detail.len()));
+    }
+    event
 }
 
 pub(super) async fn list(State(shared): App, Extension(caller): Who) -> Reply {
@@ -84,14 +90,24 @@ pub(super) async fn answer(
         shared.pipeline.find(&caller, &id)?,
         request.version.as_deref().map(version_in).transpose()?,
     );
-    let mut answered = None;
+    let (mut answered, consumers) = (None, consumers::of(&skill, &shared.registry).await?);
     let record = |release: Release| {
+        let release = release.ask_newcomers(&consumers, now_ms());
         let mut asking = release.reviews.iter().filter(|(version, it)| {
             it.consumers.contains_key(consumer)
+                && it.released_ms.is_none()
                 && named.as_ref().is_none_or(|named| named == *version)
         });
         let version = match (asking.next(), asking.next()) {
             (Some((version, _)), None) => version,
+            (None, _)
+                if answer == Answer::Accept
+                    && let Some(next) = release.end_grace(consumer, now_ms()) =>
+            {
+                answered =
+                    Some(release.canary.as_ref().map_or(&release.stable, |it| &it.version).clone());
+                return Ok(next.by(&caller.name, ""));
+            }
             (None, _) => {
                 return Err(Refusal::conflict(
                     format!("no such version of {} is waiting for {consumer}", skill.id),
@@ -114,6 +130,6 @@ pub(super) async fn answer(
         .and_then(|(release, version)| release.reviews.get(version));
     let waiting = review.map(|review| review.waiting_for()).unwrap_or_default();
     Ok(Json(
-        json!({"ok": true, "skill": skill.id, "version": answered, "consumer": consumer, "answer": request.answer, "waiting_for": waiting, "started": review.is_none()}),
+        json!({"ok": true, "skill": skill.id, "version": answered, "consumer": consumer, "answer": request.answer, "waiting_for": waiting, "started": review.is_none_or(|it| it.released_ms.is_some())}),
     ))
 }

@@ -3,11 +3,11 @@
 //! A `write` may go elsewhere only if it provably never reached this worker. tonic's channel folds
 //! that into a status code, while h2 reports it exactly, so this speaks h2 itself.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use h2::client::SendRequest;
@@ -15,18 +15,19 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderValue, Uri};
 use parking_lot::Mutex;
 use prost::Message;
-use skillway_proto::{MAX_MESSAGE_BYTES, v1 as wire};
+use skillway_proto::{STREAMED_BYTES, v1 as wire};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::frames::Frames;
+use super::pipe::Pipe;
 use super::{Link, LinkError};
 use crate::call::ProgressSink;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The router keeps the deadline. The worker's copy is later, so that the two do not race.
 const DEADLINE_SLACK: Duration = Duration::from_millis(100);
-const FRAME_HEADER_BYTES: usize = 5;
 
 type Connecting = Shared<BoxFuture<'static, Result<Connection, LinkError>>>;
 
@@ -37,12 +38,15 @@ pub(crate) struct H2Link {
     authorization: Option<HeaderValue>,
     tls: Option<skillway_tls::Client>,
     connection: Mutex<Option<Connecting>>,
+    /// What its last answer to a probe said.
+    offers_a_stream: AtomicBool,
 }
 
 struct Methods {
     probe: Uri,
     invoke: Uri,
     invoke_with_progress: Uri,
+    stream: Uri,
 }
 
 #[derive(Clone)]
@@ -52,6 +56,7 @@ struct Connection {
     spent: Arc<AtomicBool>,
     /// Each request under way holds a clone.
     streams: Arc<()>,
+    pipe: Arc<OnceLock<Arc<Pipe>>>,
 }
 
 impl H2Link {
@@ -62,14 +67,17 @@ impl H2Link {
     ) -> Self {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let uri = |method: &str| format!("{scheme}://{address}/skillway.v1.{method}").parse().ok();
-        let [probe, invoke, streaming] =
-            ["SkillWorker/Probe", "SkillWorker/Invoke", "SkillWorkerProgress/Invoke"].map(uri);
-        let methods =
-            probe.zip(invoke).zip(streaming).map(|((probe, invoke), invoke_with_progress)| {
-                Methods { probe, invoke, invoke_with_progress }
-            });
-        let methods = methods.filter(|_| skillway_proto::is_address(address));
-        Self { address: address.into(), methods, authorization, tls, connection: Mutex::default() }
+        let methods = || {
+            Some(Methods {
+                probe: uri("SkillWorker/Probe")?,
+                invoke: uri("SkillWorker/Invoke")?,
+                invoke_with_progress: uri("SkillWorkerProgress/Invoke")?,
+                stream: uri("SkillWorkerStream/Invoke")?,
+            })
+        };
+        let methods = methods().filter(|_| skillway_proto::is_address(address));
+        let (connection, offers_a_stream) = Default::default();
+        Self { address: address.into(), methods, authorization, tls, connection, offers_a_stream }
     }
 
     fn methods(&self) -> Result<&Methods, LinkError> {
@@ -107,21 +115,79 @@ impl H2Link {
         Err(LinkError::NeverSent("it allows too few streams".into()))
     }
 
-    /// The reply is the last message that `is_interim` does not take.
-    async fn request<R: Message + Default>(
-        &self,
-        uri: &Uri,
-        mut headers: HeaderMap,
-        message: impl Message,
-        is_interim: impl Fn(&R) -> bool,
-    ) -> Result<R, LinkError> {
+    fn head(&self, uri: &Uri, mut headers: HeaderMap) -> http::Request<()> {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
         headers.insert(TE, HeaderValue::from_static("trailers"));
         headers.extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
         let mut request = http::Request::new(());
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (http::Method::POST, uri.clone(), headers);
+        request
+    }
 
+    /// The open connection's pipe. The first call to ask for it starts it, and goes the usual way.
+    fn pipe(&self) -> Option<Arc<Pipe>> {
+        let methods = self.methods.as_ref().filter(|_| self.offers_a_stream.load(Relaxed))?;
+        let current = self.connection.lock();
+        let connection = current.as_ref()?.peek().filter(|made| is_open(made))?.as_ref().ok()?;
+        let open = || {
+            let (spent, stream) = (connection.spent.clone(), connection.streams.clone());
+            let on_end = move || {
+                spent.store(true, Relaxed);
+                drop(stream);
+            };
+            Pipe::open(
+                connection.requests.clone(),
+                self.head(&methods.stream, HeaderMap::new()),
+                on_end,
+            )
+        };
+        Some(connection.pipe.get_or_init(open).clone())
+    }
+
+    /// A stream of its own, which is what every worker serves.
+    async fn invoke_alone(
+        &self,
+        request: wire::InvokeRequest,
+        mut headers: HeaderMap,
+        time_left: Duration,
+        progress: Option<&ProgressSink>,
+    ) -> Result<wire::InvokeResponse, LinkError> {
+        let timeout = format!("{}m", time_left.as_millis());
+        headers.extend(
+            HeaderValue::try_from(timeout)
+                .ok()
+                .map(|value| (http::HeaderName::from_static("grpc-timeout"), value)),
+        );
+        if let Some(progress) = progress {
+            let interim = |earlier: &wire::InvokeResponse| {
+                earlier.progress.clone().map(|report| progress.try_send(report)).is_some()
+            };
+            match self
+                .request(
+                    &self.methods()?.invoke_with_progress,
+                    headers.clone(),
+                    request.clone(),
+                    interim,
+                )
+                .await
+            {
+                Err(LinkError::Status(tonic::Code::Unimplemented, _)) => {}
+                outcome => return outcome,
+            }
+        }
+        self.request(&self.methods()?.invoke, headers, request, |_| false).await
+    }
+
+    /// The reply is the last message that `is_interim` does not take.
+    async fn request<R: Message + Default>(
+        &self,
+        uri: &Uri,
+        headers: HeaderMap,
+        message: impl Message,
+        is_interim: impl Fn(&R) -> bool,
+    ) -> Result<R, LinkError> {
+        let request = self.head(uri, headers);
         let mut reply = None;
         let take =
             |message: Bytes| reply = R::decode(message).ok().filter(|message| !is_interim(message));
@@ -132,7 +198,7 @@ impl H2Link {
             take,
         )
         .await?;
-        reply.ok_or_else(|| LinkError::Broken("its reply is not the protocol's message".into()))
+        reply.ok_or_else(LinkError::garbled)
     }
 }
 
@@ -176,6 +242,7 @@ async fn connect(
             requests,
             spent,
             streams: Arc::default(),
+            pipe: Arc::default(),
         })
     };
     match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
@@ -192,7 +259,7 @@ async fn exchange(
     frame: Bytes,
     mut take: impl FnMut(Bytes),
 ) -> Result<(), LinkError> {
-    let Connection { requests, spent, streams: _stream } = connection;
+    let Connection { requests, spent, streams: _stream, .. } = connection;
     let note = |error: &h2::Error| {
         if !error.is_reset() {
             spent.store(true, Relaxed);
@@ -221,26 +288,10 @@ async fn exchange(
             head.status
         )));
     }
-    let mut buffer = BytesMut::new();
+    let mut frames = Frames::default();
     while let Some(chunk) = body.data().await.transpose().map_err(broken)? {
         let _ = body.flow_control().release_capacity(chunk.len());
-        buffer.extend_from_slice(&chunk);
-        while let Some(&[_, a, b, c, d]) = buffer.first_chunk() {
-            match u32::from_be_bytes([a, b, c, d]) as usize {
-                length if length > MAX_MESSAGE_BYTES => {
-                    return Err(LinkError::Broken(format!(
-                        "its reply is over the limit of {MAX_MESSAGE_BYTES} bytes"
-                    )));
-                }
-                length if buffer.len() < FRAME_HEADER_BYTES + length => break,
-                length => take(
-                    buffer
-                        .split_to(FRAME_HEADER_BYTES + length)
-                        .freeze()
-                        .slice(FRAME_HEADER_BYTES..),
-                ),
-            }
-        }
+        frames.feed(chunk, &mut take)?;
     }
     let trailers = body.trailers().await.map_err(broken)?.unwrap_or(head.headers);
     if trailers.get("grpc-status").is_none_or(|code| code != "0") {
@@ -274,39 +325,29 @@ impl Link for H2Link {
     }
 
     async fn probe(&self, request: wire::ProbeRequest) -> Result<wire::ProbeResponse, LinkError> {
-        self.request(&self.methods()?.probe, HeaderMap::new(), request, |_| false).await
+        let reply: wire::ProbeResponse =
+            self.request(&self.methods()?.probe, HeaderMap::new(), request, |_| false).await?;
+        self.offers_a_stream.store(reply.streams, Relaxed);
+        Ok(reply)
     }
 
     async fn invoke(
         &self,
         request: wire::InvokeRequest,
-        mut headers: HeaderMap,
+        trace: HeaderMap,
         time_left: Duration,
         progress: Option<&ProgressSink>,
     ) -> Result<wire::InvokeResponse, LinkError> {
-        let timeout = format!("{}m", (time_left + DEADLINE_SLACK).as_millis());
-        headers.extend(
-            HeaderValue::try_from(timeout)
-                .ok()
-                .map(|value| (http::HeaderName::from_static("grpc-timeout"), value)),
-        );
-        if let Some(progress) = progress {
-            let interim = |earlier: &wire::InvokeResponse| {
-                earlier.progress.clone().map(|report| progress.try_send(report)).is_some()
-            };
-            match self
-                .request(
-                    &self.methods()?.invoke_with_progress,
-                    headers.clone(),
-                    request.clone(),
-                    interim,
-                )
-                .await
-            {
-                Err(LinkError::Status(tonic::Code::Unimplemented, _)) => {}
-                outcome => return outcome,
-            }
-        }
-        self.request(&self.methods()?.invoke, headers, request, |_| false).await
+        let time_left = time_left + DEADLINE_SLACK;
+        // A large request would hold up those behind it.
+        let is_small = progress.is_none() && request.arguments.len() <= STREAMED_BYTES;
+        let request = match is_small.then(|| self.pipe()).flatten() {
+            Some(pipe) => match pipe.send(request, &trace, time_left) {
+                Ok(pending) => return pending.answer().await,
+                Err(request) => request,
+            },
+            None => request,
+        };
+        Box::pin(self.invoke_alone(request, trace, time_left, progress)).await
     }
 }

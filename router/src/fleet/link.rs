@@ -23,9 +23,18 @@ pub(crate) enum LinkError {
     /// The request may have been acted on.
     #[error("{0}")]
     Broken(String),
+    /// The worker answered, and this router has no room for so much now.
+    #[error("there is no room for its reply")]
+    NoRoom,
     /// The worker ended the request with a gRPC error, perhaps after acting on it.
     #[error("it answered {0:?}: {1}")]
     Status(tonic::Code, String),
+}
+
+impl LinkError {
+    pub(super) fn garbled() -> Self {
+        Self::Broken("its reply is not the protocol's message".into())
+    }
 }
 
 #[async_trait::async_trait]

@@ -5,10 +5,12 @@
 
 pub(crate) mod balance;
 mod breaker;
+mod frames;
 mod h2_link;
 mod instance;
 mod link;
 mod load;
+mod pipe;
 mod replica;
 
 pub(crate) use breaker::{BreakerSettings, BreakerState};

@@ -115,6 +115,10 @@ impl Directory {
         self.by_key.is_empty() && self.by_certificate.is_empty() && self.issuers.is_empty()
     }
 
+    pub(crate) fn knows_certificates(&self) -> bool {
+        !self.by_certificate.is_empty()
+    }
+
     pub(crate) fn allowed_hosts(&self) -> &[String] {
         &self.allowed_hosts
     }
@@ -142,7 +146,12 @@ impl Directory {
         if let Some(caller) = self.by_key.get(digest(&SHA256, token).as_ref()) {
             return Ok(Some(caller.clone()));
         }
-        let mut refusal = refuse("the key is not one that this router knows");
+        let is_jwt = !self.issuers.is_empty() && token.split(|byte| *byte == b'.').count() == 3;
+        let mut refusal = refuse(if is_jwt {
+            "the token is from no issuer that this router knows"
+        } else {
+            "the key is not one that this router knows"
+        });
         for issuer in &self.issuers {
             match Box::pin(issuer.identify(&String::from_utf8_lossy(token))).await {
                 Some(Ok(caller)) => return Ok(Some(caller)),

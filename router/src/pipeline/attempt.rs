@@ -15,6 +15,7 @@ use super::invoke::Leg;
 use super::worker_error;
 use crate::call::{Answer, AttemptRecord, Code, Content, Executed, Failure, Meta, Outcome, Path};
 use crate::fleet::{LinkError, Permit, Replica, Verdict, health_from_wire};
+use crate::room::RESULTS;
 use crate::table::Terms;
 
 #[allow(
@@ -39,6 +40,7 @@ enum Event {
     Broke(String),
     /// The worker's gRPC layer answered with an error.
     Status(tonic::Code, String),
+    NoRoom,
     WentSilent,
     TimedOut,
 }
@@ -133,6 +135,7 @@ impl Leg<'_> {
                 Ok(response) => Event::Replied(response),
                 Err(LinkError::Broken(cause)) => Event::Broke(cause),
                 Err(LinkError::Status(code, message)) => Event::Status(code, message),
+                Err(LinkError::NoRoom) => Event::NoRoom,
                 Err(LinkError::NeverSent(cause)) => Event::NotSent(cause),
                 Err(LinkError::Unreachable(cause)) => {
                     replica.instance.note_unreachable(cause.clone());
@@ -204,6 +207,16 @@ impl Leg<'_> {
                 let detail =
                     format!("the worker answered {code:?}: {}", worker_error::tidy(&message));
                 ("fault", Failure::new(Code::ExecutionFailed, detail), false)
+            }
+            Event::NoRoom => {
+                permit.verdict = Verdict::Unused;
+                let failure = RESULTS.refusal().executed(Executed::Yes);
+                let failure = if self.target.terms.effect.is_retry_safe() {
+                    failure
+                } else {
+                    failure.for_a_write()
+                };
+                return ("error", failure.detail.clone(), Ending::Answered(Err(failure)));
             }
             Event::WentSilent => (
                 "rescued",

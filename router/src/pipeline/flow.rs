@@ -55,7 +55,7 @@ impl Pipeline {
         for (step, mapping) in steps_of(flow) {
             flows::count_step(count).map_err(unsound)?;
             let lost = |failure: Failure| unsound(format!("step {}: {}", step.id, failure.detail));
-            let skill = self.find(caller, &step.skill).map_err(lost)?;
+            let skill = self.find_step(caller, &step.skill).map_err(lost)?;
             let route =
                 skill.route_for(&caller.name, mapping.version.as_ref(), canary).map_err(lost)?;
             for version in route.backstop.iter().chain([&route.version]) {

@@ -239,7 +239,12 @@ impl<'a> Leg<'a> {
             );
         }
         if !route.version.is_live() {
-            let advice = skill.release_advice().filter(|_| route.version.number == *skill.stable());
+            let advice = match skill.grace_of(&self.call.caller.name) {
+                Some(_) => Some(
+                    "this caller has grace on it, which skillway consumer accept would end".into(),
+                ),
+                None => skill.release_advice().filter(|_| route.version.number == *skill.stable()),
+            };
             let detail = format!(
                 "{name} has no instance{}",
                 advice.map(|advice| format!("; {advice}")).unwrap_or_default()

@@ -113,15 +113,26 @@ impl Pipeline {
 
     /// The error suggests only what `caller` may call.
     pub(crate) fn find(&self, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
+        self.find_among(caller, name, |published| self.may_call(caller, published))
+    }
+
+    /// For a flow's step. It suggests no flow, since judging one would come back here.
+    pub(super) fn find_step(&self, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
+        self.find_among(caller, name, |published| !published.is_flow && published.admits(caller))
+    }
+
+    fn find_among(
+        &self,
+        caller: &Caller,
+        name: &str,
+        is_shown: impl Fn(&Published) -> bool,
+    ) -> Result<Arc<Skill>, Failure> {
         self.skill(name).ok_or_else(|| {
             match (self.current.is_loaded(), self.current.table.load()) {
                 (true, table) => table.not_found(name, |id| {
                     caller.may_name(id)
                         && table.find(id.as_str()).is_none_or(|skill| {
-                            skill
-                                .versions
-                                .iter()
-                                .any(|it| it.published.is_flow || it.published.admits(caller))
+                            skill.versions.iter().any(|it| is_shown(&it.published))
                         })
                 }),
                 _ => Failure::overloaded("this router has not been able to read the registry yet"),
@@ -186,7 +197,7 @@ impl Pipeline {
         } else {
             terms.effect
         };
-        route.version.published.judge(&call.caller, effect)?;
+        route.version.published.authorise(&call.caller, effect)?;
 
         // A fallback skill need not know the capabilities of the skill that it stands in for.
         if let Some(unknown) =
@@ -209,6 +220,7 @@ impl Pipeline {
         let (visible_arguments, arguments) = match spec.injected.is_empty() {
             true => (arguments.clone(), arguments),
             false => {
+                route.version.published.judge(&call.caller, effect)?;
                 let whole =
                     terms.checker.inject(&arguments, &call.caller.inject).ok_or_else(|| {
                         call.caller.denied(format_args!(

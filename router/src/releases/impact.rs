@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use skillway_calllog::{Line, newest_first};
-use skillway_contracts::{Checker, SkillId};
+use skillway_contracts::{Checker, Selector, SkillId, Version};
 
 const MAX_LOG_BYTES: u64 = 512 << 20;
 const MAX_CALLS: usize = 100_000;
@@ -13,12 +13,21 @@ const MAX_CALLS: usize = 100_000;
 pub(super) fn would_fail(
     log: &Path,
     skill: &SkillId,
+    version: &Version,
     new: &Checker,
     consumers: &[String],
 ) -> BTreeMap<String, [u64; 2]> {
     let mut counts = BTreeMap::<String, [u64; 2]>::new();
-    let lines = newest_first(log, MAX_LOG_BYTES, skill.as_str())
-        .filter(|line: &Line| line.skill == skill.as_str() && line.is_replayable());
+    // A pinned call stays where it is.
+    let would_move = |line: &Line| {
+        line.requested_version.as_deref().is_none_or(|text| {
+            Selector::parse(text)
+                .is_ok_and(|it| !matches!(it, Selector::Exact(_)) && it.matches(version))
+        })
+    };
+    let lines = newest_first(log, MAX_LOG_BYTES, skill.as_str()).filter(|line: &Line| {
+        line.skill == skill.as_str() && line.is_replayable() && would_move(line)
+    });
     for line in lines.take(MAX_CALLS) {
         // Callers who are not consumers are counted together, which bounds the record.
         let caller = if consumers.contains(&line.caller) { line.caller } else { String::new() };

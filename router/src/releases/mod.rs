@@ -11,6 +11,6 @@ pub(crate) mod steward;
 pub(crate) mod trial;
 pub(crate) mod usage;
 
-pub(crate) use notices::{describe_review, diff_of};
+pub(crate) use notices::{describe_review, diff_of, narrow_to};
 pub(crate) use trial::Trials;
 pub(crate) use usage::Usage;

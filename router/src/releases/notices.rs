@@ -55,20 +55,37 @@ pub(crate) fn describe_review(skill: &Skill, version: &Version, review: &Review)
         .take(20)
         .map(|change| format!("Adapt to this: {}: {}", change.place, change.message))
         .collect();
+    advice.extend(
+        review.drift.iter().map(|(place, message)| format!("Adapt to this: {place} {message}")),
+    );
+    let mut diff = json!(diff);
+    let drifted = review.drift.iter().map(|(place, message)| json!({"kind": Kind::Behavioural, "where": place, "message": message, "witness": null}));
+    if let Some(changes) = diff.get_mut("changes").and_then(Value::as_array_mut) {
+        changes.extend(drifted);
+    }
     advice.push(format!("Try the new version now, with X-Skill-Version: v{version}"));
     advice.push(format!(
         "Or stay on the old one for as long as it is served, with X-Skill-Version: v{from}"
     ));
-    advice.push(format!(
-        "Then answer: skillway consumer accept|reject|grace {id} --version {version}"
-    ));
+    if review.released_ms.is_none() {
+        advice.push(format!(
+            "Then answer: skillway consumer accept|reject|grace {id} --version {version}"
+        ));
+    }
     json!({
         "skill": id, "from": from, "version": version, "diff": diff,
         "due": jiff::Timestamp::from_millisecond(review.due_ms()).ok(), "overdue": now_ms() > review.due_ms() && !review.waiting_for().is_empty(),
-        "held": review.plan.is_some(), "overridden": review.overridden, "waiting_for": review.waiting_for(),
+        "held": review.plan.is_some(), "overridden": review.overridden, "released": review.released_ms.is_some(), "waiting_for": review.waiting_for(),
         "consumers": review.consumers.iter().map(consumer).collect::<Vec<_>>(),
         "logged_calls": logged(None), "how_to_stay_compatible": advice,
     })
+}
+
+/// Leaves, of the other consumers in a described review, only their names and answers.
+pub(crate) fn narrow_to(consumer: &str, described: &mut Value) {
+    let all = described["consumers"].as_array_mut().into_iter().flatten();
+    all.filter(|it| it["name"] != consumer)
+        .for_each(|other| *other = json!({"name": other["name"], "answer": other["answer"]}));
 }
 
 /// Adds this router's log to the review's counts, unless it is there.
@@ -90,7 +107,7 @@ pub(super) async fn count_impact(
     let count = move |_: &Shared| {
         new.published
             .terms()
-            .map(|terms| impact::would_fail(&log, &id, &terms.checker, &names))
+            .map(|terms| impact::would_fail(&log, &id, &new.number, &terms.checker, &names))
             .unwrap_or_default()
     };
     let Ok(counts) = shared.off_the_call_path(count).await else { return Ok(()) };
@@ -139,7 +156,8 @@ pub(super) async fn deliver(
     let Some(review) = release.reviews.get(version).filter(|_| !claimed.is_empty()).cloned() else {
         return Ok(());
     };
-    let (opened_ms, about) = (review.opened_ms, (skill.clone(), version.clone()));
+    let (opened_ms, about) =
+        (review.released_ms.unwrap_or(review.opened_ms), (skill.clone(), version.clone()));
     let Ok(mut message) =
         shared.off_the_call_path(move |_| describe_review(&about.0, &about.1, &review)).await
     else {
@@ -153,6 +171,7 @@ pub(super) async fn deliver(
         );
         let mut message = message.clone();
         message["consumer"] = name.clone().into();
+        narrow_to(&name, &mut message);
         async move {
             let outcome = async {
                 hook.map(|(url, secret)| async move {

@@ -10,8 +10,8 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::judge::{Decision, judge};
-use super::notices;
 use super::trial::{self, Evidence};
+use super::{consumers, notices};
 use crate::shared::{Shared, now_ms};
 use crate::table::Skill;
 
@@ -64,13 +64,21 @@ pub(crate) async fn tend(shared: Arc<Shared>) {
 }
 
 async fn tend_reviews(shared: Arc<Shared>, id: SkillId) {
-    loop {
+    for tick in 0.. {
         if let Some((skill, release)) = shared
             .pipeline
             .skill(id.as_str())
             .and_then(|skill| Some((skill.clone(), skill.release.clone()?)))
         {
             // Whatever fails here is tried again at the next tick.
+            if tick % SLOW_TICKS == 0
+                && !release.reviews.is_empty()
+                && let Ok(all) = consumers::of(&skill, &shared.registry).await
+            {
+                let _ =
+                    amend(&shared, &skill, |release| Some(release.ask_newcomers(&all, now_ms())))
+                        .await;
+            }
             if release.proceed(now_ms()).is_some() {
                 let _ = amend(&shared, &skill, |release| release.proceed(now_ms())).await;
             }

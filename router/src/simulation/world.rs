@@ -130,7 +130,10 @@ impl Link for Wire {
         let health = |contract: &Contract| {
             self.worker.health(contract.id().as_str(), &contract.version().to_string())
         };
-        Ok(wire::ProbeResponse { health: self.worker.contracts.iter().map(health).collect() })
+        Ok(wire::ProbeResponse {
+            health: self.worker.contracts.iter().map(health).collect(),
+            streams: false,
+        })
     }
 
     async fn invoke(

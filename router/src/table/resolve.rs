@@ -87,9 +87,11 @@ impl Skill {
         let is_asked = |review: &Review| {
             review.consumers.get(&caller.name).is_some_and(|it| it.answer.is_none())
         };
-        if let Some((next, _)) = release.reviews.iter().find(|(_, review)| is_asked(review)) {
+        if let Some((next, review)) = release.reviews.iter().find(|(_, review)| is_asked(review)) {
+            let state =
+                if review.released_ms.is_some() { "was released without" } else { "waits for" };
             return Some(format!(
-                "{id} {next} may break this caller and waits for its answer; see skillway consumer pending"
+                "{id} {next} may break this caller and {state} its answer; see skillway consumer pending"
             ));
         }
         match (release.graces.get(&caller.name), release.state_of(version)) {

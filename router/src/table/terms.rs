@@ -92,11 +92,20 @@ impl Published {
 
     /// What `caller` lacks to call this, given what a call does.
     pub(crate) fn judge(&self, caller: &Caller, effect: Effect) -> Result<(), Failure> {
+        self.demand(caller, effect, &self.outline.injected)
+    }
+
+    /// The same, short of the hidden arguments, which come after the caller's own are checked.
+    pub(crate) fn authorise(&self, caller: &Caller, effect: Effect) -> Result<(), Failure> {
+        self.demand(caller, effect, &[])
+    }
+
+    fn demand(&self, caller: &Caller, effect: Effect, injected: &[String]) -> Result<(), Failure> {
         let scopes =
             self.outline.permissions.scopes.iter().chain(self.overrides.scopes.iter().flatten());
         let refuse =
             |lack| Failure::new(Code::PermissionDenied, format!("{} {lack}", self.stored.skill));
-        caller.meets(effect, scopes, &self.outline.injected).map_err(refuse)
+        caller.meets(effect, scopes, injected).map_err(refuse)
     }
 
     /// Whether this is proved to break callers of `stable`, whatever its number says.

@@ -7,6 +7,7 @@ use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::config::Pattern;
 use crate::doors::refusal::{Refusal, Reply, bad_request, query};
 use crate::doors::{App, Who, body};
 use crate::identity::is_a_name;
@@ -22,10 +23,12 @@ pub(crate) async fn list(
     Extension(caller): Who,
     filter: Result<Query<Filter>, QueryRejection>,
 ) -> Reply {
-    let registered = consumers::shelf(&shared.registry).all().await?;
+    let mut registered = consumers::shelf(&shared.registry).all().await?;
     let names = match query(filter)?.skill {
         Some(skill) => {
-            consumers::of(&*shared.pipeline.find(&caller, &skill)?, &shared.registry).await?
+            let skill = shared.pipeline.find(&caller, &skill)?;
+            registered.retain(|_, it| Pattern::any_matches(&it.skills, &skill.id));
+            consumers::of(&skill, &shared.registry).await?
         }
         None => registered.keys().cloned().collect(),
     };

@@ -10,7 +10,7 @@ use skillway_contracts::text::list;
 use skillway_contracts::{Contract, Selector, Version};
 use skillway_registry::{Release, VersionState};
 
-use super::{change_release, in_force, must_agree, version_in};
+use super::{Asking, change_release, in_force, must_agree, version_in};
 use crate::doors::refusal::{Refusal, Reply, bad_request};
 use crate::doors::{App, Shared, Who, body};
 use crate::releases::usage;
@@ -73,6 +73,15 @@ pub(crate) async fn publish(State(shared): App, Extension(caller): Who, body: Bo
             "Give it a new version.",
         ));
     }
+    if draft
+        && !is_new
+        && known.as_ref().is_some_and(|skill| *skill.state_of(version) != VersionState::Draft)
+    {
+        return Err(Refusal::conflict(
+            format!("{id} {version} is already published, so it cannot become a draft"),
+            "Publish a draft before you start its workers.",
+        ));
+    }
     if draft && is_new {
         // Before the contract, so that there is no moment at which a range could reach it.
         let mark = |stored: Option<Release>| {
@@ -93,8 +102,8 @@ pub(crate) async fn publish(State(shared): App, Extension(caller): Who, body: Bo
     let skill = shared.pipeline.find(&caller, id.as_str())?;
     let is_ahead =
         version > skill.stable() && skill.canary().is_none_or(|canary| canary.version != *version);
-    let consumers =
-        if is_ahead { must_agree(&shared, &skill, version, ask).await? } else { Vec::new() };
+    let asking =
+        if is_ahead { must_agree(&shared, &skill, version, ask).await? } else { Asking::default() };
     let skill = change_release(&shared, &skill, |mut next| {
         if is_new {
             next = next.noting(
@@ -106,7 +115,9 @@ pub(crate) async fn publish(State(shared): App, Extension(caller): Who, body: Bo
                 now_ms(),
             );
         }
-        next = next.ask(version, &consumers, now_ms())?;
+        if is_ahead {
+            next = asking.open(&next, version)?;
+        }
         if r#override.is_some() {
             next = next.overriding(version, now_ms());
         }
@@ -189,6 +200,20 @@ pub(crate) async fn mark(
     if state == VersionState::Draft {
         return Err(bad_request("a version is a draft only from its publication").into());
     }
+    if !is_retiring && *skill.state_of(&version) == VersionState::Draft {
+        return Err(Refusal::conflict(
+            format!("{} {version} is a draft", skill.id),
+            "Publish it without --draft, or retire it.",
+        ));
+    }
+    if let VersionState::Deprecated { until } = state
+        && until.to_string()[..]
+            < jiff::Timestamp::from_millisecond(now_ms() - 86_400_000)
+                .unwrap_or_default()
+                .to_string()[..10]
+    {
+        return Err(bad_request(format!("{until} is in the past")).into());
+    }
     if is_retiring && !force {
         let callers = usage::of(&skill, &shared.registry).await?.callers;
         let last_ms = |it: &usage::Use| {
@@ -196,13 +221,15 @@ pub(crate) async fn mark(
         };
         let recent: Vec<&String> = callers
             .iter()
+            // Whoever retires it has usually just replayed calls against it.
+            .filter(|(name, _)| **name != caller.name || caller.is_anonymous())
             .filter(|(_, it)| last_ms(it) > Some(now_ms() - IN_USE_MS))
             .map(|(name, _)| name)
             .collect();
         if !recent.is_empty() {
             return Err(in_use(
                 format!("{} asked for it in the last 7 days", list(recent, 10)),
-                "Deprecate it first, or pass --force.",
+                "Wait until they have moved on, which a deprecation asks of them, or pass --force.",
             ));
         }
         let about = (skill.clone(), version.clone());

@@ -48,6 +48,23 @@ pub(super) async fn change_release(
     Ok(skill.under(written))
 }
 
+/// Whom to ask about a version, and what to tell them beyond its diff.
+#[derive(Default)]
+struct Asking {
+    consumers: Vec<String>,
+    drift: Vec<(String, String)>,
+}
+
+impl Asking {
+    fn open(&self, release: &Release, version: &Version) -> Result<Release, Refusal> {
+        let mut next = release.ask(version, &self.consumers, crate::shared::now_ms())?;
+        if let Some(review) = next.reviews.get_mut(version).filter(|_| !self.drift.is_empty()) {
+            review.drift.clone_from(&self.drift);
+        }
+        Ok(next)
+    }
+}
+
 /// The consumers who must agree before `version` is released: none, unless it may break them, a shadow
 /// has shown it to answer differently, or the operator `insists`.
 async fn must_agree(
@@ -55,10 +72,10 @@ async fn must_agree(
     skill: &Arc<Skill>,
     version: &Version,
     insists: bool,
-) -> Result<Vec<String>, Refusal> {
+) -> Result<Asking, Refusal> {
     let consumers = releases::consumers::of(skill, &shared.registry).await?;
     if consumers.is_empty() || version == skill.stable() {
-        return Ok(Vec::new());
+        return Ok(Asking::default());
     }
     if skill.version(version).is_none() {
         let detail = format!(
@@ -72,14 +89,17 @@ async fn must_agree(
     }
     let release = skill.latest_release(None);
     let is_shadowed = release.shadow.as_ref().is_some_and(|shadow| shadow.version == *version);
-    let has_drifted = is_shadowed
-        && !skill.evidence(&shared.registry, &shared.id).await?.0.drift.findings().is_empty();
+    let findings = match is_shadowed {
+        true => skill.evidence(&shared.registry, &shared.id).await?.0.drift.findings(),
+        false => Vec::new(),
+    };
+    let drift: Vec<_> = findings.into_iter().take(20).map(|it| (it.place, it.message)).collect();
     let (compared, to) = (skill.clone(), version.clone());
     let diff =
         shared.off_the_call_path(move |_| diff_of(&compared, compared.stable(), &to)).await?;
     let is_high_impact = insists
-        || has_drifted
+        || !drift.is_empty()
         || release.reviews.contains_key(version)
         || diff.is_none_or(|diff| diff.verdict != Verdict::Compatible);
-    Ok(if is_high_impact { consumers } else { Vec::new() })
+    Ok(if is_high_impact { Asking { consumers, drift } } else { Asking::default() })
 }

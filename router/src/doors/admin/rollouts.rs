@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use skillway_contracts::{Selector, Version};
 use skillway_registry::{Auto, Plan, Release, RolloutState, VersionState};
 
-use super::{change_release, must_agree, version_in};
+use super::{Asking, change_release, must_agree, version_in};
 use crate::config::Overrides;
 use crate::doors::refusal::{Refusal, Reply, bad_request};
 use crate::doors::{App, Shared, Who, body, reviews};
@@ -75,8 +75,10 @@ pub(crate) async fn full_report(
     }
     let graces = release.graces.iter().filter(|(name, _)| caller.admin || **name == caller.name);
     report["graces"] = graces.map(|(name, it)| json!({"consumer": name, "version": it.version, "until": jiff::Timestamp::from_millisecond(it.until_ms).ok()})).collect();
-    (report["last_event"], report["overrides"]) =
-        (json!(release.last_event), json!(release.overrides));
+    (report["last_event"], report["overrides"]) = (
+        json!(release.last_event.map(|it| reviews::event_for(&caller, it))),
+        json!(release.overrides),
+    );
     report["reviews"] =
         shared.off_the_call_path(move |_| reviews::seen_by(&caller, &skill)).await?.into();
     Ok(report)
@@ -97,12 +99,15 @@ pub(crate) async fn history(
     Path(id): Path<String>,
 ) -> Reply {
     // A skill whose every version is retired still has its history.
-    let id = shared
-        .pipeline
-        .find(&caller, &id)
-        .map(|skill| skill.id.clone())
+    let found = shared.pipeline.find(&caller, &id).map(|skill| skill.id.clone());
+    let id = found
+        .clone()
         .or_else(|failure| skillway_contracts::SkillId::parse(&id).map_err(|_| failure))?;
-    Ok(Json(json!({"skill": id, "events": shared.registry.history(&id).await?})))
+    let events = shared.registry.history(&id).await?;
+    if events.is_empty() {
+        found?;
+    }
+    Ok(Json(json!({"skill": id, "events": events})))
 }
 
 pub(crate) async fn change(
@@ -116,13 +121,13 @@ pub(crate) async fn change(
     if request.r#override.as_ref().is_some_and(|reason| reason.trim().is_empty()) {
         return Err(bad_request("an override needs its reason").into());
     }
-    let consumers = match action.as_str() {
+    let asking = match action.as_str() {
         "start" => must_agree(&shared, &skill, &request.to()?, request.ask).await?,
-        _ => Vec::new(),
+        _ => Asking::default(),
     };
     let reason = request.r#override.as_ref().unwrap_or(&request.reason);
     let skill = change_release(&shared, &skill, |release| {
-        let next = request.apply(&action, &skill, &release, &consumers)?;
+        let next = request.apply(&action, &skill, &release, &asking)?;
         check(&skill, &release, &next, request.force)?;
         Ok(next.by(&caller.name, reason))
     })
@@ -140,9 +145,20 @@ impl Move {
         match (self.percent, self.auto.as_ref().filter(|auto| **auto != false)) {
             (Some(percent), None) => Ok(Plan::Percent(percent)),
             (None, Some(Value::Bool(_))) => Ok(Plan::Auto(Auto::default())),
-            (None, Some(auto)) => Ok(Plan::Auto(
-                Auto::deserialize(auto).map_err(|error| bad_request(format!("auto: {error}")))?,
-            )),
+            (None, Some(auto)) => {
+                let mut keys = auto.as_object().into_iter().flat_map(|keys| keys.keys());
+                let is_known =
+                    keys.all(|key| ["steps", "min_calls", "step_ms"].contains(&key.as_str()));
+                match Auto::deserialize(auto)
+                    .map_err(|error| bad_request(format!("auto: {error}")))?
+                {
+                    auto if is_known && auto.min_calls > 0 => Ok(Plan::Auto(auto)),
+                    _ => {
+                        Err(bad_request("auto takes steps, step_ms, and min_calls of 1 or more")
+                            .into())
+                    }
+                }
+            }
             _ => Err(bad_request("give either percent or auto").into()),
         }
     }
@@ -152,16 +168,35 @@ impl Move {
         action: &str,
         skill: &Skill,
         release: &Release,
-        consumers: &[String],
+        asking: &Asking,
     ) -> Result<Release, Refusal> {
         let (now_ms, percent) =
             (now_ms(), || self.percent.ok_or_else(|| bad_request("percent is required")));
+        let on_trial = release
+            .canary
+            .as_ref()
+            .map(|it| &it.version)
+            .or(release.held())
+            .unwrap_or(&release.stable);
+        if self.to.is_some()
+            && ["set", "promote", "rollback"].contains(&action)
+            && self.to()? != *on_trial
+        {
+            return Err(Refusal::conflict(
+                format!("this is now about {on_trial}, and not {}", self.to()?),
+                "See skillway rollout status.",
+            ));
+        }
         Ok(match action {
             "start" => {
                 let to = self.to()?;
                 // Those who were asked before this same rollout began are not asked again.
                 let is_running = release.canary.as_ref().is_some_and(|canary| canary.version == to);
-                let asked = release.ask(&to, if is_running { &[] } else { consumers }, now_ms)?;
+                let asked = if is_running {
+                    release.ask(&to, &[], now_ms)?
+                } else {
+                    asking.open(release, &to)?
+                };
                 let asked =
                     if self.r#override.is_some() { asked.overriding(&to, now_ms) } else { asked };
                 asked.start(to, self.plan()?, now_ms)?

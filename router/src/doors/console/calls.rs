@@ -72,7 +72,10 @@ pub(crate) async fn list(
             .filter(|line| line.feedback.is_none())
             .filter_map(|line| serde_json::from_str::<Value>(&line.text).ok());
         let is_wanted = |call: &Value| {
-            !filter.troubled || call["path"] != "healthy" || call["attempts"].get(1).is_some()
+            !filter.troubled
+                || call["ok"] != true
+                || call["path"] != "healthy"
+                || call["attempts"].get(1).is_some()
         };
         let limit = if filter.id.is_some() { 1 } else { filter.limit.unwrap_or(50).min(500) };
         Json(json!({"calls": calls.filter(is_wanted).take(limit).collect::<Vec<_>>()}))
@@ -89,7 +92,11 @@ pub(crate) async fn failures(
     let mine = move |_: &Shared| {
         let slim = |mut line: Line| {
             line.raw_arguments = String::new();
-            line.text = if line.ok { String::new() } else { line.text };
+            line.text = if line.ok && line.path.as_deref() != Some("fallback") {
+                String::new()
+            } else {
+                line.text
+            };
             line
         };
         let (lines, mut miner): (Vec<Line>, _) =

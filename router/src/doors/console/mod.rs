@@ -24,6 +24,8 @@ pub use sandbox::Sandbox;
 pub(super) struct Page {
     #[serde(default)]
     q: String,
+    /// Only this one.
+    id: Option<String>,
     #[serde(default)]
     offset: usize,
     limit: Option<usize>,
@@ -35,7 +37,8 @@ impl Page {
     }
 
     fn finds(&self, id: &str) -> bool {
-        self.q.is_empty() || id.to_lowercase().contains(&self.q.trim().to_lowercase())
+        self.id.as_ref().is_none_or(|only| only == id)
+            && (self.q.is_empty() || id.to_lowercase().contains(&self.q.trim().to_lowercase()))
     }
 }
 
@@ -61,7 +64,7 @@ pub(super) async fn me(
 ) -> Json<Value> {
     Json(json!({
         "name": caller.name, "team": caller.team, "admin": caller.admin, "anonymous": caller.is_anonymous(),
-        "sandbox": sandbox.is_some(), "call_log": shared.log_path.is_some(),
+        "call_port": shared.call_port.get(), "sandbox": sandbox.is_some(), "call_log": shared.log_path.is_some(),
         "public_url": shared.settings.config.borrow().public_url, "version": env!("CARGO_PKG_VERSION"),
     }))
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::Page;
 use crate::doors::admin::{rollouts, version_in};
 use crate::doors::refusal::{Reply, query};
+use crate::doors::reviews::event_for;
 use crate::doors::{App, Shared, Who, catalog};
 use crate::releases::diff_of;
 use crate::table::{Skill, SkillVersion};
@@ -53,7 +54,7 @@ pub(crate) async fn list(
             );
             report["under_review"] = reviews.map(|(version, it)| json!({"version": version, "waiting": it.waiting_for().len(), "waiting_for_you": it.waiting_for().contains(&caller.name.as_str())})).collect();
             (report["versions"], report["last_event"]) =
-                (versions(skill), json!(last_event(skill)));
+                (versions(skill), json!(last_event(skill).map(|it| event_for(&caller, it))));
             report
         };
         Json(
@@ -89,10 +90,10 @@ pub(crate) async fn show(
         Some(to) => Some((skill.stable().clone(), to)),
         None => release.previous.clone().map(|previous| (previous, skill.stable().clone())),
     };
-    let mut report = rollouts::full_report(&shared, caller, Skill::clone(&skill)).await?;
+    let mut report = rollouts::full_report(&shared, caller.clone(), Skill::clone(&skill)).await?;
     report["versions"] = versions(&skill);
-    report["history"] =
-        json!(shared.registry.history(&skill.id).await?.iter().rev().take(200).collect::<Vec<_>>());
+    let history = shared.registry.history(&skill.id).await?.into_iter().rev().take(200);
+    report["history"] = history.map(|event| json!(event_for(&caller, event))).collect();
     let compare = move |_: &Shared| {
         pair.and_then(|(from, to)| {
             Some(json!({"diff": diff_of(&skill, &from, &to)?, "from": from, "to": to}))

@@ -54,5 +54,6 @@ pub(crate) async fn run(
             .hint("Open the link that skillway dev printed.")
             .into());
     }
-    Ok(Json((sandbox.run)(action, body::json(body).await?).await.map_err(bad_request)?))
+    let outcome = (sandbox.run)(action, body::json(body).await?).await;
+    Ok(Json(outcome.map_err(|why| bad_request(why).hint(""))?))
 }

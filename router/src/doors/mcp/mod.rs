@@ -1,5 +1,6 @@
 //! The MCP door. It issues no session ids, so any router can take any request.
 
+mod plain;
 mod reply;
 mod search_mode;
 mod server;
@@ -33,6 +34,8 @@ use super::refusal::Refusal;
 use super::{App, Shared, Who, body};
 use crate::call::Failure;
 use crate::identity::Caller;
+use crate::room::RESULTS;
+pub(super) use plain::PlainCall;
 use server::{Cancellable, Server, cancellation_key};
 
 /// A fleet that is starting changes the list many times a second, and clients list again each time.
@@ -128,7 +131,7 @@ async fn post(
     let (mut head, body) = request.into_parts();
     let Query::<Filters>(filters) =
         Query::try_from_uri(&head.uri).map_err(|error| bad_query(error.body_text()))?;
-    let mut body = body::read(body, MAX_ARGUMENT_BYTES).await?;
+    let mut body = body::read(body, body::MAX_ENVELOPE_BYTES).await?;
     let envelope = serde_json::from_slice::<Envelope>(&body).ok();
     if let Some(Envelope {
         method: Some(method),
@@ -167,7 +170,12 @@ async fn post(
         }),
         None => frame,
     };
-    Ok(response.map(|body| Body::new(body.map_frame(restore))))
+    Ok(response.map(|body| {
+        Body::new(
+            body.map_frame(restore)
+                .map_frame(|frame| frame.map_data(|data| RESULTS.count(data.into()))),
+        )
+    }))
 }
 
 /// Yields whenever the tools that would be listed have changed, and ends when the router drains.

@@ -1,8 +1,9 @@
 //! An outcome as a tool result. Models do not see `_meta`, so whatever they must know is in the text.
 
+use rmcp::ErrorData;
 use serde_json::{Value, json};
 
-use crate::call::{Answer, Content, Executed, Failure, Meta, Path};
+use crate::call::{Answer, Code, Content, Executed, Failure, Meta, Path};
 
 pub(super) fn text(text: impl Into<String>) -> Value {
     json!({"type": "text", "text": text.into()})
@@ -30,6 +31,35 @@ pub(super) fn success(Answer { result, content, meta }: Answer) -> Value {
         reply["structuredContent"] = value;
     }
     reply
+}
+
+/// What [`success`] gives, as text and from after its opening brace. The result keeps its own bytes.
+pub(super) fn write_success(answer: &Answer, out: &mut Vec<u8>) {
+    let result = answer.result.trim_ascii();
+    // Writing to a `Vec` cannot fail.
+    let _ = match (&answer.content, str::from_utf8(result)) {
+        (Content::None, Ok(text)) if !text.starts_with('"') && caveat(&answer.meta).is_none() => {
+            out.extend_from_slice(br#""content":[{"type":"text","text":"#);
+            serde_json::to_writer(&mut *out, text).map(|()| out.extend_from_slice(b"}]"))
+        }
+        _ => {
+            out.extend_from_slice(br#""content":"#);
+            serde_json::to_writer(&mut *out, &success(answer.clone())["content"])
+        }
+    };
+    if result.starts_with(b"{") && !matches!(answer.content, Content::InResult) {
+        out.extend_from_slice(br#","structuredContent":"#);
+        out.extend_from_slice(result);
+    }
+    out.extend_from_slice(br#","isError":false,"_meta":{"skillway/meta":"#);
+    let _ = serde_json::to_writer(&mut *out, &answer.meta);
+    out.extend_from_slice(b"}}");
+}
+
+/// The one failure that MCP wants as an error of the protocol, and not as a tool's result.
+pub(super) fn unknown_tool(failure: &Failure) -> Option<ErrorData> {
+    (failure.error == Code::SkillNotFound && failure.failed_step.is_none())
+        .then(|| ErrorData::invalid_params(failure.detail.clone(), Some(json!(failure))))
 }
 
 fn caveat(meta: &Meta) -> Option<String> {

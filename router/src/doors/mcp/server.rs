@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::search_mode::{self, Request};
 use super::{Incoming, list_changes, reply};
-use crate::call::{Code, Failure, Outcome};
+use crate::call::{Failure, Outcome};
 use crate::doors::Shared;
 use crate::doors::discovery::{Mode, listing};
 use crate::identity::Caller;
@@ -224,12 +224,8 @@ impl ServerHandler for Server {
             .await
             .ok_or_else(|| internal("cancelled"))?
         {
-            Err(failure)
-                if is_direct
-                    && failure.error == Code::SkillNotFound
-                    && failure.failed_step.is_none() =>
-            {
-                Err(ErrorData::invalid_params(failure.detail.clone(), Some(json!(failure))))
+            Err(failure) if is_direct && let Some(error) = reply::unknown_tool(&failure) => {
+                Err(error)
             }
             outcome => respond(outcome.map(|answer| {
                 let (marker, result) =

@@ -1,0 +1,102 @@
+//! Bounds the cost of patterns that backtrack.
+//!
+//! The engine's own limit is for one string, so an array multiplies it. Nor does it count look-around
+//! that is tried afresh at every position, which takes time by the square of the string's length.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use jsonschema::{Draft, Keyword, ValidationError, ValidationOptions, Validator};
+use serde_json::{Value, json};
+
+use super::schema::options;
+use super::{Problem, cost};
+use crate::model::Validation;
+
+const MAX_BYTES: usize = 2048;
+/// For all such patterns in one check.
+const MAX_TIME: Duration = Duration::from_millis(250);
+
+thread_local!(static SPENT: Cell<Duration> = const { Cell::new(Duration::ZERO) });
+
+/// `None` if patterns took too long, after which `check` cannot be trusted.
+pub(super) fn within_budget<T>(check: impl FnOnce() -> T) -> Option<T> {
+    SPENT.set(Duration::ZERO);
+    Some(check()).filter(|_| SPENT.get() <= MAX_TIME)
+}
+
+struct Bounded {
+    pattern: Validator,
+    max_bytes: usize,
+    is_timed: bool,
+}
+
+fn looks_around(pattern: &str) -> bool {
+    ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|opening| pattern.contains(opening))
+}
+
+fn backtracks(pattern: &str) -> bool {
+    looks_around(pattern)
+        || pattern.as_bytes().windows(2).any(|pair| matches!(pair, [b'\\', b'1'..=b'9' | b'k']))
+}
+
+fn is_costly(pattern: &str) -> bool {
+    !pattern.starts_with('^') && looks_around(pattern)
+}
+
+impl Bounded {
+    fn fits(&self, instance: &Value) -> bool {
+        instance.as_str().is_none_or(|text| text.len() <= self.max_bytes) && SPENT.get() <= MAX_TIME
+    }
+
+    fn timed<T>(&self, matching: impl FnOnce() -> T) -> T {
+        let (started, outcome) = (self.is_timed.then(Instant::now), matching());
+        // One match counts for only so much, so that a thread which was merely paused refuses nothing.
+        let took = started.map_or(Duration::ZERO, |at| at.elapsed().min(MAX_TIME / 25));
+        SPENT.set(SPENT.get() + took);
+        outcome
+    }
+}
+
+impl<'i> Keyword<'i> for Bounded {
+    fn validate(&self, instance: &'i Value) -> Result<(), ValidationError<'i>> {
+        match self.fits(instance) {
+            true => {
+                self.timed(|| self.pattern.validate(instance)).map_err(ValidationError::to_owned)
+            }
+            false => Err(ValidationError::custom(format!(
+                "is too costly to match against its pattern, so shorten it to {MAX_BYTES} bytes"
+            ))),
+        }
+    }
+
+    fn is_valid(&self, instance: &'i Value) -> bool {
+        self.fits(instance) && self.timed(|| self.pattern.is_valid(instance))
+    }
+}
+
+/// `usual`, with the bound if `document` has any pattern that needs it.
+pub(super) fn bounded(
+    usual: ValidationOptions<'static>,
+    document: &Value,
+) -> Result<ValidationOptions<'static>, Problem> {
+    let for_names =
+        cost::all(document, &["patternProperties"]).into_iter().filter_map(Value::as_object);
+    if for_names.flat_map(|patterns| patterns.keys()).any(|pattern| is_costly(pattern)) {
+        return Err(Problem::new(
+            "",
+            "has look-around under patternProperties, where the pattern must then start with ^",
+        ));
+    }
+    if !cost::all(document, &["pattern"]).into_iter().filter_map(Value::as_str).any(backtracks) {
+        return Ok(usual);
+    }
+    Ok(usual.with_keyword("pattern", |_, pattern, _| {
+        let is_timed = pattern.as_str().is_some_and(backtracks);
+        let max_bytes =
+            if pattern.as_str().is_some_and(is_costly) { MAX_BYTES } else { usize::MAX };
+        let pattern =
+            options(Draft::Draft202012, Validation::Schema).build(&json!({"pattern": pattern}))?;
+        Ok(Box::new(Bounded { pattern, max_bytes, is_timed }))
+    }))
+}
