@@ -145,9 +145,11 @@ def test_no_process_survives_an_end_in_the_middle_of_a_freeze(tmp_path, ending):
 
 def test_a_seed_repeats_its_schedule(tmp_path):
     def schedule(seed):
-        flags = ["--seed", seed, "--duration", "1s", "--workers", "1", "--delay-ms", "1"]
+        flags = ["--seed", seed, "--duration", "1s", "--workers", "1", "--delay-ms", "1", "--json"]
         ran = run(SKILLWAY, "chaos", tmp_path, "--fault", "delay,memory,disk,errors", *flags)
-        return re.findall(r"^\[\d/5\] (\w+)", ran.stdout, re.MULTILINE)
+        turns = re.findall(r"^\[\d/5\] (\w+)", ran.stderr, re.MULTILINE)
+        assert turns == json.loads(ran.stdout)["details"]["schedule"]
+        return turns
 
     write(tmp_path, SCRIBE_FILES)
     first = schedule("7")
@@ -189,6 +191,24 @@ def test_output_cut_short_under_memory_pressure_fails_until_mended(tmp_path):
     assert_check(report_of(*command).check("has every page", kind="memory"), "passed")
 
 
+def test_answers_that_vary_in_the_calm_are_not_taken_for_cut_short(tmp_path):
+    code = """
+        import itertools
+        from skillway import skill
+
+        turns = itertools.count()
+
+        @skill(effect="read", qos={"max_memory_mb": 1})
+        def online() -> list[int]:
+            return [1] if next(turns) % 9 == 2 else [1, 2]
+    """
+    flags = ["--fault", "disk", "--duration", "2s", "--workers", "1"]
+    report = report_of("chaos", write(tmp_path, {"online.py": code}), *flags, status=1)
+    assert report.failed() == [("calm", "max_memory_mb"), ("disk", "max_memory_mb")]
+    # No breaker or deadline would help with memory.
+    assert report["subjects"][0]["overrides"] is None
+
+
 NAP = """
     import time
     from skillway import skill
@@ -218,6 +238,10 @@ def test_apply_puts_the_overrides_in_force_on_every_router(start, tmp_path):
     for url in urls:
         until(lambda url=url: get(f"{url}/v1/admin/rollouts/nap").json()["overrides"] == wanted)
         assert post(f"{url}/v1/skills/nap/call", {"seconds": 40})["error"] == "timeout"
+
+    unknown = write(tmp_path / "unknown", SCRIBE_FILES)
+    refused = run(SKILLWAY, "chaos", unknown, "--apply", "--router", urls[0], status=2)
+    assert "scribe" in refused.stderr and "calm" not in refused.stdout
 
 
 @pytest.mark.parametrize(

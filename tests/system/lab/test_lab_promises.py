@@ -45,8 +45,12 @@ SKILLS = """
     def undeclared() -> int:
         raise SkillError("surprise", "no")
 
+    @skill(effect="read", permissions={"scopes": ["vault:open"]})
+    def guarded() -> int:
+        return 1
+
     # Each figure is out of any machine's reach.
-    @skill(effect="read", qos={"p95_latency_ms": 10, "max_memory_mb": 1, "max_cpu": 0.0001})
+    @skill(effect="read", qos={"p95_latency_ms": 10, "max_memory_mb": 1, "max_cpu": 0.001})
     def heavy() -> int:
         time.sleep(0.05)
         return sum(range(500_000))
@@ -95,7 +99,7 @@ def report(tmp_path_factory):
         ("undeclared", "errors.surprise", "failed", "does not declare"),
         ("heavy", "p95_latency_ms", "failed", "at most 10"),
         ("heavy", "max_memory_mb", "failed", "at most 1"),
-        ("heavy", "max_cpu", "failed", "at most 0.0001"),
+        ("heavy", "max_cpu", "failed", "at most 0.001"),
         ("sluggish", "min_throughput_rps", "failed", "at least 50"),
         ("flaky", "availability", "failed", "at least 99"),
         ("flaky", "max_error_rate", "failed", "at most 1"),
@@ -107,6 +111,7 @@ def report(tmp_path_factory):
         ("untested", "p95_latency_ms", "unchecked", "no scenario"),
         ("untested", "It is polite.", "unchecked", "names no scenario"),
         ("untested", "It is brief.", "unchecked", "brevity"),
+        ("setup", "default.guarded", "failed", "scopes"),
         ("setup", "loads", "failed", "absent_module"),
     ],
 )
