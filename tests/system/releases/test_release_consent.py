@@ -145,6 +145,22 @@ def test_grace_outlasts_promotion_and_keeps_the_old_version_and_its_tool(fleet):
     assert (required("support"), required("billing")) == (["order"], ["order", "region"])
     assert "grace" in fleet.cli("contract", "retire", skill, "1.0.0", "--force", status=1).stderr
 
+    fleet.cli("consumer", "accept", skill, caller="support")
+    fleet.settled(skill, graces=[])
+    assert fleet.versions_reached(skill, "support") == {"2.0.0"}
+
+
+def test_a_consumer_under_grace_is_told_when_its_version_has_stopped(fleet):
+    skill = "order.stranded"
+    old_worker, _ = serve_both(fleet, skill)
+    register(fleet, "support", skill)
+    start(fleet, skill, status=1)
+    fleet.cli("consumer", "grace", skill, caller="support")
+    old_worker.terminate()
+    until(lambda: not fleet.instances(skill)["1.0.0"])
+    reply = fleet.call(skill, "support", region="eu")
+    assert reply["error"] == "unavailable" and "grace" in reply["detail"]
+
 
 def test_silence_past_the_deadline_is_not_consent(fleet):
     skill = "order.silent"
@@ -211,7 +227,11 @@ def test_an_override_goes_ahead_is_recorded_and_still_tells_the_consumer(fleet):
     assert fleet.versions_reached(skill, "billing") == {"2.0.0"}
     (event,) = [event for event in fleet.history(skill) if event["action"] == "override"]
     assert (event["by"], event["detail"]) == ("owner", "without billing; a data leak")
-    assert receiver.notice()["overridden"]
+    assert receiver.notice()["overridden"] and receiver.notice()["released"]
+
+    fleet.cli("rollout", "promote", skill)
+    fleet.cli("rollout", "rollback", skill)
+    assert start(fleet, skill, status=1)["held"] == "2.0.0"
 
 
 def test_unpinned_callers_on_any_router_become_consumers_and_pinned_ones_do_not(fleet):
