@@ -1,5 +1,6 @@
 """Every route and door, crossed with no key, a wrong key, a limited caller and an admin."""
 
+import asyncio
 import http.client
 import re
 import select
@@ -7,6 +8,7 @@ import select
 import grpc
 import httpx
 import pytest
+from mcp import ClientSession, StdioServerParameters, stdio_client
 from rig import SKILLWAY, Processes, run
 from security_support import DOORS, MCP_HEADERS, Router, bearer, callers, contract, key, lab_worker, logged
 
@@ -146,6 +148,19 @@ def test_each_door_judges_a_call_alike(router, door):
     assert [router.outcome(door, "shop.look", token) for token in TOKENS] == [*refused, "ok", "ok"]
     assert [router.outcome(door, "vault.open", token) for token in TOKENS] == [*refused, "permission_denied", "ok"]
     assert router.outcome(door, "no.such", None) == "unauthenticated"
+
+
+def test_mcp_on_stdio_has_the_rights_of_its_key(router):
+    async def use():
+        variables = {"SKILLWAY_ROUTER": router.url, "SKILLWAY_TOKEN": key("limited")}
+        command = StdioServerParameters(command=str(SKILLWAY), args=["mcp"], env=variables)
+        async with stdio_client(command) as streams, ClientSession(*streams) as session:
+            await session.initialize()
+            return await session.list_tools(), await session.call_tool("vault_open")
+
+    listing, refusal = asyncio.run(use())
+    assert [tool.name for tool in listing.tools] == ["shop_look"]
+    assert "permission_denied" in refusal.content[0].text
 
 
 @pytest.mark.parametrize("path", ["/v1/skills/shop.look/call", "/mcp"])

@@ -30,6 +30,7 @@ STEADY = [
     contract("shop.via_ledger", **flow("shop.look", "shop.ledger")),
     contract("shop.via_via", **flow("shop.via_ledger")),
     contract("shop.via_mine", **flow("shop.mine", arguments="$.input")),
+    contract("half.done", **flow("shop.buy", "half.broken")),
     contract("rated.shared", **READ, fallback=[{"value": {}}]),
     contract("rated.each", **READ),
     contract("rated.step", **READ),
@@ -37,6 +38,7 @@ STEADY = [
 ]
 # These have a worker of their own, which is told to fail.
 FRAIL = [
+    contract("half.broken", **READ, retry_policy={"max_attempts": 1}),
     contract("shop.or_vault", **READ, fallback=[{"skill": "vault.peek"}, {"value": {"from": "value"}}]),
     contract("shop.or_ledger", **READ, fallback=[{"skill": "shop.ledger"}, {"value": {"from": "value"}}]),
     contract("shop.or_mine", **READ, **hidden("tenant"), fallback=[{"skill": "shop.mine"}]),
@@ -147,6 +149,12 @@ def test_a_replay_goes_only_to_its_caller_and_only_while_that_may_still_call(rou
     router.reload(config(north=SETTINGS["north"] + "\nread_only = true", south=SHOP + 'inject = { tenant = "moved" }'))
     assert [book("north")["error"], book("south")["error"]] == ["permission_denied", "idempotency_conflict"]
     router.reload(config())
+
+
+def test_only_the_caller_whose_flow_failed_can_resume_it(router, outage):
+    token = router.call("half.done", key("first"))["resume_token"]
+    assert router.call("half.done", key("second"), x_skill_resume=token)["error"] == "invalid_parameters"
+    assert router.call("half.done", key("first"), x_skill_resume=token)["failed_step"] == "s1"
 
 
 def test_a_hidden_argument_comes_from_the_identity_in_calls_flows_and_fallbacks(router, outage):
