@@ -15,7 +15,7 @@ import { credential, get, sandboxToken, session } from "./shared/api.js";
 import { byId, h, render } from "./shared/dom.js";
 import { clock } from "./shared/format.js";
 import { live, place, refresh, show } from "./shared/live.js";
-import { badge, button, empty, failure, heading, link, notice } from "./shared/ui.js";
+import { badge, button, empty, failure, heading, link, notice, sentence } from "./shared/ui.js";
 
 /** @typedef {import("./shared/live.js").Page} Page */
 
@@ -106,7 +106,8 @@ function topBar() {
   return h("header.top", {},
     button("Skip to the content", () => byId("main").focus(), { class: "skip" }),
     h("a.brand", { href: "#/fleet", title: me && `Skillway ${me.version}` },
-      h("img", { src: "/console/icon.svg", alt: "", width: 22, height: 22 }), "Skillway"),
+      h("img", { src: "/console/icon.svg", alt: "Skillway", width: 22, height: 22 }),
+      h("span", { "aria-hidden": "true" }, "Skillway")),
     me && h("nav", { "aria-label": "Sections" }, Object.entries(SECTIONS).map(([name, label]) =>
       h("a", { href: `#/${name}`, "aria-current": name === section && "page" }, label))),
     h("div.tools", {},
@@ -124,7 +125,7 @@ function content() {
     return error ? [heading(page.title, {}), failure(error)] : h("p.loading.muted", {}, "Loading…");
   }
   return [
-    error && notice("bad", h("p.sentence", {}, error.message),
+    error && notice("bad", sentence(error.message),
       h("div.aside", {}, `This page is as it was at ${clock(loadedAt)}. It will catch up by itself.`)),
     page.view(data),
   ];

@@ -25,7 +25,8 @@ export function outcomeBadge({ ok, error, path: taken }) {
 
 /** @param {any} mined */
 function clusters({ calls, failures, clusters: all }) {
-  const beside = calls > 0 && muted(`${count(failures)} of ${plural(calls, "call")} failed (${percent(failures / calls)})`);
+  const beside = calls > 0 &&
+    muted(`${count(failures)} of ${plural(calls, "call")} failed or fell back (${percent(failures / calls)})`);
   const what = (/** @type {any} */ it) => [
     h("span.name", {}, it.skill), " ", badge(it.error, "bad"), aside(it.pattern),
   ];
@@ -54,7 +55,7 @@ function recent(calls) {
   const beside = checkbox("Only troubled calls", { checked: Boolean(troubled), onchange });
   const none = skill || troubled
     ? empty("No call matches", "The filter takes a skill's whole id, such as weather.get.")
-    : empty("No calls yet", "Each call will appear here with its story. To see what there is to call:", "skillway list");
+    : empty("No calls yet", "Each will appear here with its story. To see what there is to call:", "skillway list");
   return card({ title: "Newest calls", beside }, !calls.length ? none : table(calls, [
     ["Skill", (it) => [h("a.name", { href: path`#/calls/${it.call_id}` }, it.skill), " ", muted(it.version)], "nowrap"],
     ["Time", (it) => clock(it.time), "nowrap"],
@@ -68,11 +69,12 @@ function recent(calls) {
 /** @param {{calls: any[], mined: any}} data */
 function view({ calls, mined }) {
   const open = (/** @type {Record<string, string>} */ { id }) => location.assign(path`#/calls/${id.trim()}`);
-  const box = { name: "id", required: true, placeholder: "Open a call by its id", "aria-label": "Open a call by its id" };
+  const label = "Open a call by its id";
+  const box = { name: "id", required: true, autocomplete: "off", placeholder: label, "aria-label": label };
   return [
     heading("Calls", {
       about: `${me().admin ? "Everyone's" : "Your own"} calls, from this router's log.`,
-      actions: [search("Only this skill", "skill"), form(open, h("input", { ...box, autocomplete: "off" }))],
+      actions: [search("Only this skill", "skill"), form(open, h("input", box))],
     }),
     clusters(mined),
     recent(calls),
@@ -82,7 +84,8 @@ function view({ calls, mined }) {
 const withoutLog = () => [
   heading("Calls", {}),
   card("Newest calls", empty("This router keeps no call log",
-    "Start it with a log file to see each call's story, and the top failures.", "skillway router --call-log calls.jsonl")),
+    "Start it with a log file to see each call's story, and the top failures.",
+    "skillway router --call-log calls.jsonl")),
 ];
 
 /** @returns {import("../shared/live.js").Page} */

@@ -64,7 +64,7 @@ function skills(fleet) {
   if (!fleet.skills.length) return empty("No skill matches", "The search looks for those letters in each skill's id.");
   return table(fleet.skills, [
     ["Skill", nameAndReasons, "wide"],
-    ["Health", (skill) => healthBadge(skill.state)],
+    ["Health", (skill) => healthBadge(skill.state), "trend"],
     ["Versions × instances", versionsOf, "double"],
     ["Calls", trend(0), "trend"],
     ["Errors", trend(1), "trend"],

@@ -7,7 +7,8 @@ import { NONE, count, percent, plural } from "../shared/format.js";
 import { Task, ask, field, form } from "../shared/forms.js";
 import { live, refresh } from "../shared/live.js";
 import {
-  aside, badge, button, card, facts, failure, figures, folded, heading, link, muted, notice, snippet, switcher, toast, when,
+  aside, badge, button, card, facts, failure, figures, folded, heading, link, muted, notice, snippet, switcher,
+  toast, when,
 } from "../shared/ui.js";
 import { BACK, nameField, signature, standing } from "./market.js";
 
@@ -93,7 +94,8 @@ function ratingsCard(skill, task) {
         field("Comment", { name: "note", maxlength: 500 }),
         nameField(),
         failure(task.error),
-        h("div.row", {}, task.submit("Rate", ""), Object.hasOwn(skill.ratings, signature()) && aside("It replaces your last."))),
+        h("div.row", {}, task.submit("Rate", ""),
+          Object.hasOwn(skill.ratings, signature()) && aside("It replaces your last."))),
     all.length > 0 && h("ul.items.ruled", {}, all.slice(0, MAX_RATINGS_SHOWN).map(item)),
     all.length > MAX_RATINGS_SHOWN && aside(`and ${count(all.length - MAX_RATINGS_SHOWN)} older ones`));
 }
@@ -123,7 +125,8 @@ function driftCard(skill) {
     h("div", {}, badge(it.fixed_by ? "fixed" : "open", it.fixed_by ? "good" : "warn"), ` ${it.version} `,
       muted(`${it.by}, `, when(it.time))),
     h("p", {}, it.note),
-    !it.fixed_by && mayConfirm && h("div", {}, button("Confirm the fix", () => confirm(it, index), { class: "small" })));
+    !it.fixed_by && mayConfirm &&
+      h("div", {}, button("Confirm the fix", () => confirm(it, index), { class: "small" })));
   const mayReport = skill.served && (me().anonymous || skill.author !== me().name);
   return card({ title: "Drift reports", beside: mayReport && button("Report a drift", report, { class: "small" }) },
     skill.drift_reports.length
@@ -161,8 +164,10 @@ export function listingPage(name) {
   function view(skill) {
     const { id, version, author, listing, served } = skill;
     const credits = [
-      served ? link(path`#/fleet/${id}`, id) : id, ` ${version}`,
-      author && ` · by ${author}`, listing?.review && ` · reviewed by ${listing.review.by}`,
+      skill.name === id ? `Version ${version}` : `${id} ${version}`,
+      author && ` · by ${author}`,
+      listing?.review && ` · reviewed by ${listing.review.by}`,
+      served && [" · ", link(path`#/fleet/${id}`, "its instances and traffic")],
     ];
     return [
       heading(skill.name, { back: BACK, beside: standing(skill), about: credits }),

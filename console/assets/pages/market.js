@@ -35,7 +35,9 @@ function tile(skill) {
     h("p.clamped", {}, description || muted("It has no description.")),
     h("footer", {},
       h("span", {}, plural(teams, "team")),
-      h("span", {}, rating == null ? "not rated" : [h("span.star", {}, "★ "), `${rating.toFixed(1)} (${count(rating_count)})`]),
+      h("span", {}, rating == null
+        ? "not rated"
+        : [h("span.star", {}, "★ "), `${rating.toFixed(1)} (${count(rating_count)})`]),
       h("span", {}, failure_rate == null ? "no calls yet" : `${percent(failure_rate)} fail`)));
 }
 
@@ -50,7 +52,7 @@ function shelves({ skills, matching }) {
     ? empty("No skill matches", "Try other words for the job that you want done.")
     : empty("The marketplace is empty", "Every skill that you may call appears here, and so does each submission.");
   return [
-    heading("Marketplace", { about: `${plural(matching, "skill")} · use and failures are counted from real calls`, actions }),
+    heading("Marketplace", { about: `${plural(matching, "skill")} · figures come from real calls`, actions }),
     skills.length ? h("ul.tiles", { "aria-label": "Skills" }, skills.map(tile)) : h("div.card", {}, none),
     pager(matching),
   ];
@@ -76,7 +78,9 @@ function ranking({ authors }) {
 }
 
 /** @returns {import("../shared/live.js").Page} */
-export const marketPage = () => ({ title: "Marketplace", load: () => get("/v1/market/skills", paging()), view: shelves });
+export const marketPage = () =>
+  ({ title: "Marketplace", load: () => get("/v1/market/skills", paging()), view: shelves });
 
 /** @returns {import("../shared/live.js").Page} */
-export const authorsPage = () => ({ title: "Authors", everyMs: 5000, load: () => get("/v1/market/authors"), view: ranking });
+export const authorsPage = () =>
+  ({ title: "Authors", everyMs: 5000, load: () => get("/v1/market/authors"), view: ranking });

@@ -107,9 +107,9 @@ function override(release) {
   });
 }
 
-/** The versions that could be released, newest first. @param {any} release @returns {string[]} */
+/** The versions that could be released, newest first. @param {{versions: {version: string}[], stable: string}} _ */
 export function candidatesOf({ versions, stable }) {
-  return versions.map((/** @type {any} */ it) => it.version).filter((/** @type {string} */ it) => it !== stable).reverse();
+  return versions.map((it) => it.version).filter((version) => version !== stable).reverse();
 }
 
 /** @param {any} release */
@@ -128,7 +128,7 @@ export function moves(release) {
 }
 
 /** A consumer answers for itself, and an admin for anyone. @param {any} review @param {string} consumer */
-export function answers({ skill, version, from }, consumer) {
+export function answers({ skill, version, from, released }, consumer) {
   /** @param {string} answer @param {string} verb @param {string} about */
   const offer = (answer, verb, about) => button(verb, () => ask({
     title: `${consumer}'s answer to ${version}`,
@@ -145,9 +145,20 @@ export function answers({ skill, version, from }, consumer) {
       return started ? "That was the last answer, so the rollout has begun." : "The answer is recorded.";
     },
   }), { class: "small" });
-  return (me().admin || me().name === consumer) && [
+  return !released && (me().admin || me().name === consumer) && [
     offer("accept", "Accept", `${consumer} is ready for ${skill} ${version}.`),
     offer("reject", "Reject", "The rollout stays held until this answer changes, or an admin overrides it."),
     offer("grace", "Ask for grace", `The rollout may go ahead, while ${consumer} stays on ${from} for a time.`),
   ];
+}
+
+/** An acceptance ends a grace period early. @param {string} skill @param {any} grace */
+export function endGrace(skill, { consumer, version }) {
+  return button("End it now", () => ask({
+    title: `End ${consumer}'s grace period?`,
+    about: `Its calls will no longer be kept on ${version}.`,
+    fields: null,
+    verb: "End it",
+    act: () => post(path`/v1/reviews/${skill}`, { answer: "accept", consumer }).then(() => "The grace has ended."),
+  }), { class: "small" });
 }

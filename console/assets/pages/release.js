@@ -6,8 +6,10 @@ import { h } from "../shared/dom.js";
 import { NONE, count, ms, percent, plural, words } from "../shared/format.js";
 import { select } from "../shared/forms.js";
 import { place, setQuery } from "../shared/live.js";
-import { aside, badge, block, card, code, folded, heading, link, muted, notice, table, when } from "../shared/ui.js";
-import { answers, candidatesOf, moves } from "./release-moves.js";
+import {
+  aside, badge, block, card, code, folded, heading, link, muted, notice, sentence, table, when,
+} from "../shared/ui.js";
+import { answers, candidatesOf, endGrace, moves } from "./release-moves.js";
 import { stateBadge } from "./releases.js";
 
 /** @typedef {import("../shared/ui.js").Tone} Tone */
@@ -36,26 +38,29 @@ function measures({ measures: all, stable_p95_ms, canary_p95_ms }) {
       .map((/** @type {any} */ it) => [words(it.name), tally(it.stable), tally(it.canary), weight(it.evidence)]),
     ["p95 latency", ms(stable_p95_ms), ms(canary_p95_ms), null],
   ];
-  const names = ["Measure", "Stable", "Canary", "Evidence that it is worse"];
+  const names = ["Measure", "Stable", "Canary", "Sign of harm"];
   return table(rows, names.map((name, index) => [name, (row) => row[index]]));
 }
 
 /** @param {any} release */
-function sides({ stable, stable_instances, canary, canary_instances, percent: share, auto, verdict }) {
+function sides({ stable, stable_instances, canary, canary_instances, percent: share, auto, held, verdict }) {
   const side = (/** @type {string} */ name, /** @type {string} */ version, part = 0, instances = 0) =>
-    h("div", {}, muted(name), h("div.figure", {}, version), aside(`${part}% of calls · ${plural(instances, "instance")}`));
+    h("div", {}, muted(name), h("div.figure", {}, version),
+      aside(`${part}% of calls · ${plural(instances, "instance")}`));
   const [tone, decision] = DECISIONS[verdict?.decision] ?? [];
   const plan = auto
-    ? `It goes through ${auto.steps.join("%, ")}% by itself, with at least ${plural(auto.min_calls, "call")} a side in each step.`
+    ? `It goes through ${auto.steps.join("%, ")}% by itself, ` +
+      `with at least ${plural(auto.min_calls, "call")} a side in each step.`
     : "It stays at this share until someone moves it.";
   return card(canary ? "Canary beside stable" : "Serving",
     h("div.sides", {},
       side("Stable", stable, 100 - (share ?? 0), stable_instances),
-      canary && side("Canary", canary, share, canary_instances)),
+      canary && side("Canary", canary, share, canary_instances),
+      !canary && held && h("div", {}, muted("Held"), h("div.figure", {}, held), aside("until its consumers agree"))),
     canary && [
       bar(share / 100, `The canary takes ${share}% of calls`, { from: 1 - share / 100 }),
       verdict
-        ? [notice(tone, h("strong", {}, `Verdict so far: ${decision}`), h("p.sentence", {}, verdict.why)), measures(verdict)]
+        ? [notice(tone, h("strong", {}, `Verdict so far: ${decision}`), sentence(verdict.why)), measures(verdict)]
         : notice("warn", "There is no verdict while the registry is out of reach."),
       aside(plan),
     ]);
@@ -76,8 +81,7 @@ function changeItem({ kind, where, message, witness }) {
   const proof = where.startsWith("result") ? "a result that only the new version may give"
     : "arguments that only the old version takes";
   return h("li", {},
-    h("div.row", {}, badge(kind, TONES[kind]), code(where)),
-    h("p", {}, message),
+    h("p", {}, badge(kind, TONES[kind]), " ", code(where), " ", message),
     witness != null && [aside(`Witness: ${proof}`), block(JSON.stringify(witness))]);
 }
 
@@ -91,7 +95,7 @@ function changes(release) {
     badge(diff.verdict, TONES[diff.verdict]),
   ];
   return card({ title: `Contract changes, ${from} to ${to}`, beside },
-    diff.bump_too_small && notice("warn", h("p.sentence", {}, diff.bump_too_small)),
+    diff.bump_too_small && notice("warn", sentence(diff.bump_too_small)),
     diff.changes.length
       ? h("ul.items", {}, diff.changes.map(changeItem))
       : h("p.muted", {}, "The two contracts enforce and promise the same."));
@@ -109,7 +113,7 @@ function reviewCard(review) {
   const beside = [
     review.overridden && badge("overridden", "warn"),
     review.overdue && badge("overdue", "bad"),
-    review.due && muted("due ", when(review.due)),
+    review.due && !review.released && muted("due ", when(review.due)),
   ];
   return card({ title: `Consumers' answers to ${review.version}`, beside },
     table(review.consumers, [
@@ -118,8 +122,8 @@ function reviewCard(review) {
         aside(impact(it.logged_calls)),
         it.notice?.error && aside(`Its notice was not delivered: ${it.notice.error}`),
       ]],
-      ["Answer", answerOf, "double"],
-      ["Actions", (it) => h("div.row", {}, answers(review, it.name)), "double"],
+      ["Answer", answerOf],
+      ["Actions", (it) => h("div.row", {}, answers(review, it.name))],
     ], (it) => it.name),
     folded("How to stay compatible",
       h("ul.lines", {}, review.how_to_stay_compatible.map((/** @type {string} */ line) => h("li", {}, line)))));
@@ -147,7 +151,10 @@ function view(release) {
         release.comparison && changes(release)),
       h("div.stack", {},
         graces.length > 0 && card("Grace periods", h("ul.items", {}, graces.map((/** @type {any} */ it) =>
-          h("li", {}, `${it.consumer} stays on ${it.version}`, aside("It ends ", when(it.until)))))),
+          h("li", {},
+            `${it.consumer} stays on ${it.version}`,
+            aside("It ends ", when(it.until)),
+            h("div", {}, endGrace(skill, it)))))),
         historyCard(release.history))),
   ];
 }

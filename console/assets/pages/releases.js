@@ -17,7 +17,7 @@ export function stateBadge({ state, held, canary, auto }) {
 function candidate({ canary, percent, held, under_review: reviews }) {
   const waiting = (/** @type {any} */ it) => it.waiting_for_you
     ? h("div", {}, badge(`${it.version} needs your answer`, "warn"))
-    : it.waiting > 0 && aside(`${it.version} waits for ${plural(it.waiting, "consumer")}`);
+    : it.waiting > 0 && aside(it.version !== held && `${it.version} `, `waits for ${plural(it.waiting, "consumer")}`);
   return [canary ? [canary, " ", muted(`at ${percent}%`)] : held, reviews.map(waiting)];
 }
 
@@ -42,4 +42,5 @@ function view({ releases, matching }) {
 }
 
 /** @returns {import("../shared/live.js").Page} */
-export const releasesPage = () => ({ title: "Releases", everyMs: 3000, load: () => get("/v1/releases", paging()), view });
+export const releasesPage = () =>
+  ({ title: "Releases", everyMs: 3000, load: () => get("/v1/releases", paging()), view });

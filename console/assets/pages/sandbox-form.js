@@ -44,7 +44,8 @@ export function argumentsForm(contract, sample) {
   function part({ name: title, schema, isRequired }, given, place) {
     const [name, members] = [JSON.stringify(place), membersOf(schema, root)];
     const label = [title, !isRequired && muted(" (optional)")];
-    const help = [schema.description, typeOf(schema, root), !schema.enum && rulesOf(schema)].filter(Boolean).join(" · ");
+    const rules = [typeOf(schema, root), rulesOf({ ...schema, enum: undefined })].filter(Boolean).join(" · ");
+    const help = [schema.description, schema.description && h("br"), rules];
     const value = given === undefined ? "" : JSON.stringify(given);
     const choices = schema.enum ?? (schema.type === "boolean" ? [true, false] : null);
     fields += 1;
@@ -59,7 +60,8 @@ export function argumentsForm(contract, sample) {
       };
     }
     if (choices) {
-      const option = (/** @type {unknown} */ it) => [JSON.stringify(it), typeof it === "string" ? it : JSON.stringify(it)];
+      const option = (/** @type {unknown} */ it) =>
+        [JSON.stringify(it), typeof it === "string" ? it : JSON.stringify(it)];
       const options = [["", isRequired ? "Choose one" : "Leave it out"], ...choices.map(option)];
       return { view: labelled(label, select(options, { name, value }), help), read: (values) => values[name] || null };
     }

@@ -8,7 +8,10 @@ import { aside, badge, block, code, folded, muted, notice, snippet, table } from
 /** @type {Record<string, import("../shared/ui.js").Tone>} */
 const TONES = { passed: "good", failed: "bad", tolerated: "warn", unchecked: "plain" };
 const KINDS = new Map([
-  ["semantic", "Scenarios"], ["quality", "Quality promises"], ["functional", "The contract's shape"], ["calm", "In the calm"],
+  ["semantic", "Scenarios"],
+  ["quality", "Quality promises"],
+  ["functional", "The contract's shape"],
+  ["calm", "In the calm"],
 ]);
 
 /** @param {any} reply */
@@ -17,7 +20,10 @@ export function replyView(reply) {
   const repair = (/** @type {any} */ it) => h("li", {}, "Repaired ", code(it.path), `: ${it.message}`);
   return h("section.stack", { "aria-label": "Reply" },
     ok
-      ? [h("div.row", {}, badge("ok", "good"), muted(`${meta.path} path · ${plural(meta.attempts, "attempt")}`)), block(pretty(result))]
+      ? [
+        h("div.row", {}, badge("ok", "good"), muted(`${meta.path} path · ${plural(meta.attempts, "attempt")}`)),
+        block(pretty(result)),
+      ]
       : notice("bad", h("p", {}, code(error), " ", detail), aside(hint)),
     meta?.repairs?.length > 0 && h("ul.lines", {}, meta.repairs.map(repair)),
     folded("The whole reply", block(pretty(reply))));
@@ -42,8 +48,9 @@ function checksByKind(checks) {
 
 /** @param {any} report @param {string} good @param {string} bad */
 function verdict({ ok, subjects }, good, bad) {
+  /** @type {string[]} */
   const outcomes = subjects.flatMap((/** @type {any} */ it) => it.checks).map((/** @type {any} */ it) => it.outcome);
-  const counts = Object.keys(TONES).map((name) => [outcomes.filter((/** @type {string} */ it) => it === name).length, name]);
+  const counts = Object.keys(TONES).map((name) => [outcomes.filter((it) => it === name).length, name]);
   return notice(ok ? "good" : "bad",
     h("strong", {}, ok ? good : bad), aside(counts.filter(([n]) => n).map((pair) => pair.join(" ")).join(" · ")));
 }
@@ -76,12 +83,14 @@ function phasesTable(phases, promised) {
 
 /** @param {any} report */
 export function chaosView(report) {
+  const isCalm = (/** @type {any} */ check) => Number(check.kind === "calm");
   const subjectView = (/** @type {any} */ subject) => {
     const phases = Object.entries(report.details.phases[subject.id] ?? {});
     return [
       titleOf(report, subject),
       phases.length > 0 && phasesTable(phases, subject.contract?.qos?.p95_latency_ms),
-      checksByKind(subject.checks),
+      // What happened under the faults is the news, so the calm comes last.
+      checksByKind(subject.checks.toSorted((/** @type {any} */ a, /** @type {any} */ b) => isCalm(a) - isCalm(b))),
       subject.overrides && folded("Router settings that would contain this", snippet(pretty(subject.overrides))),
     ];
   };

@@ -6,7 +6,7 @@ import { h } from "../shared/dom.js";
 import { plural, pretty } from "../shared/format.js";
 import { Task, checkbox, field, form, select } from "../shared/forms.js";
 import { live } from "../shared/live.js";
-import { aside, button, card, empty, failure, heading, muted, notice, switcher } from "../shared/ui.js";
+import { aside, button, card, empty, failure, heading, muted, notice, sentence, switcher } from "../shared/ui.js";
 import { editor, files, restoreFiles } from "./sandbox-files.js";
 import { argumentsForm } from "./sandbox-form.js";
 import { chaosView, replyView, testView } from "./sandbox-reports.js";
@@ -74,7 +74,7 @@ function resultOf(action, draw) {
 
 /** @param {any} skill */
 function contractTab({ contract, warnings }) {
-  return [warnings.map((/** @type {string} */ it) => notice("warn", h("p.sentence", {}, it))), contractView(contract)];
+  return [warnings.map((/** @type {string} */ it) => notice("warn", sentence(it))), contractView(contract)];
 }
 
 /** @param {any} skill */
@@ -142,8 +142,8 @@ function bench() {
   const beside = [
     h("span", { role: "status" }, task.isBusy && [h("span.spinner"), muted(state.doing)]),
     !task.isBusy && !isFresh("inspect") && button("Read the files", inspect, { class: "small primary" }),
-    skills.length > 1 &&
-      select(skills.map((/** @type {any} */ it) => [it.id, it.id]), { "aria-label": "Skill", value: skill.id, onchange }),
+    skills.length > 1 && select(skills.map((/** @type {any} */ it) => [it.id, it.id]),
+      { "aria-label": "Skill", value: skill.id, onchange }),
   ];
   return card({ title: skill ? `${skill.id} ${skill.contract.version}` : "The skill", beside },
     failure(task.error),

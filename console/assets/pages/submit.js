@@ -21,7 +21,7 @@ export function submitTested({ id, contract }, report) {
 
 /** A report holds the contracts that it covers, so with only one of them nothing need be pasted. */
 function onlyContractIn(/** @type {any} */ report) {
-  const covered = (Array.isArray(report?.subjects) ? report.subjects : []).filter((/** @type {any} */ it) => it?.contract);
+  const covered = [report?.subjects].flat().filter((subject) => subject?.contract);
   if (covered.length === 1) return covered[0].contract;
   throw new Refusal(`The report covers ${covered.length} contracts.`, "Give the contract that you are submitting.");
 }

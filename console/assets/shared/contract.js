@@ -46,10 +46,10 @@ function fields(root, whenAbsent, hidden = []) {
   const [rows, top] = [fieldsOf(root, hidden), plain(root, root)];
   if (!rows.length) {
     const whole = root?.properties ? "No fields." : [typeOf(top, root), rulesOf(top)].filter(Boolean).join(" · ");
-    return h("p.muted.sentence", {}, root ? whole : whenAbsent);
+    return h("p.muted", {}, root ? whole : whenAbsent);
   }
   return table(rows, [
-    ["Field", ({ name, isRequired }) => [code(name), !isRequired && aside("optional")]],
+    ["Field", ({ name, isRequired }) => [code(name), !isRequired && muted(" optional")]],
     ["Type", ({ schema }) => typeOf(schema, root)],
     ["Meaning", ({ schema }) => [schema.description, rulesOf(schema) && aside(rulesOf(schema))], "wide"],
   ]);

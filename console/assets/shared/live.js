@@ -29,8 +29,8 @@ let latest = 0;
 export async function refresh() {
   const [page, turn] = [live.page, ++latest];
   clearTimeout(timer);
-  const outcome = await Promise.resolve(page?.load?.() ?? null).then(
-    (data) => ({ data, error: null, loadedAt: Date.now() }),
+  const outcome = await Promise.resolve(page?.load?.()).then(
+    (data) => ({ data: data ?? null, error: null, loadedAt: Date.now() }),
     (error) => ({ error }),
   );
   if (turn !== latest) return;

@@ -62,8 +62,11 @@ export function notice(tone, ...content) {
   return h("div.notice", { class: tone, role: tone === "bad" ? "alert" : null }, content);
 }
 
+/** The router's messages start in lower case. One that starts with an id stays so. @param {string} text */
+export const sentence = (text) => h("p", {}, text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()));
+
 /** @param {(Error & {hint?: string}) | null} error */
-export const failure = (error) => error && notice("bad", h("p.sentence", {}, error.message), aside(error.hint));
+export const failure = (error) => error && notice("bad", sentence(error.message), aside(error.hint));
 
 let toastTimer = 0;
 

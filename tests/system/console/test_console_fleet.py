@@ -1,0 +1,138 @@
+import re
+
+import pytest
+from console_stage import Router, card, contract, key_of, press, row, start_worker
+from playwright.sync_api import expect
+from rig import Processes, free_port, get
+
+pytest_plugins = ["console_browser"]
+
+PROMISES = {"qos": {"p95_latency_ms": 30_000, "availability": "99%"}, "capabilities": ["uv_index"]}
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    with Processes(tmp_path_factory.mktemp("crowd")) as start:
+        contracts = [contract(f"crowd.skill_{number:03}") for number in range(120)]
+        router = Router(start, "--worker", start_worker(start, "worker", contracts, LAB_BARE="1").address())
+        router.wait_for("crowd.skill_119")
+        yield router
+
+
+def test_a_worker_is_seen_to_fail_and_recover_without_a_reload(start, visit):
+    address = f"127.0.0.1:{free_port()}"
+    calm = start_worker(start, "calm", [contract("almanac.get")], LAB_BARE="1")
+    frail = start_worker(start, "frail", [contract("weather.get", **PROMISES)], "--listen", address)
+    router = Router(start, "--worker", calm.address(), "--worker", frail.address())
+    router.wait_for("weather.get")
+    page = visit(router.page())
+    weather, first = row(page, "weather.get"), page.locator("tbody tr").first
+    expect(first).to_contain_text("almanac.get")
+    page.get_by_role("link", name="weather.get").focus()
+
+    router.call("lab.control", {"health": "degraded"})
+    expect(first).to_contain_text("degraded: uv_feed_down")
+    expect(page.get_by_role("link", name="weather.get")).to_be_focused()
+
+    frail.kill()
+    expect(weather.get_by_text("down", exact=True)).to_be_visible()
+
+    start_worker(start, "again", [contract("weather.get", **PROMISES)], "--listen", address)
+    expect(page.get_by_text("all healthy")).to_be_visible()
+    expect(first).to_contain_text("almanac.get")
+
+
+def test_traffic_on_another_router_is_charted_against_the_promise(start, visit):
+    etcd = start.etcd()
+    start_worker(start, "worker", [contract("weather.get", **PROMISES)], "--etcd", etcd)
+    watched, busy = (Router(start, "--etcd", etcd, name=name) for name in ("watched", "busy"))
+    for router in (watched, busy):
+        router.wait_for("weather.get")
+    page = visit(watched.page("fleet/weather.get"))
+    with busy.traffic("weather.get"):
+        expect(page.get_by_role("figure", name="Calls").locator(".figure")).to_have_text(re.compile(r"^[1-9].*/s"))
+        latency = page.get_by_role("figure", name="p95 latency")
+        expect(latency).to_contain_text("promised 30 s")
+        expect(latency.locator(".line")).to_have_attribute("d", re.compile(r"^M\d"))
+        busy.call("lab.control", {"mode": "fail"})
+        expect(page.get_by_role("figure", name="Errors")).to_contain_text("over the promised 1%")
+
+        page = visit(busy.page("fleet/weather.get"))
+        expect(card(page, "Version 1.0.0")).to_contain_text(re.compile("open.*Last fault: .*the backend is down"))
+
+
+def test_a_long_fleet_is_paged_and_searched_by_keyboard(crowd, visit):
+    page = visit(crowd.page())
+    expect(page.locator("tbody tr")).to_have_count(50)
+    press(page, "Next")
+    expect(page.get_by_text("51–100 of 120")).to_be_visible()
+
+    page.keyboard.press("/")
+    page.keyboard.type("skill_11")
+    expect(page.locator("tbody tr")).to_have_count(10)
+    # The first router to have measured is news that only a later refresh brings.
+    expect(page.get_by_text("summed over 1 router")).to_be_visible()
+    page.keyboard.type("7")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", level=1)).to_have_text("crowd.skill_117")
+    page.go_back()
+    expect(page.get_by_role("searchbox")).to_have_value("skill_117")
+
+
+def test_no_page_is_wider_than_a_phone(crowd, visit):
+    call_id = crowd.call("crowd.skill_001")["meta"]["call_id"]
+    page = visit(crowd.page(), viewport={"width": 360, "height": 740}, color_scheme="dark")
+    titles = {
+        "fleet": "Fleet",
+        "fleet/crowd.skill_001": "crowd.skill_001",
+        "calls": "Calls",
+        f"calls/{call_id}": "A call to crowd.skill_001",
+        "releases": "Releases",
+        "releases/crowd.skill_002": "crowd.skill_002",
+        "market": "Marketplace",
+        "market/skills/crowd.skill_003": "crowd.skill_003",
+        "market/submit": "Submit a skill",
+        "market/authors": "Authors",
+        "sandbox": "Sandbox",
+    }
+    for route, title in titles.items():
+        page.goto(crowd.page(route))
+        expect(page.get_by_role("heading", level=1)).to_have_text(title)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, route
+
+
+def test_a_wrong_address_says_what_is_wrong(crowd, visit):
+    page = visit(crowd.page("fleet/crowd.skil_001"))
+    expect(page.get_by_role("alert")).to_contain_text("crowd.skill_001")
+    page.goto(crowd.page("fleet/%zz"))
+    expect(page.get_by_text("There is no such page")).to_be_visible()
+
+
+def test_pages_come_under_a_strict_policy(crowd):
+    policy = get(f"{crowd.url}/").headers["content-security-policy"]
+    assert {"default-src 'none'", "script-src 'self'", "trusted-types 'none'"} <= set(policy.split("; "))
+    assert "unsafe" not in policy
+
+
+def test_a_sign_in_outlasts_a_reload_and_a_routers_restart(start, visit):
+    router = Router(start, callers={"viewer": ""})
+    page = visit(router.page())
+    page.get_by_label("Key or JWT").fill("not-a-key")
+    press(page, "Sign in")
+    expect(page.get_by_role("alert")).to_be_visible()
+    page.get_by_label("Key or JWT").fill(key_of("viewer"))
+    press(page, "Sign in")
+    expect(page.get_by_text("No skills yet")).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("No skills yet")).to_be_visible()
+
+    router.kill()
+    expect(page.get_by_role("alert")).to_contain_text("The router does not answer")
+    router.begin()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+    press(page, "Sign out")
+    expect(page.get_by_label("Key or JWT")).to_be_visible()
+    assert page.evaluate("JSON.stringify([sessionStorage, localStorage])").count(key_of("viewer")) == 0

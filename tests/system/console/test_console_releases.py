@@ -1,0 +1,140 @@
+import json
+import re
+
+import pytest
+from console_stage import Router, answer_dialog, card, contract, key_of, press, row, start_worker
+from playwright.sync_api import expect
+from rig import Processes
+
+pytest_plugins = ["console_browser"]
+
+PIN = "x-skill-version"
+COMPATIBLE = ["weather.bad", "weather.good", "weather.guarded", "weather.moving"]
+BREAKING = ["weather.breaking", "weather.private"]
+STRICTER = {"type": "object", "properties": {"city": {"type": "string", "maxLength": 3}}, "required": ["city"]}
+
+
+@pytest.fixture(scope="module")
+def router(tmp_path_factory):
+    """Each test has a skill of its own. Only the new version of `weather.bad` fails."""
+    with Processes(tmp_path_factory.mktemp("releases")) as start:
+        etcd = start.etcd()
+        router = Router(start, "--etcd", etcd, callers={"north": "", "south": ""})
+        start_worker(start, "old", [contract(it) for it in COMPATIBLE + BREAKING], "--etcd", etcd, LAB_BARE="1")
+        for skill in COMPATIBLE + BREAKING:
+            router.wait_for(skill)
+        new = [contract(it, "1.1.0") for it in COMPATIBLE[1:]]
+        new += [contract(it, "2.0.0", input_schema=STRICTER) for it in BREAKING]
+        start_worker(start, "new", new, "--etcd", etcd, LAB_BARE="1")
+        start_worker(start, "bad", [contract("weather.bad", "1.1.0")], "--etcd", etcd)
+        for skill in COMPATIBLE + BREAKING:
+            router.wait_for(skill, 2)
+        router.wait_for("lab.control")
+        router.call("lab.control", {"mode": "fail"})
+        yield router
+
+
+def hold(router, skill):
+    for name in ("north", "south"):
+        router.call(skill, who=name)
+    assert router.must(f"/v1/admin/rollouts/{skill}/start", {"to": "2.0.0", "percent": 10})["held"] == "2.0.0"
+
+
+def test_a_failing_canary_is_rolled_back(router, visit):
+    router.must("/v1/admin/rollouts/weather.bad/start", {"to": "1.1.0", "percent": 50})
+    page = visit(router.page("releases"), key_of("admin"))
+    expect(row(page, "weather.bad")).to_contain_text("1.1.0 at 50%")
+    page.get_by_role("link", name="weather.bad").click()
+    with router.traffic("weather.bad"):
+        sides = card(page, "Canary beside stable")
+        expect(row(sides, "faults")).to_contain_text(re.compile(r"0% 0 of \d+100% \d+ of"))
+        expect(sides).to_contain_text("Verdict so far")
+
+    press(page, "Roll back")
+    page.keyboard.type("its backend")
+    # A refresh behind the dialog must not take what is being typed.
+    with page.expect_response("**/v1/releases/weather.bad"):
+        pass
+    page.keyboard.type(" is down\n")
+    expect(page.get_by_text("rolled back", exact=True)).to_be_visible()
+    expect(card(page, "History").get_by_role("listitem").first).to_contain_text(
+        re.compile("rollback 1.1.0 by admin.*its backend is down")
+    )
+    assert router.must("/v1/admin/rollouts/weather.bad")["state"] == "rolled_back"
+    assert {router.call("weather.bad")["meta"]["version"] for _ in range(10)} == {"1.0.0"}
+
+
+def test_a_rollout_is_started_widened_and_promoted(router, visit):
+    page = visit(router.page("releases/weather.good"), key_of("admin"))
+    press(page, "Start a rollout")
+    page.get_by_label("Plan").select_option("10")
+    answer_dialog(page, "Start")
+    press(page, "Change share")
+    answer_dialog(page, "Change", {"Share of calls": "40"})
+    expect(card(page, "Canary beside stable")).to_contain_text("40% of calls")
+    press(page, "Promote")
+    answer_dialog(page, "Promote")
+    expect(page.get_by_text("promoted", exact=True)).to_be_visible()
+    assert router.call("weather.good")["meta"]["version"] == "1.1.0"
+
+
+def test_a_breaking_change_shows_its_witness_and_waits_for_answers(router, visit):
+    hold(router, "weather.breaking")
+    north = visit(router.page("releases"), key_of("north"))
+    expect(row(north, "weather.breaking")).to_contain_text("2.0.0 needs your answer")
+    north.get_by_role("link", name="weather.breaking").click()
+    witness = card(north, "Contract changes, 1.0.0 to 2.0.0").locator("pre").first.inner_text()
+    for version, status in [("v1.0.0", 200), ("v2.0.0", 400)]:
+        reply = router.ask("/v1/skills/weather.breaking/call", json.loads(witness), "north", **{PIN: version})
+        assert reply.status_code == status
+
+    answers = card(north, "Consumers' answers to 2.0.0")
+    expect(row(answers, "south").get_by_role("button")).to_have_count(0)
+    press(answers, "Reject")
+    answer_dialog(north, "Reject", {"Note": "our cities have long names"})
+    expect(row(answers, "north")).to_contain_text("rejectedour cities have long names")
+    press(answers, "Ask for grace")
+    answer_dialog(north, "Ask for grace", {"Days": "3"})
+    expect(row(answers, "north")).to_contain_text("asked for grace of 3 days")
+
+    admin = visit(router.page("releases/weather.breaking"), key_of("admin"))
+    press(row(admin, "south"), "Accept")
+    answer_dialog(admin, "Accept")
+    expect(card(admin, "Canary beside stable")).to_contain_text("10% of calls")
+    expect(card(admin, "Grace periods")).to_contain_text("north stays on 1.0.0")
+    press(north, "End it now")
+    answer_dialog(north, "End it")
+    expect(card(admin, "Grace periods")).to_have_count(0)
+
+
+def test_a_consumers_note_is_kept_from_other_consumers(router):
+    hold(router, "weather.private")
+    router.must("/v1/reviews/weather.private", {"answer": "reject", "note": "our launch is secret"}, "south")
+    assert "our launch is secret" in router.ask("/v1/releases/weather.private").text
+    for path in ("/v1/releases", "/v1/releases/weather.private"):
+        assert "our launch is secret" not in str(router.must(path, who="north"))
+
+
+def test_a_caller_who_is_not_an_admin_can_change_no_release(router, visit):
+    before = router.must("/v1/admin/rollouts/weather.guarded/start", {"to": "1.1.0", "percent": 20})
+    page = visit(router.page("releases/weather.guarded"), key_of("north"))
+    expect(page.get_by_text("Only an admin can change a release.")).to_be_visible()
+    expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+
+    for action in ("start", "set", "promote", "rollback", "shadow"):
+        move = router.ask(f"/v1/admin/rollouts/weather.guarded/{action}", {"to": "1.1.0", "percent": 90}, "north")
+        assert move.status_code == 403
+    for_another = router.ask("/v1/reviews/weather.guarded", {"answer": "accept", "consumer": "south"}, "north")
+    assert for_another.status_code == 403
+    assert router.must("/v1/admin/rollouts/weather.guarded")["last_event"] == before["last_event"]
+
+
+def test_a_dialog_that_events_have_overtaken_changes_nothing(router, visit):
+    rollout = "/v1/admin/rollouts/weather.moving"
+    router.must(f"{rollout}/start", {"to": "1.1.0", "percent": 20})
+    page = visit(router.page("releases/weather.moving"), key_of("admin"))
+    press(page, "Promote")
+    router.must(f"{rollout}/promote", {})
+    router.must(f"{rollout}/start", {"to": "1.0.0", "percent": 5, "override": "to try the old one"})
+    expect(answer_dialog(page, "Promote").get_by_role("alert")).to_be_visible()
+    assert router.must(rollout)["stable"] == "1.1.0"

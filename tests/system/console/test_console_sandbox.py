@@ -1,0 +1,183 @@
+import json
+import re
+import socket
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from console_stage import MARKUP, Router, answer_dialog, card, press
+from playwright.sync_api import expect
+from rig import SKILLWAY, Processes
+
+pytest_plugins = ["console_browser"]
+
+GREETER = '''
+from pydantic import BaseModel
+from skillway import skill
+
+class Person(BaseModel):
+    name: str
+    number: int
+
+@skill(domain="text", version="1.0.0", effect="read", qos={"p95_latency_ms": 450})
+def greet(person: Person, loud: bool = False, tags: list[str] | None = None, pitch: float = 1.0) -> dict:
+    """Greets someone."""
+    return {"text": f"Hello, {person.name}" + "!" * loud, "number": person.number, "tags": tags}
+'''
+SCENARIOS = """
+skill: text.greet
+scenarios:
+  - name: mostly polite
+    pass_rate: 0.5
+    cases:
+      - {arguments: {person: {name: A, number: 1}}, expect: {result: {text: "Hello, A"}}}
+      - {arguments: {person: {name: B, number: 1}}, expect: {result: {text: "Hello, B"}}}
+      - {arguments: {person: {name: C, number: 1}}, expect: {result: {text: "Hello, C"}}}
+      - {arguments: {person: {name: D, number: 1}}, expect: {result: {text: "Good day, D"}}}
+"""
+CURIOUS = '''
+import os, socket
+from pathlib import Path
+from skillway import skill
+
+@skill(effect="read")
+def look(folder: str, port: int) -> dict:
+    """Says which of several things it could do."""
+    tries = {
+        "read its own file": lambda: Path(__file__).read_text(),
+        "read": lambda: Path(folder, "private.txt").read_text(),
+        "write": lambda: Path(folder, "new.txt").write_text("x"),
+        "write beside itself": lambda: Path(__file__).with_name("new.txt").write_text("x"),
+        "connect": lambda: socket.create_connection(("127.0.0.1", port), 5),
+        "see a variable": lambda: os.environ["PRIVATE_SETTING"],
+    }
+    done = []
+    for name, attempt in tries.items():
+        try:
+            attempt()
+            done.append(name)
+        except (OSError, KeyError):
+            pass
+    return {"done": done}
+'''
+
+
+@pytest.fixture(scope="module")
+def dev(tmp_path_factory):
+    with Processes(tmp_path_factory.mktemp("dev")) as start:
+        (start.folder / "skills").mkdir()
+        process = start("dev", SKILLWAY, "dev", "skills", "--listen", "127.0.0.1:0", PRIVATE_SETTING="x")
+        url = f"http://{process.address()}"
+        link, token = re.search(r"console at (\S+#token=(\w+))", process.log.read_text()).groups()
+        yield SimpleNamespace(url=url, link=link, token=token)
+
+
+def send(url, action, token, **body):
+    headers = {"x-sandbox-token": token} if token else {}
+    return httpx.post(f"{url}/v1/sandbox/{action}", json=body, headers=headers, timeout=100, trust_env=False)
+
+
+def open_sandbox(dev, visit):
+    page = visit(dev.link)
+    page.get_by_role("navigation").get_by_role("link", name="Sandbox").click()
+    expect(card(page, "shipping.quote 1.0.0")).to_contain_text("Express costs double.")
+    return page
+
+
+def upload(page, files):
+    chosen = [{"name": name, "mimeType": "text/plain", "buffer": text.encode()} for name, text in files.items()]
+    page.get_by_label("Upload").set_input_files(chosen)
+
+
+def check(report, name):
+    return report.get_by_role("listitem").filter(has_text=name)
+
+
+def test_an_upload_goes_through_a_call_scenarios_and_chaos(dev, visit):
+    page = open_sandbox(dev, visit)
+    upload(page, {"greeter.py": GREETER, "greeter.scenario.yaml": SCENARIOS})
+    bench = card(page, "text.greet 1.0.0")
+    expect(bench).to_contain_text(re.compile("person.number.*at most 450 ms"))
+
+    press(bench, "Call")
+    bench.get_by_label("name").fill(MARKUP)
+    bench.get_by_label("number").fill("many")
+    press(bench, "Send")
+    expect(card(page, "Reply")).to_contain_text("invalid_parameters")
+    bench.get_by_label("number").fill("9007199254740993")
+    bench.get_by_label("loud").select_option("true")
+    bench.get_by_label("tags").fill('["a"]')
+    press(bench, "Send")
+    expect(card(page, "Reply")).to_contain_text("healthy path")
+    result = json.loads(card(page, "Reply").locator("pre").first.inner_text())
+    assert result == {"text": f"Hello, {MARKUP}!", "number": 9007199254740993, "tags": ["a"]}
+
+    press(bench, "Scenarios")
+    press(bench, "Run scenarios")
+    polite = check(card(page, "Test report"), "mostly polite")
+    expect(polite.get_by_role("img", name="3 of 4 passed").locator("rect").last).to_have_attribute("width", "75")
+
+    press(bench, "Chaos")
+    bench.get_by_label("Seconds").fill("4")
+    press(bench, "Run chaos")
+    chaos = card(page, "Chaos report")
+    expect(chaos.get_by_role("heading")).to_have_text(["Under delay and memory", "In the calm"])
+    # The form's own 500 ms of delay is past the promise on any machine.
+    expect(check(chaos, "p95_latency_ms").first).to_contain_text(re.compile("failed.*at most 450 is promised"))
+
+
+def test_an_edit_is_run_kept_and_submitted_with_its_report(dev, visit):
+    page = open_sandbox(dev, visit)
+    assert "token" not in page.url
+    editor = page.get_by_label("The text of shipping.py")
+    starter = editor.input_value()
+    editor.fill(starter + "def broken(:\n")
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("alert").first).to_contain_text("shipping.py")
+
+    # No speed is promised, so that it passes on any machine. A default of 1.0 is 1 to a browser.
+    editor.fill(re.sub(r" +qos=.*\n", "", starter).replace(") -> Quote:", "    factor: float = 1.0,\n) -> Quote:"))
+    page.reload()
+    bench = card(page, "shipping.quote 1.0.0")
+    expect(bench).to_contain_text("factor")
+    press(bench, "Scenarios")
+    press(bench, "Run scenarios")
+    expect(card(page, "Test report")).to_contain_text("Nothing failed")
+
+    press(bench, "Submit to the marketplace")
+    page.get_by_label("Your name").fill("author")
+    press(page, "Submit")
+    press(page, "Approve")
+    expect(answer_dialog(page, "Approve").get_by_role("alert")).to_contain_text("someone other than the author")
+    answer_dialog(page, "Approve", {"Your name": "reviewer"})
+    expect(page.get_by_text("by author · reviewed by reviewer")).to_be_visible()
+
+
+def test_uploaded_code_is_confined_to_reading_its_own_files(dev, tmp_path):
+    (tmp_path / "private.txt").write_text("private")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        arguments = json.dumps({"folder": str(tmp_path), "port": server.getsockname()[1]})
+        answer = send(dev.url, "call", dev.token, files={"curious.py": CURIOUS}, skill="look", arguments=arguments)
+    assert answer.json()["reply"]["result"] == {"done": ["read its own file"]}
+
+
+@pytest.mark.parametrize("name", ["skills.toml", "mcp.json", "../outside.py", ".hidden.py"])
+def test_a_file_that_could_loosen_the_confinement_is_refused(dev, name):
+    answer = send(dev.url, "inspect", dev.token, files={"greeter.py": GREETER, name: ""})
+    assert "cannot be uploaded" in answer.json()["detail"]
+
+
+def test_the_sandbox_needs_its_token(dev, visit):
+    for token in (None, "0" * len(dev.token)):
+        assert send(dev.url, "inspect", token, files={"greeter.py": GREETER}).status_code == 403
+    page = visit(f"{dev.url}/#/sandbox")
+    expect(page.get_by_text("The sandbox needs its token")).to_be_visible()
+    page.goto(f"{dev.url}/#token=stale")
+    page.get_by_role("navigation").get_by_role("link", name="Sandbox").click()
+    expect(page.get_by_role("alert")).to_contain_text("Open the link that skillway dev printed")
+
+
+def test_a_production_router_runs_no_uploads(dev, start, visit):
+    router = Router(start)
+    assert send(router.url, "inspect", dev.token, files={"greeter.py": GREETER}).status_code == 404
+    expect(visit(router.page("sandbox")).get_by_text("This router runs no uploads")).to_be_visible()
