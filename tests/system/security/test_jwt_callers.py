@@ -97,7 +97,7 @@ def test_each_asymmetric_algorithm_is_accepted(router, algorithm):
         ({"secret": OTHER_KEY, "kid": "for-encryption"}, "not signed by"),
         ({"algorithm": "HS256"}, "not signed by"),
         ({"algorithm": "HS256", "kid": "RS256"}, "not signed by"),
-        ({"algorithm": "none", "kid": "ES256"}, "not"),
+        ({"algorithm": "none", "kid": "ES256"}, "the token"),
     ],
 )
 def test_a_flawed_token_is_refused_with_the_reason_and_is_never_quoted(router, flaw, says):
