@@ -45,7 +45,7 @@ router:
     skills = []
     scopes = ["metrics"]
   resources:
-    requests: { cpu: 500m, memory: 256Mi }
+    requests: { cpu: 500m, memory: 512Mi }
   env: []
   volumes: []
   volumeMounts: []

@@ -14,10 +14,14 @@ from skillway._wire import message
 
 DOORS = ["http", "grpc", "mcp"]
 MIB = 1 << 20
-# On the heap and other private memory. A router that passes it aborts, and every later call fails.
-MEMORY_CAP = 512 * MIB
+# A router that passes it aborts. It counts private memory that is only reserved, too: a quarter of it at rest.
+MEMORY_CAP = 768 * MIB
 PATIENCE = 40
-MCP_HEADERS = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
+MCP_HEADERS = {
+    "content-type": "application/json",
+    "accept": "application/json, text/event-stream",
+    "mcp-protocol-version": "2025-11-25",
+}
 
 
 def contract(name, **keys):

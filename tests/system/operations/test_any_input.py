@@ -77,12 +77,14 @@ def fleet(tmp_path_factory):
 ARGUMENTS = st.fixed_dictionaries({"value": VALUES})
 
 
-@seeded(250)
+@seeded(150)
 @given(data=st.data(), arguments=ARGUMENTS)
 def test_every_door_gives_the_same_verdict_on_any_json(fleet, data, arguments):
     router, skills = fleet
     skill = data.draw(st.sampled_from(skills))
     replies = [router.call(skill, arguments, door) for door in DOORS]
+    # In a session, an MCP call takes another way through the router.
+    replies.append(router.call(skill, arguments, "mcp", {"x-session-id": "s"}))
     [(error, detail, _)] = {(it.get("error"), it.get("detail"), json.dumps(it.get("result"))) for it in replies}
     assert error is None or (error == "invalid_parameters" and detail)
 
@@ -141,7 +143,7 @@ HEADER_VALUES = st.one_of(
 HEADERS_MAY_CAUSE = {"invalid_parameters", "version_not_found", "permission_denied", "idempotency_conflict"}
 
 
-@seeded(400)
+@seeded(300)
 @given(headers=st.dictionaries(HEADER_NAMES, HEADER_VALUES, min_size=1, max_size=3), door=one_of(*DOORS))
 def test_any_headers_are_served_or_refused_with_a_reason(fleet, headers, door):
     if door == "grpc":

@@ -5,7 +5,7 @@ import socket
 from contextlib import ExitStack, suppress
 
 import pytest
-from operations_support import MIB, Router, contract, lab_worker, python_worker
+from operations_support import MCP_HEADERS, MIB, Router, contract, lab_worker, mcp_request, python_worker
 from rig import Processes, get, until
 
 DESCRIPTORS = 128
@@ -53,18 +53,25 @@ def test_a_connection_past_the_limit_is_told_so_and_running_calls_finish(start, 
     until(lambda: is_served(router))
 
 
-@pytest.mark.parametrize(
-    "opening",
-    [b"", b"POST /v1/skills/t.any/call HTTP/1.1\r\nhost", HTTP2_PREFACE, CALL % 2 + b"{}", CALL % 1000 + b"{"],
-    ids=["silent", "in_the_headers", "silent_http2", "idle_after_a_call", "in_the_body"],
-)
-def test_stalled_clients_that_take_every_place_are_put_out(start, worker, clients, opening):
-    router = Router(start, [worker], descriptors=DESCRIPTORS)
-    for _ in range(PLACES + 5):
-        with suppress(ConnectionError):
-            clients.enter_context(router.connect()).sendall(opening)
-    # Less than the 30 s for a body and the 120 s of idleness that are allowed when there is room.
-    until(lambda: is_served(router), patience=25)
+STALLS = {
+    "silent": b"",
+    "in_the_headers": b"POST /v1/skills/t.any/call HTTP/1.1\r\nhost",
+    "silent_http2": HTTP2_PREFACE,
+    "idle_after_a_call": CALL % 2 + b"{}",
+    "in_the_body": CALL % 1000 + b"{",
+}
+
+
+def test_stalled_clients_that_take_every_place_are_put_out(worker, clients, tmp_path_factory):
+    # A router for each way to stall, so that they all wait together.
+    starts = {name: clients.enter_context(Processes(tmp_path_factory.mktemp(name))) for name in STALLS}
+    routers = {name: Router(start, [worker], descriptors=DESCRIPTORS) for name, start in starts.items()}
+    for name, router in routers.items():
+        for _ in range(PLACES + 5):
+            with suppress(ConnectionError):
+                clients.enter_context(router.connect()).sendall(STALLS[name])
+    # Less than the most that a body or an idle connection is allowed when there is room.
+    until(lambda: all(map(is_served, routers.values())), patience=25)
 
 
 def test_headers_that_trickle_in_do_not_keep_a_connection(start, worker):
@@ -99,16 +106,28 @@ def test_unfinished_uploads_fill_only_the_room_for_large_bodies(start, worker, c
     until(lambda: not refusal())
 
 
-def test_clients_that_do_not_read_their_results_cannot_use_up_the_memory(start, clients):
-    router = Router(start, [lab_worker(start, [contract("any")]), python_worker(start)])
-    body = b'{"size":%d}' % (15 * MIB)
-    for _ in range(40):
+@pytest.mark.parametrize("door", ["http", "mcp"])
+def test_results_that_nobody_reads_fill_only_the_room_for_large_results(start, worker, clients, door):
+    router = Router(start, [worker, python_worker(start)])
+    path, body = "/v1/skills/t.text/call", b'{"size":%d}' % (12 * MIB)
+    if door == "mcp":
+        path, body = "/mcp", mcp_request("t.text", body)
+    headers = "".join(f"{name}: {value}\r\n" for name, value in MCP_HEADERS.items())
+    request = f"POST {path} HTTP/1.1\r\nhost: localhost\r\n{headers}content-length: {len(body)}\r\n\r\n".encode() + body
+
+    def is_refused():
         client = clients.enter_context(router.connect())
         client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        client.sendall(CALL.replace(b"t.any", b"t.text") % len(body) + body)
-        # A router may also make the call wait for room.
-        select.select([client], [], [], 1)
-    router.assert_serving()
+        client.sendall(request)
+        return b"large results already take" in client.recv(2048)
+
+    assert any(is_refused() for _ in range(20))
+    # The worker is not to blame.
+    assert all(is_refused() for _ in range(6))
+    assert "\nskillway_breakers_open 0\n" in router.metrics()
+    assert router.call("t.text", {"size": 3})["result"] == "xxx"
+    clients.close()
+    until(lambda: router.call("t.text", {"size": 12 * MIB})["ok"])
 
 
 def test_a_stalled_client_does_not_hold_up_a_drain(start, worker, clients):

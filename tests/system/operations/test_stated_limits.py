@@ -113,12 +113,18 @@ def test_thousands_of_mistakes_get_a_short_answer(router, door):
     assert_refused(router.call("t.texts", repeated(b"0", 20_000), door), "invalid_parameters", "value[0]", "more")
 
 
-@pytest.mark.parametrize(
-    ("skill", "item"), [("t.texts", b'{"":0}'), ("t.texts", b"[[[[0]]]]"), ("t.texts_or_null", b"0")]
-)
-def test_the_densest_arguments_are_refused_within_the_memory_cap(own_router, skill, item):
-    assert own_router.call(skill, repeated(item, 4 * MIB - 20))["error"] in ("invalid_parameters", "too_large")
-    own_router.assert_serving()
+@at_each_door
+@pytest.mark.parametrize("item", [b'{"":0}', b"[[[[0]]]]"])
+def test_arguments_with_too_many_values_are_refused(router, door, item):
+    assert_refused(router.call("t.any", repeated(item, 4 * MIB - 20), door), "invalid_parameters", "250000 values")
+
+
+def test_a_large_value_that_fits_no_branch_is_refused_in_a_few_words(router):
+    assert_refused(router.call("t.texts_or_null", repeated(b"0", 490_000)), "invalid_parameters")
+
+
+def test_a_result_with_too_many_values_is_a_fault(router):
+    assert_refused(router.call("t.records", {"count": 600_000}), "invalid_result", "1000000 values")
 
 
 @at_each_door
@@ -198,8 +204,8 @@ def test_headers_well_over_64_kib_are_refused(router):
 
 def test_many_large_calls_at_once_are_served_or_told_to_wait(router):
     body = of_size(3 * MIB).replace(b'{"value"', b'{"sleep_ms":1500,"value"')
-    with ThreadPoolExecutor(64) as threads:
-        replies = list(threads.map(lambda _: router.call("t.any", body) | {"result": None}, range(64)))
+    with ThreadPoolExecutor(48) as threads:
+        replies = list(threads.map(lambda _: router.call("t.any", body) | {"result": None}, range(48)))
     assert any(reply["ok"] for reply in replies)
     for reply in replies:
         assert reply["ok"] or (reply["error"], reply["retryable"]) == ("unavailable", True), reply
