@@ -96,14 +96,14 @@ function callTab({ contract, sample_arguments: sample }) {
 /** @param {any} skill */
 function scenariosTab({ id }) {
   const report = isFresh("test") && results.test?.found;
-  const subject = report?.ok && report.subjects.find((/** @type {any} */ it) => it.id === id);
+  const hasPassed = report?.ok && report.subjects.some((/** @type {any} */ it) => it.id === id);
   return [
     form(() => attempt("test", "Running the scenarios…"),
       h("p.muted", {}, `The files hold ${plural(results.inspect?.found.scenarios, "scenario")}. `,
         "They go in files named NAME.scenario.yaml. Quality promises are checked under 3 seconds of load."),
       h("div.row", {},
         task.submit("Run scenarios"),
-        subject && button("Submit to the marketplace", () => submitTested(subject, report)))),
+        hasPassed && button("Submit to the marketplace", () => submitTested(id, report)))),
     resultOf("test", testView),
   ];
 }
@@ -158,7 +158,7 @@ function bench() {
 
 /** @returns {import("../shared/live.js").Page} */
 export function sandboxPage() {
-  const about = "Try a skill before anyone depends on it. Its code can write no file and reach no network.";
+  const about = "Try a skill before anyone depends on it. Its code can write no file and open no TCP connection.";
   const top = heading("Sandbox", { about });
   const closed = (/** @type {Parameters<typeof empty>} */ ...why) =>
     ({ title: "Sandbox", view: () => [top, h("div.card", {}, empty(...why))] });

@@ -1,6 +1,6 @@
 // Submits a skill to the marketplace.
 
-import { Refusal, parse, path, post } from "../shared/api.js";
+import { Refusal, parseExactly, path, post, sources } from "../shared/api.js";
 import { h } from "../shared/dom.js";
 import { pretty } from "../shared/format.js";
 import { Task, field, filePicker, form } from "../shared/forms.js";
@@ -13,8 +13,10 @@ const BLANK = { name: "", description: "", contract: "", report: "" };
 /** It outlives a look at another page. */
 let draft = { ...BLANK };
 
-/** Opens the form with a tested skill filled in. @param {any} subject @param {any} report */
-export function submitTested({ id, contract }, report) {
+/** Opens the form with a tested skill filled in. @param {string} id @param {object} answer The sandbox's report. */
+export function submitTested(id, answer) {
+  const report = parseExactly(sources.get(answer) ?? "");
+  const { contract } = report.subjects.find((/** @type {any} */ it) => it.id === id);
   draft = { name: id, description: contract.description ?? "", contract: pretty(contract), report: pretty(report) };
   location.assign("#/market/submit");
 }
@@ -30,7 +32,7 @@ function onlyContractIn(/** @type {any} */ report) {
 async function submit(values) {
   let report;
   try {
-    report = parse(values.report);
+    report = parseExactly(values.report);
   } catch {
     throw new Refusal("The test report is not JSON.", "Give the file that skillway test --report wrote.");
   }

@@ -42,17 +42,27 @@ export class Refusal extends Error {
 }
 
 /**
- * Like `JSON.parse`, but an integer too large for a float keeps its digits when it is shown or sent on.
- * @param {string} text
+ * Like `JSON.parse`, but some numbers stay as they were written, to be shown or sent on.
+ * @param {string} text @param {(value: number) => boolean} isKept
  */
-export function parse(text) {
+function parseKeeping(text, isKept) {
   const { rawJSON } = /** @type {any} */ (JSON);
-  if (!rawJSON || !/\d{16}/.test(text)) return JSON.parse(text);
   /** @param {string} _ @param {unknown} value @param {{source: string}} [context] */
-  const keep = (_, value, context) =>
-    Number.isInteger(value) && !Number.isSafeInteger(value) ? rawJSON(context?.source) : value;
-  return JSON.parse(text, keep);
+  const keep = (_, value, context) => (typeof value === "number" && isKept(value) ? rawJSON(context?.source) : value);
+  return JSON.parse(text, rawJSON && keep);
 }
+
+/** An integer too large for a float keeps its digits. @param {string} text */
+function parse(text) {
+  if (!/\d{16}/.test(text)) return JSON.parse(text);
+  return parseKeeping(text, (value) => Number.isInteger(value) && !Number.isSafeInteger(value));
+}
+
+/** For contracts, whose digest would change if `1.0` became `1`. @param {string} text */
+export const parseExactly = (text) => parseKeeping(text, () => true);
+
+/** @type {WeakMap<object, string>} The text that each answer came as. */
+export const sources = new WeakMap();
 
 /** @param {string} url @param {RequestInit} options @returns {Promise<any>} */
 async function send(url, options) {
@@ -61,7 +71,9 @@ async function send(url, options) {
   let response, body;
   try {
     response = await fetch(url, { ...options, headers, cache: "no-store" });
-    body = parse(await response.text());
+    const text = await response.text();
+    body = parse(text);
+    sources.set(body, text);
   } catch {
     throw response
       ? new Refusal(`The answer had the status ${response.status} and was not JSON.`, "", response.status)
