@@ -106,7 +106,9 @@ impl Watcher {
                             status.message(),
                             if matches!(
                                 status.code(),
-                                tonic::Code::Unknown | tonic::Code::Cancelled
+                                tonic::Code::Unknown
+                                    | tonic::Code::Cancelled
+                                    | tonic::Code::Internal
                             ) {
                                 "; if it serves TLS, see --worker-ca and --worker-cert"
                             } else {

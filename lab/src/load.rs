@@ -17,6 +17,7 @@ use crate::suite::{Case, Scenario};
 use crate::{Check, Error, Rig, Subject, Suite, catalog, contract_on, is_named};
 
 const USUAL_RATE: f64 = 50.0;
+const LIGHT_IN_FLIGHT: usize = 4;
 const OUTAGES: [&str; 6] = [
     "execution_failed",
     "invalid_result",
@@ -147,7 +148,7 @@ pub(crate) fn steady<'a>(
     let due = stream::poll_fn(move |context| ticks.poll_tick(context).map(Some)).take_until(stop);
     due.zip(stream::iter(cases.into_iter().cycle()))
         .map(move |(_, case)| send(client, contract, case))
-        .buffer_unordered(if promised.is_some() { 256 } else { 4 })
+        .buffer_unordered(if promised.is_some() { 256 } else { LIGHT_IN_FLIGHT })
 }
 
 impl Sample {
@@ -195,6 +196,16 @@ impl Stats {
             true => self.unanswered += 1,
             false => _ = self.latency.record(sample.took.as_micros() as u64),
         }
+    }
+
+    /// A light load waits for a stalled skill, where real callers would go on arriving. This adds the
+    /// calls that were not sent meanwhile, given how long one `usual`ly takes.
+    pub(crate) fn note_stall(&mut self, took: Duration, usual: Duration) {
+        let gap = usual.max(Duration::from_secs_f64(LIGHT_IN_FLIGHT as f64 / USUAL_RATE));
+        let missed = std::iter::successors(took.checked_sub(gap), |left| left.checked_sub(gap));
+        missed
+            .take_while(|left| *left >= gap)
+            .for_each(|left| _ = self.latency.record(left.as_micros() as u64));
     }
 
     pub(crate) fn quantile_ms(&self, share: f64) -> Option<f64> {

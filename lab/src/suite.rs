@@ -145,7 +145,9 @@ fn text_of(path: &Path) -> Result<String, String> {
 
 fn document(path: &Path) -> Result<Value, String> {
     let text = text_of(path)?;
-    let is_yaml = path.extension().is_some_and(|it| it == "yaml" || it == "yml");
+    let is_yaml = path
+        .extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"));
     let parsed = if is_yaml {
         json::parse_yaml(&text)
     } else {
@@ -301,7 +303,7 @@ impl Suite {
             })?;
             let is_ours = ["yaml", "yml", "json"]
                 .iter()
-                .any(|end| name(&entry).ends_with(&format!(".scenario.{end}")));
+                .any(|end| name(&entry).to_lowercase().ends_with(&format!(".scenario.{end}")));
             if entry.path().is_file() && (is_ours || entry.depth() == 0) {
                 let place = Place { dir: entry.path().parent().unwrap_or(path), is_sealed };
                 suite
@@ -313,8 +315,11 @@ impl Suite {
     }
 
     fn add(&mut self, document: Value, place: &Place) -> Result<(), String> {
-        if document.get("format").is_some_and(|format| format != 1) {
-            return Err("this release reads format 1".into());
+        if let Some(format) = document.get("format").filter(|format| **format != 1) {
+            return Err(format!("format is {format}, and this release reads format 1"));
+        }
+        if document.is_null() {
+            return Err("it is empty".into());
         }
         let file: File = serde_path_to_error::deserialize(document)
             .map_err(|error| error.to_string().trim_start_matches(".: ").to_owned())?;

@@ -110,11 +110,12 @@ impl Worker {
         let server = match skillway_tls::Server::new(&files, true).map_err(Error::Options)? {
             None => server.serve_with_incoming_shutdown(incoming, stopped).boxed(),
             Some(tls) => {
-                let mut last_said = String::new();
-                // Once for each cause in a row, and not for a check that only connects.
+                let mut said = std::collections::HashSet::new();
+                // Once for each cause, and not for a check that only connects.
                 let mut complain = move |error: &std::io::Error| {
                     if error.kind() == std::io::ErrorKind::InvalidData
-                        && std::mem::replace(&mut last_said, error.to_string()) != last_said
+                        && said.len() < 32
+                        && said.insert(error.to_string())
                     {
                         tracing::warn!("a TLS handshake failed: {error}");
                     }

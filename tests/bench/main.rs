@@ -4,7 +4,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod faults;
-mod load;
 mod partition;
 mod scale;
 #[path = "../support/mod.rs"]
@@ -13,14 +12,13 @@ mod writes;
 
 use std::time::Duration;
 
-const ALL: [&str; 7] = ["load", "faults", "outage", "restarts", "writes", "partition", "scale"];
+const ALL: [&str; 6] = ["faults", "outage", "restarts", "writes", "partition", "scale"];
 
 #[tokio::main]
 async fn main() {
     let named: Vec<String> = std::env::args().skip(1).collect();
     for name in if named.is_empty() { ALL.map(String::from).into() } else { named } {
         match name.as_str() {
-            "load" => load::run().await,
             "faults" => faults::one_of_three().await,
             "outage" => faults::outage().await,
             "restarts" => writes::restarts().await,

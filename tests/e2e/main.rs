@@ -17,6 +17,7 @@ mod lifecycle;
 mod mcp_servers;
 mod openapi;
 mod records;
+mod stream;
 #[path = "../support/mod.rs"]
 mod support;
 mod versions;

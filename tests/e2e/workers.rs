@@ -200,3 +200,55 @@ async fn a_workers_own_limits_on_streams_and_size_cost_no_other_call() {
     assert_has(&huge, json!({"error": "too_large", "executed": "no"}));
     assert_has(&router.instances("text.shout").await[0], json!({"last_fault": ""}));
 }
+
+#[tokio::test]
+async fn the_rust_sdks_folder_is_read_only_for_a_read_and_leads_nowhere_else() {
+    use skillway_proto::v1::invoke_response::Outcome;
+    use skillway_worker::{Call, Skill};
+
+    let outer = tempfile::tempdir().unwrap();
+    let root = outer.path().join("root");
+    std::fs::create_dir(&root).unwrap();
+    std::fs::write(root.join("inside"), "").unwrap();
+    std::fs::write(outer.path().join("secret"), "").unwrap();
+    std::os::unix::fs::symlink("../secret", root.join("link")).unwrap();
+    let secret = outer.path().join("secret");
+    let skill = |effect: &str| {
+        let contract = json!({"name": effect, "version": "1.0.0", "effect": effect, "injected": ["root"], "permissions": {"paths": {"path": "root"}},
+"input_schema": {"properties": {"path": {"type": "string"}, "root": {"type": "string"}}}});
+        let secret = secret.clone();
+        Skill::raw(
+            &skillway_contracts::Contract::from_value(contract).unwrap(),
+            move |call: Call| {
+                let secret = secret.display().to_string();
+                async move {
+                    let folder = call.folder("path")?;
+                    let opens = ["inside", "../secret", "link", &secret]
+                        .map(|path| folder.open(path).is_ok());
+                    let writes = folder.writable().and_then(|dir| dir.write("new", "")).is_ok();
+                    Ok(json!({"opens": opens, "writes": writes, "names": folder.list(".")?})
+                        .to_string()
+                        .into())
+                }
+            },
+        )
+    };
+    let worker = skillway_worker::Worker::new().skill(skill("read")).skill(skill("write"));
+    let serving = worker.serve(&Default::default()).await.unwrap();
+    for (id, writes, names) in [
+        ("default.read", false, json!(["inside", "link"])),
+        ("default.write", true, json!(["inside", "link", "new"])),
+    ] {
+        let reply = crate::support::worker::invoke(
+            serving.address(),
+            id,
+            &json!({"path": "inside", "root": root}),
+        )
+        .await;
+        let Some(Outcome::Result(result)) = reply.outcome else { panic!("{reply:?}") };
+        assert_eq!(
+            serde_json::from_slice::<serde_json::Value>(&result).unwrap(),
+            json!({"opens": [true, false, false, false], "writes": writes, "names": names})
+        );
+    }
+}

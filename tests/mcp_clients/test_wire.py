@@ -1,6 +1,7 @@
 """What an official client would hide or never send."""
 
 import json
+import re
 import socket
 import subprocess
 from urllib.parse import urlsplit
@@ -169,3 +170,26 @@ def test_stdio_says_when_the_router_is_away():
         [reply] = piped(f"http://{address}", request(MODERN, "tools/list", {}, id="a")[1])
     assert reply["id"] == "a"
     assert address in reply["error"]["message"]
+
+
+@in_both_revisions
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("weather_get", {"city": '北京 "x"\n'}),
+        ("weather_get", {"town": 1}),
+        ("weather_coast", {}),
+        ("lab_echo", {"id": 2**70}),
+        ("test_simple_text", {}),
+        ("everything_get-tiny-image", {}),
+        ("no_such_tool", {}),
+    ],
+)
+def test_a_plain_call_is_answered_as_any_other_is(router, revision, name, arguments):
+    def answer(**meta):
+        headers, message = request(revision, "tools/call", {"name": name, "arguments": arguments, "_meta": meta}, "a")
+        response = router.http.post("/mcp", headers=headers, json=message)
+        return response.status_code, json.loads(re.sub(r'"call_id":"[^"]*"', '"call_id":""', response.text))
+
+    # A key that the router does not know takes the request off the short way.
+    assert answer() == answer(**{"example.com/other": 1})

@@ -131,13 +131,17 @@ impl Explainer<'_> {
     }
 }
 
+/// Each unknown field is compared with this many declared ones at most.
+const MAX_COMPARED: usize = 500;
+
 /// The problem of a field that the object at `path` does not declare.
 pub(super) fn undeclared(path: &str, name: &str, declared: &[&str], whole: &str) -> Problem {
-    let predicate = match (nearest(name, declared.iter().copied(), 1).first(), declared) {
-        (Some(near), _) => format!("is not a known field; did you mean {near}?"),
-        (None, []) => "is not a known field; none is taken here".into(),
-        (None, _) => format!("is not a known field; the fields are {}", list(declared, 12)),
-    };
+    let predicate =
+        match (nearest(name, declared.iter().copied().take(MAX_COMPARED), 1).first(), declared) {
+            (Some(near), _) => format!("is not a known field; did you mean {near}?"),
+            (None, []) => "is not a known field; none is taken here".into(),
+            (None, _) => format!("is not a known field; the fields are {}", list(declared, 12)),
+        };
     Problem::about(&format!("{path}/{}", escape(name)), whole, predicate)
         .advising("Rename or remove it and call again.")
 }

@@ -22,7 +22,12 @@ thread_local!(static SPENT: Cell<Duration> = const { Cell::new(Duration::ZERO) }
 /// `None` if patterns took too long, after which `check` cannot be trusted.
 pub(super) fn within_budget<T>(check: impl FnOnce() -> T) -> Option<T> {
     SPENT.set(Duration::ZERO);
-    Some(check()).filter(|_| SPENT.get() <= MAX_TIME)
+    Some(check()).filter(|_| !ran_out())
+}
+
+/// About the last check on this thread.
+pub(super) fn ran_out() -> bool {
+    SPENT.get() > MAX_TIME
 }
 
 struct Bounded {
@@ -46,7 +51,7 @@ fn is_costly(pattern: &str) -> bool {
 
 impl Bounded {
     fn fits(&self, instance: &Value) -> bool {
-        instance.as_str().is_none_or(|text| text.len() <= self.max_bytes) && SPENT.get() <= MAX_TIME
+        instance.as_str().is_none_or(|text| text.len() <= self.max_bytes) && !ran_out()
     }
 
     fn timed<T>(&self, matching: impl FnOnce() -> T) -> T {

@@ -97,6 +97,17 @@ impl Problems {
     }
 
     pub(crate) fn too_deep(whole: &str) -> Self {
+        if super::pattern::ran_out() {
+            let problem = Problem::about(
+                "",
+                whole,
+                "cannot be taken: its strings are too costly to match against their patterns",
+            );
+            return Self {
+                listed: vec![problem.advising("Send fewer or shorter strings.")],
+                more: 0,
+            };
+        }
         let problem = Problem::about(
             "",
             whole,

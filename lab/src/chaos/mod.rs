@@ -131,12 +131,17 @@ impl Run<'_> {
                 }
                 _ => None,
             };
-            let turn = self
-                .turns
-                .lock()
-                .iter()
-                .rfind(|(began, _)| *began <= sample.sent_at)
-                .map_or(CALM.into(), |(_, name)| name.clone());
+            let turn_at = |at| {
+                self.turns
+                    .lock()
+                    .iter()
+                    .rfind(|(began, _)| *began <= at)
+                    .map_or(CALM.into(), |(_, name)| name.clone())
+            };
+            // A call that the first fault overtook says nothing about the calm.
+            let turn = Some(turn_at(sample.sent_at))
+                .filter(|name| name != CALM)
+                .unwrap_or_else(|| turn_at(sample.sent_at + sample.took));
             record.lock().note(&turn, target, &sample, meaning);
         };
         samples.for_each_concurrent(8, judge).await;

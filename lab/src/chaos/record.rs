@@ -25,7 +25,7 @@ pub(super) struct Phase {
 pub(super) struct Record {
     /// By the fault's name, in the order of their first turns.
     pub(super) phases: Vec<(String, Phase)>,
-    /// By case, its first and last answers in the calm.
+    /// By case, its first answer in the calm, and the shortest that differed from that.
     calm: HashMap<usize, [Value; 2]>,
     outage: Option<(Instant, Instant)>,
     longest_outage: Duration,
@@ -56,18 +56,40 @@ impl Record {
             self.outage.map_or(Duration::ZERO, |(from, to)| to - from).max(self.longest_outage);
         // What a retry or a fallback made good is what they are there for.
         self.phase(phase).stats.note(sample, sample.is_unanswered());
+        if phase != CALM
+            && !sample.is_unanswered()
+            && target.contract.spec().qos.min_throughput_rps.is_none()
+        {
+            let usual = self.phase(CALM).stats.quantile_ms(0.95).unwrap_or(0.0);
+            self.phase(phase)
+                .stats
+                .note_stall(sample.took, Duration::from_secs_f64(usual / 1000.0));
+        }
         let Some(meaning) = meaning else { return };
 
         let (key, result) = (Arc::as_ptr(&sample.case) as usize, &sample.reply["result"]);
         if phase == CALM {
-            self.calm.entry(key).or_insert_with(|| [result.clone(), Value::Null])[1] =
-                result.clone();
+            let [first, other] =
+                self.calm.entry(key).or_insert_with(|| [result.clone(), result.clone()]);
+            if result != first
+                && (other == first || result.to_string().len() < other.to_string().len())
+            {
+                other.clone_from(result);
+            }
         } else if let Some([first, last]) = self.calm.get(&key).filter(|calm| calm[0] != *result) {
             let mut drift = Drift::default();
             drift.observe(&Ok(first.clone()), &Ok(last.clone()), &Ok(result.clone()));
+            let is_ignored = |place: &str| {
+                sample.case.expect.ignore.iter().any(|it| {
+                    place
+                        .trim_start_matches("result.")
+                        .starts_with(it.trim_start_matches("result."))
+                })
+            };
             let lost = drift.findings().into_iter().find(|it| {
                 ["is cut short", "has fewer items", "is no longer there"]
                     .contains(&it.message.as_str())
+                    && !is_ignored(&it.place)
             });
             let shrunk = &mut self.phase(phase).shrunk;
             *shrunk = shrunk.take().or(lost

@@ -246,14 +246,17 @@ impl Rig {
     /// What the last worker and its children used while `work` ran, if there is one.
     pub(crate) async fn measure(&self, work: impl Future<Output = ()>) -> Option<Footprint> {
         let Some(instance) = self.instances.last() else { return (work.await, None).1 };
-        let (first, mut work) = (instance.process.lock().await.footprint(), std::pin::pin!(work));
-        let mut peak_bytes = first.peak_bytes;
+        let (mut last, mut work) =
+            (instance.process.lock().await.footprint(), std::pin::pin!(work));
+        let (mut peak_bytes, mut cpu) = (last.peak_bytes, Duration::ZERO);
         loop {
             let is_done = tokio::time::timeout(Duration::from_millis(100), &mut work).await.is_ok();
             let now = instance.process.lock().await.footprint();
-            peak_bytes = peak_bytes.max(now.peak_bytes);
+            // Step by step, since the count starts again when a process is replaced.
+            (peak_bytes, cpu, last) =
+                (peak_bytes.max(now.peak_bytes), cpu + now.cpu.saturating_sub(last.cpu), now);
             if is_done {
-                return Some(Footprint { peak_bytes, cpu: now.cpu.saturating_sub(first.cpu) });
+                return Some(Footprint { peak_bytes, cpu });
             }
         }
     }

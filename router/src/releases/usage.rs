@@ -61,21 +61,19 @@ impl Use {
 impl Record {
     fn add(&mut self, local: &Self, now_ms: i64) {
         (self.calls, self.faults) = (self.calls + local.calls, self.faults + local.faults);
-        for (name, fresh) in local.callers.iter().filter(|(_, it)| it.calls > 0) {
+        let when = |ms: i64| if ms == JUST_NOW { now_ms } else { ms };
+        // Also those with nothing counted, whose calls may be on their way to the registry.
+        for (name, fresh) in &local.callers {
             if self.teams.len() < MAX_CALLERS && name != crate::identity::ANONYMOUS {
                 self.teams.insert(fresh.team.clone());
             }
             let known = self.callers.entry(name.clone()).or_default();
             (known.team, known.calls) = (fresh.team.clone(), known.calls + fresh.calls);
-            known.unpinned_ms =
-                if fresh.unpinned_ms == JUST_NOW { now_ms } else { known.unpinned_ms };
-            known.pinned_ms.extend(
-                fresh
-                    .pinned_ms
-                    .iter()
-                    .filter(|(_, at)| **at == JUST_NOW)
-                    .map(|(version, _)| (version.clone(), now_ms)),
-            );
+            known.unpinned_ms = known.unpinned_ms.max(when(fresh.unpinned_ms));
+            for (version, at) in &fresh.pinned_ms {
+                let latest = known.pinned_ms.entry(version.clone()).or_default();
+                *latest = when(*at).max(*latest);
+            }
             while known.pinned_ms.len() > 8 {
                 known.pinned_ms.pop_first();
             }
@@ -173,8 +171,8 @@ pub(crate) async fn flush(shared: &Shared, everything: bool) {
             if taken.calls > 0
                 && shared.registry.shelf("usage").update(skill.id.as_str(), add).await.is_err()
             {
-                // Its callers are news again at their next call.
-                skill.limits.usage.unshared.lock().callers.retain(|_, it| it.calls > 0);
+                skill.limits.usage.unshared.lock().add(&taken, now_ms);
+                skill.limits.usage.has_news.store(true, Relaxed);
             }
         }
     };
