@@ -31,8 +31,10 @@ async fn a_created_rust_skill_runs() {
         0
     );
     std::fs::copy(source("Cargo.lock"), folder.path("profile/Cargo.lock")).unwrap();
+    // The workspace's own, where many of the dependencies are built already.
+    let target = env!("CARGO_TARGET_TMPDIR").trim_end_matches("tmp");
     let settings = [
-        ("CARGO_TARGET_DIR", env!("CARGO_TARGET_TMPDIR")),
+        ("CARGO_TARGET_DIR", target),
         ("CARGO_NET_OFFLINE", "true"),
         ("CARGO_PROFILE_DEV_DEBUG", "false"),
         ("PROTOC", "/nonexistent"),
@@ -43,7 +45,9 @@ async fn a_created_rust_skill_runs() {
         .envs(settings)
         .output()
         .unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    let output = String::from_utf8_lossy(&built.stderr);
+    // This is also the only build of the SDK with no features.
+    assert!(built.status.success() && !output.contains("warning"), "{output}");
 
     let router = Router::start("dev", "", |command| _ = command.arg(&out).envs(settings)).await;
     assert_eq!(

@@ -14,6 +14,7 @@
 
 mod call;
 mod config;
+mod cork;
 mod doors;
 mod fleet;
 mod identity;

@@ -45,6 +45,10 @@ impl Room {
         Held { bytes, room: self, taken }.freeze()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.used.load(Relaxed) == 0
+    }
+
     pub(crate) fn refusal(&self) -> Failure {
         Failure::overloaded(format!(
             "large {} already take this router's {} MiB",

@@ -12,7 +12,7 @@ mod writes;
 
 use std::time::Duration;
 
-const ALL: [&str; 6] = ["faults", "outage", "restarts", "writes", "partition", "scale"];
+const ALL: [&str; 7] = ["faults", "outage", "restarts", "writes", "partition", "scale", "search"];
 
 #[tokio::main]
 async fn main() {
@@ -26,6 +26,7 @@ async fn main() {
             "partition" => partition::run(),
             partition::INSIDE => partition::run_inside().await,
             "scale" => scale::run().await,
+            "search" => scale::search().await,
             _ => panic!("the benchmarks are {ALL:?}"),
         }
     }

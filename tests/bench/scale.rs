@@ -127,27 +127,6 @@ async fn fleet_of(instances: usize) {
         percentile(delays, 99)
     );
 
-    let mut searches = Vec::new();
-    for n in 0..=1000 {
-        let start = Instant::now();
-        router
-            .client
-            .search(
-                &format!(
-                    "change the branch of the repository that team{n} owns, and sort the report"
-                ),
-                5,
-            )
-            .await
-            .unwrap();
-        searches.push(start.elapsed());
-    }
-    println!(
-        "  the first search takes {} ms, and the next 1000 p99 {:.1} ms",
-        searches.remove(0).as_millis(),
-        percentile(searches, 99)
-    );
-
     for n in 0..versions {
         let (id, version) =
             (format!("team{}.skill{}", n / 2 % 50, n / 2), format!("1.{}.0", n % 2));
@@ -159,5 +138,28 @@ async fn fleet_of(instances: usize) {
     println!(
         "  after one call to every version, its peak is {:.0} MB",
         router.process.peak_memory_mb()
+    );
+}
+
+pub(crate) async fn search() {
+    println!("\nsearch: 10,000 skills, nearly every one of which matches each query");
+    let (etcd, contracts) =
+        (Etcd::start(1).await, Vec::from_iter((0..10_000).map(|n| contract(n, 0))));
+    let _worker = spawn(&etcd, &Vec::from_iter(contracts.chunks(100).map(<[_]>::to_vec)));
+    let router = Router::on(&etcd).await;
+    until("the fleet has published", async || offers(&router).await == contracts.len()).await;
+    let mut searches = Vec::new();
+    for n in 0..=1000 {
+        let query =
+            format!("change the branch of the repository that team{n} owns, and sort the report");
+        let start = Instant::now();
+        router.client.search(&query, 5).await.unwrap();
+        searches.push(start.elapsed());
+    }
+    println!(
+        "  the first takes {} ms, and the next 1000 p50 {:.1} ms, p99 {:.1} ms",
+        searches.remove(0).as_millis(),
+        percentile(searches.clone(), 50),
+        percentile(searches, 99)
     );
 }

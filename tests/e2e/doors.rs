@@ -102,7 +102,7 @@ async fn both_doors_give_the_same_errors() {
             "invalid_parameters",
             400,
             Code::InvalidArgument,
-            "must be JSON",
+            "at most 127 levels",
         ),
         (
             "weather.get",

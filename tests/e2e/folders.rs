@@ -105,10 +105,11 @@ async fn each_broken_file_costs_only_itself_and_status_says_why() {
         python_file("unsound()", "pass").replace("@skill", "@skill(timeout=5)"),
     );
     folder.write("helper.py", "raise SystemExit('only files with the decorator are run')");
-    folder.write("half.contract.json", "{").write("skills.toml", "[programs.a]\ncomand = []");
+    folder.write("half.contract.json", "{");
     folder.write("orphan.contract.yaml", "name: orphan\nversion: v1");
     let router = folder.dev().await;
     assert_has(&router.call_until_ok("good", json!({})).await, json!({"result": "天气"}));
+    folder.write("skills.toml", "[programs.a]\ncomand = []");
     for reason in [
         "line 7: ModuleNotFoundError",
         "did you mean timeout_ms?",
@@ -118,6 +119,8 @@ async fn each_broken_file_costs_only_itself_and_status_says_why() {
         router.until_status_has(reason).await;
     }
     assert_mentions(router.run("status").await.stdout, "importing.py");
+    assert_has(&router.call("good", json!({})).await, json!({"result": "天气"}));
+    folder.remove("skills.toml");
     folder.remove("importing.py");
     router.until_status_has("no function or tool in the folder is default.orphan").await;
 

@@ -7,24 +7,21 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
+const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
+
+fn inside(value: &Value) -> impl Iterator<Item = &Value> {
+    let members = value.as_object().into_iter().flat_map(|members| members.values());
+    value.as_array().into_iter().flatten().chain(members)
+}
+
 pub(super) fn is_deeper(value: &Value, levels: usize) -> bool {
-    let mut inner = value
-        .as_array()
-        .into_iter()
-        .flatten()
-        .chain(value.as_object().into_iter().flat_map(|members| members.values()));
-    inner.any(|inner| levels == 0 || is_deeper(inner, levels - 1))
+    inside(value).any(|inner| levels == 0 || is_deeper(inner, levels - 1))
 }
 
 /// Every value of `keyword` at any depth.
 fn collect<'a>(schema: &'a Value, keyword: &str, found: &mut Vec<&'a Value>) {
     found.extend(schema.as_object().and_then(|members| members.get(keyword)));
-    let inner = schema
-        .as_array()
-        .into_iter()
-        .flatten()
-        .chain(schema.as_object().into_iter().flat_map(|members| members.values()));
-    inner.for_each(|inner| collect(inner, keyword, found));
+    inside(schema).for_each(|inner| collect(inner, keyword, found));
 }
 
 pub(super) fn all<'a>(schema: &'a Value, keywords: &[&str]) -> Vec<&'a Value> {
@@ -39,10 +36,7 @@ pub(super) fn has_recursive_unions(root: &Value) -> bool {
         return false;
     }
     let references = |schema| {
-        all(schema, &["$ref", "$dynamicRef", "$recursiveRef"])
-            .into_iter()
-            .filter_map(Value::as_str)
-            .collect::<HashSet<_>>()
+        all(schema, &REFERENCES).into_iter().filter_map(Value::as_str).collect::<HashSet<_>>()
     };
     let mut leads_to = HashMap::new();
     for reference in references(root) {
@@ -67,9 +61,10 @@ const MAX_CHAIN: u32 = 48;
 /// Why a schema asks too much of one value: branches that share references multiply, and each link of
 /// a chain takes stack.
 pub(super) fn excess(root: &Value) -> Option<String> {
-    let mut known = HashMap::new();
-    let targets = all(root, &["$ref"]).into_iter().filter_map(|reference| target(root, reference));
-    targets.chain([root]).find_map(|schema| match reach(root, schema, 0, &mut known) {
+    let (mut known, mut places) = (HashMap::new(), Places { root, named: HashMap::new() });
+    places.learn(root);
+    let targets = all(root, &REFERENCES).into_iter().filter_map(|it| places.target(it));
+    targets.chain([root]).find_map(|schema| match reach(&places, schema, 0, &mut known) {
         (count, _) if count > MAX_FAN_OUT => {
             Some(format!("would check one value against more than {MAX_FAN_OUT} subschemas"))
         }
@@ -80,13 +75,37 @@ pub(super) fn excess(root: &Value) -> Option<String> {
     })
 }
 
-fn target<'a>(root: &'a Value, reference: &Value) -> Option<&'a Value> {
-    root.pointer(reference.as_str()?.strip_prefix('#')?)
+/// Where references lead. Names are matched by their last segment, which is enough to count by.
+struct Places<'a> {
+    root: &'a Value,
+    named: HashMap<&'a str, &'a Value>,
+}
+
+fn last_segment(name: &str) -> &str {
+    name.trim_end_matches('#').rsplit(['/', '#']).next().unwrap_or(name)
+}
+
+impl<'a> Places<'a> {
+    fn learn(&mut self, schema: &'a Value) {
+        let names = ["$id", "id", "$anchor", "$dynamicAnchor"].map(|key| schema[key].as_str());
+        self.named.extend(names.into_iter().flatten().map(|name| (last_segment(name), schema)));
+        inside(schema).for_each(|inner| self.learn(inner));
+    }
+
+    fn target(&self, reference: &Value) -> Option<&'a Value> {
+        let reference = reference.as_str()?;
+        let named = |name| self.named.get(last_segment(name)).copied();
+        match reference.split_once('#').filter(|(_, it)| it.is_empty() || it.starts_with('/')) {
+            Some(("", pointer)) => self.root.pointer(pointer),
+            Some((base, pointer)) => named(base)?.pointer(pointer),
+            None => named(reference),
+        }
+    }
 }
 
 /// The subschemas that apply to the same value as `schema`, and the longest chain among them.
 fn reach(
-    root: &Value,
+    places: &Places,
     schema: &Value,
     depth: u32,
     known: &mut HashMap<*const Value, (u64, u32)>,
@@ -103,9 +122,10 @@ fn reach(
         .flatten();
     let single =
         ["not", "if", "then", "else"].into_iter().filter_map(|keyword| schema.get(keyword));
-    let parts = listed.chain(single).chain(target(root, &schema["$ref"]));
+    let referred = REFERENCES.iter().filter_map(|keyword| places.target(&schema[keyword]));
+    let parts = listed.chain(single).chain(referred);
     let found = parts
-        .map(|part| reach(root, part, depth + 1, known))
+        .map(|part| reach(places, part, depth + 1, known))
         .fold((1u64, 0), |(count, links), part| {
             (count.saturating_add(part.0), links.max(part.1 + 1))
         });

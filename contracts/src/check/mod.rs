@@ -8,6 +8,8 @@ mod repair;
 mod schema;
 mod undeclared;
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use crate::Contract;
@@ -58,6 +60,18 @@ pub struct CheckedResult {
     pub filled: Vec<String>,
 }
 
+/// Callers leave hidden arguments out, and good calls should not have to go by way of an error.
+fn excuse(schema: &mut serde_json::Value, hidden: &[String]) {
+    let Some(members) = schema.as_object_mut() else { return };
+    if let Some(required) = members.get_mut("required").and_then(|it| it.as_array_mut()) {
+        required.retain(|name| !hidden.iter().any(|it| name == it));
+        // Draft 4 allows no empty list.
+        if required.is_empty() {
+            members.shift_remove("required");
+        }
+    }
+}
+
 impl Checker {
     pub(crate) fn new(contract: &Contract) -> Result<Self, Problem> {
         let spec = contract.spec();
@@ -66,7 +80,11 @@ impl Checker {
                 Problem::about(&format!("/{key}{}", bad.path), "the contract", bad.message)
             })
         };
-        let input = spec.input_schema.clone().unwrap_or_else(|| json!({"type": "object"}).into());
+        let mut input =
+            spec.input_schema.clone().unwrap_or_else(|| json!({"type": "object"}).into());
+        if !spec.injected.is_empty() {
+            excuse(Arc::make_mut(&mut input), &spec.injected);
+        }
         let output = spec
             .output_schema
             .clone()

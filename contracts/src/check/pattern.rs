@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{Draft, Keyword, ValidationError, ValidationOptions, Validator};
 use serde_json::{Value, json};
 
@@ -13,6 +14,7 @@ use super::schema::options;
 use super::{Problem, cost};
 use crate::model::Validation;
 
+const LOOK_AROUND: [&str; 4] = ["(?=", "(?!", "(?<=", "(?<!"];
 const MAX_BYTES: usize = 2048;
 /// For all such patterns in one check.
 const MAX_TIME: Duration = Duration::from_millis(250);
@@ -37,7 +39,7 @@ struct Bounded {
 }
 
 fn looks_around(pattern: &str) -> bool {
-    ["(?=", "(?!", "(?<=", "(?<!"].iter().any(|opening| pattern.contains(opening))
+    LOOK_AROUND.iter().any(|opening| pattern.contains(opening))
 }
 
 fn backtracks(pattern: &str) -> bool {
@@ -45,8 +47,19 @@ fn backtracks(pattern: &str) -> bool {
         || pattern.as_bytes().windows(2).any(|pair| matches!(pair, [b'\\', b'1'..=b'9' | b'k']))
 }
 
+/// Whether a look-around that can scan far stands anywhere but in a row after the opening `^`. Errs
+/// towards yes.
 fn is_costly(pattern: &str) -> bool {
-    !pattern.starts_with('^') && looks_around(pattern)
+    let marked = LOOK_AROUND.iter().fold(pattern.to_owned(), |all, it| all.replace(it, "(\0"));
+    let mut parts = marked.split("(\0");
+    let mut is_leading = parts.next() == Some("^");
+    parts.any(|part| {
+        let closed = part.split_once(')').filter(|it| !it.0.contains('(') && !it.0.ends_with('\\'));
+        let scans = closed.is_none_or(|(inside, _)| inside.contains(['*', '+', '{']));
+        let is_tried_once = is_leading;
+        is_leading &= closed.is_some_and(|(_, after)| after.is_empty());
+        scans && !is_tried_once
+    })
 }
 
 impl Bounded {
@@ -76,7 +89,12 @@ impl<'i> Keyword<'i> for Bounded {
     }
 
     fn is_valid(&self, instance: &'i Value) -> bool {
-        self.fits(instance) && self.timed(|| self.pattern.is_valid(instance))
+        let Err(error) = self.validate(instance) else { return true };
+        // Under `not` or `if`, giving up must not pass for a mismatch.
+        if !matches!(error.kind(), Kind::Pattern { .. }) {
+            SPENT.set(MAX_TIME * 2);
+        }
+        false
     }
 }
 
@@ -90,7 +108,7 @@ pub(super) fn bounded(
     if for_names.flat_map(|patterns| patterns.keys()).any(|pattern| is_costly(pattern)) {
         return Err(Problem::new(
             "",
-            "has look-around under patternProperties, where the pattern must then start with ^",
+            "has look-around under patternProperties, where one with *, + or {} must come straight after ^",
         ));
     }
     if !cost::all(document, &["pattern"]).into_iter().filter_map(Value::as_str).any(backtracks) {

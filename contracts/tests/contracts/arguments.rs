@@ -163,6 +163,6 @@ fn a_mistake_deep_in_a_recursive_union_is_refused_without_trying_every_branch() 
         (0..levels).fold(leaf, |inner, _| json!({"op": "and", "args": [inner]}))
     };
     assert!(messages(&filter, nest(json!("a"), 40)).is_empty());
-    assert!(messages(&filter, nest(json!(5), 40))[0].contains("nesting this deep"));
+    assert!(messages(&filter, nest(json!(5), 40))[0].contains("at this size or depth"));
     assert!(messages(&filter, nest(json!(5), 2))[0].starts_with("args[0].args[0] must be"));
 }

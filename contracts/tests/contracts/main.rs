@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod arguments;
+mod costs;
 mod diff;
 mod format;
 mod repairs;

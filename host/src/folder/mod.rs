@@ -147,7 +147,7 @@ pub(crate) fn read(
             }
             _ => Ok(python_files
                 .definition(path)
-                .map(|definition| (None, Ok(definition)))
+                .map(|definition| (None, definition))
                 .into_iter()
                 .collect()),
         };

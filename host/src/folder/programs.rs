@@ -128,42 +128,30 @@ impl<'a> PythonFiles<'a> {
         }
     }
 
-    pub(super) fn definition(&self, path: &PathBuf) -> Option<Definition> {
-        self.with_skills.contains(&path).then_some(())?;
-        // While a skills.toml cannot be read, nobody knows what it would forbid.
-        let above = path
-            .ancestors()
-            .skip(1)
-            .take_while(|dir| dir.starts_with(&self.root))
-            .map(|dir| dir.join("skills.toml"));
-        let stated =
-            above.filter(|file| self.listing.contains_key(file)).map(|file| {
-                match settings(&file) {
-                    Ok(settings) => Some(
-                        settings
-                            .confine
-                            .map(|it| it.starting_at(file.parent().unwrap_or(&self.root))),
-                    ),
-                    Err(_) => None,
-                }
-            });
-        let confine = stated.collect::<Option<Vec<_>>>()?.into_iter().flatten().next();
-        Some({
-            let command =
-                [&self.interpreter, "-c", BOOTSTRAP, name_of(path)].map(String::from).into();
-            let launch = Launch {
-                command,
-                env: BTreeMap::new(),
-                confine,
-                folder: path.parent().unwrap_or(Path::new(".")).into(),
-            };
-            // Any module that is not itself a file of skills may be one that this imports.
-            Definition::Program(
-                launch,
-                only(self.listing, |file| {
-                    file == path || (is_python(file) && !self.with_skills.contains(&file))
-                }),
-            )
-        })
+    /// `None` if the file has no skills.
+    pub(super) fn definition(&self, path: &PathBuf) -> Option<Result<Definition, String>> {
+        self.with_skills.contains(&path).then(|| self.program(path))
+    }
+
+    fn program(&self, path: &PathBuf) -> Result<Definition, String> {
+        let mut confine = None;
+        for folder in path.ancestors().skip(1).take_while(|dir| dir.starts_with(&self.root)) {
+            let file = folder.join("skills.toml");
+            if self.listing.contains_key(&file) {
+                let stated = settings(&file)
+                    .map_err(|_| "it waits for a skills.toml that might confine it to be mended")?;
+                confine = confine.or(stated.confine.map(|it| it.starting_at(folder)));
+            }
+        }
+        let launch = Launch {
+            command: [&self.interpreter, "-c", BOOTSTRAP, name_of(path)].map(String::from).into(),
+            env: BTreeMap::new(),
+            confine,
+            folder: path.parent().unwrap_or(Path::new(".")).into(),
+        };
+        // Any module that is not itself a file of skills may be one that this imports.
+        let is_part =
+            |file: &PathBuf| file == path || (is_python(file) && !self.with_skills.contains(&file));
+        Ok(Definition::Program(launch, only(self.listing, is_part)))
     }
 }

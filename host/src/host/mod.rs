@@ -21,6 +21,8 @@ use inventory::{Gathering, Served};
 
 /// Polling also works on the mounted and network folders that send no change events.
 const RELOAD_EVERY: Duration = Duration::from_millis(250);
+/// Saving empties a file, or moves it away, for a moment. It is believed only after this many looks.
+const MAX_DOUBTS: u32 = 4;
 
 /// How to host a folder.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +39,7 @@ pub struct Host {
     root: PathBuf,
     options: HostOptions,
     listing: Listing,
+    doubts: u32,
     units: BTreeMap<Origin, Unit>,
     /// Units whose replacement has not come up yet, and which serve until it has.
     outgoing: BTreeMap<Origin, Unit>,
@@ -66,6 +69,7 @@ impl Host {
             root,
             options,
             listing,
+            doubts: 0,
             units,
             outgoing,
             retired,
@@ -104,9 +108,17 @@ impl Host {
         .await
         .is_err()
         {
-            if let Some(listing) =
-                folder::list(&self.root).ok().filter(|listing| *listing != self.listing)
-            {
+            let Ok(listing) = folder::list(&self.root) else { continue };
+            let has_content = |listing: &Listing, file: &PathBuf| {
+                listing.get(file).is_some_and(|stamp| stamp.is_some_and(|(_, bytes)| bytes > 0))
+            };
+            let is_lost = |file| has_content(&self.listing, file) && !has_content(&listing, file);
+            if self.doubts < MAX_DOUBTS && self.listing.keys().any(is_lost) {
+                self.doubts += 1;
+                continue;
+            }
+            self.doubts = 0;
+            if listing != self.listing {
                 self.listing = listing;
                 return self.load();
             }

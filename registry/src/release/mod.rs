@@ -374,6 +374,8 @@ impl Release {
         let stable = self.running()?.version.clone();
         let mut next = self.noting("promote", &stable, format!("from {}", self.stable), now_ms);
         next.shadow.take_if(|shadow| shadow.version == stable);
+        // What waits was compared with the old stable version, and would catch this move's rollback.
+        next.reviews.values_mut().for_each(|review| review.plan = None);
         Ok(Self {
             state: RolloutState::Promoted,
             canary: None,

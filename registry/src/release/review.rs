@@ -111,7 +111,8 @@ impl Release {
         self.reviews.iter().find(|(_, review)| review.plan.is_some()).map(|(version, _)| version)
     }
 
-    /// Asks `consumers` about `version`. Answers that were given about this same change stand.
+    /// Asks `consumers` about `version`. Whoever was asked about this same change stays, with its answer,
+    /// since a list from an emptied registry must not count as consent.
     pub fn ask(
         &self,
         version: &Version,
@@ -139,7 +140,6 @@ impl Release {
             true => self.clone(),
             false => self.noting("notify", version, list(&new, 20), now_ms),
         };
-        review.consumers.retain(|name, _| consumers.contains(name));
         review.consumers.extend(new.into_iter().map(|name| (name.clone(), Standing::default())));
         next.reviews.insert(version.clone(), review);
         next.reviews.retain(|_, review| !review.consumers.is_empty());
@@ -149,17 +149,24 @@ impl Release {
         }
     }
 
-    /// Adds those of `consumers` who have appeared since each open review began. It drops nobody, since
-    /// a list from an emptied registry must not count as consent.
+    /// Adds those of `consumers` who have appeared since each open review began.
     pub fn ask_newcomers(&self, consumers: &[String], now_ms: i64) -> Self {
         let is_open = |review: &Review| review.from == self.stable && review.released_ms.is_none();
-        self.reviews.iter().filter(|(_, review)| is_open(review)).fold(
-            self.clone(),
-            |next, (version, review)| {
-                let all: Vec<String> = review.consumers.keys().chain(consumers).cloned().collect();
-                next.ask(version, &all, now_ms).unwrap_or(next)
-            },
-        )
+        let open = self.reviews.iter().filter(|(_, review)| is_open(review));
+        open.fold(self.clone(), |next, (of, _)| next.ask(of, consumers, now_ms).unwrap_or(next))
+    }
+
+    /// Stops waiting for `consumer`. A review with nobody left in it ends, and starts nothing.
+    pub fn dismiss(&self, consumer: &str, now_ms: i64) -> Self {
+        let mut next = self.clone();
+        for (version, review) in &self.reviews {
+            if review.consumers.contains_key(consumer) {
+                next = next.noting("dismiss", version, consumer, now_ms);
+            }
+        }
+        next.reviews.values_mut().for_each(|review| drop(review.consumers.remove(consumer)));
+        next.reviews.retain(|_, review| !review.consumers.is_empty());
+        next
     }
 
     /// Records a consumer's answer, which it may change until the rollout begins.

@@ -75,3 +75,18 @@ fn a_move_keeps_what_a_later_release_has_stored() {
     let moved = serde_json::from_value::<Release>(stored).unwrap().rollback(9).unwrap();
     assert_eq!(serde_json::json!(moved)["later"], "kept");
 }
+
+#[test]
+fn a_shorter_list_of_consumers_is_not_consent_and_dismissing_one_is_recorded() {
+    let asked_again = held().ask(&v(2), &[], 3).unwrap();
+    assert_eq!(asked_again.reviews[&v(2)].waiting_for(), ["a", "b"]);
+    let dismissed = asked_again.dismiss("a", 4);
+    assert_eq!(dismissed.reviews[&v(2)].waiting_for(), ["b"]);
+    assert_eq!(dismissed.events.last().unwrap().action, "dismiss");
+}
+
+#[test]
+fn a_rollback_undoes_the_promotion_and_not_a_release_that_was_held_before_it() {
+    let promoted = held().start(v(3), Plan::Percent(5), 3).unwrap().promote(4).unwrap();
+    assert_eq!(promoted.rollback(5).unwrap().stable, v(1));
+}

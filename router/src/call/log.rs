@@ -201,17 +201,20 @@ impl CallLog {
         self.dropped.load(Relaxed)
     }
 
-    /// Waits, for two seconds at most, until all that was recorded is written.
+    /// Waits, for ten seconds at most, until all that was recorded is written.
     pub(crate) async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
         let flush = async { (self.lines.send(Message::Flush(done)).await.is_ok(), flushed.await) };
-        let _ = tokio::time::timeout(Duration::from_secs(2), flush).await;
+        let _ = tokio::time::timeout(Duration::from_secs(10), flush).await;
     }
 }
 
+/// A file is rotated only between batches.
+const BATCH_LINES: usize = 32;
+
 fn write_lines(mut messages: mpsc::Receiver<Message>, mut out: impl Write, dropped: &AtomicU64) {
     let (mut batch, mut text, mut warned) = (Vec::new(), Vec::new(), false);
-    while messages.blocking_recv_many(&mut batch, 1024) > 0 {
+    while messages.blocking_recv_many(&mut batch, BATCH_LINES) > 0 {
         let (count, mut waiting) = (batch.len(), Vec::new());
         for message in batch.drain(..) {
             match message {
@@ -230,7 +233,7 @@ fn write_lines(mut messages: mpsc::Receiver<Message>, mut out: impl Write, dropp
         }
         warned = flushed.is_err();
         drop(waiting);
-        if count <= 100 {
+        if count < BATCH_LINES {
             // Lets lines gather, so that calls do not pay for waking this thread one by one.
             std::thread::sleep(Duration::from_millis(2));
         }

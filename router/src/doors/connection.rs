@@ -20,6 +20,7 @@ use tokio_util::task::TaskTracker;
 
 use super::Cores;
 use super::port::Port;
+use crate::cork::Corked;
 use crate::identity::certificate_names;
 
 const MAX_CONNECTIONS: usize = 10_000;
@@ -129,8 +130,10 @@ async fn converse(
         .max_pending_accept_reset_streams(MAX_STREAMS_PER_CONNECTION as usize);
     let (closing, peer) = (port.shared.closing.clone(), Arc::new(peer));
     let watched = Arc::downgrade(&peer);
-    let service =
-        hyper::service::service_fn(move |request| answer(port.clone(), peer.clone(), request));
+    // Boxed, because spawning would move its kilobytes several times.
+    let service = hyper::service::service_fn(move |request| {
+        Box::pin(answer(port.clone(), peer.clone(), request))
+    });
     let idleness = async {
         let (mut since, mut allowed) = (Instant::now(), FIRST_REQUEST_WITHIN);
         while since.elapsed() < if is_crowded() { TICK } else { allowed } {
@@ -143,17 +146,18 @@ async fn converse(
             }
         }
     };
+    let (socket, cork) = Corked::pair(socket);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
     // One future, polled only when it has been woken, so that a busy connection does not pay for it.
     let mut ending =
         futures_util::stream::FuturesUnordered::from_iter([closing.run_until_cancelled(idleness)]);
     tokio::select! {
         biased;
-        _ = connection.as_mut() => return,
+        _ = cork.drive(connection.as_mut()) => return,
         _ = futures_util::StreamExt::next(&mut ending) => connection.as_mut().graceful_shutdown(),
     }
     // A request that crossed the goodbye is still answered.
-    while tokio::time::timeout(TICK, connection.as_mut()).await.is_err()
+    while tokio::time::timeout(TICK, cork.drive(connection.as_mut())).await.is_err()
         && (closing.is_cancelled() || watched.strong_count() > 1)
     {}
 }

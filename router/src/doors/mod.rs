@@ -29,6 +29,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::call::{Call, Failure, Outcome};
 use crate::identity::Caller;
+use crate::room::RESULTS;
 use crate::shared::Shared;
 use crate::{Error, Options};
 pub use console::Sandbox;
@@ -36,7 +37,7 @@ pub(crate) use cores::Cores;
 pub(crate) use discovery::{Embeddings, Finder};
 use port::{Port, Role};
 
-/// Time for the last replies to leave. It is bounded because a silent connection never closes.
+/// Time for the last small replies to leave. It is bounded because a silent connection never closes.
 const GOODBYE: Duration = Duration::from_secs(1);
 
 type App = axum::extract::State<Arc<Shared>>;
@@ -151,11 +152,11 @@ impl Doors {
             // A request that crossed the goodbye on its connection still counts as accepted.
             loop {
                 work.wait().await;
-                tokio::select! {
-                    () = self.connections.wait() => {}
-                    () = sleep(GOODBYE) => {}
-                }
-                if work.is_empty() {
+                let have_left = tokio::select! {
+                    () = self.connections.wait() => true,
+                    () = sleep(GOODBYE) => RESULTS.is_empty(),
+                };
+                if have_left && work.is_empty() {
                     return;
                 }
             }

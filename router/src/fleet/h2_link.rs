@@ -24,6 +24,7 @@ use super::frames::Frames;
 use super::pipe::Pipe;
 use super::{Link, LinkError};
 use crate::call::ProgressSink;
+use crate::cork::Corked;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The router keeps the deadline. The worker's copy is later, so that the two do not race.
@@ -228,12 +229,15 @@ async fn connect(
             .enable_push(false);
         // Cancelling is routine here, and replies that cross a cancellation must not end the connection.
         settings.max_concurrent_reset_streams(10_000).max_local_error_reset_streams(None);
+        let (socket, cork) = Corked::pair(socket);
         let (requests, mut driver) = settings.handshake(socket).await?;
         let mut pings = driver.ping_pong().ok_or("no ping handle")?;
         let spent = Arc::new(AtomicBool::new(false));
         let ended = spent.clone();
-        let driver =
-            AbortOnDropHandle::new(tokio::spawn(driver.map(move |_| ended.store(true, Relaxed))));
+        let driver = AbortOnDropHandle::new(tokio::spawn(async move {
+            let _ = cork.drive(driver).await;
+            ended.store(true, Relaxed);
+        }));
         // The kernel accepts connections for a process that is frozen or about to exit. A write sent
         // into such a one could never be accounted for.
         pings.ping(h2::Ping::opaque()).await?;

@@ -180,8 +180,11 @@ impl Shared {
         for (id, waiter) in waiting {
             let error = if id > last_sent {
                 LinkError::NeverSent(cause.to_string())
-            } else {
+            } else if waiter.pieces.as_ref().is_empty() {
                 cause.clone()
+            } else {
+                // Whatever a goodbye says, a call that was half answered has run.
+                LinkError::Broken(cause.to_string())
             };
             let _ = waiter.answer.send(Err(error));
         }

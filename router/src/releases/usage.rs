@@ -18,6 +18,8 @@ use crate::table::Skill;
 
 /// For one skill. Past that, those who called longest ago are forgotten.
 const MAX_CALLERS: usize = 1000;
+/// For one caller, likewise.
+const MAX_PINS: usize = 8;
 /// A new caller or pin is shared within a second. Mere counts wait for this many.
 const COUNTS_EVERY: u64 = 300;
 
@@ -74,9 +76,9 @@ impl Record {
                 let latest = known.pinned_ms.entry(version.clone()).or_default();
                 *latest = when(*at).max(*latest);
             }
-            while known.pinned_ms.len() > 8 {
-                known.pinned_ms.pop_first();
-            }
+            let mut pins: Vec<_> = std::mem::take(&mut known.pinned_ms).into_iter().collect();
+            pins.sort_by_key(|(_, at)| *at);
+            known.pinned_ms.extend(pins.into_iter().rev().take(MAX_PINS));
         }
         let mut by_age: Vec<(i64, String)> =
             self.callers.iter().map(|(name, it)| (it.last_ms(), name.clone())).collect();

@@ -118,7 +118,9 @@ def test_what_stable_hid_from_callers_still_rolls_a_canary_back(fleet, name, can
     skill = f"order.{name}"
     begin(fleet, skill, *HALF, **canary)
     assert outcomes(calls_until(fleet, skill, has_ended)).keys() == {"ok"}
-    assert name.replace("_", " ") in rollback_reason(fleet, skill)
+    # Invalid results open the canary's breaker, so its faults may be the first to convince.
+    named = {"invalid_results": ["invalid results", "faults"], "bad_arguments": ["bad arguments"]}[name]
+    assert any(measure in rollback_reason(fleet, skill) for measure in named)
 
 
 def test_a_slow_canary_is_rolled_back(fleet):

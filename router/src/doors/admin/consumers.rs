@@ -6,12 +6,14 @@ use axum::extract::{Path, Query, State};
 use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use skillway_registry::Release;
 
 use crate::config::Pattern;
 use crate::doors::refusal::{Refusal, Reply, bad_request, query};
 use crate::doors::{App, Who, body};
 use crate::identity::is_a_name;
 use crate::releases::consumers::{self, Consumer, MAX_CONSUMERS};
+use crate::shared::now_ms;
 
 #[derive(Deserialize)]
 pub(crate) struct Filter {
@@ -75,7 +77,11 @@ pub(crate) async fn register(State(shared): App, Path(name): Path<String>, body:
     Ok(Json(json!({"ok": true, "name": name})))
 }
 
-pub(crate) async fn remove(State(shared): App, Path(name): Path<String>) -> Reply {
+pub(crate) async fn remove(
+    State(shared): App,
+    Extension(caller): Who,
+    Path(name): Path<String>,
+) -> Reply {
     let shelf = consumers::shelf(&shared.registry);
     shelf.get(&name).await?.ok_or_else(|| {
         Refusal::not_found(
@@ -84,5 +90,14 @@ pub(crate) async fn remove(State(shared): App, Path(name): Path<String>) -> Repl
         )
     })?;
     shelf.put(&name, None).await?;
+    let table = shared.pipeline.current.table.load_full();
+    for skill in table.releasing.iter().filter_map(|id| shared.pipeline.skill(id.as_str())) {
+        // One that still calls the skill keeps its say.
+        if !consumers::of(&skill, &shared.registry).await?.contains(&name) {
+            let dismiss =
+                |release: Release| Ok(release.dismiss(&name, now_ms()).by(&caller.name, ""));
+            super::change_release(&shared, &skill, dismiss).await?;
+        }
+    }
     Ok(Json(json!({"ok": true, "name": name})))
 }

@@ -192,11 +192,7 @@ impl Move {
                 let to = self.to()?;
                 // Those who were asked before this same rollout began are not asked again.
                 let is_running = release.canary.as_ref().is_some_and(|canary| canary.version == to);
-                let asked = if is_running {
-                    release.ask(&to, &[], now_ms)?
-                } else {
-                    asking.open(release, &to)?
-                };
+                let asked = if is_running { release.clone() } else { asking.open(release, &to)? };
                 let asked =
                     if self.r#override.is_some() { asked.overriding(&to, now_ms) } else { asked };
                 asked.start(to, self.plan()?, now_ms)?
