@@ -21,7 +21,9 @@ BASE_ENVIRONMENT = {
     "PATH": os.pathsep.join([str(Path(sys.executable).parent), str(ROOT / ".tools/bin"), os.environ["PATH"]])
 }
 # Below the ports that the system hands out, so that no connection takes one before its server starts.
-UNTRIED_PORTS = random.sample(range(20000, 32000), 1000)
+# Each process of a parallel run has its own.
+LANE = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+UNTRIED_PORTS = random.sample(range(20000 + LANE, 32000, 8), 1000)
 
 
 def free_port():
