@@ -95,7 +95,7 @@ impl Contract {
         let size = std::fs::metadata(path).map_err(ContractError::whole)?.len();
         within_limit(usize::try_from(size).unwrap_or(usize::MAX))?;
         let text = std::fs::read_to_string(path).map_err(ContractError::whole)?;
-        match path.extension().and_then(|extension| extension.to_str()) {
+        match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("yaml" | "yml") => Self::from_yaml(&text),
             _ => Self::from_json(text.as_bytes()),
         }

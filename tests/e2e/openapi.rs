@@ -113,3 +113,19 @@ async fn each_argument_keeps_its_place_and_what_cannot_be_expressed_is_reported(
         (2, "edited")
     );
 }
+
+#[tokio::test]
+async fn a_recursive_reference_leads_to_its_own_component() {
+    let (folder, by_name) = (Folder::new(), r##"allOf: [{$ref: "#/components/schemas/Order"}]"##);
+    let recursive = SHOP
+        .replace(by_name, r##"allOf: [{$recursiveRef: "#"}]"##)
+        .replace("    Order:\n", "    Order:\n      $recursiveAnchor: true\n");
+    let import = async |name: &str, document: &str| {
+        folder.write("shop.yaml", document);
+        let paths = ["shop.yaml", name].map(|name| folder.path(name).display().to_string());
+        skillway(&["import", "openapi", &paths[0], "--out", &paths[1]]).await;
+        folder.read(&format!("{name}/corner_shop.replace_order.contract.json"))
+    };
+    assert!(recursive.contains("$recursiveRef") && recursive.contains("$recursiveAnchor"));
+    assert_eq!(import("recursive", &recursive).await, import("plain", SHOP).await);
+}

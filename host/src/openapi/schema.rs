@@ -20,7 +20,8 @@ const ONE_SCHEMA: [&str; 10] = [
 const SCHEMA_LISTS: [&str; 4] = ["allOf", "anyOf", "oneOf", "prefixItems"];
 const SCHEMA_MAPS: [&str; 3] = ["properties", "patternProperties", "dependentSchemas"];
 /// They constrain nothing, and examples are where documents keep things that look like keys.
-const DROPPED: [&str; 9] = [
+const DROPPED: [&str; 10] = [
+    "$recursiveAnchor",
     "nullable",
     "example",
     "examples",
@@ -44,11 +45,13 @@ pub(super) struct Converter<'a> {
     direction: Direction,
     /// By reference, its name under `$defs`.
     names: IndexMap<String, String>,
+    /// Where the definition that is being converted will stand.
+    within: Option<String>,
 }
 
 impl<'a> Converter<'a> {
     pub(super) fn new(document: &'a Document, direction: Direction) -> Self {
-        Self { document, direction, names: IndexMap::new() }
+        Self { document, direction, names: IndexMap::new(), within: None }
     }
 
     /// Adds the definitions that the converted schemas need to `root`.
@@ -57,6 +60,7 @@ impl<'a> Converter<'a> {
         while let Some((reference, name)) =
             self.names.get_index(definitions.len()).map(|(a, b)| (a.clone(), b.clone()))
         {
+            self.within = Some(format!("#/$defs/{name}"));
             definitions.insert(name, self.convert(self.document.lookup(&reference)?));
         }
         if !definitions.is_empty() {
@@ -97,6 +101,11 @@ impl<'a> Converter<'a> {
             let converted = match (keyword.as_str(), value) {
                 ("$ref", Value::String(reference)) => {
                     format!("#/$defs/{}", self.name_for(reference)).into()
+                }
+                // From an older draft. In a component, authors mean the component by it.
+                ("$recursiveRef", _) => {
+                    out.extend(self.within.clone().map(|own| ("$ref".into(), own.into())));
+                    continue;
                 }
                 ("required", Value::Array(names)) => {
                     let travels = |name: &&Value| {
