@@ -5,7 +5,7 @@
 
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BytesMut};
@@ -23,10 +23,26 @@ pub(crate) struct Corked<S>(Arc<Mutex<Inner<S>>>);
 struct Inner<S> {
     socket: S,
     gathered: BytesMut,
+    /// Kept for the next write, since nobody was there to hear of it.
+    failure: Option<io::ErrorKind>,
+    /// A clone of [`STALLED`], while bytes wait for the other end to read.
+    stall: Option<Arc<()>>,
+}
+
+static STALLED: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+
+/// Whether ending the process now would lose nothing that has been written.
+pub(crate) fn all_is_sent() -> bool {
+    Arc::strong_count(&STALLED) == 1
 }
 
 impl<S: AsyncWrite + Unpin> Inner<S> {
+    fn check(&self) -> io::Result<()> {
+        self.failure.map_or(Ok(()), |kind| Err(kind.into()))
+    }
+
     fn poll_drain(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        self.check()?;
         while !self.gathered.is_empty() {
             match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.gathered))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
@@ -40,7 +56,8 @@ impl<S: AsyncWrite + Unpin> Inner<S> {
 impl<S: AsyncWrite + Unpin> Corked<S> {
     /// Two handles to `socket`: one for the protocol, and one to drive it with.
     pub(crate) fn pair(socket: S) -> (Self, Self) {
-        let inner = Arc::new(Mutex::new(Inner { socket, gathered: BytesMut::new() }));
+        let inner = Inner { socket, gathered: BytesMut::new(), failure: None, stall: None };
+        let inner = Arc::new(Mutex::new(inner));
         (Self(inner.clone()), Self(inner))
     }
 
@@ -50,10 +67,12 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
         std::future::poll_fn(|cx| {
             let outcome = connection.as_mut().poll(cx);
             let mut inner = self.0.lock();
-            // After a failure the connection finds out by reading, and so keeps what had already come.
-            if inner.poll_drain(cx).is_ready() {
+            let drained = inner.poll_drain(cx);
+            inner.stall = drained.is_pending().then(|| STALLED.clone());
+            if let Poll::Ready(drained) = drained {
                 // An idle connection holds no buffer.
                 inner.gathered = BytesMut::new();
+                inner.failure = drained.err().map(|error| error.kind());
             }
             outcome
         })
@@ -82,6 +101,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         let (inner, length) = (&mut *self.0.lock(), parts.iter().map(|part| part.len()).sum());
+        inner.check()?;
         if length >= LARGE_BYTES || inner.gathered.len() + length > MAX_BYTES {
             ready!(inner.poll_drain(cx))?;
         }
@@ -130,6 +150,17 @@ mod tests {
             assert_eq!(far.read(&mut read).await.unwrap(), 4);
         })
         .await;
+    }
+
+    #[tokio::test]
+    async fn unread_bytes_are_known_of_and_a_failure_reaches_the_next_write() {
+        let (near, far) = duplex(1);
+        let (mut socket, cork) = Corked::pair(near);
+        cork.drive(socket.write_all(b"ab")).await.unwrap();
+        assert!(!all_is_sent());
+        drop(far);
+        cork.drive(async {}).await;
+        assert_eq!(socket.write(b"c").await.unwrap_err().kind(), io::ErrorKind::BrokenPipe);
     }
 
     #[tokio::test]

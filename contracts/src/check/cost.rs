@@ -57,13 +57,17 @@ pub(super) fn has_recursive_unions(root: &Value) -> bool {
 
 const MAX_FAN_OUT: u64 = 10_000;
 const MAX_CHAIN: u32 = 48;
+const MAX_NAMESAKES: usize = 32;
 
 /// Why a schema asks too much of one value: branches that share references multiply, and each link of
 /// a chain takes stack.
 pub(super) fn excess(root: &Value) -> Option<String> {
     let (mut known, mut places) = (HashMap::new(), Places { root, named: HashMap::new() });
     places.learn(root);
-    let targets = all(root, &REFERENCES).into_iter().filter_map(|it| places.target(it));
+    if all(root, &REFERENCES).into_iter().any(|it| places.targets(it).len() > MAX_NAMESAKES) {
+        return Some(format!("refers to a name that more than {MAX_NAMESAKES} subschemas have"));
+    }
+    let targets = all(root, &REFERENCES).into_iter().flat_map(|it| places.targets(it));
     targets.chain([root]).find_map(|schema| match reach(&places, schema, 0, &mut known) {
         (count, _) if count > MAX_FAN_OUT => {
             Some(format!("would check one value against more than {MAX_FAN_OUT} subschemas"))
@@ -75,10 +79,10 @@ pub(super) fn excess(root: &Value) -> Option<String> {
     })
 }
 
-/// Where references lead. Names are matched by their last segment, which is enough to count by.
+/// Where references may lead. Names are matched by their last segment, and every match is counted.
 struct Places<'a> {
     root: &'a Value,
-    named: HashMap<&'a str, &'a Value>,
+    named: HashMap<&'a str, Vec<&'a Value>>,
 }
 
 fn last_segment(name: &str) -> &str {
@@ -88,17 +92,19 @@ fn last_segment(name: &str) -> &str {
 impl<'a> Places<'a> {
     fn learn(&mut self, schema: &'a Value) {
         let names = ["$id", "id", "$anchor", "$dynamicAnchor"].map(|key| schema[key].as_str());
-        self.named.extend(names.into_iter().flatten().map(|name| (last_segment(name), schema)));
+        for name in names.into_iter().flatten() {
+            self.named.entry(last_segment(name)).or_default().push(schema);
+        }
         inside(schema).for_each(|inner| self.learn(inner));
     }
 
-    fn target(&self, reference: &Value) -> Option<&'a Value> {
-        let reference = reference.as_str()?;
-        let named = |name| self.named.get(last_segment(name)).copied();
+    fn targets(&self, reference: &Value) -> Vec<&'a Value> {
+        let Some(reference) = reference.as_str() else { return Vec::new() };
+        let named = |name| self.named.get(last_segment(name)).into_iter().flatten().copied();
         match reference.split_once('#').filter(|(_, it)| it.is_empty() || it.starts_with('/')) {
-            Some(("", pointer)) => self.root.pointer(pointer),
-            Some((base, pointer)) => named(base)?.pointer(pointer),
-            None => named(reference),
+            Some(("", pointer)) => self.root.pointer(pointer).into_iter().collect(),
+            Some((base, pointer)) => named(base).filter_map(|it| it.pointer(pointer)).collect(),
+            None => named(reference).collect(),
         }
     }
 }
@@ -122,7 +128,7 @@ fn reach(
         .flatten();
     let single =
         ["not", "if", "then", "else"].into_iter().filter_map(|keyword| schema.get(keyword));
-    let referred = REFERENCES.iter().filter_map(|keyword| places.target(&schema[keyword]));
+    let referred = REFERENCES.iter().flat_map(|keyword| places.targets(&schema[keyword]));
     let parts = listed.chain(single).chain(referred);
     let found = parts
         .map(|part| reach(places, part, depth + 1, known))

@@ -35,6 +35,7 @@ fn a_long_chain_is_refused_however_its_links_are_named() {
             let link = |n| json!({keyword: format!("d{n}"), "$ref": format!("{prefix}d{}", n + 1)});
             let mut links: Value = (0..length).map(|n| (format!("d{n}"), link(n))).collect();
             links[format!("d{length}")] = json!({keyword: format!("d{length}")});
+            links["namesake"] = json!({"$id": "elsewhere/d30"});
             let a = json!({"$ref": format!("{prefix}d0")});
             load(json!({"input_schema": {"$defs": links, "properties": {"a": a}}}))
         };

@@ -154,7 +154,7 @@ impl Doors {
                 work.wait().await;
                 let have_left = tokio::select! {
                     () = self.connections.wait() => true,
-                    () = sleep(GOODBYE) => RESULTS.is_empty(),
+                    () = sleep(GOODBYE) => RESULTS.is_empty() && crate::cork::all_is_sent(),
                 };
                 if have_left && work.is_empty() {
                     return;
