@@ -48,9 +48,14 @@ impl Command {
         let files: Vec<_> = contracts
             .iter()
             .map(|contract| {
+                let value = contract.to_value();
+                // Indenting can take a large one past the limit on a file's size.
+                let text = Some(format!("{value:#}\n")).filter(|text| {
+                    skillway_contracts::Contract::from_json(text.as_bytes()).is_ok()
+                });
                 (
                     out.join(format!("{}.contract.json", contract.id())),
-                    format!("{:#}\n", contract.to_value()),
+                    text.unwrap_or_else(|| value.to_string()),
                 )
             })
             .collect();

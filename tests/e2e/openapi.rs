@@ -129,3 +129,14 @@ async fn a_recursive_reference_leads_to_its_own_component() {
     assert!(recursive.contains("$recursiveRef") && recursive.contains("$recursiveAnchor"));
     assert_eq!(import("recursive", &recursive).await, import("plain", SHOP).await);
 }
+
+#[tokio::test]
+async fn a_contract_that_is_too_large_when_indented_is_still_written_so_that_it_loads() {
+    let (folder, many) = (Folder::new(), json!(Vec::from_iter(0..50_000)));
+    let large = format!("text: {{type: integer, enum: {many}}}");
+    folder.write("shop.yaml", SHOP.replace("text: {type: string}", &large));
+    let paths = ["shop.yaml", "out"].map(|name| folder.path(name).display().to_string());
+    let report = skillway(&["import", "openapi", &paths[0], "--out", &paths[1]]).await.stdout;
+    assert_mentions(report, "3 of 6 operations");
+    assert_eq!(skillway(&["contract", "check", &paths[1]]).await.code, 0);
+}
