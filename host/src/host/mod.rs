@@ -23,6 +23,8 @@ use inventory::{Gathering, Served};
 const RELOAD_EVERY: Duration = Duration::from_millis(250);
 /// Saving empties a file, or moves it away, for a moment. It is believed only after this many looks.
 const MAX_DOUBTS: u32 = 4;
+/// A call that met a replaced program in its drain would have routers take the whole folder for leaving.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// How to host a folder.
 #[derive(Clone, Debug, Default)]
@@ -98,9 +100,12 @@ impl Host {
     }
 
     /// Waits until [`Host::inventory`] may have changed. Call it once the last one is being served:
-    /// only then are the programs that it replaced told to end.
+    /// two seconds later, the programs that it replaced are told to end.
     pub async fn changed(&mut self) {
-        self.retired.clear();
+        if !self.retired.is_empty() {
+            let retired = std::mem::take(&mut self.retired);
+            self.tasks.spawn(async move { (tokio::time::sleep(LINGER).await, drop(retired)) });
+        }
         while timeout(
             if self.options.reload { RELOAD_EVERY } else { Duration::MAX },
             self.changed.notified(),
