@@ -111,6 +111,11 @@ async fn run_once(name: &str, launch: &Launch, shared: &Arc<Shared>) -> Result<S
         () = shared.reporter.stop.cancelled() => String::new(),
     };
     shared.connection.lock().take();
+    if shared.reporter.stop.is_cancelled() {
+        // A busy child would cancel the calls that it has been sent and has yet to read.
+        shared.calls.close();
+        let _ = timeout(Duration::from_secs(5), shared.calls.wait()).await;
+    }
     process.stop(DRAIN).await;
     Ok(reason)
 }

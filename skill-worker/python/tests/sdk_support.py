@@ -29,7 +29,9 @@ def until(condition):
 
 
 def address_of(process):
-    return next(line for line in process.stderr if "listening on" in line).split()[-1]
+    # A folder's children announce themselves too, after their names.
+    own = (line for line in process.stderr if ": worker listening on" not in line)
+    return next(line for line in own if "listening on" in line).split()[-1]
 
 
 def failure(client, *arguments, **options):
