@@ -2,7 +2,6 @@
 
 import json
 import select
-import subprocess
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,9 +9,13 @@ from urllib.parse import urlencode
 
 import httpx2
 from anyio.from_thread import start_blocking_portal
-from harness import BINARY, HERE, LEGACY, MODERN, NODE, PATIENCE
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
+
+from harness.mcp import LEGACY, MODERN
+from harness.paths import skillway_binary
+from harness.processes import Processes
+from mcp_support import HERE, NODE, SHORT_PATIENCE
 
 
 class ProtocolError(Exception):
@@ -27,14 +30,15 @@ def plain(model):
 
 class Python:
     def __init__(self, stack, server, headers, mode):
-        self.stack, self.heard = stack, 0
+        self.stack = stack
+        self.heard = 0
         self.portal = stack.enter_context(start_blocking_portal())
         if not isinstance(server, str):
             server = StdioServerParameters(**server)
         elif headers:
             http = self.portal.wrap_async_context_manager(httpx2.AsyncClient(headers=headers, timeout=None))
             server = streamable_http_client(server, http_client=stack.enter_context(http))
-        client = Client(server, mode=mode, read_timeout_seconds=PATIENCE, message_handler=self.hear)
+        client = Client(server, mode=mode, read_timeout_seconds=SHORT_PATIENCE, message_handler=self.hear)
         self.client = stack.enter_context(self.portal.wrap_async_context_manager(client))
 
     async def hear(self, message):
@@ -82,14 +86,15 @@ class TypeScript:
     def __init__(self, stack, server, headers, library, **options):
         settings = {"library": library, "options": options, "server": server, "headers": headers or {}}
         command = [NODE, HERE / "client.mjs", json.dumps(settings)]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-        stack.callback(self.process.kill)
-        stack.callback(self.process.communicate, timeout=PATIENCE)
+        self.process = stack.enter_context(Processes()).start("client", *command, piped=True)
+        stack.callback(self.process.communicate, timeout=SHORT_PATIENCE)
 
     def step(self, name, params=None):
         print(json.dumps([name, params]), file=self.process.stdin, flush=True)
-        assert select.select([self.process.stdout], [], [], PATIENCE)[0], f"the client is stuck at {name}"
-        reply = json.loads(self.process.stdout.readline())
+        assert select.select([self.process.stdout], [], [], SHORT_PATIENCE)[0], f"the client is stuck at {name}"
+        line = self.process.stdout.readline()
+        assert line, f"the client ended at {name}\n{self.process.log_tail()}"
+        reply = json.loads(line)
         if "value" not in reply:
             raise ProtocolError(**reply)
         return reply["value"]
@@ -139,7 +144,7 @@ class Kind:
         if self.transport == "http":
             return self.connect(f"{router.url}/mcp?{urlencode(filters)}".rstrip("?"), headers)
         flags = [f"--{'query' if name == 'q' else name}={value}" for name, value in filters.items()]
-        return self.connect({"command": BINARY, "args": ["mcp", "--router", router.url, *flags]})
+        return self.connect({"command": str(skillway_binary()), "args": ["mcp", "--router", router.url, *flags]})
 
     @contextmanager
     def connect(self, server, headers=None):

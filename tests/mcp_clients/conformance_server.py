@@ -59,7 +59,8 @@ def send(**message):
 
 
 def call(params):
-    name, token = params["name"], params.get("_meta", {}).get("progressToken")
+    name = params["name"]
+    token = params.get("_meta", {}).get("progressToken")
     if name == "test_trigger_tool_change":
         grown = f"grown_{len(CONTENT)}"
         CONTENT[grown] = []

@@ -4,18 +4,24 @@ import sys
 import uuid
 
 import pytest
-from harness import EVERYTHING, HERE, dev, until
+
+from harness.waiting import until
+from mcp_support import EVERYTHING, HERE, SHORT_PATIENCE, serving
 
 
 @pytest.fixture(scope="session")
-def router(tmp_path_factory):
-    folder = shutil.copytree(HERE / "skills", tmp_path_factory.mktemp("router") / "skills")
+def router(session_processes):
+    folder = shutil.copytree(HERE / "skills", session_processes.folder / "skills")
     conformance = {"command": sys.executable, "args": [str(HERE / "conformance_server.py")]}
     (folder / "mcp.json").write_text(json.dumps({"mcpServers": {"default": conformance, "everything": EVERYTHING}}))
-    with dev(folder) as router:
+    with serving(session_processes, folder) as router:
         skills = ("weather.get", "lab.count", "default.test_simple_text", "everything.get-tiny-image")
         until(lambda: router.serves(*skills), "the skills", patience=60)
-        until(lambda: router.call("weather.coast", "{}")["meta"].get("path") == "degraded", "a health check")
+
+        def is_degraded():
+            return router.call("weather.coast")["meta"].get("path") == "degraded"
+
+        until(is_degraded, "a health check", patience=SHORT_PATIENCE)
         yield router
 
 
@@ -28,7 +34,7 @@ class Mark:
 
     def wait_for(self, event):
         file = self.path.with_suffix(f".{event}")
-        until(file.exists, f"the skill to have {event}")
+        until(file.exists, f"the skill to have {event}", patience=SHORT_PATIENCE)
 
     def starts(self):
         return len(self.path.with_suffix(".begun").read_text().splitlines())

@@ -4,9 +4,12 @@ import json
 import uuid
 
 import pytest
+
 from agents import KINDS, Kind, ProtocolError
 from conformance_server import CONTENT
-from harness import EVERYTHING, MODERN, text_of, until
+from harness.mcp import MODERN, text_of
+from harness.waiting import until
+from mcp_support import EVERYTHING, SHORT_PATIENCE
 
 INVALID_PARAMS = -32602
 WRAPPED = {
@@ -39,6 +42,13 @@ def direct():
 
 def by_name(tools):
     return {tool["name"]: tool for tool in tools}
+
+
+def logged_call(router, call_id):
+    def find():
+        return next((line for line in router.logged_calls() if line.get("call_id") == call_id), None)
+
+    return until(find, f"{call_id} in the call log", patience=SHORT_PATIENCE)
 
 
 def test_the_revision_is_the_one_asked_for(agent, kind):
@@ -75,7 +85,8 @@ def test_a_string_is_plain_text(agent):
 
 
 def test_a_wrapped_tool_is_the_same_as_over_a_direct_connection(agent, direct):
-    (own_tools, own_results), tools = direct, by_name(agent.tools())
+    own_tools, own_results = direct
+    tools = by_name(agent.tools())
     for name, arguments in WRAPPED.items():
         result = agent.call(f"everything_{name}", arguments)
         for key in ("content", "structuredContent"):
@@ -124,7 +135,8 @@ def test_a_degraded_or_fallback_answer_says_so_in_its_text(agent):
 
 def test_progress_arrives_while_the_skill_runs(agent, mark):
     agent.start("lab_hold", {"mark": mark.name})
-    assert until(agent.progress, "progress") == [{"progress": 1, "total": 2, "message": mark.name}]
+    reports = until(agent.progress, "progress", patience=SHORT_PATIENCE)
+    assert reports == [{"progress": 1, "total": 2, "message": mark.name}]
     mark.release()
     assert text_of(agent.finish()) == mark.name
 
@@ -134,7 +146,7 @@ def test_cancelling_stops_the_skill(kind, router, mark):
     headers = None if kind.revision == MODERN else {"x-session-id": uuid.uuid4().hex}
     with kind.to_router(router, headers) as agent:
         agent.start("lab_hold", {"mark": mark.name})
-        until(agent.progress, "progress")
+        until(agent.progress, "progress", patience=SHORT_PATIENCE)
         agent.cancel()
         mark.wait_for("cancelled")
         assert text_of(agent.call("lab_count")) == "counted"
@@ -159,7 +171,7 @@ def test_options_come_in_meta(agent, router, mark):
         first["structuredContent"],
         True,
     )
-    record = router.logged(first["_meta"]["skillway/meta"]["call_id"])
+    record = logged_call(router, first["_meta"]["skillway/meta"]["call_id"])
     assert (record["door"], record["session"], record["intent"]) == ("mcp", "s1", "我是谁? 100%")
 
     with pytest.raises(ProtocolError, match="skillway/idempotency-key") as raised:
@@ -178,10 +190,10 @@ def test_a_change_of_the_list_is_announced(listener, router):
         # Older clients open their stream in the background, and may miss the first change.
         def grow_and_hear():
             grown.append(text_of(agent.call("test_trigger_tool_change")))
-            until(lambda: router.serves(f"default.{grown[-1]}"), "the new tool")
+            until(lambda: router.serves(f"default.{grown[-1]}"), "the new tool", patience=SHORT_PATIENCE)
             return agent.changes()
 
-        until(grow_and_hear, "an announcement")
+        until(grow_and_hear, "an announcement", patience=SHORT_PATIENCE)
         assert grown[-1] in by_name(agent.tools())
 
 
@@ -210,7 +222,7 @@ def test_search_mode_finds_describes_and_calls(kind, router, mark):
             assert result["structuredContent"] == {"temperature": 4, "uv_index": 1}
 
         agent.start("call_skill", {"skill": "lab_hold", "arguments": {"mark": mark.name}})
-        until(agent.progress, "progress")
+        until(agent.progress, "progress", patience=SHORT_PATIENCE)
         mark.release()
         assert text_of(agent.finish()) == mark.name
 

@@ -2,11 +2,14 @@
 
 import json
 import re
-import subprocess
 from fnmatch import fnmatch
 
 import pytest
-from harness import LEGACY, MODERN, MODULES, NODE, ROOT
+
+from harness.mcp import LEGACY, MODERN
+from harness.paths import NODE_MODULES, ROOT
+from harness.processes import run
+from mcp_support import NODE
 
 APPLIES = {
     "caching",
@@ -58,8 +61,7 @@ CHECKS_THAT_DO_NOT_APPLY = {
 
 
 def conformance(suite, *arguments):
-    command = [NODE, MODULES / f"conformance-{suite}/dist/index.js", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=90)
+    return run(NODE, NODE_MODULES / f"conformance-{suite}/dist/index.js", *arguments, status=None, timeout=90)
 
 
 def scenarios(suite):
@@ -95,8 +97,8 @@ def test_the_manual_lists_those_that_do_not_apply():
 @pytest.mark.parametrize("suite, scenario, revision", RUNS)
 def test_scenario(router, tmp_path, suite, scenario, revision):
     arguments = ["--url", f"{router.url}/mcp", "--scenario", scenario, "--spec-version", revision]
-    run = conformance(suite, "server", *arguments, "--output-dir", tmp_path)
+    ran = conformance(suite, "server", *arguments, "--output-dir", tmp_path)
     checks = [check for report in tmp_path.glob("*/checks.json") for check in json.loads(report.read_text())]
     judged = [check for check in checks if check["status"] != "INFO" and check["id"] not in CHECKS_THAT_DO_NOT_APPLY]
-    assert judged, run
+    assert judged, ran
     assert [check for check in judged if check["status"] != "SUCCESS"] == []

@@ -1,11 +1,13 @@
 """The snippets of docs/agents.md, with only the router's address changed."""
 
 import json
-import subprocess
 import sys
 
 from agents import Kind
-from harness import BINARY, PATIENCE, snippets, text_of
+from harness.mcp import text_of
+from harness.paths import skillway_binary
+from harness.processes import run
+from mcp_support import SHORT_PATIENCE, snippets
 
 
 def aimed_at(router, snippet):
@@ -15,7 +17,7 @@ def aimed_at(router, snippet):
 
 def test_the_mcp_client(router):
     code, _ = snippets("python")
-    output = subprocess.check_output([sys.executable, "-c", aimed_at(router, code)], text=True, timeout=PATIENCE)
+    output = run(sys.executable, "-c", aimed_at(router, code), timeout=SHORT_PATIENCE).stdout
     assert output.splitlines() == [
         "['weather_coast', 'weather_get', 'weather_summit']",
         "{'temperature': 4, 'uv_index': 1}",
@@ -36,7 +38,8 @@ def test_the_loop_lets_a_model_recover_from_its_mistake(router):
         function = {"name": name, "arguments": json.dumps(arguments)}
         return {"role": "assistant", "tool_calls": [{"id": f"call{len(messages)}", "function": function}]}
 
-    (_, code), defined = snippets("python"), {}
+    _, code = snippets("python")
+    defined = {}
     exec(aimed_at(router, code), defined)
     assert defined["answer"]("Will it rain in Oslo?", chat) == "4 degrees"
 
@@ -45,7 +48,7 @@ def test_the_desktop_config(router):
     [config] = snippets("json")
     server = json.loads(aimed_at(router, config))["mcpServers"]["skillway"]
     assert server["command"] == "skillway"
-    with Kind("ts1", "stdio").connect(server | {"command": BINARY}) as agent:
+    with Kind("ts1", "stdio").connect(server | {"command": str(skillway_binary())}) as agent:
         assert "weather_get" in text_of(agent.call("find_skills", {"query": "rain"}))
 
 

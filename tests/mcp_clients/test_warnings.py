@@ -1,10 +1,10 @@
 """What `contract check` says about how a contract will read to a model."""
 
 import json
-import subprocess
 
 import pytest
-from harness import BINARY
+
+from harness.cli import run_skillway, skillway_json
 
 
 @pytest.fixture
@@ -12,9 +12,8 @@ def check(tmp_path):
     def check(*contracts):
         for number, contract in enumerate(contracts):
             (tmp_path / f"{number}.contract.json").write_text(json.dumps({"version": "1"} | contract))
-        command = [BINARY, "contract", "check", tmp_path]
-        words = subprocess.run(command, capture_output=True, text=True, check=True)
-        files = json.loads(subprocess.check_output([*command, "--json"]))["files"]
+        words = run_skillway("contract", "check", tmp_path)
+        files = skillway_json("contract", "check", tmp_path)["files"]
         for file in files:
             for warning in file["warnings"]:
                 assert f"{file['file']}: warning: {warning}" in words.stdout + words.stderr

@@ -2,28 +2,29 @@
 
 import json
 import re
-import socket
-import subprocess
-from urllib.parse import urlsplit
 
 import pytest
-from harness import BINARY, LEGACY, MODERN, PATIENCE, messages, request, text_of
+
+from harness.cli import run_skillway
+from harness.mcp import LEGACY, MODERN, mcp_request, messages_in, text_of
+from harness.ports import free_address
+from mcp_support import SHORT_PATIENCE
 
 in_both_revisions = pytest.mark.parametrize("revision", [LEGACY, MODERN])
-SESSION_A, SESSION_B = {"x-session-id": "a"}, {"x-session-id": "b"}
+SESSION_A = {"x-session-id": "a"}
+SESSION_B = {"x-session-id": "b"}
 
 
 def hold(revision, mark, **meta):
-    return request(revision, "tools/call", {"name": "lab_hold", "arguments": {"mark": mark.name}, "_meta": meta}, id=7)
+    return mcp_request(
+        revision, "tools/call", {"name": "lab_hold", "arguments": {"mark": mark.name}, "_meta": meta}, id=7
+    )
 
 
 def piped(url, *lines):
     """What `skillway mcp` answers to these lines."""
     lines = "".join(f"{line if isinstance(line, str) else json.dumps(line)}\n" for line in lines)
-    done = subprocess.run(
-        [BINARY, "mcp", "--router", url], input=lines, capture_output=True, text=True, timeout=PATIENCE
-    )
-    assert done.returncode == 0, done.stderr
+    done = run_skillway("mcp", "--router", url, input=lines, timeout=SHORT_PATIENCE)
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
@@ -36,7 +37,7 @@ def test_two_clients_with_the_same_id_and_token_see_only_their_own(router, marks
     with begin(marks[0]) as first, begin(marks[1]) as second:
         for mark, response in reversed(list(zip(marks, (first, second), strict=True))):
             mark.release()
-            report, reply = messages(response)
+            report, reply = messages_in(response)
             assert (report["params"]["progressToken"], report["params"]["message"]) == ("same", mark.name)
             assert (reply["id"], text_of(reply["result"])) == (7, mark.name)
 
@@ -49,33 +50,33 @@ def test_one_client_cannot_cancel_the_call_of_another_by_its_id(router, mark, ow
         cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": message["id"]}}
         assert router.http.post("/mcp", headers=headers | other, json=cancel).status_code == 202
         mark.release()
-        *_, reply = messages(response)
+        *_, reply = messages_in(response)
     assert text_of(reply["result"]) == mark.name
 
 
 @in_both_revisions
 @pytest.mark.parametrize("meta", [{}, {"progressToken": 1}], ids=["waiting", "streaming"])
 def test_a_disconnect_cancels_the_skill(router, mark, revision, meta):
-    (headers, message), address = hold(revision, mark, **meta), urlsplit(router.url)
+    headers, message = hold(revision, mark, **meta)
     body = json.dumps(message)
     head = "".join(
-        f"{k}: {v}\r\n" for k, v in (headers | {"host": address.netloc, "content-length": len(body)}).items()
+        f"{k}: {v}\r\n" for k, v in (headers | {"host": router.address, "content-length": len(body)}).items()
     )
-    with socket.create_connection((address.hostname, address.port)) as connection:
+    with router.connect() as connection:
         connection.sendall(f"POST /mcp HTTP/1.1\r\n{head}\r\n{body}".encode())
         mark.wait_for("begun")
     mark.wait_for("cancelled")
     mark.release()
-    assert router.call("lab.hold", json.dumps({"mark": mark.name}))["meta"]["path"] == "healthy"
+    assert router.call("lab.hold", {"mark": mark.name})["meta"]["path"] == "healthy"
     assert mark.starts() == 2
 
 
 @in_both_revisions
 @pytest.mark.parametrize("tool, steps", [("lab_count", [1, 2, 3]), ("test_tool_with_progress", [0, 50, 100])])
 def test_all_progress_comes_before_the_answer(router, revision, tool, steps):
-    headers, message = request(revision, "tools/call", {"name": tool, "_meta": {"progressToken": 5}})
+    headers, message = mcp_request(revision, "tools/call", {"name": tool, "_meta": {"progressToken": 5}})
     for _ in range(20):
-        *reports, reply = messages(router.http.post("/mcp", headers=headers, json=message))
+        *reports, reply = messages_in(router.http.post("/mcp", headers=headers, json=message))
         assert [report["params"]["progress"] for report in reports] == steps
         assert not reply["result"]["isError"]
 
@@ -85,13 +86,13 @@ def test_all_progress_comes_before_the_answer(router, revision, tool, steps):
 def test_a_long_id_keeps_its_digits(router, way, id):
     arguments = {"id": str(id) if way == "as-text" else id}
     if way == "stdio":
-        [reply] = piped(router.url, request(MODERN, "tools/call", {"name": "lab_echo", "arguments": arguments})[1])
+        [reply] = piped(router.url, mcp_request(MODERN, "tools/call", {"name": "lab_echo", "arguments": arguments})[1])
         result = reply["result"]
     elif way.startswith("search"):
         outer = {"skill": "lab_echo", "arguments": arguments if way == "search" else json.dumps(arguments)}
-        result = router.mcp_call(MODERN, "call_skill", json.dumps(outer), "/mcp?mode=search")
+        result = router.call_tool(MODERN, "call_skill", outer, path="/mcp?mode=search")
     else:
-        result = router.mcp_call(LEGACY, "lab_echo", json.dumps(arguments))
+        result = router.call_tool(LEGACY, "lab_echo", arguments)
     assert json.loads(text_of(result)) == {"id": id, "digits": str(id)}
     assert result["structuredContent"] == {"id": id, "digits": str(id)}
 
@@ -109,7 +110,8 @@ def test_a_long_id_keeps_its_digits(router, way, id):
     ],
 )
 def test_repairs_are_those_of_the_http_door(router, revision, arguments, repairs):
-    expected, result = router.call("hotel.book", arguments), router.mcp_call(revision, "hotel_book", arguments)
+    expected = router.call("hotel.book", arguments.encode())
+    result = router.call_tool(revision, "hotel_book", arguments.encode())
     assert result["structuredContent"] == expected["result"]
     assert result["_meta"]["skillway/meta"]["repairs"] == expected["meta"]["repairs"]
     assert len(expected["meta"]["repairs"]) == repairs
@@ -129,7 +131,8 @@ def test_repairs_are_those_of_the_http_door(router, revision, arguments, repairs
     ],
 )
 def test_refusals_are_those_of_the_http_door(router, revision, arguments):
-    expected, result = router.call("hotel.book", arguments), router.mcp_call(revision, "hotel_book", arguments)
+    expected = router.call("hotel.book", arguments.encode())
+    result = router.call_tool(revision, "hotel_book", arguments.encode())
     assert (result["isError"], expected["error"]) == (True, "invalid_parameters")
     for key in ("error", "detail", "hint", "problems"):
         assert result["_meta"]["skillway/error"][key] == expected[key]
@@ -137,13 +140,13 @@ def test_refusals_are_those_of_the_http_door(router, revision, arguments):
 
 
 def test_options_come_as_headers_too(router):
-    result = router.mcp_call(MODERN, "weather_get", '{"city": "Oslo"}', headers={"x-skill-version": "v2"})
+    result = router.call_tool(MODERN, "weather_get", {"city": "Oslo"}, headers={"x-skill-version": "v2"})
     assert text_of(result).startswith("version_not_found")
 
 
 def test_no_session_id_is_issued(router):
     hello = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": {"name": "tests", "version": "1"}}
-    headers, message = request(LEGACY, "initialize", hello)
+    headers, message = mcp_request(LEGACY, "initialize", hello)
     response = router.http.post("/mcp", headers=headers, json=message)
     assert response.json()["result"]["capabilities"] == {"tools": {"listChanged": True}}
     assert "mcp-session-id" not in response.headers
@@ -151,23 +154,21 @@ def test_no_session_id_is_issued(router):
 
 @pytest.mark.parametrize("query", ["mode=serch", "limit=many"])
 def test_a_bad_filter_is_refused(router, query):
-    headers, message = request(MODERN, "tools/list", {})
+    headers, message = mcp_request(MODERN, "tools/list", {})
     response = router.http.post(f"/mcp?{query}", headers=headers, json=message)
     assert response.status_code == 400
     assert query.partition("=")[0] in response.text
 
 
 def test_stdio_goes_on_after_a_line_that_is_not_json(router):
-    refusal, reply = piped(router.url, "{oops", "", request(MODERN, "tools/call", {"name": "lab_count"})[1])
+    refusal, reply = piped(router.url, "{oops", "", mcp_request(MODERN, "tools/call", {"name": "lab_count"})[1])
     assert refusal["error"]["code"] == -32700
     assert text_of(reply["result"]) == "counted"
 
 
 def test_stdio_says_when_the_router_is_away():
-    with socket.socket() as reserved:
-        reserved.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{reserved.getsockname()[1]}"
-        [reply] = piped(f"http://{address}", request(MODERN, "tools/list", {}, id="a")[1])
+    address = free_address()
+    [reply] = piped(f"http://{address}", mcp_request(MODERN, "tools/list", {}, id="a")[1])
     assert reply["id"] == "a"
     assert address in reply["error"]["message"]
 
@@ -187,7 +188,9 @@ def test_stdio_says_when_the_router_is_away():
 )
 def test_a_plain_call_is_answered_as_any_other_is(router, revision, name, arguments):
     def answer(**meta):
-        headers, message = request(revision, "tools/call", {"name": name, "arguments": arguments, "_meta": meta}, "a")
+        headers, message = mcp_request(
+            revision, "tools/call", {"name": name, "arguments": arguments, "_meta": meta}, "a"
+        )
         response = router.http.post("/mcp", headers=headers, json=message)
         return response.status_code, json.loads(re.sub(r'"call_id":"[^"]*"', '"call_id":""', response.text))
 

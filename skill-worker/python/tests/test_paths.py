@@ -4,13 +4,16 @@ import json
 import os
 import random
 import shutil
-import subprocess
-import sys
 from pathlib import Path, PurePath
 
 import pytest
-from sdk_support import ROOT, SKILLWAY, WORKER, failure, invoke, until
 
+from harness.paths import ROOT
+from harness.processes import run
+from harness.router import Router
+from harness.waiting import until
+from harness.workers import PYTHON_WORKER, invoke, start_python_worker
+from sdk_support import failure
 from skillway import Client
 from skillway._paths import Root
 
@@ -42,9 +45,9 @@ def root(tmp_path):
 
 
 @pytest.fixture
-def call(start, root):
-    address = start(*WORKER, SKILLS).address
-    return lambda skill, **arguments: invoke(address, skill, json.dumps({"root": str(root)} | arguments))
+def call(processes, root):
+    address = start_python_worker(processes, SKILLS).address()
+    return lambda skill, **arguments: invoke(address, skill, {"root": str(root)} | arguments)
 
 
 def test_a_path_inside_arrives_unchanged_and_can_be_opened(call, root):
@@ -93,17 +96,15 @@ def test_what_is_allowed_is_what_the_system_would_open(root):
 def test_a_declaration_that_would_protect_nothing_is_refused(tmp_path, paths, said):
     keys = {"injected": ["root"], "permissions": {"paths": paths}}
     (tmp_path / "s.py").write_text(f"from skillway import skill\n@skill(**{keys})\ndef f(path: str): ...\n")
-    ran = subprocess.run([*WORKER, tmp_path / "s.py"], capture_output=True, text=True, timeout=45)
-    assert ran.returncode == 1 and said in ran.stderr
+    assert said in run(*PYTHON_WORKER, tmp_path / "s.py", status=1).stderr
 
 
-def test_the_files_example(start, tmp_path):
+def test_the_files_example(processes, tmp_path):
     folder = shutil.copytree(ROOT / "examples/files", tmp_path / "files")
     (folder / "notes/link").symlink_to("../files.py")
     (folder / "notes/picture").write_bytes(b"\xff\xfe")
     key = "a-key-for-the-notes-reader"
-    command = ["dev", folder, "--listen", "127.0.0.1:0", "--config", folder / "router.toml"]
-    router = start(SKILLWAY, *command, NOTES_READER_KEY=key, SKILLWAY_PYTHON=sys.executable)
+    router = Router(processes, "--config", folder / "router.toml", dev=folder, env={"NOTES_READER_KEY": key})
     with Client(router.address, token=key) as client:
         until(lambda: len(client.skills()) == 2)
         assert client.call("files.list").result == ["link", "picture", "welcome.txt"]

@@ -1,42 +1,37 @@
 """The SDK, serving the protocol directly to a real router."""
 
 import asyncio
-import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
 from types import SimpleNamespace
 
-import httpx
 import pytest
-from sdk_support import ROOT, SKILLWAY, address_of, failure, until
 
+from harness.paths import ROOT
+from harness.processes import run
+from harness.router import Router
+from harness.waiting import PATIENCE, until
+from harness.workers import PYTHON_WORKER, start_python_worker
+from sdk_support import failure
 from skillway import AsyncClient, Client
 
 SKILLS = Path(__file__).with_name("skills_under_test.py")
 
 
 @pytest.fixture
-def fleet(tmp_path):
-    options = {"stderr": subprocess.PIPE, "text": True, "env": os.environ | {"SKILLWAY_WORKER_TOKEN": "shared"}}
-    started = [subprocess.Popen([sys.executable, "-m", "skillway", SKILLS], cwd=tmp_path, **options)]
-    try:
-        command = [SKILLWAY, "router", "--listen", "127.0.0.1:0", "--worker", address_of(started[0])]
-        started.append(subprocess.Popen(command, **options))
-        url = address_of(started[1])
-        with Client(url) as client:
-            until(client.skills)
-            yield SimpleNamespace(client=client, url=url, worker=started[0], folder=tmp_path)
-    finally:
-        for process in started:
-            process.kill()
-            process.wait()
+def fleet(processes):
+    variables = {"SKILLWAY_WORKER_TOKEN": "shared"}
+    worker = start_python_worker(processes, SKILLS, env=variables)
+    router = Router(processes, workers=[worker], env=variables)
+    with Client(router.url) as client:
+        until(client.skills)
+        yield SimpleNamespace(client=client, router=router, worker=worker, folder=processes.folder)
 
 
 def test_hints_and_the_docstring_make_the_contract(fleet):
-    contract = httpx.get(f"{fleet.url}/v1/skills/t.forecast", trust_env=False).json()["versions"][0]["contract"]
+    contract = fleet.router.get_json("/v1/skills/t.forecast")["versions"][0]["contract"]
     assert (contract["version"], contract["description"]) == ("2.0.0", "The day after.")
     assert list(contract["input_schema"]["properties"]) == ["day", "units"]
     day = {"type": "string", "format": "date", "description": "The day before."}
@@ -48,7 +43,7 @@ def test_hints_and_the_docstring_make_the_contract(fleet):
 
 def test_the_async_client_keeps_long_integers_and_awkward_names(fleet):
     async def call():
-        async with AsyncClient(fleet.url) as client:
+        async with AsyncClient(fleet.router.url) as client:
             return await client.call("echo", {"json": 10**30 + 1, "_id": "007"})
 
     assert asyncio.run(call()).result == [10**30 + 1, "007"]
@@ -93,7 +88,7 @@ def test_a_drain_finishes_the_running_write_and_refuses_the_next(fleet):
         until(lambda: failure(fleet.client, "t.fail", {"how": "own"}).error == "unavailable")
         (fleet.folder / "a.go").touch()
         assert running.result().result == "done"
-    assert fleet.worker.wait(45) == 0
+    assert fleet.worker.wait(PATIENCE) == 0
 
 
 def test_an_unreachable_router_ran_nothing():
@@ -102,12 +97,11 @@ def test_an_unreachable_router_ran_nothing():
 
 
 def test_it_does_not_serve_everyone_unasked():
-    ran = subprocess.run([sys.executable, "-m", "skillway", SKILLS, "--listen", "0.0.0.0:0"], capture_output=True)
-    assert ran.returncode == 2 and b"SKILLWAY_WORKER_TOKEN" in ran.stderr
+    assert "SKILLWAY_WORKER_TOKEN" in run(*PYTHON_WORKER, SKILLS, "--listen", "0.0.0.0:0", status=2).stderr
 
 
 def test_the_packaged_protocol_is_current(tmp_path):
     fresh = tmp_path / "protocol.binpb"
     command = ["-m", "grpc_tools.protoc", f"-I{ROOT}/proto/protos", f"-o{fresh}", "skillway/v1/skillway.proto"]
-    subprocess.run([sys.executable, *command], check=True)
+    run(sys.executable, *command)
     assert fresh.read_bytes() == (resources.files("skillway") / "protocol.binpb").read_bytes(), f"copy {fresh}"

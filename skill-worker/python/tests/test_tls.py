@@ -1,13 +1,17 @@
 """TLS in the worker and the client."""
 
 import asyncio
-import subprocess
 from pathlib import Path
 
 import grpc
 import pytest
-from sdk_support import SKILLWAY, WORKER, certificate, failure, invoke, until
 
+from harness.certificates import LOOPBACK, Authority
+from harness.processes import run
+from harness.router import Router
+from harness.waiting import until
+from harness.workers import PYTHON_WORKER, invoke, start_python_worker
+from sdk_support import failure
 from skillway import AsyncClient, Client
 
 SKILLS = Path(__file__).with_name("skills_under_test.py")
@@ -15,75 +19,76 @@ SKILLS = Path(__file__).with_name("skills_under_test.py")
 
 @pytest.fixture
 def ca(tmp_path):
-    return certificate(tmp_path, "ca")
+    return Authority(tmp_path, "ca")
 
 
 def answers(worker, ca=None, identity=None):
-    own = [identity.key.read_bytes(), identity.cert.read_bytes()] if identity else []
-    credentials = ca and grpc.ssl_channel_credentials(ca.cert.read_bytes(), *own)
+    credentials = ca.grpc_credentials(identity) if ca else None
     try:
-        return invoke(worker.address, "default.echo", '{"json": 1}', credentials=credentials).result == b'[1,""]'
+        return invoke(worker.address(), "default.echo", {"json": 1}, credentials=credentials).result == b'[1,""]'
     except grpc.RpcError:
         return False
 
 
-def test_a_client_ca_admits_only_its_own_clients(start, tmp_path, ca):
-    own = certificate(tmp_path, "worker", ca)
-    worker = start(*WORKER, SKILLS, "--tls-cert", own.cert, "--tls-key", own.key, SKILLWAY_TLS_CLIENT_CA=str(ca.cert))
-    assert answers(worker, ca, certificate(tmp_path, "router", ca))
-    assert not answers(worker, ca, certificate(tmp_path, "stranger", certificate(tmp_path, "other")))
+def test_a_client_ca_admits_only_its_own_clients(processes, tmp_path, ca):
+    own = ca.issue("worker", LOOPBACK)
+    worker = start_python_worker(processes, SKILLS, *own.flags("tls-"), env={"SKILLWAY_TLS_CLIENT_CA": str(ca.file)})
+    assert answers(worker, ca, ca.issue("router", LOOPBACK))
+    assert not answers(worker, ca, Authority(tmp_path, "other").issue("stranger", LOOPBACK))
     assert not answers(worker, ca)
     assert not answers(worker)
 
 
-def test_certificates_are_renewed_and_bad_ones_are_not_taken(start, tmp_path, ca):
-    own = certificate(tmp_path, "worker", ca)
-    worker = start(*WORKER, SKILLS, "--tls-cert", own.cert, "--tls-key", own.key)
-    next_ca = certificate(tmp_path, "next-ca")
-    renewed = certificate(tmp_path, "renewed", next_ca)
+def test_certificates_are_renewed_and_bad_ones_are_not_taken(processes, tmp_path, ca):
+    own = ca.issue("worker", LOOPBACK)
+    worker = start_python_worker(processes, SKILLS, *own.flags("tls-"))
+    worker.wait_for_log("listening on")
+    next_ca = Authority(tmp_path, "next-ca")
+    renewed = next_ca.issue("renewed", LOOPBACK)
     renewed.cert.replace(own.cert)
     assert answers(worker, ca)
-    assert any("keeping the old certificates" in line for line in worker.process.stderr)
+    assert worker.wait_for_log("keeping the old certificates")
     renewed.key.replace(own.key)
     assert answers(worker, next_ca)
     assert not answers(worker, ca)
-    worker.process.terminate()
-    assert worker.process.wait(45) == 0
+    assert worker.stop() == 0
 
 
-def test_the_client_ca_is_renewed(start, tmp_path, ca):
-    own, old_ca = certificate(tmp_path, "worker", ca), certificate(tmp_path, "clients")
-    worker = start(*WORKER, SKILLS, "--tls-cert", own.cert, "--tls-key", own.key, "--tls-client-ca", old_ca.cert)
-    old = certificate(tmp_path, "old", old_ca)
+def test_the_client_ca_is_renewed(processes, tmp_path, ca):
+    own = ca.issue("worker", LOOPBACK)
+    old_ca = Authority(tmp_path, "clients")
+    worker = start_python_worker(processes, SKILLS, *own.flags("tls-"), "--tls-client-ca", old_ca.file)
+    old = old_ca.issue("old", LOOPBACK)
     assert answers(worker, ca, old)
-    assert answers(worker, ca, certificate(tmp_path, "new", certificate(tmp_path, "clients")))
+    # Having the same name, it writes over the old one's file.
+    new_ca = Authority(tmp_path, "clients")
+    assert answers(worker, ca, new_ca.issue("new", LOOPBACK))
     assert not answers(worker, ca, old)
 
 
 def test_unusable_settings_are_refused_at_start(tmp_path, ca):
-    own = certificate(tmp_path, "worker", ca)
+    own = ca.issue("worker", LOOPBACK)
     refusals = {
-        "needs both": ["--tls-client-ca", ca.cert],
-        "and its key": ["--tls-cert", own.cert, "--tls-key", ca.key],
+        "needs both": ["--tls-client-ca", ca.file],
+        "and its key": ["--tls-cert", own.cert, "--tls-key", ca.issue("other").key],
         "No such file": ["--tls-cert", own.cert, "--tls-key", tmp_path / "absent"],
-        "holds no PEM": ["--tls-cert", own.cert, "--tls-key", own.key, "--tls-client-ca", own.key],
-        "off loopback": ["--tls-cert", own.cert, "--tls-key", own.key, "--listen", "0.0.0.0:0"],
+        "holds no PEM": [*own.flags("tls-"), "--tls-client-ca", own.key],
+        "off loopback": [*own.flags("tls-"), "--listen", "0.0.0.0:0"],
     }
     for said, flags in refusals.items():
-        ran = subprocess.run([*WORKER, SKILLS, *flags], capture_output=True, text=True, timeout=45)
-        assert ran.returncode == 2 and said in ran.stderr
+        assert said in run(*PYTHON_WORKER, SKILLS, *flags, status=2).stderr
 
 
-def test_mutual_tls_from_client_to_router_to_worker(start, tmp_path, ca):
-    own, routers, agent = (certificate(tmp_path, name, ca) for name in ("worker", "router", "agent"))
-    worker = start(*WORKER, SKILLS, "--tls-cert", own.cert, "--tls-key", own.key, "--tls-client-ca", ca.cert)
-    (tmp_path / "router.toml").write_text('[[callers]]\nname = "agent"\ncertificate = "agent"\nskills = ["*"]\n')
-    router = start(
-        *(SKILLWAY, "router", "--listen", "127.0.0.1:0", "--worker", worker.address, "--config", "router.toml"),
-        *("--tls-cert", routers.cert, "--tls-key", routers.key, "--tls-client-ca", ca.cert),
-        *("--worker-ca", ca.cert, "--worker-cert", routers.cert, "--worker-key", routers.key),
-    )
-    identity = {"ca": ca.cert, "cert": agent.cert, "key": agent.key}
+def test_mutual_tls_from_client_to_router_to_worker(processes, tmp_path, ca):
+    own = ca.issue("worker", LOOPBACK)
+    routers = ca.issue("router", LOOPBACK)
+    agent = ca.issue("agent", LOOPBACK)
+    worker = start_python_worker(processes, SKILLS, *own.flags("tls-"), "--tls-client-ca", ca.file)
+    to_clients = [*routers.flags("tls-"), "--tls-client-ca", ca.file]
+    to_workers = [*routers.flags("worker-"), "--worker-ca", ca.file]
+    config = '[[callers]]\nname = "agent"\ncertificate = "agent"\nskills = ["*"]\n'
+    router = Router(processes, *to_clients, *to_workers, workers=[worker], config=config)
+    identity = {"ca": ca.file, "cert": agent.cert, "key": agent.key}
     with Client(router.address, **identity) as client:
         until(client.skills)
         assert client.call("echo", {"json": 1}).result == [1, ""]
@@ -93,6 +98,6 @@ def test_mutual_tls_from_client_to_router_to_worker(start, tmp_path, ca):
             return await client.call("echo", {"json": 2})
 
     assert asyncio.run(call()).result == [2, ""]
-    assert failure(Client(router.address, ca=ca.cert), "echo").error == "unauthenticated"
-    distrust = failure(Client(router.address, ca=certificate(tmp_path, "other").cert), "echo")
+    assert failure(Client(router.address, ca=ca.file), "echo").error == "unauthenticated"
+    distrust = failure(Client(router.address, ca=Authority(tmp_path, "other").file), "echo")
     assert (distrust.error, distrust.executed) == ("unavailable", "no")

@@ -1,15 +1,15 @@
 import re
 
 import pytest
-from console_stage import MARKUP, Router, card, contract, key_of, row, start_worker
 from playwright.sync_api import expect
-from rig import Processes
 
-pytest_plugins = ["console_browser"]
+from console_support import CITY, MARKUP, ConsoleRouter, card, contract, row
+from harness.callers import key_of
+from harness.workers import start_lab_worker
 
 
 @pytest.fixture(scope="module")
-def router(tmp_path_factory):
+def router(module_processes):
     marked = {
         "description": MARKUP,
         "when_to_use": MARKUP,
@@ -19,13 +19,15 @@ def router(tmp_path_factory):
     }
     sound = [contract("weather.backup"), contract("odd.text", **marked), contract("order.find", input_schema={})]
     frail = [contract("weather.get", fallback=[{"skill": "weather.backup"}])]
-    with Processes(tmp_path_factory.mktemp("calls")) as start:
-        workers = [start_worker(start, "sound", sound, LAB_BARE="1"), start_worker(start, "frail", frail)]
-        router = Router(start, *(f"--worker={it.address()}" for it in workers), callers={"north": "", "south": ""})
-        for skill in ("odd.text", "weather.get", "lab.control"):
-            router.wait_for(skill)
-        router.call("lab.control", {"mode": "fail"})
-        yield router
+    workers = [
+        start_lab_worker(module_processes, sound, bare=True, name="sound"),
+        start_lab_worker(module_processes, frail, name="frail"),
+    ]
+    router = ConsoleRouter(module_processes, workers=workers, users={"north": "", "south": ""})
+    for skill in ("odd.text", "weather.get", "lab.control"):
+        router.wait_until_healthy(skill)
+    router.call("lab.control", {"mode": "fail"})
+    return router
 
 
 def test_a_calls_story_gives_its_repairs_attempts_path_and_reason(router, visit):
@@ -48,7 +50,8 @@ def test_failures_that_are_alike_are_one_cluster(router, visit):
         router.call("order.find", {"order": "missing"})
     router.call("order.find", {"order": "A1"})
     page = visit(router.page("calls?skill=order.find"), key_of("admin"))
-    newest, cluster = card(page, "Newest calls").locator("tbody tr"), row(card(page, "Top failures"), "order_not_found")
+    newest = card(page, "Newest calls").locator("tbody tr")
+    cluster = row(card(page, "Top failures"), "order_not_found")
     expect(newest).to_have_count(8)
     expect(cluster.get_by_role("cell", name="7", exact=True)).to_be_visible()
     page.get_by_label("Only troubled calls").check()
@@ -58,8 +61,8 @@ def test_failures_that_are_alike_are_one_cluster(router, visit):
 
 
 def test_a_caller_sees_no_other_callers_calls(router, visit):
-    theirs = router.call("weather.backup", {"town": "secret"}, who="south")["meta"]["call_id"]
-    router.call("weather.backup", who="north")
+    theirs = router.call("weather.backup", {"town": "secret"}, token=key_of("south"))["meta"]["call_id"]
+    router.call("weather.backup", CITY, token=key_of("north"))
     page = visit(router.page("calls"), key_of("north"))
     expect(card(page, "Newest calls").locator("tbody tr")).to_have_text([re.compile("north")])
     expect(card(page, "Top failures")).to_contain_text("No call has failed")
@@ -67,17 +70,17 @@ def test_a_caller_sees_no_other_callers_calls(router, visit):
     page.keyboard.press("Enter")
     expect(page.get_by_text("There is no such call")).to_be_visible()
 
-    assert router.must(f"/v1/calls?id={theirs}", who="north") == {"calls": []}
-    assert router.must("/v1/failures", who="north")["clusters"] == []
+    assert router.get_json(f"/v1/calls?id={theirs}", token=key_of("north")) == {"calls": []}
+    assert router.get_json("/v1/failures", token=key_of("north"))["clusters"] == []
     for who in ("south", "admin"):
-        assert "secret" in router.must(f"/v1/calls?id={theirs}", who=who)["calls"][0]["raw_arguments"]
+        assert "secret" in router.get_json(f"/v1/calls?id={theirs}", token=key_of(who))["calls"][0]["raw_arguments"]
 
 
 def test_markup_in_descriptions_arguments_and_results_stays_text(router, visit):
-    call_id = router.call("odd.text", {"city": MARKUP}, **{"x-skill-intent": MARKUP})["meta"]["call_id"]
+    call_id = router.call("odd.text", {"city": MARKUP}, headers={"x-skill-intent": MARKUP})["meta"]["call_id"]
     router.call("odd.text", {"<b>bold</b>": 1})
-    router.must("/v1/market/skills/odd.text/rate", {"stars": 3, "note": MARKUP})
-    router.must("/v1/market/skills/odd.text/report-drift", {"version": "1.0.0", "note": MARKUP})
+    router.post_json("/v1/market/skills/odd.text/rate", {"stars": 3, "note": MARKUP})
+    router.post_json("/v1/market/skills/odd.text/report-drift", {"version": "1.0.0", "note": MARKUP})
     page = visit(router.page(), key_of("admin"))
     places = {
         "fleet/odd.text": [],

@@ -1,32 +1,34 @@
 import re
 
 import pytest
-from console_stage import Router, card, contract, key_of, press, row, start_worker
 from playwright.sync_api import expect
-from rig import Processes, free_port, get
 
-pytest_plugins = ["console_browser"]
+from console_support import CITY, ConsoleRouter, card, contract, press, row
+from harness.callers import key_of
+from harness.etcd import Etcd
+from harness.ports import free_address
+from harness.workers import start_lab_worker
 
 PROMISES = {"qos": {"p95_latency_ms": 30_000, "availability": "99%"}, "capabilities": ["uv_index"]}
 
 
 @pytest.fixture(scope="module")
-def crowd(tmp_path_factory):
-    with Processes(tmp_path_factory.mktemp("crowd")) as start:
-        contracts = [contract(f"crowd.skill_{number:03}") for number in range(120)]
-        router = Router(start, "--worker", start_worker(start, "worker", contracts, LAB_BARE="1").address())
-        router.wait_for("crowd.skill_119")
-        yield router
+def crowd(module_processes):
+    contracts = [contract(f"crowd.skill_{number:03}") for number in range(120)]
+    router = ConsoleRouter(module_processes, workers=[start_lab_worker(module_processes, contracts, bare=True)])
+    router.wait_until_healthy("crowd.skill_119")
+    return router
 
 
-def test_a_worker_is_seen_to_fail_and_recover_without_a_reload(start, visit):
-    address = f"127.0.0.1:{free_port()}"
-    calm = start_worker(start, "calm", [contract("almanac.get")], LAB_BARE="1")
-    frail = start_worker(start, "frail", [contract("weather.get", **PROMISES)], "--listen", address)
-    router = Router(start, "--worker", calm.address(), "--worker", frail.address())
-    router.wait_for("weather.get")
+def test_a_worker_is_seen_to_fail_and_recover_without_a_reload(processes, visit):
+    address = free_address()
+    calm = start_lab_worker(processes, [contract("almanac.get")], bare=True, name="calm")
+    frail = start_lab_worker(processes, [contract("weather.get", **PROMISES)], "--listen", address, name="frail")
+    router = ConsoleRouter(processes, workers=[calm, frail])
+    router.wait_until_healthy("weather.get")
     page = visit(router.page())
-    weather, first = row(page, "weather.get"), page.locator("tbody tr").first
+    weather = row(page, "weather.get")
+    first = page.locator("tbody tr").first
     expect(first).to_contain_text("almanac.get")
     page.get_by_role("link", name="weather.get").focus()
 
@@ -37,17 +39,18 @@ def test_a_worker_is_seen_to_fail_and_recover_without_a_reload(start, visit):
     frail.kill()
     expect(weather.get_by_text("down", exact=True)).to_be_visible()
 
-    start_worker(start, "again", [contract("weather.get", **PROMISES)], "--listen", address)
+    start_lab_worker(processes, [contract("weather.get", **PROMISES)], "--listen", address, name="again")
     expect(page.get_by_text("all healthy")).to_be_visible()
     expect(first).to_contain_text("almanac.get")
 
 
-def test_traffic_on_another_router_is_charted_against_the_promise(start, visit):
-    etcd = start.etcd()
-    start_worker(start, "worker", [contract("weather.get", **PROMISES)], "--etcd", etcd)
-    watched, busy = (Router(start, "--etcd", etcd, name=name) for name in ("watched", "busy"))
+def test_traffic_on_another_router_is_charted_against_the_promise(processes, visit):
+    etcd = Etcd(processes)
+    start_lab_worker(processes, [contract("weather.get", **PROMISES)], *etcd.flags)
+    watched = ConsoleRouter(processes, *etcd.flags, name="watched")
+    busy = ConsoleRouter(processes, *etcd.flags, name="busy")
     for router in (watched, busy):
-        router.wait_for("weather.get")
+        router.wait_until_healthy("weather.get")
     page = visit(watched.page("fleet/weather.get"))
     with busy.traffic("weather.get"):
         expect(page.get_by_role("figure", name="Calls").locator(".figure")).to_have_text(re.compile(r"^[1-9].*/s"))
@@ -82,7 +85,7 @@ def test_a_long_fleet_is_paged_and_searched_by_keyboard(crowd, visit):
 
 
 def test_no_page_is_wider_than_a_phone(crowd, visit):
-    call_id = crowd.call("crowd.skill_001")["meta"]["call_id"]
+    call_id = crowd.call("crowd.skill_001", CITY)["meta"]["call_id"]
     page = visit(crowd.page(), viewport={"width": 360, "height": 740}, color_scheme="dark")
     titles = {
         "fleet": "Fleet",
@@ -111,13 +114,13 @@ def test_a_wrong_address_says_what_is_wrong(crowd, visit):
 
 
 def test_pages_come_under_a_strict_policy(crowd):
-    policy = get(f"{crowd.url}/").headers["content-security-policy"]
+    policy = crowd.get("/").headers["content-security-policy"]
     assert {"default-src 'none'", "script-src 'self'", "trusted-types 'none'"} <= set(policy.split("; "))
     assert "unsafe" not in policy
 
 
-def test_a_sign_in_outlasts_a_reload_and_a_routers_restart(start, visit):
-    router = Router(start, callers={"viewer": ""})
+def test_a_sign_in_outlasts_a_reload_and_a_routers_restart(processes, visit):
+    router = ConsoleRouter(processes, users={"viewer": ""})
     page = visit(router.page())
     page.get_by_label("Key or JWT").fill("not-a-key")
     press(page, "Sign in")
@@ -128,9 +131,10 @@ def test_a_sign_in_outlasts_a_reload_and_a_routers_restart(start, visit):
     page.reload()
     expect(page.get_by_text("No skills yet")).to_be_visible()
 
-    router.kill()
+    router.process.kill_and_wait()
     expect(page.get_by_role("alert")).to_contain_text("The router does not answer")
-    router.begin()
+    router.start_again()
+    router.wait_until_ready()
     expect(page.get_by_role("alert")).to_have_count(0)
 
     press(page, "Sign out")

@@ -2,11 +2,15 @@ import json
 import re
 
 import pytest
-from console_stage import Router, answer_dialog, card, contract, key_of, press, row, start_worker
 from playwright.sync_api import expect
-from rig import SKILLWAY, Processes, run, until
 
-pytest_plugins = ["console_browser"]
+from console_support import CITY, ConsoleRouter, answer_dialog, card, contract, press, row
+from harness.callers import key_of
+from harness.etcd import Etcd
+from harness.paths import skillway_binary
+from harness.processes import run
+from harness.waiting import until
+from harness.workers import start_lab_worker
 
 TEAMS = [f"team-{number}" for number in range(1, 101)]
 CALLERS = {name: "" for name in ["author", "reviewer", *TEAMS]} | {"twin": 'team = "team-1"'}
@@ -14,35 +18,35 @@ SKILLS = ["weather.listed", "weather.failing", "weather.popular", "weather.drift
 
 
 @pytest.fixture(scope="module")
-def router(tmp_path_factory):
+def router(module_processes):
     quoted = {"type": "object", "properties": {"a": {"const": "it's $HOME true"}, "b": {"const": True}}}
     contracts = [contract(skill) for skill in SKILLS] + [
         contract("money.convert", description="Exchange rates.", input_schema=quoted | {"required": ["a", "b"]})
     ]
-    with Processes(tmp_path_factory.mktemp("market")) as start:
-        etcd = start.etcd()
-        router = Router(start, "--etcd", etcd, callers=CALLERS)
-        start_worker(start, "old", contracts, "--etcd", etcd, LAB_BARE="1")
-        for skill in [*SKILLS, "money.convert"]:
-            router.wait_for(skill)
-        start_worker(start, "new", [contract("weather.drifting", "1.1.0")], "--etcd", etcd, LAB_BARE="1")
-        router.wait_for("weather.drifting", 2)
-        yield router
+    etcd = Etcd(module_processes)
+    router = ConsoleRouter(module_processes, *etcd.flags, users=CALLERS)
+    start_lab_worker(module_processes, contracts, *etcd.flags, bare=True, name="old")
+    for skill in [*SKILLS, "money.convert"]:
+        router.wait_until_healthy(skill)
+    start_lab_worker(module_processes, [contract("weather.drifting", "1.1.0")], *etcd.flags, bare=True, name="new")
+    router.wait_until_healthy("weather.drifting", 2)
+    return router
 
 
 def submit(router, skill, report):
     body = {"name": "Weather", "description": "Mild.", "contract": contract(skill)}
-    return router.ask("/v1/market/submissions", body | {"report": json.loads(report.read_text())}, "author")
+    body["report"] = json.loads(report.read_text())
+    return router.post("/v1/market/submissions", body, token=key_of("author"))
 
 
 def get_listed(router, skill):
     """The test run is a call by the admin's team, which is so the first."""
     assert submit(router, skill, router.report_on(skill)).status_code == 200
-    router.must(f"/v1/market/skills/{skill}/review", {"approve": True}, "reviewer")
+    router.post_json(f"/v1/market/skills/{skill}/review", {"approve": True}, token=key_of("reviewer"))
 
 
 def points(router, skill):
-    authors = router.must("/v1/market/authors")["authors"]
+    authors = router.get_json("/v1/market/authors")["authors"]
     return next(it["points"] for author in authors for it in author["skills"] if it["id"] == skill)
 
 
@@ -63,13 +67,13 @@ def test_a_skill_is_found_by_its_job_and_its_calls_run_as_copied(router, visit):
         press(calls, language)
         press(calls, "Copy")
         expect(page.get_by_text("Copied.")).to_be_visible()
-        copied = page.evaluate("navigator.clipboard.readText()").replace("skillway call", f"{SKILLWAY} call")
-        assert "it's $HOME true" in run(program, "-c", copied, SKILLWAY_TOKEN=key_of("team-1")).stdout
+        copied = page.evaluate("navigator.clipboard.readText()").replace("skillway call", f"{skillway_binary()} call")
+        assert "it's $HOME true" in run(program, "-c", copied, env={"SKILLWAY_TOKEN": key_of("team-1")}).stdout
     expect(card(page, "Its record")).to_contain_text(re.compile("Teams using it1.*Failure rate0%of 3 calls"))
 
 
 def test_a_second_rating_replaces_the_first(router, visit):
-    router.must("/v1/market/skills/weather.rated/rate", {"stars": 5}, "team-2")
+    router.post_json("/v1/market/skills/weather.rated/rate", {"stars": 5}, token=key_of("team-2"))
     page = visit(router.page("market/skills/weather.rated"), key_of("team-1"))
     rate(page, 2, "too mild")
     expect(card(page, "Its record")).to_contain_text("3.52 ratings")
@@ -77,7 +81,7 @@ def test_a_second_rating_replaces_the_first(router, visit):
     expect(card(page, "Its record")).to_contain_text("4.52 ratings")
     expect(card(page, "Ratings")).not_to_contain_text("too mild")
     for refused in ({"stars": 6}, {"stars": 5, "as": "team-3"}):
-        assert router.ask("/v1/market/skills/weather.rated/rate", refused, "team-1").is_client_error
+        assert router.post("/v1/market/skills/weather.rated/rate", refused, token=key_of("team-1")).is_client_error
 
 
 def test_listing_takes_a_review_by_someone_else(router, visit):
@@ -91,7 +95,8 @@ def test_listing_takes_a_review_by_someone_else(router, visit):
     expect(author.get_by_label("Test report")).to_have_value(re.compile("subjects"))
     press(author, "Submit")
     expect(card(author, "Waiting for a review")).to_contain_text("Someone else must review it.")
-    assert router.ask("/v1/market/skills/weather.listed/review", {"approve": True}, "author").is_client_error
+    refusal = router.post("/v1/market/skills/weather.listed/review", {"approve": True}, token=key_of("author"))
+    assert refusal.is_client_error
 
     reviewer = visit(router.page("market"), key_of("reviewer"))
     reviewer.get_by_role("listitem").filter(has_text="weather.listed").get_by_role("link").click()
@@ -99,14 +104,14 @@ def test_listing_takes_a_review_by_someone_else(router, visit):
     answer_dialog(reviewer, "Approve")
     expect(reviewer.get_by_text("listed", exact=True)).to_be_visible()
     expect(reviewer.get_by_role("heading", level=1)).to_have_text("City weather")
-    assert router.ask("/v1/market/skills/weather.listed/rate", {"stars": 5}, "author").is_client_error
+    assert router.post("/v1/market/skills/weather.listed/rate", {"stars": 5}, token=key_of("author")).is_client_error
 
 
 def test_listing_takes_passing_tests_of_that_very_contract(router, visit):
     report = router.report_on("weather.failing", temperature=40)
     assert "does not cover" in submit(router, "weather.rated", report).json()["detail"]
     assert submit(router, "weather.failing", report).status_code == 200
-    approval = router.ask("/v1/market/skills/weather.failing/review", {"approve": True}, "reviewer")
+    approval = router.post("/v1/market/skills/weather.failing/review", {"approve": True}, token=key_of("reviewer"))
     assert "tests do not pass" in approval.json()["detail"]
 
     page = visit(router.page("market/skills/weather.failing"), key_of("reviewer"))
@@ -118,12 +123,12 @@ def test_listing_takes_passing_tests_of_that_very_contract(router, visit):
 
 def test_points_come_with_the_10th_50th_and_100th_team(router, visit):
     get_listed(router, "weather.popular")
-    router.call("weather.popular", who="twin")
+    router.call("weather.popular", CITY, token=key_of("twin"))
     earned = {}
     for teams, name in enumerate(TEAMS[:99], start=2):
-        assert router.call("weather.popular", who=name)["ok"]
+        assert router.call("weather.popular", CITY, token=key_of(name))["ok"]
         if teams in (9, 10, 49, 50, 99, 100):
-            until(lambda n=teams: router.must("/v1/market/skills/weather.popular")["teams"] == n)
+            until(lambda n=teams: router.get_json("/v1/market/skills/weather.popular")["teams"] == n)
             earned[teams] = points(router, "weather.popular")
     assert earned == {9: 0, 10: 10, 49: 10, 50: 60, 99: 60, 100: 160}
     page = visit(router.page("market/authors"), key_of("team-1"))
@@ -140,10 +145,11 @@ def test_a_drift_that_is_reported_and_then_fixed_earns_a_guardian_credit(router,
     author = visit(router.page("market/skills/weather.drifting"), key_of("author"))
     press(author, "Confirm the fix")
     expect(answer_dialog(author, "Confirm").get_by_role("alert")).to_contain_text("still takes calls")
-    router.must("/v1/admin/rollouts/weather.drifting/start", {"to": "1.1.0", "percent": 10})
-    router.must("/v1/admin/rollouts/weather.drifting/promote", {})
-    assert router.ask("/v1/market/skills/weather.drifting/confirm-fix", {"report": 0}, "team-7").is_client_error
-    assert "team-7" not in router.ask("/v1/market/authors").text
+    router.post_json("/v1/admin/rollouts/weather.drifting/start", {"to": "1.1.0", "percent": 10})
+    router.post_json("/v1/admin/rollouts/weather.drifting/promote", {})
+    refusal = router.post("/v1/market/skills/weather.drifting/confirm-fix", {"report": 0}, token=key_of("team-7"))
+    assert refusal.is_client_error
+    assert "team-7" not in router.get("/v1/market/authors").text
     answer_dialog(author, "Confirm")
     expect(card(author, "Drift reports").get_by_text("fixed", exact=True)).to_be_visible()
 
@@ -152,20 +158,20 @@ def test_a_drift_that_is_reported_and_then_fixed_earns_a_guardian_credit(router,
 
 
 @pytest.mark.parametrize("registry", ["embedded", "etcd"])
-def test_ratings_and_points_survive_a_restart(start, visit, registry):
-    worker = start_worker(start, "worker", [contract("weather.get")], LAB_BARE="1")
-    store = ["--etcd", start.etcd()] if registry == "etcd" else ["--state", "state"]
-    router = Router(start, *store, "--worker", worker.address(), callers=CALLERS)
-    router.wait_for("weather.get")
+def test_ratings_and_points_survive_a_restart(processes, visit, registry):
+    worker = start_lab_worker(processes, [contract("weather.get")], bare=True)
+    store = Etcd(processes).flags if registry == "etcd" else ["--state", "state"]
+    router = ConsoleRouter(processes, *store, workers=[worker], users=CALLERS)
+    router.wait_until_healthy("weather.get")
     get_listed(router, "weather.get")
     page = visit(router.page("market/skills/weather.get"), key_of("team-1"))
     rate(page, 4, "mild, as promised")
     for name in TEAMS[:9]:
-        router.call("weather.get", who=name)
+        router.call("weather.get", CITY, token=key_of(name))
 
-    router.process.terminate()
-    router.process.wait()
-    router.begin()
+    router.process.stop()
+    router.start_again()
+    router.wait_until_ready()
     page.reload()
     expect(card(page, "Its record")).to_contain_text(re.compile("Teams using it10.*4.01 rating"))
     expect(card(page, "Ratings")).to_contain_text("mild, as promised")

@@ -2,11 +2,12 @@ import json
 import re
 
 import pytest
-from console_stage import Router, answer_dialog, card, contract, key_of, press, row, start_worker
 from playwright.sync_api import expect
-from rig import Processes
 
-pytest_plugins = ["console_browser"]
+from console_support import CITY, ConsoleRouter, answer_dialog, card, contract, press, row
+from harness.callers import key_of
+from harness.etcd import Etcd
+from harness.workers import start_lab_worker
 
 PIN = "x-skill-version"
 COMPATIBLE = ["weather.bad", "weather.good", "weather.guarded", "weather.moving"]
@@ -15,33 +16,34 @@ STRICTER = {"type": "object", "properties": {"city": {"type": "string", "maxLeng
 
 
 @pytest.fixture(scope="module")
-def router(tmp_path_factory):
+def router(module_processes):
     """Each test has a skill of its own. Only the new version of `weather.bad` fails."""
-    with Processes(tmp_path_factory.mktemp("releases")) as start:
-        etcd = start.etcd()
-        router = Router(start, "--etcd", etcd, callers={"north": "", "south": ""})
-        start_worker(start, "old", [contract(it) for it in COMPATIBLE + BREAKING], "--etcd", etcd, LAB_BARE="1")
-        for skill in COMPATIBLE + BREAKING:
-            router.wait_for(skill)
-        new = [contract(it, "1.1.0") for it in COMPATIBLE[1:]]
-        new += [contract(it, "2.0.0", input_schema=STRICTER) for it in BREAKING]
-        start_worker(start, "new", new, "--etcd", etcd, LAB_BARE="1")
-        start_worker(start, "bad", [contract("weather.bad", "1.1.0")], "--etcd", etcd)
-        for skill in COMPATIBLE + BREAKING:
-            router.wait_for(skill, 2)
-        router.wait_for("lab.control")
-        router.call("lab.control", {"mode": "fail"})
-        yield router
+    etcd = Etcd(module_processes)
+    router = ConsoleRouter(module_processes, *etcd.flags, users={"north": "", "south": ""})
+    start_lab_worker(
+        module_processes, [contract(it) for it in COMPATIBLE + BREAKING], *etcd.flags, bare=True, name="old"
+    )
+    for skill in COMPATIBLE + BREAKING:
+        router.wait_until_healthy(skill)
+    new = [contract(it, "1.1.0") for it in COMPATIBLE[1:]]
+    new += [contract(it, "2.0.0", input_schema=STRICTER) for it in BREAKING]
+    start_lab_worker(module_processes, new, *etcd.flags, bare=True, name="new")
+    start_lab_worker(module_processes, [contract("weather.bad", "1.1.0")], *etcd.flags, name="bad")
+    for skill in COMPATIBLE + BREAKING:
+        router.wait_until_healthy(skill, 2)
+    router.wait_until_healthy("lab.control")
+    router.call("lab.control", {"mode": "fail"})
+    return router
 
 
 def hold(router, skill):
     for name in ("north", "south"):
-        router.call(skill, who=name)
-    assert router.must(f"/v1/admin/rollouts/{skill}/start", {"to": "2.0.0", "percent": 10})["held"] == "2.0.0"
+        router.call(skill, CITY, token=key_of(name))
+    assert router.post_json(f"/v1/admin/rollouts/{skill}/start", {"to": "2.0.0", "percent": 10})["held"] == "2.0.0"
 
 
 def test_a_failing_canary_is_rolled_back(router, visit):
-    router.must("/v1/admin/rollouts/weather.bad/start", {"to": "1.1.0", "percent": 50})
+    router.post_json("/v1/admin/rollouts/weather.bad/start", {"to": "1.1.0", "percent": 50})
     page = visit(router.page("releases"), key_of("admin"))
     expect(row(page, "weather.bad")).to_contain_text("1.1.0 at 50%")
     page.get_by_role("link", name="weather.bad").click()
@@ -60,8 +62,8 @@ def test_a_failing_canary_is_rolled_back(router, visit):
     expect(card(page, "History").get_by_role("listitem").first).to_contain_text(
         re.compile("rollback 1.1.0 by admin.*its backend is down")
     )
-    assert router.must("/v1/admin/rollouts/weather.bad")["state"] == "rolled_back"
-    assert {router.call("weather.bad")["meta"]["version"] for _ in range(10)} == {"1.0.0"}
+    assert router.get_json("/v1/admin/rollouts/weather.bad")["state"] == "rolled_back"
+    assert {router.call("weather.bad", CITY)["meta"]["version"] for _ in range(10)} == {"1.0.0"}
 
 
 def test_a_rollout_is_started_widened_and_promoted(router, visit):
@@ -75,7 +77,7 @@ def test_a_rollout_is_started_widened_and_promoted(router, visit):
     press(page, "Promote")
     answer_dialog(page, "Promote")
     expect(page.get_by_text("promoted", exact=True)).to_be_visible()
-    assert router.call("weather.good")["meta"]["version"] == "1.1.0"
+    assert router.call("weather.good", CITY)["meta"]["version"] == "1.1.0"
 
 
 def test_a_breaking_change_shows_its_witness_and_waits_for_answers(router, visit):
@@ -85,7 +87,7 @@ def test_a_breaking_change_shows_its_witness_and_waits_for_answers(router, visit
     north.get_by_role("link", name="weather.breaking").click()
     witness = card(north, "Contract changes, 1.0.0 to 2.0.0").locator("pre").first.inner_text()
     for version, status in [("v1.0.0", 200), ("v2.0.0", 400)]:
-        reply = router.ask("/v1/skills/weather.breaking/call", json.loads(witness), "north", **{PIN: version})
+        reply = router.post_call("weather.breaking", json.loads(witness), token=key_of("north"), headers={PIN: version})
         assert reply.status_code == status
 
     answers = card(north, "Consumers' answers to 2.0.0")
@@ -109,32 +111,38 @@ def test_a_breaking_change_shows_its_witness_and_waits_for_answers(router, visit
 
 def test_a_consumers_note_is_kept_from_other_consumers(router):
     hold(router, "weather.private")
-    router.must("/v1/reviews/weather.private", {"answer": "reject", "note": "our launch is secret"}, "south")
-    assert "our launch is secret" in router.ask("/v1/releases/weather.private").text
+    router.post_json(
+        "/v1/reviews/weather.private", {"answer": "reject", "note": "our launch is secret"}, token=key_of("south")
+    )
+    assert "our launch is secret" in router.get("/v1/releases/weather.private").text
     for path in ("/v1/releases", "/v1/releases/weather.private"):
-        assert "our launch is secret" not in str(router.must(path, who="north"))
+        assert "our launch is secret" not in str(router.get_json(path, token=key_of("north")))
 
 
 def test_a_caller_who_is_not_an_admin_can_change_no_release(router, visit):
-    before = router.must("/v1/admin/rollouts/weather.guarded/start", {"to": "1.1.0", "percent": 20})
+    before = router.post_json("/v1/admin/rollouts/weather.guarded/start", {"to": "1.1.0", "percent": 20})
     page = visit(router.page("releases/weather.guarded"), key_of("north"))
     expect(page.get_by_text("Only an admin can change a release.")).to_be_visible()
     expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
 
     for action in ("start", "set", "promote", "rollback", "shadow"):
-        move = router.ask(f"/v1/admin/rollouts/weather.guarded/{action}", {"to": "1.1.0", "percent": 90}, "north")
+        move = router.post(
+            f"/v1/admin/rollouts/weather.guarded/{action}", {"to": "1.1.0", "percent": 90}, token=key_of("north")
+        )
         assert move.status_code == 403
-    for_another = router.ask("/v1/reviews/weather.guarded", {"answer": "accept", "consumer": "south"}, "north")
+    for_another = router.post(
+        "/v1/reviews/weather.guarded", {"answer": "accept", "consumer": "south"}, token=key_of("north")
+    )
     assert for_another.status_code == 403
-    assert router.must("/v1/admin/rollouts/weather.guarded")["last_event"] == before["last_event"]
+    assert router.get_json("/v1/admin/rollouts/weather.guarded")["last_event"] == before["last_event"]
 
 
 def test_a_dialog_that_events_have_overtaken_changes_nothing(router, visit):
     rollout = "/v1/admin/rollouts/weather.moving"
-    router.must(f"{rollout}/start", {"to": "1.1.0", "percent": 20})
+    router.post_json(f"{rollout}/start", {"to": "1.1.0", "percent": 20})
     page = visit(router.page("releases/weather.moving"), key_of("admin"))
     press(page, "Promote")
-    router.must(f"{rollout}/promote", {})
-    router.must(f"{rollout}/start", {"to": "1.0.0", "percent": 5, "override": "to try the old one"})
+    router.post_json(f"{rollout}/promote", {})
+    router.post_json(f"{rollout}/start", {"to": "1.0.0", "percent": 5, "override": "to try the old one"})
     expect(answer_dialog(page, "Promote").get_by_role("alert")).to_be_visible()
-    assert router.must(rollout)["stable"] == "1.1.0"
+    assert router.get_json(rollout)["stable"] == "1.1.0"

@@ -3,13 +3,11 @@ import re
 import socket
 from types import SimpleNamespace
 
-import httpx
 import pytest
-from console_stage import MARKUP, Router, answer_dialog, card, press
 from playwright.sync_api import expect
-from rig import SKILLWAY, Processes
 
-pytest_plugins = ["console_browser"]
+from console_support import MARKUP, ConsoleRouter, answer_dialog, card, press
+from harness.router import Router
 
 GREETER = '''
 from pydantic import BaseModel
@@ -63,18 +61,17 @@ def look(folder: str, port: int) -> dict:
 
 
 @pytest.fixture(scope="module")
-def dev(tmp_path_factory):
-    with Processes(tmp_path_factory.mktemp("dev")) as start:
-        (start.folder / "skills").mkdir()
-        process = start("dev", SKILLWAY, "dev", "skills", "--listen", "127.0.0.1:0", PRIVATE_SETTING="x")
-        url = f"http://{process.address()}"
-        link, token = re.search(r"console at (\S+#token=(\w+))", process.log.read_text()).groups()
-        yield SimpleNamespace(url=url, link=link, token=token)
+def dev(module_processes):
+    skills = module_processes.folder / "skills"
+    skills.mkdir()
+    router = Router(module_processes, dev=skills, env={"PRIVATE_SETTING": "x"})
+    link, token = router.process.wait_for_log(r"console at (\S+#token=(\w+))").groups()
+    return SimpleNamespace(router=router, link=link, token=token)
 
 
-def send(url, action, token, **body):
+def send(router, action, token, **body):
     headers = {"x-sandbox-token": token} if token else {}
-    return httpx.post(f"{url}/v1/sandbox/{action}", json=body, headers=headers, timeout=100, trust_env=False)
+    return router.http.post(f"/v1/sandbox/{action}", json=body, headers=headers, timeout=100)
 
 
 def open_sandbox(dev, visit):
@@ -157,27 +154,27 @@ def test_uploaded_code_is_confined_to_reading_its_own_files(dev, tmp_path):
     (tmp_path / "private.txt").write_text("private")
     with socket.create_server(("127.0.0.1", 0)) as server:
         arguments = json.dumps({"folder": str(tmp_path), "port": server.getsockname()[1]})
-        answer = send(dev.url, "call", dev.token, files={"curious.py": CURIOUS}, skill="look", arguments=arguments)
+        answer = send(dev.router, "call", dev.token, files={"curious.py": CURIOUS}, skill="look", arguments=arguments)
     assert answer.json()["reply"]["result"] == {"done": ["read its own file"]}
 
 
 @pytest.mark.parametrize("name", ["skills.toml", "mcp.json", "../outside.py", ".hidden.py"])
 def test_a_file_that_could_loosen_the_confinement_is_refused(dev, name):
-    answer = send(dev.url, "inspect", dev.token, files={"greeter.py": GREETER, name: ""})
+    answer = send(dev.router, "inspect", dev.token, files={"greeter.py": GREETER, name: ""})
     assert "cannot be uploaded" in answer.json()["detail"]
 
 
 def test_the_sandbox_needs_its_token(dev, visit):
     for token in (None, "0" * len(dev.token)):
-        assert send(dev.url, "inspect", token, files={"greeter.py": GREETER}).status_code == 403
-    page = visit(f"{dev.url}/#/sandbox")
+        assert send(dev.router, "inspect", token, files={"greeter.py": GREETER}).status_code == 403
+    page = visit(f"{dev.router.url}/#/sandbox")
     expect(page.get_by_text("The sandbox needs its token")).to_be_visible()
-    page.goto(f"{dev.url}/#token=stale")
+    page.goto(f"{dev.router.url}/#token=stale")
     page.get_by_role("navigation").get_by_role("link", name="Sandbox").click()
     expect(page.get_by_role("alert")).to_contain_text("Open the link that skillway dev printed")
 
 
-def test_a_production_router_runs_no_uploads(dev, start, visit):
-    router = Router(start)
-    assert send(router.url, "inspect", dev.token, files={"greeter.py": GREETER}).status_code == 404
+def test_a_production_router_runs_no_uploads(dev, processes, visit):
+    router = ConsoleRouter(processes)
+    assert send(router, "inspect", dev.token, files={"greeter.py": GREETER}).status_code == 404
     expect(visit(router.page("sandbox")).get_by_text("This router runs no uploads")).to_be_visible()

@@ -3,7 +3,10 @@ import os
 import re
 
 import yaml
-from rig import ROOT, SKILLWAY, run
+
+from harness.cli import run_skillway
+from harness.paths import ROOT
+from harness.processes import run
 
 DEPLOY = ROOT / "deploy"
 SECRETS = {name: f"the-{name.lower()}-of-a-test" for name in ("WORKER_TOKEN", "ADMIN_KEY", "AGENT_KEY", "METRICS_KEY")}
@@ -12,7 +15,7 @@ SECRETS = {name: f"the-{name.lower()}-of-a-test" for name in ("WORKER_TOKEN", "A
 def compose_services():
     """The Compose file, as Compose itself reads it. That needs no engine."""
     file = DEPLOY / "compose/compose.yaml"
-    ran = run("docker-compose", "--env-file", os.devnull, "-f", file, "config", "--format", "json", **SECRETS)
+    ran = run("docker-compose", "--env-file", os.devnull, "-f", file, "config", "--format", "json", env=SECRETS)
     assert not ran.stderr
     return json.loads(ran.stdout)["services"]
 
@@ -24,11 +27,11 @@ def alert_rules():
 
 def assert_understood(arguments, variables):
     """Every flag and SKILLWAY_* variable is one that the subcommand's help lists."""
-    known = set(re.findall(r"--[a-z-]+|SKILLWAY_[A-Z_]+", run(SKILLWAY, arguments[0], "--help").stdout))
+    known = set(re.findall(r"--[a-z-]+|SKILLWAY_[A-Z_]+", run_skillway(arguments[0], "--help").stdout))
     used = {word for word in [*arguments, *variables] if word.startswith(("--", "SKILLWAY_"))}
     assert used <= known, used - known
 
 
 def default_drain_s(subcommand):
-    text = run(SKILLWAY, subcommand, "--help").stdout
+    text = run_skillway(subcommand, "--help").stdout
     return int(re.search(r"--drain-ms.*?\[default: (\d+)\]", text, re.DOTALL)[1]) / 1000

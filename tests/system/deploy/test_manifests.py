@@ -4,13 +4,14 @@ import fnmatch
 import json
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
+
 from deploy_support import DEPLOY, alert_rules, assert_understood, compose_services, default_drain_s
-from rig import BASE_ENVIRONMENT, ROOT, SKILLWAY, run
+from harness.paths import ROOT, skillway_binary
+from harness.processes import run
 
 CHART = DEPLOY / "helm/skillway"
 LEAST = {"etcd": {"urls": ["http://etcd-1:2379", "http://etcd-2:2379"]}}
@@ -60,15 +61,15 @@ def test_compose_uses_real_flags_and_waits_for_a_drain():
 
 def test_compose_has_no_default_secrets():
     command = ["docker-compose", "--env-file", "/dev/null", "-f", DEPLOY / "compose/compose.yaml", "config"]
-    ran = subprocess.run(command, capture_output=True, text=True, env=BASE_ENVIRONMENT)
+    ran = run(*command, status=None)
     assert ran.returncode != 0 and "set it in .env" in ran.stderr
 
 
 def render(tmp_path, values):
     file = tmp_path / "values.json"
     file.write_text(json.dumps(values))
-    run("helm", "lint", "--strict", CHART, "-f", file, HOME=str(tmp_path))
-    text = run("helm", "template", "test", CHART, "-f", file, HOME=str(tmp_path)).stdout
+    run("helm", "lint", "--strict", CHART, "-f", file, env={"HOME": str(tmp_path)})
+    text = run("helm", "template", "test", CHART, "-f", file, env={"HOME": str(tmp_path)}).stdout
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
 
 
@@ -118,13 +119,15 @@ def test_a_group_of_workers_overrides_the_defaults(tmp_path):
 
 def test_the_chart_asks_for_etcd(tmp_path):
     with pytest.raises(AssertionError, match="set etcd.urls"):
-        run("helm", "template", "test", CHART, HOME=str(tmp_path))
+        run("helm", "template", "test", CHART, env={"HOME": str(tmp_path)})
 
 
 @pytest.mark.parametrize("unit", ["skillway-router.service", "skillway-worker@.service"])
 def test_systemd_accepts_the_unit(tmp_path, unit):
     # It checks that the program exists.
-    text = (DEPLOY / "systemd" / unit).read_text().replace("/usr/local/bin/skillway", shlex.quote(str(SKILLWAY)))
+    text = (
+        (DEPLOY / "systemd" / unit).read_text().replace("/usr/local/bin/skillway", shlex.quote(str(skillway_binary())))
+    )
     (tmp_path / unit).write_text(text)
     # A misspelt setting is only a warning.
     assert "skillway" not in run("systemd-analyze", "verify", tmp_path / unit.replace("@", "@orders")).stderr

@@ -2,25 +2,29 @@
 
 import re
 import shutil
-import threading
-from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from functools import partial
 
-import httpx
 from deploy_support import SECRETS, compose_services
-from rig import SKILLWAY, free_port, get, run, until
+from harness.cli import run_skillway
+from harness.client import RouterClient
+from harness.paths import skillway_binary
+from harness.ports import free_port
+from harness.processes import run
+from harness.traffic import unbroken_traffic
+from harness.waiting import until
+from harness.web import try_get
 
-from skillway import CallError, Client
-
-ORDER = ("order.look_up", {"order_number": "A1001"})
+SKILL = "order.look_up"
+ORDER = {"order_number": "A1001"}
 
 
 class Topology:
     """Gives each service's ports and volumes a place on this host, and changes nothing else."""
 
-    def __init__(self, folder, start):
+    def __init__(self, processes):
         self.services = compose_services()
-        self._folder, self._start = folder, start
+        self._processes = processes
         self._ports = defaultdict(free_port)
 
     def localise(self, name, word):
@@ -32,7 +36,7 @@ class Topology:
 
         for volume in self.services[name]["volumes"]:
             if word.startswith(volume["target"]):
-                return f"{self._folder / name}{word}"
+                return f"{self._processes.folder / name}{word}"
         return re.sub(r"([\w.-]+):(\d+)", address, word)
 
     def up(self, name):
@@ -40,10 +44,10 @@ class Topology:
         for volume in service["volumes"]:
             if volume["type"] == "bind":
                 shutil.copytree(volume["source"], self.localise(name, volume["target"]), dirs_exist_ok=True)
-        program = {"skillway": SKILLWAY, "skillway-etcd": "etcd"}[service["image"]]
+        program = {"skillway": skillway_binary(), "skillway-etcd": "etcd"}[service["image"]]
         arguments = [self.localise(name, word) for word in service.get("command") or []]
         variables = {key: self.localise(name, value) for key, value in service["environment"].items()}
-        return self._start(name, program, *arguments, **variables)
+        return self._processes.start(name, program, *arguments, env=variables)
 
     def named(self, kind):
         return [name for name in self.services if name.startswith(kind)]
@@ -53,69 +57,55 @@ class Topology:
 
     def is_leader(self, member):
         url = self.localise(member, self.services[member]["environment"]["ETCD_ADVERTISE_CLIENT_URLS"])
-        return "\netcd_server_is_leader 1" in get(f"{url}/metrics").text
+        return "\netcd_server_is_leader 1" in try_get(f"{url}/metrics").text
 
 
-def instances(router):
-    listed = get(f"{router}/v1/skills", SECRETS["AGENT_KEY"])
-    skills = listed.json()["skills"] if listed.status_code == httpx.codes.OK else []
-    return sum(version["instances"] for skill in skills if skill["id"] == ORDER[0] for version in skill["versions"])
+def all_have_instances(routers, count):
+    return all(sum(router.instances(SKILL).values()) == count for router in routers)
 
 
-def test_both_routers_answer_while_the_etcd_leader_and_a_worker_are_killed(tmp_path, start):
-    topology = Topology(tmp_path, start)
+def look_up_order(router):
+    """`ok`, or else the reply."""
+    reply = router.call(SKILL, ORDER)
+    return "ok" if reply["ok"] and reply["result"]["status"] == "on its way" else str(reply)
+
+
+def look_up_order_once(router):
+    """The reply to a call with an idempotency key, if it succeeds."""
+    reply = router.call(SKILL, ORDER, headers={"idempotency-key": "once"})
+    return reply if reply["ok"] else None
+
+
+def test_both_routers_answer_while_the_etcd_leader_and_a_worker_are_killed(processes):
+    topology = Topology(processes)
     assert [len(topology.named(kind)) for kind in ("etcd", "router", "worker")] == [3, 2, 2]
     running = {name: topology.up(name) for name in topology.services}
-    routers = [topology.published(name) for name in topology.named("router")]
-    until(lambda: all(instances(router) == 2 for router in routers))
+    for name in topology.named("router"):
+        running[name].wait_for_log("router listening on")
+    routers = [RouterClient(topology.published(name), token=SECRETS["AGENT_KEY"]) for name in topology.named("router")]
+    until(lambda: all_have_instances(routers, 2))
     for name, router in zip(topology.named("router"), routers, strict=True):
         run(*(topology.localise(name, word) for word in topology.services[name]["healthcheck"]["test"][1:]))
-        assert get(f"{router}/healthz").status_code == 200
-        assert get(f"{router}/v1/skills").status_code == 401
-        run(SKILLWAY, "status", "--router", router, "--token", SECRETS["ADMIN_KEY"])
+        anonymous = RouterClient(router.url)
+        assert anonymous.get("/healthz").status_code == 200
+        assert anonymous.get("/v1/skills").status_code == 401
+        run_skillway("status", "--router", router.url, "--token", SECRETS["ADMIN_KEY"])
 
-    answered, done = Counter(), threading.Event()
+    with unbroken_traffic(*[partial(look_up_order, router) for router in routers]) as traffic:
+        traffic.wait_for_more(50)
+        leader = until(lambda: next(filter(topology.is_leader, topology.named("etcd")), None))
+        running[leader].kill()
+        running["worker-1"].kill()
+        traffic.wait_for_more(50)
+        until(lambda: all_have_instances(routers, 1))
 
-    def keep_calling(router):
-        with Client(router, token=SECRETS["AGENT_KEY"]) as client:
-            while not done.is_set():
-                assert client.call(*ORDER).result["status"] == "on its way"
-                answered[router] += 1
+        # The two members that are left take writes, from a worker and from both routers.
+        running["worker-1"] = topology.up("worker-1")
+        until(lambda: all_have_instances(routers, 2))
+        until(lambda: look_up_order_once(routers[0]))
+        assert until(lambda: look_up_order_once(routers[1]))["meta"]["replayed"]
 
-    def keyed(router, key):
-        try:
-            with Client(router, token=SECRETS["AGENT_KEY"]) as client:
-                return client.call(*ORDER, idempotency_key=key)
-        except CallError:
-            return None
-
-    def traffic_goes_on():
-        goal = {router: answered[router] + 50 for router in routers}
-        until(lambda: any(each.done() for each in callers) or all(answered[each] > goal[each] for each in routers))
-
-    with ThreadPoolExecutor() as threads:
-        callers = [threads.submit(keep_calling, router) for router in routers]
-        try:
-            traffic_goes_on()
-            leader = until(lambda: next(filter(topology.is_leader, topology.named("etcd")), None))
-            running[leader].kill()
-            running["worker-1"].kill()
-            traffic_goes_on()
-            until(lambda: all(instances(router) == 1 for router in routers))
-
-            # The two members that are left take writes, from a worker and from both routers.
-            running["worker-1"] = topology.up("worker-1")
-            until(lambda: all(instances(router) == 2 for router in routers))
-            until(lambda: keyed(routers[0], "once"))
-            assert until(lambda: keyed(routers[1], "once")).meta["replayed"]
-
-            running["worker-2"].terminate()
-            assert running["worker-2"].wait(45) == 0
-            traffic_goes_on()
-        finally:
-            done.set()
-        for caller in callers:
-            caller.result()
+        assert running["worker-2"].stop() == 0
+        traffic.wait_for_more(50)
     for name in topology.named("router"):
-        running[name].terminate()
-        assert running[name].wait(45) == 0
+        assert running[name].stop() == 0

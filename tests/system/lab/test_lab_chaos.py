@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import tempfile
 import time
 from collections import defaultdict, namedtuple
@@ -13,11 +12,20 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from lab_support import Report, assert_check, dev, post, replace, report_of, until_served, write
-from rig import BASE_ENVIRONMENT, SKILLWAY, Processes, get, run, until
+
+from harness.cli import run_skillway
+from harness.etcd import Etcd
+from harness.files import replace_in_file, write_files
+from harness.paths import skillway_binary
+from harness.router import Router
+from harness.waiting import until
+from harness.workers import start_folder_worker
+from lab_support import Report, assert_check, report_of, serve_folder, wait_until_all_are_well
 
 FAULTS = ["delay", "memory", "disk", "errors", "kills", "freezes"]
-MEMORY_MB, DISK_MBPS, DELAY_MS = 700, 0.25, 300
+MEMORY_MB = 700
+DISK_MBPS = 0.25
+DELAY_MS = 300
 LIMIT = str(MEMORY_MB << 20)
 # A write is never retried, so each fault that it meets shows.
 SCRIBE = """
@@ -58,44 +66,46 @@ def stopped(processes):
 
 
 @contextmanager
-def chaos_in(folder, *flags, prefix=()):
-    with (folder / "progress.txt").open("w") as output:
-        command = [*prefix, SKILLWAY, "chaos", *map(str, flags)]
-        with subprocess.Popen(command, cwd=folder, env=BASE_ENVIRONMENT, stdout=output, stderr=output) as chaos:
-            try:
-                yield chaos
-            finally:
-                chaos.terminate()
+def chaos_in(processes, folder, *flags, launcher=()):
+    chaos = processes.start("chaos", *launcher, skillway_binary(), "chaos", *flags, cwd=folder)
+    try:
+        yield chaos
+    finally:
+        # Killed, it could not put right what it has done.
+        chaos.stop()
 
 
-def turns_so_far(folder):
-    return re.findall(r"^\[\d+/\d+\] (\S+), for", (folder / "progress.txt").read_text(), re.MULTILINE)
+def turns_so_far(chaos):
+    return re.findall(r"^\[\d+/\d+\] (\S+), for", chaos.log.read_text(), re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
-def watched(tmp_path_factory):
+def watched(module_processes):
     """One run of every fault by a user who is not root, beside a worker that it has not started."""
-    other = write(tmp_path_factory.mktemp("bystander"), SCRIBE_FILES)
-    seen, bystanders = defaultdict(set), set()
+    other = write_files(module_processes.folder, SCRIBE_FILES)
+    serve_folder(module_processes, other, skills=1)
+    seen = defaultdict(set)
+    bystanders = set()
     # Where /tmp is kept in memory, writing there is no disk traffic.
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as name, Processes(other) as start:
-        folder = write(Path(name).resolve(), SCRIBE_FILES)
-        dev(start, other, 1)
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
+        folder = write_files(Path(name).resolve(), SCRIBE_FILES)
         flags = ["--duration", "14s", "--workers", 1, "--report", "report.json", "--delay-ms", DELAY_MS]
         flags += ["--memory-mb", MEMORY_MB, "--disk-mbps", DISK_MBPS]
-        with chaos_in(folder, *flags, prefix=AS_NOBODY.split() if os.geteuid() == 0 else []) as chaos:
+        launcher = AS_NOBODY.split() if os.geteuid() == 0 else []
+        with chaos_in(module_processes, folder, *flags, launcher=launcher) as chaos:
             while chaos.poll() is None:
-                turns, now = turns_so_far(folder), processes_in(folder)
-                if turns and turns == turns_so_far(folder):
+                turns = turns_so_far(chaos)
+                now = processes_in(folder)
+                if turns and turns == turns_so_far(chaos):
                     seen[turns[-1]].update(now)
                 bystanders |= processes_in(other)
                 time.sleep(0.05)
-        assert chaos.returncode == 0, (folder / "progress.txt").read_text()
+        assert chaos.returncode == 0, chaos.log.read_text()
         assert (folder / "report.json").stat().st_uid != 0
         report = Report(json.loads((folder / "report.json").read_text()))
         until(lambda: not processes_in(folder))
         assert report["details"]["phases"]["default.scribe"].keys() == {"calm", *FAULTS}
-        yield seen, report["details"]["phases"]["default.scribe"], bystanders
+        return seen, report["details"]["phases"]["default.scribe"], bystanders
 
 
 def test_the_calm_has_no_fault(watched):
@@ -136,8 +146,9 @@ def test_a_worker_that_it_did_not_start_is_untouched(watched):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda it: it.name)
-def test_no_process_survives_an_end_in_the_middle_of_a_freeze(tmp_path, ending):
-    with chaos_in(write(tmp_path, SCRIBE_FILES), "--fault", "freezes", "--duration", "3s", "--workers", 1) as chaos:
+def test_no_process_survives_an_end_in_the_middle_of_a_freeze(processes, tmp_path, ending):
+    write_files(tmp_path, SCRIBE_FILES)
+    with chaos_in(processes, tmp_path, "--fault", "freezes", "--duration", "3s", "--workers", 1) as chaos:
         until(lambda: stopped(processes_in(tmp_path)) == {"host", "skill"})
         chaos.send_signal(ending)
         assert chaos.wait(30) == (2 if ending == signal.SIGINT else -signal.SIGKILL)
@@ -147,12 +158,12 @@ def test_no_process_survives_an_end_in_the_middle_of_a_freeze(tmp_path, ending):
 def test_a_seed_repeats_its_schedule(tmp_path):
     def schedule(seed):
         flags = ["--seed", seed, "--duration", "1s", "--workers", "1", "--delay-ms", "1", "--json"]
-        ran = run(SKILLWAY, "chaos", tmp_path, "--fault", "delay,memory,disk,errors", *flags)
+        ran = run_skillway("chaos", tmp_path, "--fault", "delay,memory,disk,errors", *flags)
         turns = re.findall(r"^\[\d/5\] (\w+)", ran.stderr, re.MULTILINE)
         assert turns == json.loads(ran.stdout)["details"]["schedule"]
         return turns
 
-    write(tmp_path, SCRIBE_FILES)
+    write_files(tmp_path, SCRIBE_FILES)
     first = schedule("7")
     assert first[0] == "calm" and sorted(first[1:]) == sorted(FAULTS[:4])
     assert schedule("7") == first != schedule("8")
@@ -182,13 +193,13 @@ def test_output_cut_short_under_memory_pressure_fails_until_mended(tmp_path):
         scenarios:
           - {name: has every page, expect: {result: [0, 1, 2, 3, 4, 5, 6, 7]}}
     """
-    write(tmp_path, {"export.py": EXPORT, "export.scenario.yaml": scenarios})
+    write_files(tmp_path, {"export.py": EXPORT, "export.scenario.yaml": scenarios})
     command = ["chaos", tmp_path, "--fault", "memory", "--duration", "3s", "--workers", "1"]
     cut = report_of(*command, status=1)
     assert cut.failed() == [("memory", "has every page"), ("memory", "whole results")]
     assert_check(cut.check("whole results"), "failed", "fewer items")
 
-    replace(tmp_path / "export.py", "held.append(mmap", "held.clear(), held.append(mmap")
+    replace_in_file(tmp_path / "export.py", "held.append(mmap", "held.clear(), held.append(mmap")
     assert_check(report_of(*command).check("has every page", kind="memory"), "passed")
 
 
@@ -204,7 +215,7 @@ def test_answers_that_vary_in_the_calm_are_not_taken_for_cut_short(tmp_path):
             return [1] if next(turns) % 9 == 2 else [1, 2]
     """
     flags = ["--fault", "disk", "--duration", "2s", "--workers", "1"]
-    report = report_of("chaos", write(tmp_path, {"online.py": code}), *flags, status=1)
+    report = report_of("chaos", write_files(tmp_path, {"online.py": code}), *flags, status=1)
     assert report.failed() == [("calm", "max_memory_mb"), ("disk", "max_memory_mb")]
     # No breaker or deadline would help with memory.
     assert report["subjects"][0]["overrides"] is None
@@ -221,27 +232,29 @@ NAP = """
 """
 
 
-def test_apply_puts_the_overrides_in_force_on_every_router(start, tmp_path):
+def test_apply_puts_the_overrides_in_force_on_every_router(processes, tmp_path):
     scenario = "scenarios: [{name: wakes, skill: nap, arguments: {seconds: 0}}]"
-    folder, etcd = write(tmp_path / "nap", {"nap.py": NAP, "nap.scenario.yaml": scenario}), start.etcd()
+    folder = write_files(tmp_path / "nap", {"nap.py": NAP, "nap.scenario.yaml": scenario})
+    etcd = Etcd(processes)
     served = shutil.copytree(folder, tmp_path / "served")
-    start("worker", SKILLWAY, "worker", served, "--etcd", etcd, "--listen", "127.0.0.1:0")
-    routers = [start(name, SKILLWAY, "router", "--etcd", etcd, "--listen", "127.0.0.1:0") for name in "ab"]
-    urls = [until_served(f"http://{router.address()}", 1) for router in routers]
-    run(SKILLWAY, "rollout", "override", "nap", '{"max_concurrency": 77}', "--router", urls[1])
+    start_folder_worker(processes, served, *etcd.flags, "--listen", "127.0.0.1:0")
+    routers = [Router(processes, *etcd.flags) for _ in range(2)]
+    for router in routers:
+        wait_until_all_are_well(router, skills=1)
+    run_skillway("rollout", "override", "nap", '{"max_concurrency": 77}', "--router", routers[1].url)
 
     flags = ["--fault", "delay", "--delay-ms", "300", "--duration", "2s", "--workers", "1"]
-    report = report_of("chaos", folder, *flags, "--apply", "--router", urls[0], status=1)
+    report = report_of("chaos", folder, *flags, "--apply", "--router", routers[0].url, status=1)
     assert_check(report.check("p95_latency_ms", kind="delay"), "failed")
     overrides = report["subjects"][0]["overrides"]
     assert 300 < overrides["timeout_ms"] < 30_000 and overrides["breaker"]["consecutive_faults"] > 0
     wanted = overrides | {"max_concurrency": 77}
-    for url in urls:
-        until(lambda url=url: get(f"{url}/v1/admin/rollouts/nap").json()["overrides"] == wanted)
-        assert post(f"{url}/v1/skills/nap/call", {"seconds": 40})["error"] == "timeout"
+    for router in routers:
+        until(lambda router=router: router.get("/v1/admin/rollouts/nap").json()["overrides"] == wanted)
+        assert router.call("nap", {"seconds": 40})["error"] == "timeout"
 
-    unknown = write(tmp_path / "unknown", SCRIBE_FILES)
-    refused = run(SKILLWAY, "chaos", unknown, "--apply", "--router", urls[0], status=2)
+    unknown = write_files(tmp_path / "unknown", SCRIBE_FILES)
+    refused = run_skillway("chaos", unknown, "--apply", "--router", routers[0].url, status=2)
     assert "scribe" in refused.stderr and "calm" not in refused.stdout
 
 
@@ -256,5 +269,5 @@ def test_apply_puts_the_overrides_in_force_on_every_router(start, tmp_path):
     ],
 )
 def test_an_unusable_setting_is_refused_before_any_turn(tmp_path, flags, words):
-    ran = run(SKILLWAY, "chaos", *flags.split(), cwd=write(tmp_path, SCRIBE_FILES), status=2)
+    ran = run_skillway("chaos", *flags.split(), cwd=write_files(tmp_path, SCRIBE_FILES), status=2)
     assert words in ran.stderr and "calm" not in ran.stdout

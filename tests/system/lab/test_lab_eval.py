@@ -4,8 +4,12 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from lab_support import assert_check, dev, replace, report_of, serving, write
-from rig import SKILLWAY, Processes, free_port, run
+
+from harness.cli import run_skillway
+from harness.files import replace_in_file, write_files
+from harness.ports import free_port
+from harness.servers import Response, WebServer
+from lab_support import assert_check, report_of, serve_folder
 
 DAY = {"type": "object", "required": ["day"], "properties": {"day": {"type": "string", "format": "date"}}}
 FLIGHTS = "Finds flights, planes and airline seats."
@@ -25,7 +29,7 @@ def case(say, past_failure=False, **expect):
 
 
 def cases(folder, *selection):
-    return write(folder, {"all.scenario.json": {"selection": selection}})
+    return write_files(folder, {"all.scenario.json": {"selection": selection}})
 
 
 TRAVEL = [
@@ -35,7 +39,7 @@ TRAVEL = [
 
 
 def test_colliding_descriptions_fail_until_mended(tmp_path):
-    cases(write(tmp_path, contracts(COLLIDING)), *TRAVEL, case("thanks", no_call=True))
+    cases(write_files(tmp_path, contracts(COLLIDING)), *TRAVEL, case("thanks", no_call=True))
     colliding = report_of("eval", tmp_path, "--compare", f"land={TRAINS}", status=1)
     details = colliding["details"]
     assert details["confused"] == [{"expected": "default.land", "got": "default.sky", "count": 8}]
@@ -46,19 +50,18 @@ def test_colliding_descriptions_fail_until_mended(tmp_path):
     assert details["comparison"]["interval"] == pytest.approx([0.2768, 0.8660], abs=1e-4)
     assert details["comparison"]["verdict"] == "better" and len(details["comparison"]["gained"]) == 8
 
-    replace(tmp_path / "land.contract.json", COLLIDING, TRAINS)
+    replace_in_file(tmp_path / "land.contract.json", COLLIDING, TRAINS)
     assert report_of("eval", tmp_path)["details"]["accuracy"] == 1
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    folder = write(tmp_path_factory.mktemp("fleet"), contracts())
-    with Processes(folder) as start:
-        yield dev(start, folder, 2)
+def fleet(module_processes):
+    """The URL of a router."""
+    return serve_folder(module_processes, write_files(module_processes.folder, contracts()), skills=2).url
 
 
 def test_a_worse_description_fails_and_one_case_proves_nothing(fleet, tmp_path):
-    write(tmp_path, {"worse.json": contracts(COLLIDING)["land.contract.json"]})
+    write_files(tmp_path, {"worse.json": contracts(COLLIDING)["land.contract.json"]})
     command = ["eval", tmp_path, "--router", fleet, "--compare", tmp_path / "worse.json"]
     cases(tmp_path, *TRAVEL)
     assert_check(report_of(*command, status=1).check("the other description"), "failed", "it is worse")
@@ -80,21 +83,26 @@ class Model:
     """`script` has the answers to each utterance, turn by turn."""
 
     def __init__(self):
-        self.script, self.requests, self.refusals = {}, [], []
+        self.script = {}
+        self.requests = []
+        self.refusals = []
 
-    def __call__(self, request, body):
-        self.requests.append(body | {"path": request.path, "authorization": request.headers["authorization"]})
+    def __call__(self, request):
+        body = request.json()
+        self.requests.append(body | {"path": request.path, "authorization": request.headers.get("authorization")})
         if self.refusals:
             return self.refusals.pop()
         answer = self.script[body["messages"][1]["content"]][len(body["messages"]) // 2 - 1]
-        return (200, {"choices": [{"message": answer}]}) if answer else (500, {"error": {"message": "Failed to parse"}})
+        if not answer:
+            return Response({"error": {"message": "Failed to parse"}}, status=500)
+        return Response({"choices": [{"message": answer}]})
 
 
 @pytest.fixture
 def model(fleet, tmp_path):
     model = Model()
-    with serving(model) as url:
-        model.command = ["eval", tmp_path, "--router", fleet, "--endpoint", f"{url}/v1", "--model", "scripted"]
+    with WebServer(model) as server:
+        model.command = ["eval", tmp_path, "--router", fleet, "--endpoint", f"{server.url}/v1", "--model", "scripted"]
         yield model
 
 
@@ -117,7 +125,9 @@ def test_a_model_is_held_to_the_skill_the_arguments_a_question_or_no_call(model,
     }
     model.script = {say: [answer] for say, (_, answer, _) in table.items()}
     cases(tmp_path, *[case(say, **expect) for say, (expect, _, _) in table.items()])
-    report = report_of(*model.command, "--junit", tmp_path / "junit.xml", status=1, SKILLWAY_MODEL_KEY="a-test-key")
+    report = report_of(
+        *model.command, "--junit", tmp_path / "junit.xml", status=1, env={"SKILLWAY_MODEL_KEY": "a-test-key"}
+    )
     for say, (_, _, miss) in table.items():
         assert_check(report.check(say), "tolerated" if miss else "passed", miss or "")
     assert report["details"]["accuracy"] == 5 / 14 and not report["details"]["offline"]
@@ -128,7 +138,8 @@ def test_a_model_is_held_to_the_skill_the_arguments_a_question_or_no_call(model,
 
 
 def test_a_regression_or_a_past_failure_fails_whatever_the_accuracy(model, tmp_path):
-    command, baseline = [*model.command, "--min-accuracy", "0"], tmp_path / "baseline.json"
+    command = [*model.command, "--min-accuracy", "0"]
+    baseline = tmp_path / "baseline.json"
     cases(tmp_path, case("one", skill="sky"), case("two", skill="sky"))
     model.script = {"one": [call("sky")], "two": [call("land")]}
     report_of(*command, "--report", baseline)
@@ -137,7 +148,7 @@ def test_a_regression_or_a_past_failure_fails_whatever_the_accuracy(model, tmp_p
     model.script = {"one": [call("land")], "two": [call("sky")]}
     regressed = report_of(*command, "--baseline", baseline, status=1)
     assert regressed["details"]["regressions"] == ["one"] and regressed.failed() == [("selection", "one")]
-    assert "baseline" in run(SKILLWAY, *command[:4], "--baseline", baseline, status=2).stderr
+    assert "baseline" in run_skillway(*command[:4], "--baseline", baseline, status=2).stderr
 
     cases(tmp_path, case("one", past_failure=True, skill="sky"), case("two", past_failure=True, skill="sky"))
     assert report_of(*command, status=1).failed() == [("selection", "one")]
@@ -163,18 +174,19 @@ def test_a_large_catalog_is_narrowed_by_search(model, tmp_path):
 
 
 def test_a_busy_endpoint_is_tried_again_and_a_refusal_never_shows_the_key(model, tmp_path):
-    model.script, model.refusals = {"one": [call("sky")]}, [(429, {}), (400, {"error": "temperature is fixed"})]
+    model.script = {"one": [call("sky")]}
+    model.refusals = [Response({}, status=429), Response({"error": "temperature is fixed"}, status=400)]
     cases(tmp_path, case("one", skill="sky"))
     report_of(*model.command)
     assert ["temperature" in it for it in model.requests] == [True, False, False]
 
-    model.refusals = [(401, {"error": "a-test-key is not known"})]
-    said = run(SKILLWAY, *model.command, status=2, SKILLWAY_MODEL_KEY="a-test-key").stderr
+    model.refusals = [Response({"error": "a-test-key is not known"}, status=401)]
+    said = run_skillway(*model.command, status=2, env={"SKILLWAY_MODEL_KEY": "a-test-key"}).stderr
     assert "401" in said and "a-test-key" not in said
 
 
 def test_a_case_for_no_known_skill_is_refused(fleet, tmp_path):
-    said = run(SKILLWAY, "eval", cases(tmp_path, case("boats", skill="sea")), "--router", fleet, status=2).stderr
+    said = run_skillway("eval", cases(tmp_path, case("boats", skill="sea")), "--router", fleet, status=2).stderr
     assert "expects sea" in said
 
 

@@ -4,8 +4,11 @@ import shutil
 
 import pytest
 import yaml
-from lab_support import assert_check, replace, report_of, serving
-from rig import ROOT
+
+from harness.files import replace_in_file
+from harness.paths import ROOT
+from harness.servers import Response, WebServer
+from lab_support import assert_check, report_of
 
 FOLDERS = sorted(path.name for path in (ROOT / "examples").iterdir() if path.is_dir() and path.name[0].isalpha())
 
@@ -24,8 +27,8 @@ def rates():
 def examples(tmp_path, rates):
     """A copy, in which a server on loopback stands in for the public API."""
     copy = shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    with serving(lambda *_: (200, {"rates": rates})) as url:
-        replace(copy / "exchange_rate/exchange_rate.contract.yaml", "https://api.frankfurter.dev", url)
+    with WebServer(lambda _: Response({"rates": rates})) as server:
+        replace_in_file(copy / "exchange_rate/exchange_rate.contract.yaml", "https://api.frankfurter.dev", server.url)
         yield copy
 
 

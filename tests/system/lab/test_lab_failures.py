@@ -2,14 +2,16 @@
 
 import json
 import shutil
-import subprocess
 from datetime import datetime, timedelta, timezone
 from urllib.parse import quote
 from xml.etree import ElementTree
 
 import pytest
-from lab_support import assert_check, dev, post, replace, report_of, write
-from rig import SKILLWAY, Processes, run, until
+
+from harness.cli import run_skillway, skillway_json
+from harness.files import replace_in_file, write_files
+from harness.waiting import until
+from lab_support import assert_check, report_of, serve_folder
 
 SKILLS = '''
     import datetime
@@ -43,34 +45,38 @@ PRIVATE = {"email": "guest@mail.test", "password": "open-sesame", "card": "four-
 
 
 @pytest.fixture(scope="module")
-def field(tmp_path_factory):
+def field(module_processes):
     """A folder whose calls.log has three causes mixed with good calls, and the id of one failed call."""
-    folder = write(tmp_path_factory.mktemp("field"), {"skills.py": SKILLS})
-    log, config = folder / "calls.log", folder / "router.toml"
+    folder = write_files(module_processes.folder, {"skills.py": SKILLS})
+    log = folder / "calls.log"
+    config = folder / "router.toml"
     config.write_text('[skills."*"]\nbreaker.consecutive_faults = 1000\n')
-    with Processes(folder) as start:
-        url = dev(start, folder, 4, "--call-log", log, "--config", config)
+    router = serve_folder(module_processes, folder, "--call-log", log, "--config", config, skills=4)
 
-        def call(skill, arguments, intent="", **headers):
-            return post(f"{url}/v1/skills/{skill}/call", arguments, x_skill_intent=quote(intent), **headers)
+    def call(skill, arguments, intent="", session=None):
+        headers = {"x-skill-intent": quote(intent)}
+        if session:
+            headers["x-session-id"] = session
+        return router.call(skill, arguments, headers=headers)
 
-        for turn in range(6):
-            assert call("book_table", {"day": "2027-01-05"})["ok"]
-            failed = call("split_bill", {"total": 100 + turn, "guests": 0} | PRIVATE)
-            if turn < 5:
-                call("book_table", {"day": f"in {turn} days"}, "Book a table for guest@mail.test soon")
-            if turn < 4:
-                wrong = call("book_table", {"day": "2027-01-05"}, "Which dishes are on the menu?")
-                post(f"{url}/v1/feedback", {"call_id": wrong["meta"]["call_id"], "right_skill": False})
-        until(lambda: log.read_text().count("\n") == 25)
-        shutil.copy(log, folder / "three.log")
+    for turn in range(6):
+        assert call("book_table", {"day": "2027-01-05"})["ok"]
+        failed = call("split_bill", {"total": 100 + turn, "guests": 0} | PRIVATE)
+        if turn < 5:
+            call("book_table", {"day": f"in {turn} days"}, "Book a table for guest@mail.test soon")
+        if turn < 4:
+            wrong = call("book_table", {"day": "2027-01-05"}, "Which dishes are on the menu?")
+            router.post("/v1/feedback", {"call_id": wrong["meta"]["call_id"], "right_skill": False})
+    until(lambda: log.read_text().count("\n") == 25)
+    shutil.copy(log, folder / "three.log")
 
-        for turn in range(2):
-            call("queue_length", {})
-            call("order_taxi", {}, "Get me a taxi")
-            call("book_table", {"dish": "soup"}, x_session_id=f"s{turn}")
-            call("show_menu", {}, x_session_id=f"s{turn}")
-        until(lambda: log.read_text().count("\n") == 33)
+    for turn in range(2):
+        call("queue_length", {})
+        call("order_taxi", {}, "Get me a taxi")
+        call("book_table", {"dish": "soup"}, session=f"s{turn}")
+        call("show_menu", {}, session=f"s{turn}")
+    until(lambda: log.read_text().count("\n") == 33)
+    router.process.kill_and_wait()
     return folder, failed["meta"]["call_id"]
 
 
@@ -88,7 +94,7 @@ def test_three_mixed_causes_are_told_apart(field, tmp_path):
     first = report["details"]["clusters"][0]
     assert first["pattern"].endswith("cannot split * for *") and first["example"]["call_id"] == field[1]
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("failures") == "3"
-    shown = run(SKILLWAY, "failures", field[0] / "three.log", "--top", "1", status=1).stdout
+    shown = run_skillway("failures", field[0] / "three.log", "--top", "1", status=1).stdout
     assert "the skill's own fault" in shown and field[1] in shown and "book_table" not in shown
 
 
@@ -104,37 +110,31 @@ def test_a_fault_that_a_fallback_hid_is_found(field):
 
 
 def test_a_fault_becomes_a_redacted_scenario_that_fails_until_mended(field, tmp_path):
-    command, scenario = [SKILLWAY, "failures", field[0] / "three.log", "--to-scenario"], tmp_path / "a.scenario.json"
-    run(*command, "1", "--out", scenario)
+    command = ["failures", field[0] / "three.log", "--to-scenario"]
+    scenario = tmp_path / "a.scenario.json"
+    run_skillway(*command, "1", "--out", scenario)
     assert not any(value in scenario.read_text() for value in PRIVATE.values())
-    (by_rank,), (by_call,) = (
-        json.loads(it)["scenarios"] for it in [scenario.read_text(), run(*command, field[1]).stdout]
-    )
+    (by_rank,) = json.loads(scenario.read_text())["scenarios"]
+    (by_call,) = json.loads(run_skillway(*command, field[1]).stdout)["scenarios"]
     assert by_rank["arguments"] == by_call["arguments"] and by_rank["arguments"]["total"] == 105
-    assert "a.scenario.json" in run(*command, "2", "--out", scenario, status=2).stderr
+    assert "a.scenario.json" in run_skillway(*command, "2", "--out", scenario, status=2).stderr
 
-    test = ["test", write(tmp_path, {"skills.py": SKILLS}), "--skill", "split_bill"]
+    test = ["test", write_files(tmp_path, {"skills.py": SKILLS}), "--skill", "split_bill"]
     assert_check(report_of(*test, status=1).check(by_rank["name"]), "failed", "cannot split 105")
-    replace(tmp_path / "skills.py", "guests == 0", "guests < 0")
+    replace_in_file(tmp_path / "skills.py", "guests == 0", "guests < 0")
     assert_check(report_of(*test).check(by_rank["name"]), "passed")
 
 
 def test_a_models_mistakes_become_selection_cases_that_eval_runs(field, tmp_path):
     for rank in "23":
-        run(
-            SKILLWAY,
-            "failures",
-            field[0] / "three.log",
-            "--to-scenario",
-            rank,
-            "--out",
-            tmp_path / f"{rank}.scenario.json",
+        run_skillway(
+            "failures", field[0] / "three.log", "--to-scenario", rank, "--out", tmp_path / f"{rank}.scenario.json"
         )
     wrong_arguments, wrong_skill = (json.loads((tmp_path / f"{rank}.scenario.json").read_text()) for rank in "23")
     assert wrong_arguments["scenarios"][0]["expect"] == {"error": "invalid_parameters"}
     assert wrong_arguments["selection"] == [{"say": "Book a table for user@example.com soon", "past_failure": True}]
     assert wrong_skill["selection"][0]["expect"] == {"not_skill": "default.book_table"}
-    cases = report_of("eval", write(tmp_path, {"skills.py": SKILLS}))["details"]["cases"]
+    cases = report_of("eval", write_files(tmp_path, {"skills.py": SKILLS}))["details"]["cases"]
     assert [case["got"] for case in cases] == ["default.book_table", "default.show_menu"]
 
 
@@ -149,7 +149,7 @@ def test_trends_are_of_the_time_asked_for_across_rotated_files(tmp_path):
         "".join(line(hours, trend, "timeout") * pair[half] for trend, pair in counts.items())
         for half, hours in enumerate([70, 1])
     )
-    write(tmp_path, {"calls.log.2": line(80, "ancient", "timeout"), "calls.log.1": early, "calls.log": late})
+    write_files(tmp_path, {"calls.log.2": line(80, "ancient", "timeout"), "calls.log.1": early, "calls.log": late})
     clusters = report_of("failures", tmp_path / "calls.log", "--since", "72h", status=1)["details"]["clusters"]
     assert {it["skill"]: (it["trend"], it["count"]) for it in clusters} == {k: (k, sum(v)) for k, v in counts.items()}
 
@@ -157,13 +157,12 @@ def test_trends_are_of_the_time_asked_for_across_rotated_files(tmp_path):
 def test_only_the_top_ten_are_shown_and_damaged_lines_are_counted():
     lines = [line(1, f"skill{size}", "timeout") * size for size in range(1, 13)]
     lines[5:5] = ['{"format": 1, "time": "20\n', "x" * (2 << 20) + "\n"]
-    ran = subprocess.run([SKILLWAY, "failures", "-", "--json"], input="".join(lines), capture_output=True, text=True)
-    details = json.loads(ran.stdout)["details"]
+    details = skillway_json("failures", "-", input="".join(lines), status=None)["details"]
     assert [it["count"] for it in details["clusters"]] == list(range(12, 2, -1))
     assert (details["failures"], details["unreadable_lines"]) == (78, 2)
 
 
 def test_a_log_without_failures_passes_and_another_kind_of_file_is_refused(tmp_path):
-    write(tmp_path, {"good.log": line(1, "fine"), "other.log": "GET / 200\n"})
+    write_files(tmp_path, {"good.log": line(1, "fine"), "other.log": "GET / 200\n"})
     assert report_of("failures", tmp_path / "good.log")["details"]["calls"] == 1
-    assert "not a call log" in run(SKILLWAY, "failures", tmp_path / "other.log", status=2).stderr
+    assert "not a call log" in run_skillway("failures", tmp_path / "other.log", status=2).stderr

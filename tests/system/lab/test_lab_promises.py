@@ -3,8 +3,11 @@
 import json
 
 import pytest
-from lab_support import assert_check, dev, report_of, write
-from rig import SKILLWAY, run
+
+from harness.cli import run_skillway
+from harness.files import write_files
+from harness.router import Router
+from lab_support import assert_check, report_of, serve_folder
 
 SKILLS = """
     import itertools, time
@@ -86,7 +89,7 @@ QOS = ["p95_latency_ms", "availability", "max_error_rate", "min_throughput_rps",
 def report(tmp_path_factory):
     files = {"skills.py": SKILLS, "all.scenario.yaml": SCENARIOS}
     files["broken.py"] = "import skillway, absent_module\n@skillway.skill()\ndef lost() -> int: ...\n"
-    return report_of("test", write(tmp_path_factory.mktemp("promises"), files), "--load", "500ms", status=1)
+    return report_of("test", write_files(tmp_path_factory.mktemp("promises"), files), "--load", "500ms", status=1)
 
 
 @pytest.mark.parametrize(
@@ -146,32 +149,35 @@ FLOW = {"name": "checkout", "version": "1.0.0", "flow": {"steps": [{"id": "a", "
 def ledger(tmp_path):
     scenarios = [{"name": f"{name} works", "skill": name} for name in ["look", "pay", "mark", "checkout"]]
     files = {"ledger.py": LEDGER, "checkout.contract.json": FLOW, "all.scenario.json": {"scenarios": scenarios}}
-    return write(tmp_path / "ledger", files)
+    return write_files(tmp_path / "ledger", files)
 
 
-def test_a_running_fleet_gets_no_write_without_the_flag(start, ledger):
-    command = ["test", ledger, "--router", dev(start, ledger, 4), "--load", "200ms"]
+def test_a_running_fleet_gets_no_write_without_the_flag(processes, ledger):
+    router = serve_folder(processes, ledger, skills=4)
+    command = ["test", ledger, "--router", router.url, "--load", "200ms"]
     careful = report_of(*command)
     assert not (ledger / "ledger.txt").exists()
     assert_check(careful.check("look works"), "passed")
     assert_check(careful.check("max_memory_mb"), "unchecked")
     for name in ["pay works", "mark works", "checkout works", "idempotent"]:
         assert_check(careful.check(name), "unchecked", "--allow-writes")
-    assert "--allow-writes" in run(SKILLWAY, *command, "--skill", "pay", status=2).stderr
+    assert "--allow-writes" in run_skillway(*command, "--skill", "pay", status=2).stderr
 
     assert_check(report_of(*command, "--allow-writes").check("checkout works"), "passed")
     assert set((ledger / "ledger.txt").read_text().split()) == {"pay", "mark"}
 
 
-def test_the_archive_and_the_gate_read_the_report(start, ledger, tmp_path):
-    router = f"http://{start('router', SKILLWAY, 'router', '--listen', '127.0.0.1:0').address()}"
-    kept, missed, archive = (tmp_path / name for name in ["kept.json", "missed.json", "archive"])
+def test_the_archive_and_the_gate_read_the_report(processes, ledger, tmp_path):
+    router = Router(processes).url
+    kept = tmp_path / "kept.json"
+    missed = tmp_path / "missed.json"
+    archive = tmp_path / "archive"
     report_of("test", ledger, "--skill", "look", "--load", "200ms", "--report", missed, status=1)
-    refused = run(SKILLWAY, "contract", "publish", "--report", missed, "--router", router, cwd=tmp_path, status=1)
+    refused = run_skillway("contract", "publish", "--report", missed, "--router", router, cwd=tmp_path, status=1)
     assert "look" in refused.stdout + refused.stderr
 
     report = report_of("test", ledger, "--skill", "pay", "--load", "200ms", "--report", kept)
-    run(SKILLWAY, "contract", "publish", "--report", kept, "--router", router, cwd=tmp_path)
-    run(SKILLWAY, "contract", "archive", "--report", kept, "--archive", archive, "--router", router, cwd=tmp_path)
+    run_skillway("contract", "publish", "--report", kept, "--router", router, cwd=tmp_path)
+    run_skillway("contract", "archive", "--report", kept, "--archive", archive, "--router", router, cwd=tmp_path)
     archived = "".join(file.read_text() for file in archive.rglob("*.json"))
     assert "pay works" in archived and json.dumps(report["subjects"][0]["baseline"]["p95_ms"]) in archived

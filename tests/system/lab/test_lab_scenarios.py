@@ -5,8 +5,10 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from lab_support import assert_check, replace, report_of, write
-from rig import SKILLWAY, run
+
+from harness.cli import run_skillway
+from harness.files import replace_in_file, write_files
+from lab_support import assert_check, report_of
 
 SKILLS = """
     import itertools
@@ -108,7 +110,7 @@ def folder(tmp_path_factory):
     files["all.scenario.json"] = {"skill": "echo", "caller": caller, "scenarios": scenarios}
     for place, (name, text) in itertools.product(["good", "bad"], [("a", "one"), ("b", "two")]):
         files |= {f"{place}/{name}.txt": text, f"{place}/{name}.golden.json": json.dumps(text)}
-    return write(tmp_path_factory.mktemp("scenarios"), files | {"bad/b.txt": "three"})
+    return write_files(tmp_path_factory.mktemp("scenarios"), files | {"bad/b.txt": "three"})
 
 
 @pytest.fixture(scope="module")
@@ -136,10 +138,10 @@ def test_json_and_junit_files_hold_the_same_checks(folder, report):
 
 
 def test_a_created_skill_passes_until_its_code_raises(tmp_path):
-    run(SKILLWAY, "create", "--name", "get_user", "--input", "user_id: str", "--output", "dict", cwd=tmp_path)
-    assert "answers a typical call" in run(SKILLWAY, "test", cwd=tmp_path).stdout
-    replace(tmp_path / "get_user.py", 'return {"user_id": user_id}', 'raise ValueError("no database")')
-    assert "no database" in run(SKILLWAY, "test", cwd=tmp_path, status=1).stdout
+    run_skillway("create", "--name", "get_user", "--input", "user_id: str", "--output", "dict", cwd=tmp_path)
+    assert "answers a typical call" in run_skillway("test", cwd=tmp_path).stdout
+    replace_in_file(tmp_path / "get_user.py", 'return {"user_id": user_id}', 'raise ValueError("no database")')
+    assert "no database" in run_skillway("test", cwd=tmp_path, status=1).stdout
 
 
 def test_a_result_that_fits_its_schema_but_is_wrong_fails_until_mended(tmp_path):
@@ -155,11 +157,11 @@ def test_a_result_that_fits_its_schema_but_is_wrong_fails_until_mended(tmp_path)
         scenarios:
           - {name: boiling, arguments: {fahrenheit: 212}, expect: {result: 100, tolerance: 0.01}}
     """
-    write(tmp_path, {"heat.py": code, "heat.scenario.yaml": scenario})
+    write_files(tmp_path, {"heat.py": code, "heat.scenario.yaml": scenario})
     wrong = report_of("test", tmp_path, status=1)
     assert wrong.failed() == [("semantic", "boiling")]
     assert_check(wrong.check("output_schema"), "passed")
-    replace(tmp_path / "heat.py", "fahrenheit - 32", "(fahrenheit - 32)")
+    replace_in_file(tmp_path / "heat.py", "fahrenheit - 32", "(fahrenheit - 32)")
     assert_check(report_of("test", tmp_path).check("boiling"), "passed")
 
 
@@ -180,5 +182,5 @@ def test_a_result_that_fits_its_schema_but_is_wrong_fails_until_mended(tmp_path)
     ],
 )
 def test_an_unsound_file_is_refused_with_its_name_and_the_cause(tmp_path, text, words):
-    said = run(SKILLWAY, "test", write(tmp_path, {"bad.scenario.yaml": text}), status=2).stderr
+    said = run_skillway("test", write_files(tmp_path, {"bad.scenario.yaml": text}), status=2).stderr
     assert "bad.scenario.yaml" in said and words in said

@@ -46,7 +46,8 @@ def damaged(draw, values):
 
 
 def keywords(inner):
-    by_name, several = st.dictionaries(NAMES, inner, max_size=3), st.lists(inner, min_size=1, max_size=3)
+    by_name = st.dictionaries(NAMES, inner, max_size=3)
+    several = st.lists(inner, min_size=1, max_size=3)
     holding_one = one_of("items", "not", "if", "then", "contains", "additionalProperties", "unevaluatedProperties")
     pairs = (
         st.tuples(one_of("properties", "patternProperties", "dependentSchemas"), by_name)

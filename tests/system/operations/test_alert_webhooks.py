@@ -2,13 +2,15 @@
 
 import base64
 import hmac
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from operations_receiver import Receiver
-from operations_support import Router, contract, lab_worker
-from rig import SKILLWAY, run, until
+
+from harness.cli import run_skillway
+from harness.servers import WebServer, failing_at_first
+from harness.waiting import until
+from harness.workers import start_lab_worker
+from operations_support import CappedRouter, contract
 
 SIGNING_KEY = b"the key that signs alerts"
 CONFIG = """
@@ -19,21 +21,23 @@ skills = ["t.watched"]
 """
 
 
-def watched(start, hook, **keys):
-    worker = lab_worker(start, [contract("watched", **keys), contract("unwatched")])
+def watched(processes, hook, **keys):
+    worker = start_lab_worker(processes, [contract("watched", **keys), contract("unwatched")])
     secret = f"whsec_{base64.b64encode(SIGNING_KEY).decode()}"
-    return Router(start, [worker], config=CONFIG, HOOK=f"{hook.url}/hook", HOOK_SECRET=secret), worker
+    return CappedRouter(
+        processes, [worker], config=CONFIG, env={"HOOK": f"{hook.url}/hook", "HOOK_SECRET": secret}
+    ), worker
 
 
 def alerts(hook, kind):
-    messages = [json.loads(post.body) for post in hook.posts if post.status == 200]
+    messages = [post.json() for post in hook.requests if post.status == 200]
     assert all(message["skill"] == "t.watched" for message in messages)
     return [message for message in messages if message["type"] == kind]
 
 
-def test_each_change_of_state_is_told_once_with_its_reason(start):
-    with Receiver() as hook:
-        router, worker = watched(start, hook, capabilities=["uv_index"])
+def test_each_change_of_state_is_told_once_with_its_reason(processes):
+    with WebServer() as hook:
+        router, worker = watched(processes, hook, capabilities=["uv_index"])
         for count, health in enumerate(["degraded", "healthy"], 1):
             router.call("lab.control", {"health": health})
             until(lambda: router.call("t.watched") and len(alerts(hook, "skill.state")) >= count)  # noqa: B023
@@ -46,15 +50,15 @@ def test_each_change_of_state_is_told_once_with_its_reason(start):
         ("healthy", "down"),
     ]
     assert told[0]["problems"][0]["reason"] == "degraded: uv_feed_down"
-    assert len({post.headers["webhook-id"] for post in hook.posts}) == 3
+    assert len({post.headers["webhook-id"] for post in hook.requests}) == 3
 
 
-def test_a_refused_alert_is_sent_again_signed_and_under_the_same_id(start):
-    with Receiver(500) as hook:
-        router, worker = watched(start, hook)
+def test_a_refused_alert_is_sent_again_signed_and_under_the_same_id(processes):
+    with WebServer(failing_at_first(1, status=500)) as hook:
+        router, worker = watched(processes, hook)
         worker.kill()
         until(lambda: router.call("t.watched") and alerts(hook, "skill.state"))
-    first, second = hook.posts
+    first, second = hook.requests
     assert (first.body, first.headers["webhook-id"]) == (second.body, second.headers["webhook-id"])
     signed = f"{second.headers['webhook-id']}.{second.headers['webhook-timestamp']}.".encode() + second.body
     tag = base64.b64encode(hmac.digest(SIGNING_KEY, signed, "sha256")).decode()
@@ -71,18 +75,18 @@ def call_until_told(router, hook, count, arguments):
         return until(told)[0]
 
 
-def test_a_broken_latency_promise_is_told_with_what_was_measured(start):
-    with Receiver() as hook:
-        router, _ = watched(start, hook, qos={"p95_latency_ms": 10})
+def test_a_broken_latency_promise_is_told_with_what_was_measured(processes):
+    with WebServer() as hook:
+        router, _ = watched(processes, hook, qos={"p95_latency_ms": 10})
         alert = call_until_told(router, hook, 1, {"sleep_ms": 50})
     assert (alert["version"], alert["broken"]) == ("1.0.0", ["p95_latency_ms"])
     assert alert["promised"] == {"p95_latency_ms": 10}
     assert alert["measured"]["calls"] >= 50 and alert["measured"]["p95_ms"] >= 50
 
 
-def test_faults_break_a_promise_until_they_stop(start):
-    with Receiver() as hook:
-        router, _ = watched(start, hook, qos={"availability": "99%", "max_error_rate": 0.01})
+def test_faults_break_a_promise_until_they_stop(processes):
+    with WebServer() as hook:
+        router, _ = watched(processes, hook, qos={"availability": "99%", "max_error_rate": 0.01})
         router.call("lab.control", {"mode": "fail"})
         assert call_until_told(router, hook, 1, {})["broken"] == ["max_error_rate", "availability"]
         router.call("lab.control", {"mode": "well"})
@@ -96,4 +100,4 @@ def test_faults_break_a_promise_until_they_stop(start):
 def test_a_router_does_not_start_with_an_alert_that_it_cannot_send(tmp_path, alert, why):
     (tmp_path / "router.toml").write_text(f"[[alerts]]\n{alert}")
     flags = ["--listen", "127.0.0.1:0", "--config", tmp_path / "router.toml"]
-    assert why in run(SKILLWAY, "router", *flags, status=2).stderr
+    assert why in run_skillway("router", *flags, status=2).stderr

@@ -1,16 +1,19 @@
 """No contract, argument or header makes the program panic, hang or fail without a reason."""
 
 import json
-import subprocess
 
 import grpc
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+
+from harness.cli import run_skillway
+from harness.client import DOORS
+from harness.rpc import grpc_failure
+from harness.workers import start_lab_worker
 from operations_strategies import CONTRACT_KEYS, ROOTS, VALUES, VERSIONS, damaged, one_of, seeded
-from operations_support import DOORS, MCP_HEADERS, Router, contract, grpc_failure, holding, lab_worker
-from rig import BASE_ENVIRONMENT, SKILLWAY, Processes
+from operations_support import MCP_HEADERS, CappedRouter, contract, holding
 
 REPAIRABLE = [
     {"type": "integer"},
@@ -41,8 +44,7 @@ def check(folder, texts):
     folder.mkdir()
     for name, text in texts.items():
         (folder / name).write_bytes(text)
-    command = [SKILLWAY, "contract", "check", "--json", folder]
-    ran = subprocess.run(command, capture_output=True, text=True, timeout=120, env=BASE_ENVIRONMENT)
+    ran = run_skillway("contract", "check", "--json", folder, status=None)
     assert ran.returncode in (0, 1) and not ran.stderr, ran.stderr
     files = json.loads(ran.stdout)["files"]
     assert len(files) == len(texts)
@@ -62,16 +64,17 @@ def test_contract_check_gives_every_file_a_verdict(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
+def fleet(module_processes):
     """A router, and its skills: ones that invite repairs, and ones with generated schemas."""
-    with Processes(tmp_path_factory.mktemp("any")) as start:
-        made = [contract(f"g{number}", input_schema=schema) for number, schema in enumerate(drawn(ROOTS, 120))]
-        problems = check(start.folder / "made", {f"{it['name']}.contract.json": json.dumps(it).encode() for it in made})
-        sound = [it for it in made if not problems[f"{it['name']}.contract.json"]]
-        assert len(sound) > 20
-        router = Router(start, [lab_worker(start, CONTRACTS + sound)], "--call-log", start.folder / "calls.jsonl")
-        yield router, [f"t.{it['name']}" for it in CONTRACTS * 5 + sound]
-        router.assert_serving()
+    made = [contract(f"g{number}", input_schema=schema) for number, schema in enumerate(drawn(ROOTS, 120))]
+    problems = check(
+        module_processes.folder / "made", {f"{it['name']}.contract.json": json.dumps(it).encode() for it in made}
+    )
+    sound = [it for it in made if not problems[f"{it['name']}.contract.json"]]
+    assert len(sound) > 20
+    router = CappedRouter(module_processes, [start_lab_worker(module_processes, CONTRACTS + sound)], log_calls=True)
+    yield router, [f"t.{it['name']}" for it in CONTRACTS * 5 + sound]
+    router.assert_serving()
 
 
 ARGUMENTS = st.fixed_dictionaries({"value": VALUES})
@@ -84,7 +87,7 @@ def test_every_door_gives_the_same_verdict_on_any_json(fleet, data, arguments):
     skill = data.draw(st.sampled_from(skills))
     replies = [router.call(skill, arguments, door) for door in DOORS]
     # In a session, an MCP call takes another way through the router.
-    replies.append(router.call(skill, arguments, "mcp", {"x-session-id": "s"}))
+    replies.append(router.call(skill, arguments, "mcp", headers={"x-session-id": "s"}))
     [(error, detail, _)] = {(it.get("error"), it.get("detail"), json.dumps(it.get("result"))) for it in replies}
     assert error is None or (error == "invalid_parameters" and detail)
 
@@ -101,7 +104,7 @@ def test_damaged_arguments_are_served_or_refused_as_invalid(fleet, data, text, d
 @given(request=st.binary(max_size=30) | st.binary(max_size=20).map(b"\x0a\x05t.any\x12".__add__))
 def test_any_grpc_message_is_served_or_refused_with_a_reason(fleet, request):
     try:
-        assert fleet[0].grpc(request)
+        assert fleet[0].send_grpc(request)
     except grpc.RpcError as error:
         assert grpc_failure(error)["error"] in ("invalid_parameters", "skill_not_found")
 
@@ -124,9 +127,9 @@ MESSAGES = st.fixed_dictionaries(
 @seeded(250)
 @given(body=MESSAGES.map(lambda message: json.dumps(message).encode()) | damaged(MESSAGES))
 def test_any_mcp_message_is_served_or_refused_with_a_reason(fleet, body):
-    status, reply = fleet[0].post("/mcp", body, MCP_HEADERS)
-    assert status < 500 and (reply or status == 202)
-    assert b'"code":-32603' not in reply, "an internal error"
+    response = fleet[0].post("/mcp", body, headers=MCP_HEADERS)
+    assert response.status_code < 500 and (response.content or response.status_code == 202)
+    assert b'"code":-32603' not in response.content, "an internal error"
 
 
 HEADER_NAMES = one_of(
@@ -150,10 +153,11 @@ def test_any_headers_are_served_or_refused_with_a_reason(fleet, headers, door):
         # Its client sends only printable ASCII, and sets the time-out itself.
         headers = {name: ascii(value)[1:-1] for name, value in headers.items() if name != "grpc-timeout"}
     elif door == "mcp" and headers.keys() & {"mcp-protocol-version", "mcp-name"}:
-        status, reply = fleet[0].post("/mcp", b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}', MCP_HEADERS | headers)
-        assert status < 500 and reply
+        body = b'{"jsonrpc":"2.0","id":1,"method":"tools/list"}'
+        response = fleet[0].post("/mcp", body, headers=MCP_HEADERS | headers)
+        assert response.status_code < 500 and response.content
         return
-    reply = fleet[0].call("t.any", {}, door, headers)
+    reply = fleet[0].call("t.any", {}, door, headers=headers)
     allowed = HEADERS_MAY_CAUSE | ({"timeout"} if headers.keys() & {"x-skill-timeout-ms", "grpc-timeout"} else set())
     allowed |= {"unavailable"} if "x-skill-require" in headers else set()
     assert reply["ok"] or (reply["error"] in allowed and reply["detail"])

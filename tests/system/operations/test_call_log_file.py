@@ -3,12 +3,17 @@
 import json
 
 import pytest
-from operations_support import DOORS, Router, contract, lab_worker
-from rig import Processes, until
+
+from harness.callers import callers, key_of
+from harness.client import DOORS
+from harness.files import json_lines
+from harness.waiting import until
+from harness.workers import start_lab_worker
+from operations_support import CappedRouter, contract
 
 SECRET = "correct-horse-battery"
-KEY = "the-key-of-the-test-caller"
-CALLER = '[[callers]]\nname = "agent"\nkey_env = "KEY"\nadmin = true\ninject = { tenant = "a-hidden-tenant" }'
+KEY = key_of("agent")
+CALLER = callers(agent='admin = true\ninject = { tenant = "a-hidden-tenant" }')
 SENSITIVE = {"type": "string", "x-sensitive": True}
 FIELDS = {
     "card": SENSITIVE,
@@ -27,26 +32,21 @@ CONTRACTS = [
 ]
 
 
-def lines(file):
-    return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
-
-
 @pytest.fixture(scope="module")
-def logged(tmp_path_factory):
+def logged(module_processes):
     """Makes a call, and gives its line in the log."""
-    with Processes(tmp_path_factory.mktemp("log")) as start:
-        file = start.folder / "calls.jsonl"
-        router = Router(start, [lab_worker(start, CONTRACTS)], "--call-log", file, config=CALLER, KEY=KEY)
+    worker = start_lab_worker(module_processes, CONTRACTS)
+    router = CappedRouter(module_processes, [worker], config=CALLER, log_calls=True, token=KEY)
 
-        def call(skill, arguments, door="http", **headers):
-            before = len(lines(file))
-            router.call(skill, arguments, door, {"authorization": f"Bearer {KEY}"} | headers)
-            [line] = until(lambda: lines(file)[before:])
-            return line
+    def call(skill, arguments, door="http", headers=None):
+        before = len(router.logged_calls())
+        router.call(skill, arguments, door, headers=headers)
+        [line] = until(lambda: router.logged_calls()[before:])
+        return line
 
-        yield call
-        assert KEY not in file.read_text() + router.process.log.read_text()
-        assert file.stat().st_mode & 0o777 == 0o600
+    yield call
+    assert KEY not in router.call_log.read_text() + router.process.log.read_text()
+    assert router.call_log.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize("door", DOORS)
@@ -83,9 +83,8 @@ def test_a_secret_stays_out_however_it_is_sent(logged, case):
 
 
 def test_a_secret_stays_out_of_the_intent(logged):
-    assert logged("t.pay", {"card": SECRET}, **{"x-skill-intent": f"pay with {SECRET}"})["intent"] == (
-        "pay with [redacted]"
-    )
+    line = logged("t.pay", {"card": SECRET}, headers={"x-skill-intent": f"pay with {SECRET}"})
+    assert line["intent"] == "pay with [redacted]"
 
 
 def test_hidden_arguments_are_not_logged(logged):
@@ -93,34 +92,33 @@ def test_hidden_arguments_are_not_logged(logged):
     assert line["ok"] and "a-hidden-tenant" not in str(line)
 
 
-def test_a_full_log_gives_way_to_a_new_file_and_only_the_oldest_lines_go(start, tmp_path):
+def test_a_full_log_gives_way_to_a_new_file_and_only_the_oldest_lines_go(processes, tmp_path):
     file = tmp_path / "calls.jsonl"
     config = "call_log = { max_mb = 1, keep = 2 }"
-    router = Router(start, [lab_worker(start, CONTRACTS)], "--call-log", file, config=config)
+    router = CappedRouter(processes, [start_lab_worker(processes, CONTRACTS)], "--call-log", file, config=config)
     for number in range(170):
         assert router.call("t.any", {"number": number, "note": "n" * 16_000})["ok"]
-    router.process.terminate()
-    assert router.process.wait(45) == 0
+    assert router.process.stop() == 0
 
     files = sorted(tmp_path.glob("calls*"), reverse=True)
     assert [each.name for each in files] == ["calls.jsonl.2", "calls.jsonl.1", "calls.jsonl"]
-    numbers = [line["arguments"]["number"] for each in files for line in lines(each)]
+    numbers = [line["arguments"]["number"] for each in files for line in json_lines(each)]
     assert numbers[0] > 0 and numbers == list(range(numbers[0], 170))
     assert {each.stat().st_mode & 0o777 for each in files} == {0o600}
 
 
-def test_a_log_that_is_moved_away_is_begun_again(start, tmp_path):
+def test_a_log_that_is_moved_away_is_begun_again(processes, tmp_path):
     file = tmp_path / "calls.jsonl"
-    router = Router(start, [lab_worker(start, CONTRACTS)], "--call-log", file)
+    router = CappedRouter(processes, [start_lab_worker(processes, CONTRACTS)], "--call-log", file)
     router.call("t.any", {"number": 1})
-    until(lambda: lines(file))
+    until(lambda: json_lines(file))
     file.rename(tmp_path / "moved")
     router.call("t.any", {"number": 2})
-    assert [line["arguments"] for line in until(lambda: lines(file))] == [{"number": 2}]
+    assert [line["arguments"] for line in until(lambda: json_lines(file))] == [{"number": 2}]
 
 
-def test_a_full_disk_drops_lines_and_fails_no_call(start):
-    router = Router(start, [lab_worker(start, CONTRACTS)], "--call-log", "/dev/full")
+def test_a_full_disk_drops_lines_and_fails_no_call(processes):
+    router = CappedRouter(processes, [start_lab_worker(processes, CONTRACTS)], "--call-log", "/dev/full")
     for _ in range(3):
         router.assert_serving()
     until(lambda: "\nskillway_call_log_dropped_total 3\n" in router.metrics())

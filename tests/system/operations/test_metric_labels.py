@@ -1,14 +1,13 @@
 """What Prometheus and an OTLP collector are given, and that callers' words are no part of it."""
 
-from concurrent.futures import ThreadPoolExecutor
-
-import grpc
 import pytest
-from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as otlp
-from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2_grpc as otlp_grpc
-from operations_receiver import Receiver
-from operations_support import DOORS, Router, contract, holding, lab_worker
-from rig import get, until
+
+from harness.client import DOORS
+from harness.otlp import PROTOCOLS, Collector, attributes
+from harness.servers import Response, WebServer
+from harness.waiting import until
+from harness.workers import start_lab_worker
+from operations_support import CappedRouter, contract, holding
 
 CONTRACTS = [contract("any"), contract("typed", input_schema=holding({"type": "integer"}))]
 
@@ -19,14 +18,16 @@ def make_things_up(router, word):
         router.call(f"t.{word}", {}, door)
         router.call("t.typed", {word: word}, door)
         router.call("t.any", {"order": "missing"}, door)
-        router.call("t.any", {}, door, {"x-skill-version": f"1.0.0-{word}"})
-        router.call("t.any", {}, door, {"x-skill-require": word})
-        router.call("t_any", {}, door, {name: word for name in ("x-session-id", "x-skill-intent", "idempotency-key")})
-    get(f"{router.url}/{word}")
+        router.call("t.any", {}, door, headers={"x-skill-version": f"1.0.0-{word}"})
+        router.call("t.any", {}, door, headers={"x-skill-require": word})
+        router.call(
+            "t_any", {}, door, headers={name: word for name in ("x-session-id", "x-skill-intent", "idempotency-key")}
+        )
+    router.get(f"/{word}")
 
 
-def test_callers_cannot_add_a_series_to_prometheus(start):
-    router = Router(start, [lab_worker(start, CONTRACTS)])
+def test_callers_cannot_add_a_series_to_prometheus(processes):
+    router = CappedRouter(processes, [start_lab_worker(processes, CONTRACTS)])
 
     def series():
         return {line.rsplit(" ", 1)[0] for line in router.metrics().splitlines() if not line.startswith("#")}
@@ -41,52 +42,30 @@ def test_callers_cannot_add_a_series_to_prometheus(start):
     assert 'skillway_calls_total{skill="",version="",outcome="skill_not_found"} 36\n' in router.metrics()
 
 
-@pytest.fixture(params=["http/protobuf", "grpc"])
+@pytest.fixture(params=PROTOCOLS)
 def collector(request):
-    """The variables that lead to it, and a function for the exports that it has had."""
-    variables = {"OTEL_EXPORTER_OTLP_PROTOCOL": request.param, "OTEL_TRACES_EXPORTER": "none"}
-    if request.param != "grpc":
-        with Receiver() as receiver:
-            yield (
-                variables | {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url},
-                lambda: [otlp.ExportMetricsServiceRequest.FromString(post.body) for post in receiver.posts],
-            )
-        assert {post.path for post in receiver.posts} == {"/v1/metrics"}
-        return
-    exports = []
-
-    class Service(otlp_grpc.MetricsServiceServicer):
-        def Export(self, request, context):
-            exports.append(request)
-            return otlp.ExportMetricsServiceResponse()
-
-    server = grpc.server(ThreadPoolExecutor(1))
-    otlp_grpc.add_MetricsServiceServicer_to_server(Service(), server)
-    port = server.add_insecure_port("127.0.0.1:0")
-    server.start()
-    yield variables | {"OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{port}"}, lambda: exports
-    server.stop(0).wait()
+    with Collector(request.param) as collector:
+        yield collector
+    assert {export.path for export in collector.requests} == {"/v1/metrics"}
 
 
-def attributes(holder):
-    return {each.key: each.value.string_value for each in holder.attributes}
-
-
-def test_otlp_metrics_count_calls_by_skill_and_error_up_to_the_last(start, collector):
-    variables, exports = collector
-    variables |= {"OTEL_METRIC_EXPORT_INTERVAL": "200", "OTEL_RESOURCE_ATTRIBUTES": "service.name=east,region=eu"}
-    router = Router(start, [lab_worker(start, CONTRACTS)], **variables)
+def test_otlp_metrics_count_calls_by_skill_and_error_up_to_the_last(processes, collector):
+    variables = collector.env | {
+        "OTEL_TRACES_EXPORTER": "none",
+        "OTEL_METRIC_EXPORT_INTERVAL": "200",
+        "OTEL_RESOURCE_ATTRIBUTES": "service.name=east,region=eu",
+    }
+    router = CappedRouter(processes, [start_lab_worker(processes, CONTRACTS)], env=variables)
     router.call("t.any")
-    until(exports)
+    until(collector.metric_exports)
     for door in DOORS:
         router.call("t_any", {}, door)
         router.call("t.any", {"order": "missing"}, door)
         router.call("t.typed", {"value": "many"}, door)
         router.call(f"invented.{door}", {}, door)
-    router.process.terminate()
-    assert router.process.wait(45) == 0
+    assert router.process.stop() == 0
 
-    [last] = exports()[-1].resource_metrics
+    [last] = collector.metric_exports()[-1].resource_metrics
     [metric] = [metric for scope in last.scope_metrics for metric in scope.metrics]
     assert (metric.name, metric.unit) == ("gen_ai.client.operation.duration", "s")
     points = [(attributes(point), point.count) for point in metric.histogram.data_points]
@@ -99,10 +78,9 @@ def test_otlp_metrics_count_calls_by_skill_and_error_up_to_the_last(start, colle
     assert {"service.name": "east", "region": "eu"}.items() <= attributes(last.resource).items()
 
 
-def test_a_collector_that_refuses_everything_fails_no_call(start):
-    with Receiver(*[500] * 1000) as receiver:
+def test_a_collector_that_refuses_everything_fails_no_call(processes):
+    with WebServer(lambda _: Response(status=500)) as receiver:
         variables = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url, "OTEL_BSP_SCHEDULE_DELAY": "50"}
-        router = Router(start, [lab_worker(start, CONTRACTS)], **variables)
-        until(lambda: router.assert_serving() or len(receiver.posts) > 2)
-        router.process.terminate()
-        assert router.process.wait(45) == 0
+        router = CappedRouter(processes, [start_lab_worker(processes, CONTRACTS)], env=variables)
+        until(lambda: router.assert_serving() or len(receiver.requests) > 2)
+        assert router.process.stop() == 0

@@ -5,8 +5,11 @@ import socket
 from contextlib import ExitStack, suppress
 
 import pytest
-from operations_support import MCP_HEADERS, MIB, Router, contract, lab_worker, mcp_request, python_worker
-from rig import Processes, get, until
+
+from harness.mcp import LEGACY, tool_call
+from harness.waiting import until
+from harness.workers import start_lab_worker, start_python_worker
+from operations_support import MCP_HEADERS, MIB, PYTHON_SKILLS, CappedRouter, contract
 
 DESCRIPTORS = 128
 PLACES = DESCRIPTORS // 2
@@ -15,9 +18,8 @@ HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0
 
 
 @pytest.fixture(scope="module")
-def worker(tmp_path_factory):
-    with Processes(tmp_path_factory.mktemp("slow")) as start:
-        yield lab_worker(start, [contract("any")])
+def worker(module_processes):
+    return start_lab_worker(module_processes, [contract("any")])
 
 
 @pytest.fixture
@@ -40,8 +42,8 @@ def is_closed(client):
     return True
 
 
-def test_a_connection_past_the_limit_is_told_so_and_running_calls_finish(start, worker, clients):
-    router = Router(start, [worker], descriptors=DESCRIPTORS)
+def test_a_connection_past_the_limit_is_told_so_and_running_calls_finish(processes, worker, clients):
+    router = CappedRouter(processes, [worker], descriptors=DESCRIPTORS)
     body = b'{"sleep_ms":3000}'
     crowd = [clients.enter_context(router.connect()) for _ in range(PLACES + 10)]
     for client in crowd:
@@ -62,10 +64,9 @@ STALLS = {
 }
 
 
-def test_stalled_clients_that_take_every_place_are_put_out(worker, clients, tmp_path_factory):
+def test_stalled_clients_that_take_every_place_are_put_out(processes, worker, clients):
     # A router for each way to stall, so that they all wait together.
-    starts = {name: clients.enter_context(Processes(tmp_path_factory.mktemp(name))) for name in STALLS}
-    routers = {name: Router(start, [worker], descriptors=DESCRIPTORS) for name, start in starts.items()}
+    routers = {name: CappedRouter(processes, [worker], descriptors=DESCRIPTORS, name=name) for name in STALLS}
     for name, router in routers.items():
         for _ in range(PLACES + 5):
             with suppress(ConnectionError):
@@ -74,8 +75,8 @@ def test_stalled_clients_that_take_every_place_are_put_out(worker, clients, tmp_
     until(lambda: all(map(is_served, routers.values())), patience=25)
 
 
-def test_headers_that_trickle_in_do_not_keep_a_connection(start, worker):
-    with Router(start, [worker]).connect() as client:
+def test_headers_that_trickle_in_do_not_keep_a_connection(processes, worker):
+    with CappedRouter(processes, [worker]).connect() as client:
         client.sendall(b"GET /healthz HTTP/1.1\r\nx-padding: ")
 
         def is_put_out():
@@ -86,8 +87,8 @@ def test_headers_that_trickle_in_do_not_keep_a_connection(start, worker):
         assert until(is_put_out)
 
 
-def test_unfinished_uploads_fill_only_the_room_for_large_bodies(start, worker, clients):
-    router = Router(start, [worker])
+def test_unfinished_uploads_fill_only_the_room_for_large_bodies(processes, worker, clients):
+    router = CappedRouter(processes, [worker])
 
     def stall_an_upload():
         with suppress(ConnectionError):
@@ -107,11 +108,13 @@ def test_unfinished_uploads_fill_only_the_room_for_large_bodies(start, worker, c
 
 
 @pytest.mark.parametrize("door", ["http", "mcp"])
-def test_results_that_nobody_reads_fill_only_the_room_for_large_results(start, worker, clients, door):
-    router = Router(start, [worker, python_worker(start)])
-    path, body = "/v1/skills/t.text/call", b'{"size":%d}' % (12 * MIB)
+def test_results_that_nobody_reads_fill_only_the_room_for_large_results(processes, worker, clients, door):
+    router = CappedRouter(processes, [worker, start_python_worker(processes, PYTHON_SKILLS)])
+    path = "/v1/skills/t.text/call"
+    body = b'{"size":%d}' % (12 * MIB)
     if door == "mcp":
-        path, body = "/mcp", mcp_request("t.text", body)
+        path = "/mcp"
+        _, body = tool_call(LEGACY, "t.text", body)
     headers = "".join(f"{name}: {value}\r\n" for name, value in MCP_HEADERS.items())
     request = f"POST {path} HTTP/1.1\r\nhost: localhost\r\n{headers}content-length: {len(body)}\r\n\r\n".encode() + body
 
@@ -130,10 +133,9 @@ def test_results_that_nobody_reads_fill_only_the_room_for_large_results(start, w
     until(lambda: router.call("t.text", {"size": 12 * MIB})["ok"])
 
 
-def test_a_stalled_client_does_not_hold_up_a_drain(start, worker, clients):
-    router = Router(start, [worker], "--drain-ms", "600000")
+def test_a_stalled_client_does_not_hold_up_a_drain(processes, worker, clients):
+    router = CappedRouter(processes, [worker], "--drain-ms", "600000")
     for opening in (b"", b"GET /hea", HTTP2_PREFACE):
         clients.enter_context(router.connect()).sendall(opening)
-    assert get(f"{router.url}/readyz").status_code == 200
-    router.process.terminate()
-    assert router.process.wait(45) == 0
+    assert router.get("/readyz").status_code == 200
+    assert router.process.stop() == 0

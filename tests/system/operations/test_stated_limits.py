@@ -1,22 +1,16 @@
 """Each limit is refused in words at each door, by a router that has little memory and goes on serving."""
 
 import json
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import grpc
 import pytest
-from operations_support import (
-    DOORS,
-    MIB,
-    Router,
-    contract,
-    holding,
-    lab_worker,
-    python_worker,
-)
-from rig import SKILLWAY, Processes, run
+
+from harness.cli import run_skillway
+from harness.client import DOORS
+from harness.workers import start_lab_worker, start_python_worker
+from operations_support import MIB, PYTHON_SKILLS, CappedRouter, contract, holding
 
 TEXTS = {"type": "array", "items": {"type": "string"}}
 TREE = {"anyOf": [{"type": "string"}, *[{"type": "array", "items": {"$ref": "#/$defs/tree"}}] * 2]}
@@ -32,9 +26,11 @@ at_each_door = pytest.mark.parametrize("door", DOORS)
 
 
 @pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    with Processes(tmp_path_factory.mktemp("limits")) as start:
-        yield Router(start, [lab_worker(start, CONTRACTS), python_worker(start)])
+def shared(module_processes):
+    return CappedRouter(
+        module_processes,
+        [start_lab_worker(module_processes, CONTRACTS), start_python_worker(module_processes, PYTHON_SKILLS)],
+    )
 
 
 @pytest.fixture
@@ -44,9 +40,9 @@ def router(shared):
 
 
 @pytest.fixture
-def own_router(start):
+def own_router(processes):
     """For input that could end or stall a router, which would fail the other tests too."""
-    return Router(start, [lab_worker(start, CONTRACTS)])
+    return CappedRouter(processes, [start_lab_worker(processes, CONTRACTS)])
 
 
 def of_size(size):
@@ -139,9 +135,9 @@ def test_a_contract_over_512_kib_is_refused_as_a_file_and_by_the_router(router, 
     properties = {f"field_{number}": {"type": "string"} for number in range(20_000)}
     large = contract("large", input_schema={"type": "object", "properties": properties})
     (tmp_path / "large.contract.json").write_text(json.dumps(large))
-    assert "524288" in run(SKILLWAY, "contract", "check", tmp_path, status=1).stdout
-    status, body = router.post("/v1/admin/contracts", json.dumps({"contract": large}))
-    assert (status, b"524288" in body) == (400, True), body
+    assert "524288" in run_skillway("contract", "check", tmp_path, status=1).stdout
+    response = router.post("/v1/admin/contracts", {"contract": large})
+    assert (response.status_code, "524288" in response.text) == (400, True), response.text
 
 
 def chain(length, link):
@@ -161,15 +157,15 @@ COSTLY = {
 
 
 @pytest.mark.parametrize("case", COSTLY)
-def test_a_costly_schema_is_refused_or_its_calls_are(start, tmp_path, case):
+def test_a_costly_schema_is_refused_or_its_calls_are(processes, tmp_path, case):
     schema, arguments = COSTLY[case]
     costly = contract("costly", input_schema=schema)
     (tmp_path / "costly.contract.json").write_text(json.dumps(costly))
-    checked = subprocess.run([SKILLWAY, "contract", "check", tmp_path], capture_output=True, text=True, timeout=60)
+    checked = run_skillway("contract", "check", tmp_path, status=None, timeout=60)
     if checked.returncode != 0:
         assert (checked.returncode, "input_schema" in checked.stdout) == (1, True), checked
         return
-    router = Router(start, [lab_worker(start, [contract("any"), costly])])
+    router = CappedRouter(processes, [start_lab_worker(processes, [contract("any"), costly])])
     assert_refused(router.call("t.costly", arguments), "invalid_parameters")
     router.assert_serving()
 
@@ -185,21 +181,21 @@ def test_a_costly_schema_is_refused_or_its_calls_are(start, tmp_path, case):
     ids=["key", "require", "version"],
 )
 def test_a_header_past_its_limit_is_refused_by_name(router, door, header, most, too_much, words):
-    assert router.call("t.any", {}, door, {header: most})["ok"]
-    reply = router.call("t.any", {}, door, {header: too_much})
+    assert router.call("t.any", {}, door, headers={header: most})["ok"]
+    reply = router.call("t.any", {}, door, headers={header: too_much})
     assert_refused(reply, "invalid_parameters", words)
     assert header in reply["detail"].lower()
 
 
 def test_headers_well_over_64_kib_are_refused(router):
-    assert all(router.call("t.any", {}, door, {"x-padding": "x" * 60_000})["ok"] for door in DOORS)
+    assert all(router.call("t.any", {}, door, headers={"x-padding": "x" * 60_000})["ok"] for door in DOORS)
     for path in ("/v1/skills/t.any/call", "/mcp"):
         with router.connect() as client:
             with suppress(ConnectionError):
                 client.sendall(f"POST {path} HTTP/1.1\r\nx-padding: {'x' * 140_000}\r\n\r\n".encode())
             assert client.recv(4096).startswith(b"HTTP/1.1 431")
     with pytest.raises(grpc.RpcError, match="431|metadata|header"):
-        router.grpc(b"", {"x-padding": "x" * 70_000})
+        router.send_grpc(b"", headers={"x-padding": "x" * 70_000})
 
 
 def test_many_large_calls_at_once_are_served_or_told_to_wait(router):

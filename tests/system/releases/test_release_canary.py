@@ -5,17 +5,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from releases_support import TEXT, actions, contract, outcomes, running_fleet, schema, shipped
-from rig import until
+
+from harness.callers import key_of
+from harness.servers import Response
+from harness.waiting import until
+from releases_support import TEXT, Fleet, actions, contract, outcomes, schema, shipped
 
 # One long step, so that only a rollback can end the trial.
 HALF = ["--steps", "50", "--step-time", "1h"]
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    with running_fleet(tmp_path_factory.mktemp("canary"), routers=2) as fleet:
-        yield fleet
+def fleet(module_processes):
+    return Fleet(module_processes, routers=2)
 
 
 def begin(fleet, skill, *flags, answer=shipped, old=(), new=()):
@@ -27,7 +29,8 @@ def begin(fleet, skill, *flags, answer=shipped, old=(), new=()):
 
 def calls_until(fleet, skill, condition, call=None, at_once=2):
     """Calls through every router in turn, and returns the replies."""
-    replies, call = [], call or (lambda router: fleet.call(skill, router=router))
+    replies = []
+    call = call or (lambda router: fleet.call(skill, router=router))
 
     def step():
         replies.extend(pool.map(call, fleet.routers * max(10, at_once)))
@@ -51,7 +54,7 @@ def rollback_reason(fleet, skill):
 
 def failing_30_percent():
     turns = itertools.cycle([True, False, False, True, False, False, True, False, False, False])
-    return lambda request: (500, {}) if next(turns) else shipped(request)
+    return lambda request: Response({}, status=500) if next(turns) else shipped(request)
 
 
 def measure(report, name):
@@ -110,7 +113,7 @@ def slow(request):
 @pytest.mark.parametrize(
     ("name", "canary"),
     [
-        ("invalid_results", {"answer": lambda _: (200, {"status": 7}), "old": {"output_schema": schema("status")}}),
+        ("invalid_results", {"answer": lambda _: Response({"status": 7}), "old": {"output_schema": schema("status")}}),
         ("bad_arguments", {"new": {"input_schema": schema(order=TEXT | {"minLength": 3})}}),
     ],
 )
@@ -135,7 +138,8 @@ def test_a_slow_canary_is_rolled_back(fleet):
     [("call_id", "right_skill", "wrong skill"), ("session", "task_completed", "task failed")],
 )
 def test_feedback_rolls_back_a_canary_whose_calls_all_succeed(fleet, subject, field, name):
-    skill, sessions = f"order.{field}", itertools.count()
+    skill = f"order.{field}"
+    sessions = itertools.count()
     begin(fleet, skill, *HALF, new={"description": "Does things."})
 
     def call(router):
@@ -144,7 +148,7 @@ def test_feedback_rolls_back_a_canary_whose_calls_all_succeed(fleet, subject, fi
         about = reply["meta"]["call_id"] if subject == "call_id" else session
         other = next(it for it in fleet.routers if it is not router)
         feedback = {subject: about, "skill": skill, field: reply["meta"]["version"] == "1.0.0"}
-        assert fleet.request("POST", "/v1/feedback", "billing", other, json=feedback).status_code == 200
+        assert other.post("/v1/feedback", feedback, token=key_of("billing")).status_code == 200
         return reply
 
     assert outcomes(calls_until(fleet, skill, has_ended, call)).keys() == {"ok"}
@@ -156,18 +160,18 @@ def test_feedback_that_is_sent_again_counts_once(fleet):
     begin(fleet, skill, *HALF)
     feedback = {"call_id": fleet.call(skill)["meta"]["call_id"], "task_completed": False}
     for _ in range(3):
-        assert fleet.request("POST", "/v1/feedback", "billing", json=feedback).json()["counted_for"]
+        assert fleet.routers[0].post("/v1/feedback", feedback, token=key_of("billing")).json()["counted_for"]
     failed = measure(fleet.rollout(skill), "task_failed")
     assert failed["stable"]["bad"] + failed["canary"]["bad"] == 1
     for unsound in ({"task_completed": True}, {"session": "s"}, {"session": "s", "right_skill": "yes"}):
-        assert fleet.request("POST", "/v1/feedback", "billing", json=unsound).status_code == 400
+        assert fleet.routers[0].post("/v1/feedback", unsound, token=key_of("billing")).status_code == 400
 
 
 def test_a_plan_that_could_not_judge_is_refused(fleet):
     skill = "order.planned"
     fleet.serve(contract(skill, "1.0.0"))
     for plan in ({"steps": [50, 25]}, {"steps": [100]}, {"steps": []}, {"min_calls": 0}, {"min_call": 5}):
-        reply = fleet.request("POST", f"/v1/admin/rollouts/{skill}/start", json={"to": "1.1.0", "auto": plan})
+        reply = fleet.routers[0].post(f"/v1/admin/rollouts/{skill}/start", {"to": "1.1.0", "auto": plan})
         assert reply.status_code == 400, plan
 
 
@@ -183,8 +187,8 @@ def test_the_rollout_and_its_counts_outlive_the_router_that_began_it(fleet):
         return faults["stable"]["of"] + faults["canary"]["of"]
 
     until(lambda: counted() == 10)
-    fleet.routers.pop(0).kill()
-    doomed.wait()
+    fleet.routers.remove(doomed)
+    doomed.process.kill_and_wait()
     fleet.add_router()
     assert counted() == 10
     assert outcomes(calls_until(fleet, skill, has_ended)).keys() == {"ok"}

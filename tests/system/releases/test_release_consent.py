@@ -6,25 +6,29 @@ import json
 from datetime import datetime, timedelta
 
 import pytest
-from releases_support import WEBHOOK_KEY, actions, breaking, contract, running_fleet
-from rig import SKILLWAY, run, until
+
+from harness.callers import key_of
+from harness.cli import run_skillway
+from harness.servers import Response
+from harness.waiting import until
+from releases_support import WEBHOOK_KEY, Fleet, actions, breaking, contract
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    with running_fleet(tmp_path_factory.mktemp("consent"), routers=2) as fleet:
-        yield fleet
+def fleet(module_processes):
+    return Fleet(module_processes, routers=2)
 
 
 class Receiver:
     """A consumer's webhook, which fails its first few deliveries."""
 
     def __init__(self, failures=0):
-        self.failures, self.requests = failures, []
+        self.failures = failures
+        self.requests = []
 
     def __call__(self, request):
         self.requests.append((request.headers, request.body))
-        return (503 if len(self.requests) <= self.failures else 200), {}
+        return Response({}, status=503 if len(self.requests) <= self.failures else 200)
 
     def notice(self):
         until(lambda: len(self.requests) > self.failures, patience=30)
@@ -37,7 +41,7 @@ def is_signed(headers, body):
 
 
 def register(fleet, name, skill, receiver=None):
-    webhook = ["--webhook", fleet.server.mount(receiver)] if receiver else []
+    webhook = ["--webhook", fleet.url_for(receiver)] if receiver else []
     fleet.cli("consumer", "add", name, "--skills", skill, *webhook)
 
 
@@ -56,7 +60,8 @@ def moment(text):
 
 
 def test_a_breaking_change_goes_through_notice_acceptance_grace_expiry_promotion_and_the_archive(fleet, tmp_path):
-    skill, receiver = "order.get", Receiver(failures=1)
+    skill = "order.get"
+    receiver = Receiver(failures=1)
     old_worker, _ = serve_both(fleet, skill)
     register(fleet, "billing", "order.get", receiver)
     first, second = fleet.routers
@@ -106,8 +111,8 @@ def test_a_breaking_change_goes_through_notice_acceptance_grace_expiry_promotion
     old_worker.terminate()
     fleet.cli("contract", "retire", skill, "1.0.0", cwd=tmp_path)
     assert "retired" in fleet.call(skill, version="v1.0.0")["detail"]
-    run(SKILLWAY, "contract", "archive", "--check", cwd=tmp_path)
-    archived = run(SKILLWAY, "contract", "diff", f"{skill}@1.0.0", f"{skill}@2.0.0", "--json", cwd=tmp_path, status=1)
+    run_skillway("contract", "archive", "--check", cwd=tmp_path)
+    archived = run_skillway("contract", "diff", f"{skill}@1.0.0", f"{skill}@2.0.0", "--json", cwd=tmp_path, status=1)
     assert json.loads(archived.stdout) == notice["diff"]
 
     events = fleet.history(skill)
@@ -137,7 +142,7 @@ def test_grace_outlasts_promotion_and_keeps_the_old_version_and_its_tool(fleet):
     fleet.settled(skill, stable="2.0.0")
 
     def required(caller):
-        tools = fleet.request("GET", "/v1/tools?format=mcp", caller).json()["tools"]
+        tools = fleet.routers[0].get("/v1/tools", token=key_of(caller), format="mcp").json()["tools"]
         return next(tool["inputSchema"]["required"] for tool in tools if tool["name"] == "order_graced")
 
     assert fleet.versions_reached(skill, "support") == {"1.0.0"}
@@ -193,7 +198,8 @@ def test_a_rejection_holds_the_release_until_it_is_taken_back(fleet):
 
 
 def test_a_consumer_learns_the_answers_of_others_but_not_their_notes(fleet):
-    skill, receiver = "order.private", Receiver(failures=1)
+    skill = "order.private"
+    receiver = Receiver(failures=1)
     serve_both(fleet, skill)
     register(fleet, "billing", skill, receiver)
     register(fleet, "support", skill)
@@ -217,7 +223,8 @@ def test_only_a_consumer_or_an_admin_answers_for_it(fleet):
 
 
 def test_an_override_goes_ahead_is_recorded_and_still_tells_the_consumer(fleet):
-    skill, receiver = "order.overridden", Receiver()
+    skill = "order.overridden"
+    receiver = Receiver()
     serve_both(fleet, skill)
     register(fleet, "billing", skill, receiver)
     blank = fleet.cli("rollout", "start", skill, "--to", "2.0.0", "--percent", "100", "--override", " ", status=1)

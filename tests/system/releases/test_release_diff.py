@@ -4,8 +4,10 @@ import json
 import shutil
 
 import pytest
-from releases_support import TEXT, breaking, contract, schema, write
-from rig import SKILLWAY, run
+
+from harness.cli import run_skillway
+from harness.processes import run
+from releases_support import TEXT, breaking, contract, schema, write_contract
 
 SKILL = "order.get"
 PROMISES = {
@@ -18,12 +20,12 @@ PROMISES = {
 
 @pytest.fixture
 def cli(tmp_path):
-    return lambda *arguments, status=0: run(SKILLWAY, "contract", *arguments, status=status, cwd=tmp_path)
+    return lambda *arguments, status=0: run_skillway("contract", *arguments, status=status, cwd=tmp_path)
 
 
 @pytest.fixture
 def pair(tmp_path):
-    return write(tmp_path, contract(SKILL, "1.0.0")), write(tmp_path, breaking(SKILL))
+    return write_contract(tmp_path, contract(SKILL, "1.0.0")), write_contract(tmp_path, breaking(SKILL))
 
 
 @pytest.fixture
@@ -49,8 +51,8 @@ def archive(tmp_path, cli, pair):
     ],
 )
 def test_each_change_has_its_kind_and_only_a_compatible_one_exits_with_0(tmp_path, cli, keys, kind, where):
-    old = write(tmp_path, contract(SKILL, "1.0.0", **PROMISES))
-    new = write(tmp_path, contract(SKILL, "2.0.0", **PROMISES | keys))
+    old = write_contract(tmp_path, contract(SKILL, "1.0.0", **PROMISES))
+    new = write_contract(tmp_path, contract(SKILL, "2.0.0", **PROMISES | keys))
     diff = json.loads(cli("diff", old, new, "--json", status=int(kind == "breaking")).stdout)
     assert diff["verdict"] == ("breaking" if kind == "breaking" else "compatible")
     assert (diff["changes"][0]["kind"], diff["changes"][0]["where"]) == (kind, where)
@@ -59,14 +61,14 @@ def test_each_change_has_its_kind_and_only_a_compatible_one_exits_with_0(tmp_pat
 def test_what_cannot_be_decided_is_unknown_and_fails(tmp_path, cli):
     # The two patterns take the same strings, so no witness exists, and lookahead puts a proof out of reach.
     old, new = (
-        write(tmp_path, contract(SKILL, version, input_schema=schema(order=TEXT | {"pattern": pattern})))
+        write_contract(tmp_path, contract(SKILL, version, input_schema=schema(order=TEXT | {"pattern": pattern})))
         for version, pattern in [("1.0.0", "^(?=a)(?!ab)"), ("2.0.0", "^(?!ab)(?=a)")]
     )
     assert json.loads(cli("diff", old, new, "--json", status=1).stdout)["verdict"] == "unknown"
 
 
 def test_text_json_and_markdown_show_the_same_witness_and_the_small_bump(tmp_path, cli):
-    files = write(tmp_path, contract(SKILL, "1.0.0")), write(tmp_path, breaking(SKILL, "1.1.0"))
+    files = write_contract(tmp_path, contract(SKILL, "1.0.0")), write_contract(tmp_path, breaking(SKILL, "1.1.0"))
     text, data, markdown = (cli("diff", *files, "--format", it, status=1).stdout for it in ("text", "json", "markdown"))
     diff = json.loads(data)
     witness = json.dumps(diff["changes"][0]["witness"], separators=(",", ":"))
@@ -77,8 +79,8 @@ def test_text_json_and_markdown_show_the_same_witness_and_the_small_bump(tmp_pat
 
 
 def test_a_contracts_words_make_no_markup_in_a_pull_request(tmp_path, cli):
-    old = write(tmp_path, contract(SKILL, "1.0.0"))
-    new = write(tmp_path, contract(SKILL, "1.1.0", permissions={"scopes": ["a|<b>@team"]}))
+    old = write_contract(tmp_path, contract(SKILL, "1.0.0"))
+    new = write_contract(tmp_path, contract(SKILL, "1.1.0", permissions={"scopes": ["a|<b>@team"]}))
     markdown = cli("diff", old, new, "--format", "markdown", status=1).stdout
     assert "a\\|\\<b\\>" in markdown and "@team" not in markdown
 
@@ -91,7 +93,7 @@ def test_a_diff_that_cannot_run_exits_with_2_and_names_the_cause(tmp_path, cli, 
 
 
 def test_one_file_is_compared_with_the_last_archived_version_below_it(tmp_path, cli, archive):
-    patch = write(tmp_path, contract(SKILL, "1.0.1", description="Finds an order."))
+    patch = write_contract(tmp_path, contract(SKILL, "1.0.1", description="Finds an order."))
     assert cli("diff", patch, "--archive").stdout.startswith("order.get 1.0.0 to 1.0.1: compatible")
     assert "1.0.0 to 2.0.0: breaking" in cli("diff", f"{SKILL}@1.0.0", SKILL, "--archive", status=1).stdout
     assert (
@@ -106,8 +108,8 @@ def test_the_archive_only_appends(tmp_path, cli, pair, archive):
 
     before = content()
     assert json.loads(cli("archive", *pair, "--json").stdout)["added"] == []
-    later = write(tmp_path, breaking(SKILL, "2.0.1"))
-    rewritten = write(tmp_path / "other", contract(SKILL, "1.0.0", description="Other words."))
+    later = write_contract(tmp_path, breaking(SKILL, "2.0.1"))
+    rewritten = write_contract(tmp_path / "other", contract(SKILL, "1.0.0", description="Other words."))
     assert "other content" in cli("archive", later, rewritten, status=1).stdout
     assert content() == before
 

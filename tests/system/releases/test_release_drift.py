@@ -5,16 +5,17 @@ import json
 import threading
 
 import pytest
-from releases_support import contract, running_fleet
-from rig import until
+
+from harness.servers import Response
+from harness.waiting import until
+from releases_support import Fleet, contract
 
 DATE_DRIFT = {"where": "result.due", "message": "was a date as YYYY-MM-DD, and is now DD/MM/YYYY"}
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    with running_fleet(tmp_path_factory.mktemp("drift"), routers=2) as fleet:
-        yield fleet
+def fleet(module_processes):
+    return Fleet(module_processes, routers=2)
 
 
 class Backend:
@@ -23,15 +24,18 @@ class Backend:
     numbers = itertools.count()
 
     def __init__(self, due):
-        self.due, self.orders = due, []
+        self.due = due
+        self.orders = []
 
     def __call__(self, request):
-        self.orders.append(request.arguments["order"])
-        return 200, {"order": request.arguments["order"], "due": self.due, "request": next(self.numbers)}
+        order = request.query()["order"]
+        self.orders.append(order)
+        return Response({"order": order, "due": self.due, "request": next(self.numbers)})
 
 
 def serve_both(fleet, skill, new_due="25/12/2026", old_effect="read", new_effect="read"):
-    old, new = Backend("2026-12-25"), Backend(new_due)
+    old = Backend("2026-12-25")
+    new = Backend(new_due)
     fleet.serve(contract(skill, "1.0.0", effect=old_effect), old)
     fleet.serve(contract(skill, "1.0.1", effect=new_effect), new)
     return old, new
@@ -42,7 +46,8 @@ def replay(fleet, skill, *flags, status=0):
 
 
 def scenarios(folder, skill, *orders, field="order"):
-    path, cases = folder / "order.scenario.json", [{"arguments": {field: order}} for order in orders]
+    path = folder / "order.scenario.json"
+    cases = [{"arguments": {field: order}} for order in orders]
     path.write_text(json.dumps({"skill": skill, "scenarios": [{"name": "orders", "cases": cases}]}))
     return ["--scenarios", path]
 
@@ -123,12 +128,14 @@ def test_a_shadow_finds_drift_on_all_routers_and_that_holds_the_release(fleet):
 
 
 def test_a_caller_does_not_wait_for_the_shadow(fleet):
-    skill, arrived, released = "order.stuck", threading.Event(), threading.Event()
+    skill = "order.stuck"
+    arrived = threading.Event()
+    released = threading.Event()
 
     def stuck(_request):
         arrived.set()
         released.wait()
-        return 200, {}
+        return Response({})
 
     fleet.serve(contract(skill, "1.0.0", timeout_ms=600_000))
     fleet.serve(contract(skill, "1.0.1", timeout_ms=600_000), stuck)

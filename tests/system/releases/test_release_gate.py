@@ -3,24 +3,26 @@
 import json
 
 import pytest
-from releases_support import actions, breaking, contract, running_fleet, schema, shipped, write
-from rig import SKILLWAY, run, until
+
+from harness.cli import run_skillway
+from harness.waiting import until
+from releases_support import Fleet, actions, breaking, contract, schema, shipped, write_contract
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    with running_fleet(tmp_path_factory.mktemp("gate"), routers=1) as fleet:
-        yield fleet
+def fleet(module_processes):
+    return Fleet(module_processes, routers=1)
 
 
 def report_on(fleet, folder, document, expected):
     """Runs `skillway test` on a folder with this contract and one scenario, for its report."""
-    write(folder, document)
+    write_contract(folder, document)
     scenario = {"name": "a shipped order", "arguments": {"order": "A1"}, "expect": {"result": {"status": expected}}}
     suite = {"skill": f"order.{document['name']}", "scenarios": [scenario]}
     (folder / "order.scenario.json").write_text(json.dumps(suite))
-    flags, status = ["--load", "300ms", "--report", folder / "report.json"], int(expected != "shipped")
-    run(SKILLWAY, "test", folder, *flags, status=status, BACKEND=fleet.server.mount(shipped))
+    flags = ["--load", "300ms", "--report", folder / "report.json"]
+    status = int(expected != "shipped")
+    run_skillway("test", folder, *flags, status=status, env={"BACKEND": fleet.url_for(shipped)})
     return folder / "report.json"
 
 
@@ -28,7 +30,7 @@ def test_a_diff_against_the_router_has_a_witness_that_the_router_confirms(fleet,
     skill = "order.compared"
     fleet.serve(contract(skill, "1.0.0"))
     new = breaking(skill)
-    diff = fleet.report("contract", "diff", write(tmp_path, new), status=1)
+    diff = fleet.report("contract", "diff", write_contract(tmp_path, new), status=1)
     fleet.serve(new)
     assert fleet.report("contract", "diff", skill, f"{skill}@2.0.0", status=1) == diff
     old_reply, new_reply = (fleet.call(skill, version=it, **diff["changes"][0]["witness"]) for it in ("v1", "v2"))
@@ -39,8 +41,9 @@ def test_a_diff_against_the_router_has_a_witness_that_the_router_confirms(fleet,
 def test_publish_needs_a_passing_report_on_this_very_contract_and_archives_it_with_its_baseline(fleet, tmp_path):
     skill = "order.gated"
     document = contract(skill, "1.0.0", qos={"p95_latency_ms": 20_000})
-    file, archive = write(tmp_path, document), ["--archive", tmp_path / "contracts"]
-    edited = write(tmp_path / "edited", document | {"description": "Other words."})
+    file = write_contract(tmp_path, document)
+    archive = ["--archive", tmp_path / "contracts"]
+    edited = write_contract(tmp_path / "edited", document | {"description": "Other words."})
     failed, passed = (report_on(fleet, tmp_path / it, document, it) for it in ("lost", "shipped"))
 
     assert "did not pass" in fleet.cli("contract", "publish", file, "--report", failed, *archive, status=1).stderr
@@ -58,9 +61,12 @@ def test_publish_needs_a_passing_report_on_this_very_contract_and_archives_it_wi
 
 def test_publish_refuses_a_small_bump_and_other_content_under_a_known_version(fleet, tmp_path):
     skill = "order.bumped"
-    fleet.cli("contract", "publish", write(tmp_path, contract(skill, "1.0.0")))
-    assert "use 2.0.0" in fleet.cli("contract", "publish", write(tmp_path, breaking(skill, "1.1.0")), status=1).stderr
-    fleet.cli("contract", "publish", write(tmp_path, contract(skill, "1.0.0", description="Other words.")), status=1)
+    fleet.cli("contract", "publish", write_contract(tmp_path, contract(skill, "1.0.0")))
+    refusal = fleet.cli("contract", "publish", write_contract(tmp_path, breaking(skill, "1.1.0")), status=1)
+    assert "use 2.0.0" in refusal.stderr
+    fleet.cli(
+        "contract", "publish", write_contract(tmp_path, contract(skill, "1.0.0", description="Other words.")), status=1
+    )
     assert fleet.instances(skill) == {"1.0.0": 0}
 
 
@@ -68,7 +74,7 @@ def test_publish_fails_until_consumers_agree_and_their_answer_serves_the_rollout
     skill = "order.awaited"
     fleet.serve(contract(skill, "1.0.0"))
     fleet.call(skill, "billing")
-    publish = ["contract", "publish", write(tmp_path, breaking(skill)), "--archive", tmp_path / "contracts"]
+    publish = ["contract", "publish", write_contract(tmp_path, breaking(skill)), "--archive", tmp_path / "contracts"]
     assert fleet.report(*publish, status=1)["waiting_for"] == ["billing"]
     assert not (tmp_path / "contracts").exists()
 
@@ -83,7 +89,7 @@ def test_a_draft_is_reviewed_ahead_and_only_an_exact_pin_reaches_it(fleet, tmp_p
     skill = "order.drafted"
     fleet.serve(contract(skill, "1.0.0"))
     fleet.call(skill, "billing")
-    file = write(tmp_path, breaking(skill))
+    file = write_contract(tmp_path, breaking(skill))
     assert fleet.report("contract", "publish", file, "--draft")["state"] == {"state": "draft"}
     assert f"{skill} 1.0.0 to 2.0.0" in fleet.cli("consumer", "pending", caller="billing").stdout
 
@@ -102,13 +108,14 @@ def test_a_version_in_service_cannot_become_a_draft(fleet, tmp_path):
     skill = "order.late"
     fleet.serve(contract(skill, "1.0.0"))
     fleet.serve(breaking(skill))
-    assert "draft" in fleet.cli("contract", "publish", write(tmp_path, breaking(skill)), "--draft", status=1).stderr
+    refusal = fleet.cli("contract", "publish", write_contract(tmp_path, breaking(skill)), "--draft", status=1)
+    assert "draft" in refusal.stderr
 
 
 def test_deprecation_does_not_put_a_draft_in_service(fleet, tmp_path):
     skill = "order.unready"
-    fleet.cli("contract", "publish", write(tmp_path, contract(skill, "1.0.0")))
-    fleet.cli("contract", "publish", write(tmp_path, breaking(skill)), "--draft")
+    fleet.cli("contract", "publish", write_contract(tmp_path, contract(skill, "1.0.0")))
+    fleet.cli("contract", "publish", write_contract(tmp_path, breaking(skill)), "--draft")
     assert "draft" in fleet.cli("contract", "deprecate", skill, "2.0.0", "--undo", status=1).stderr
 
 
@@ -124,7 +131,8 @@ def test_callers_of_a_deprecated_version_are_served_and_told(fleet):
 
 
 def test_retire_is_refused_while_a_version_is_in_use_and_the_archive_keeps_it(fleet, tmp_path):
-    skill, archive = "order.retired", ["--archive", tmp_path / "contracts"]
+    skill = "order.retired"
+    archive = ["--archive", tmp_path / "contracts"]
     fleet.serve(contract(skill, "1.0.0"))
     fleet.serve(contract(skill, "1.1.0"))
 
@@ -151,9 +159,11 @@ def test_retire_is_refused_while_a_version_is_in_use_and_the_archive_keeps_it(fl
 def test_retire_is_refused_while_a_fallback_needs_the_version(fleet, tmp_path):
     skill = "order.backup"
     for version in ("1.0.0", "2.0.0"):
-        fleet.cli("contract", "publish", write(tmp_path, contract(skill, version, output_schema=schema("status"))))
+        fleet.cli(
+            "contract", "publish", write_contract(tmp_path, contract(skill, version, output_schema=schema("status")))
+        )
     front = contract("order.front", "1.0.0", fallback=[{"skill": skill, "version": "v2"}])
-    fleet.cli("contract", "publish", write(tmp_path, front))
+    fleet.cli("contract", "publish", write_contract(tmp_path, front))
     assert "order.front 1.0.0 depends on it" in fleet.cli("contract", "retire", skill, "2.0.0", status=1).stderr
 
 

@@ -6,14 +6,23 @@ import re
 import select
 
 import grpc
-import httpx
 import pytest
 from mcp import ClientSession, StdioServerParameters, stdio_client
-from rig import SKILLWAY, Processes, run
-from security_support import DOORS, MCP_HEADERS, Router, bearer, callers, contract, key, lab_worker, logged
+
+from harness.callers import bearer, callers, key_of
+from harness.cli import run_skillway
+from harness.client import DOORS
+from harness.mcp import mcp_headers
+from harness.paths import skillway_binary
+from harness.router import Router
+from harness.rpc import open_channel, unary_call
+from harness.waiting import PATIENCE
+from harness.web import http_client
+from harness.workers import start_lab_worker
+from security_support import contract
 
 CALLERS = callers(admin="admin = true", limited='skills = ["shop.*"]', scraper='skills = []\nscopes = ["metrics"]')
-TOKENS = [None, "a-wrong-key", key("limited"), key("admin")]
+TOKENS = [None, "a-wrong-key", key_of("limited"), key_of("admin")]
 GRPC_CALL = "POST /skillway.v1.SkillRouter/Call"
 
 
@@ -94,17 +103,15 @@ GRPC_UTILITIES = {
 
 
 @pytest.fixture(scope="module")
-def worker(tmp_path_factory):
-    with Processes(tmp_path_factory.mktemp("worker")) as start:
-        yield lab_worker(start, [contract("shop.look"), contract("vault.open")]).address()
+def worker(module_processes):
+    return start_lab_worker(module_processes, [contract("shop.look"), contract("vault.open")])
 
 
 @pytest.fixture(scope="module")
-def router(tmp_path_factory, worker):
-    with Processes(tmp_path_factory.mktemp("table")) as start:
-        router = Router(start, CALLERS, "router", "--worker", worker)
-        router.until_served("vault.open", key("admin"))
-        yield router
+def router(module_processes, worker):
+    router = Router(module_processes, workers=[worker], config=CALLERS, log_calls=True)
+    router.wait_until_callable("vault.open", token=key_of("admin"))
+    return router
 
 
 def ask(client, row, headers):
@@ -115,7 +122,7 @@ def ask(client, row, headers):
     path = re.sub(r"\{(.*?)\}", lambda hole: fillers[hole[1]], path)
     query = {"/v1/search": {"q": "widget"}, "/v1/tools": {"format": "mcp"}}.get(path)
     body = BODIES.get(row, {}) if method == "POST" else None
-    with client.stream(method, path, params=query, json=body, headers=MCP_HEADERS | headers) as response:
+    with client.stream(method, path, params=query, json=body, headers=mcp_headers() | headers) as response:
         return response
 
 
@@ -125,7 +132,7 @@ def listed(client, token):
 
 
 def test_every_route_has_a_row(router):
-    assert set(listed(router.http, key("admin"))) == {*ROWS, GRPC_CALL}
+    assert set(listed(router.http, key_of("admin"))) == {*ROWS, GRPC_CALL}
 
 
 @pytest.mark.parametrize("row", ROWS)
@@ -138,22 +145,24 @@ def test_a_route_admits_only_those_that_its_row_says(router, row):
 
 def test_every_route_refuses_a_foreign_origin_or_host_even_from_an_admin(router):
     for foreign in [{"origin": "https://pages.example"}, {"host": "pages.example"}]:
-        statuses = {row: ask(router.http, row, bearer(key("admin")) | foreign).status_code for row in ROWS}
+        statuses = {row: ask(router.http, row, bearer(key_of("admin")) | foreign).status_code for row in ROWS}
         assert statuses == dict.fromkeys(ROWS, 403)
 
 
 @pytest.mark.parametrize("door", DOORS)
 def test_each_door_judges_a_call_alike(router, door):
     refused = ["unauthenticated"] * 2
-    assert [router.outcome(door, "shop.look", token) for token in TOKENS] == [*refused, "ok", "ok"]
-    assert [router.outcome(door, "vault.open", token) for token in TOKENS] == [*refused, "permission_denied", "ok"]
-    assert router.outcome(door, "no.such", None) == "unauthenticated"
+    allowed = [router.outcome("shop.look", door=door, token=token) for token in TOKENS]
+    assert allowed == [*refused, "ok", "ok"]
+    for_admins = [router.outcome("vault.open", door=door, token=token) for token in TOKENS]
+    assert for_admins == [*refused, "permission_denied", "ok"]
+    assert router.outcome("no.such", door=door) == "unauthenticated"
 
 
 def test_mcp_on_stdio_has_the_rights_of_its_key(router):
     async def use():
-        variables = {"SKILLWAY_ROUTER": router.url, "SKILLWAY_TOKEN": key("limited")}
-        command = StdioServerParameters(command=str(SKILLWAY), args=["mcp"], env=variables)
+        variables = {"SKILLWAY_ROUTER": router.url, "SKILLWAY_TOKEN": key_of("limited")}
+        command = StdioServerParameters(command=str(skillway_binary()), args=["mcp"], env=variables)
         async with stdio_client(command) as streams, ClientSession(*streams) as session:
             await session.initialize()
             return await session.list_tools(), await session.call_tool("vault_open")
@@ -165,14 +174,14 @@ def test_mcp_on_stdio_has_the_rights_of_its_key(router):
 
 @pytest.mark.parametrize("path", ["/v1/skills/shop.look/call", "/mcp"])
 def test_a_refusal_does_not_cost_the_next_request_on_its_connection(router, path):
-    connection = http.client.HTTPConnection(router.address, timeout=45)
+    connection = http.client.HTTPConnection(router.address, timeout=PATIENCE)
     connection.request("POST", path, headers={"content-length": "2"})
     # The body comes late, as it does from clients that send it in a packet of its own.
     select.select([connection.sock], [], [], 0.5)
     connection.send(b"{}")
     with connection.getresponse() as refusal:
         assert (refusal.status, b"unauthenticated" in refusal.read()) == (401, True)
-    connection.request("POST", "/v1/skills/shop.look/call", "{}", bearer(key("limited")))
+    connection.request("POST", "/v1/skills/shop.look/call", "{}", bearer(key_of("limited")))
     assert connection.getresponse().status == 200
     connection.close()
 
@@ -180,51 +189,51 @@ def test_a_refusal_does_not_cost_the_next_request_on_its_connection(router, path
 @pytest.mark.parametrize("method", GRPC_UTILITIES)
 def test_grpc_health_and_reflection_are_public_and_name_no_skill(router, method):
     request, expected = GRPC_UTILITIES[method]
-    with router.channel() as channel:
+    with open_channel(router.address) as channel:
         for token in TOKENS:
-            reply = next(channel.stream_stream(method)(iter([request]), 45, list(bearer(token).items())))
+            reply = next(channel.stream_stream(method)(iter([request]), PATIENCE, list(bearer(token).items())))
             assert expected in reply and b"vault" not in reply
 
 
 def test_the_worker_protocol_is_not_served_by_a_router(router):
-    with router.channel() as channel, pytest.raises(grpc.RpcError) as refusal:
-        channel.unary_unary("/skillway.v1.SkillWorker/Describe")(b"", 45)
+    with pytest.raises(grpc.RpcError) as refusal:
+        unary_call(router.address, "/skillway.v1.SkillWorker/Describe", b"")
     assert refusal.value.code() == grpc.StatusCode.UNIMPLEMENTED
 
 
 def test_the_metrics_scope_opens_metrics_and_nothing_else(router):
-    assert router.get("/metrics", key("scraper")).status_code == 200
-    assert router.get("/v1/admin/status", key("scraper")).status_code == 403
-    assert router.get("/v1/skills", key("scraper")).json()["skills"] == []
+    assert router.get("/metrics", token=key_of("scraper")).status_code == 200
+    assert router.get("/v1/admin/status", token=key_of("scraper")).status_code == 403
+    assert router.get("/v1/skills", token=key_of("scraper")).json()["skills"] == []
 
 
-def test_an_admin_port_takes_the_admin_routes_and_still_asks_for_keys(start, worker):
-    router = Router(start, CALLERS, "router", "--worker", worker, "--admin-listen", "127.0.0.1:0")
-    router.until_served("vault.open", key("admin"))
-    with httpx.Client(base_url=logged(router.process, r"admin routes at (\S+)\n")[1], trust_env=False) as private:
-        for row, access in listed(private, key("admin")).items():
+def test_an_admin_port_takes_the_admin_routes_and_still_asks_for_keys(processes, worker):
+    router = Router(processes, "--admin-listen", "127.0.0.1:0", workers=[worker], config=CALLERS, log_calls=True)
+    router.wait_until_callable("vault.open", token=key_of("admin"))
+    with http_client(router.process.wait_for_log(r"admin routes at (\S+)\n")[1]) as private:
+        for row, access in listed(private, key_of("admin")).items():
             if access in ("admin", "metrics"):
-                assert ask(router.http, row, bearer(key("admin"))).status_code == 404, row
+                assert ask(router.http, row, bearer(key_of("admin"))).status_code == 404, row
                 assert [ask(private, row, bearer(token)).status_code for token in TOKENS] == ROWS[row], row
         for row in ["POST /v1/skills/{id}/call", "POST /mcp"]:
-            assert ask(private, row, bearer(key("admin"))).status_code == 404
+            assert ask(private, row, bearer(key_of("admin"))).status_code == 404
 
 
 @pytest.mark.parametrize(
     "flags", [["--listen", "0.0.0.0:0"], ["--listen", "127.0.0.1:0", "--admin-listen", "0.0.0.0:0"]]
 )
 def test_an_open_router_refuses_to_leave_loopback(flags):
-    assert "--allow-anonymous" in run(SKILLWAY, "router", *flags, status=2).stderr
+    assert "--allow-anonymous" in run_skillway("router", *flags, status=2).stderr
 
 
-def test_allow_anonymous_opens_calls_and_no_admin_route(start):
-    router = Router(start, "", "router", "--allow-anonymous", listen="0.0.0.0:0")
-    assert router.call("no.such", None)["error"] == "skill_not_found"
+def test_allow_anonymous_opens_calls_and_no_admin_route(processes):
+    router = Router(processes, "--allow-anonymous", config="", log_calls=True, listen="0.0.0.0:0")
+    assert router.call("no.such")["error"] == "skill_not_found"
     closed = [row for row in ROWS if "/v1/admin/" in row] + ["GET /v1/calls", "GET /v1/failures"]
     assert {row: ask(router.http, row, {}).status_code for row in closed} == dict.fromkeys(closed, 403)
 
 
 @pytest.mark.parametrize("command", ["router", "dev", "worker"])
 def test_every_server_listens_on_loopback_unless_told_otherwise(command):
-    usage = run(SKILLWAY, command, "--help").stdout
+    usage = run_skillway(command, "--help").stdout
     assert re.search(r"--listen .*?\[default: (.*?):", usage, re.DOTALL)[1] == "127.0.0.1"

@@ -4,8 +4,14 @@ import hashlib
 from functools import partial
 
 import pytest
-from rig import SKILLWAY, Processes, run
-from security_support import DOORS, Router, callers, contract, key, lab_worker, logged, traffic
+
+from harness.callers import callers, key_of
+from harness.cli import run_skillway
+from harness.client import DOORS
+from harness.router import Router
+from harness.traffic import unbroken_traffic
+from harness.workers import start_lab_worker
+from security_support import contract
 
 SOUND = callers(admin="admin = true", steady="")
 PASTED = "sk-pasted-by-mistake-0123456789"
@@ -27,20 +33,25 @@ def hashed(name, secret):
 
 
 @pytest.fixture(scope="module")
-def router(tmp_path_factory):
-    with Processes(tmp_path_factory.mktemp("reload")) as start:
-        router = Router(start, SOUND, "router", "--worker", lab_worker(start, [contract("shop.buy")]).address())
-        router.until_served("shop.buy", key("steady"))
-        yield router
+def router(module_processes):
+    router = Router(
+        module_processes,
+        workers=[start_lab_worker(module_processes, [contract("shop.buy")])],
+        config=SOUND,
+        log_calls=True,
+    )
+    router.wait_until_callable("shop.buy", token=key_of("steady"))
+    return router
 
 
 def load(router):
-    return traffic(*[partial(router.outcome, door, "shop.buy", key("steady"), {"sleep_ms": 100}) for door in DOORS])
+    slow_call = partial(router.outcome, "shop.buy", {"sleep_ms": 100}, token=key_of("steady"))
+    return unbroken_traffic(*[partial(slow_call, door=door) for door in DOORS])
 
 
 def test_callers_come_change_and_go_with_no_call_dropped(router):
     def outcomes():
-        return [router.outcome("http", "shop.buy", secret) for secret in ["first", "second"]]
+        return [router.outcome("shop.buy", token=secret) for secret in ["first", "second"]]
 
     with load(router):
         router.reload(SOUND + hashed("guest", "first"))
@@ -53,31 +64,31 @@ def test_callers_come_change_and_go_with_no_call_dropped(router):
 
 def test_a_scope_that_an_operator_adds_is_needed_at_once(router):
     router.reload(SOUND + '[skills."shop.*"]\nscopes = ["money"]')
-    assert router.outcome("http", "shop.buy", key("steady")) == "permission_denied"
+    assert router.outcome("shop.buy", token=key_of("steady")) == "permission_denied"
     router.reload(SOUND)
-    assert router.outcome("http", "shop.buy", key("steady")) == "ok"
+    assert router.outcome("shop.buy", token=key_of("steady")) == "ok"
 
 
 def test_a_bad_file_keeps_the_old_one_and_says_why(router):
     def flaw():
-        return router.get("/v1/admin/status", key("admin")).json()["config_error"]
+        return router.get("/v1/admin/status", token=key_of("admin")).json()["config_error"]
 
     with load(router):
         for text, why in FLAWS.items():
             assert why in router.reload(text)
             assert why in flaw()
-            assert router.outcome("http", "shop.buy", None) == "unauthenticated"
-        router.config.unlink()
-        logged(router.process, "keeping the old configuration.*No such file")
-    status = run(SKILLWAY, "status", "--router", router.url, "--token", key("admin"))
+            assert router.outcome("shop.buy") == "unauthenticated"
+        router.config_file.unlink()
+        router.process.wait_for_log("keeping the old configuration.*No such file")
+    status = run_skillway("status", "--router", router.url, "--token", key_of("admin"))
     assert "No such file" in status.stdout
     assert "reloaded" in router.reload(SOUND)
     assert flaw() is None
     written = router.process.log.read_text() + router.call_log.read_text()
-    assert PASTED not in written and key("steady") not in written
+    assert PASTED not in written and key_of("steady") not in written
 
 
 def test_a_caller_may_have_two_keys_while_one_replaces_the_other(router):
     router.reload(callers(admin="admin = true") + hashed("steady", "next") + 'key_env = "KEY_STEADY"')
-    assert [router.get("/v1/me", it).json()["name"] for it in ["next", key("steady")]] == ["steady"] * 2
+    assert [router.get("/v1/me", token=it).json()["name"] for it in ["next", key_of("steady")]] == ["steady"] * 2
     router.reload(SOUND)

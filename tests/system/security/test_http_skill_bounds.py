@@ -4,30 +4,38 @@ import json
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
-from rig import Processes, until
-from security_support import Router, callers, contract, hidden, key, web_server
+
+from harness.callers import callers, key_of
+from harness.router import Router
+from harness.servers import Response, WebServer
+from harness.waiting import until
+from security_support import contract, hidden
 
 CREDENTIAL = "the-secret-of-the-source"
 
 
 @pytest.fixture(scope="module")
 def elsewhere():
-    with web_server(lambda _: (200, {}, {})) as server:
+    with WebServer(lambda _: Response({})) as server:
         yield server
-    assert server.seen == []
+    assert server.requests == []
 
 
 @pytest.fixture(scope="module")
 def source(elsewhere):
     redirects = {"/go/within": "/items/moved", "/go/twice": "/go/away", "/go/away": f"{elsewhere.url}/items/moved"}
-    with web_server(
-        lambda path: (307, {}, {"location": redirects[path]}) if path in redirects else (200, {}, {})
-    ) as it:
-        yield it
+
+    def answer(request):
+        if request.path in redirects:
+            return Response({}, status=307, headers={"location": redirects[request.path]})
+        return Response({})
+
+    with WebServer(answer) as server:
+        yield server
 
 
 @pytest.fixture(scope="module")
-def router(tmp_path_factory, source):
+def router(module_processes, tmp_path_factory, source):
     def skill(name, url, method="GET", **keys):
         endpoint = {"url": url, "method": method, "headers": {"X-Api-Key": "${SOURCE_KEY}"}}
         return contract(f"web.{name}", endpoints=[endpoint], retry_policy={"max_attempts": 1}, **keys)
@@ -41,11 +49,16 @@ def router(tmp_path_factory, source):
         skill("mine", "${SOURCE}/tenants/{tenant}/items/{id}", **hidden("tenant", id={"type": "string"})),
     ]:
         (folder / f"{it['name']}.contract.json").write_text(json.dumps(it))
-    with Processes(tmp_path_factory.mktemp("web")) as start:
-        config = callers(admin='admin = true\ninject = { tenant = "north" }')
-        router = Router(start, config, "dev", folder, SOURCE=source.url, SOURCE_KEY=CREDENTIAL)
-        router.until_served("web.item", key("admin"), {"id": "1"})
-        yield router
+    config = callers(admin='admin = true\ninject = { tenant = "north" }')
+    router = Router(
+        module_processes,
+        dev=folder,
+        config=config,
+        log_calls=True,
+        env={"SOURCE": source.url, "SOURCE_KEY": CREDENTIAL},
+    )
+    router.wait_until_callable("web.item", {"id": "1"}, token=key_of("admin"))
+    return router
 
 
 def test_an_argument_stays_one_segment_of_the_path(router, source, elsewhere):
@@ -60,30 +73,31 @@ def test_an_argument_stays_one_segment_of_the_path(router, source, elsewhere):
         "a?b=c#d",
         "a\r\nb: c",
     ]:
-        assert router.call("web.mine", key("admin"), {"id": value})["ok"], value
-        *start, last = source.seen[-1][0].split("/")
-        assert (start, unquote(last)) == (["", "tenants", "north", "items"], value)
-    assert router.outcome("http", "web.mine", key("admin"), {"id": ".."}) == "invalid_parameters"
-    assert elsewhere.seen == []
+        assert router.call("web.mine", {"id": value}, token=key_of("admin"))["ok"], value
+        *leading, last = source.requests[-1].path.split("/")
+        assert (leading, unquote(last)) == (["", "tenants", "north", "items"], value)
+    assert router.outcome("web.mine", {"id": ".."}, token=key_of("admin")) == "invalid_parameters"
+    assert elsewhere.requests == []
 
 
 def test_a_url_in_which_an_argument_could_choose_the_host_is_not_served(router, elsewhere):
-    until(lambda: "choose the host" in router.get("/v1/admin/status", key("admin")).text)
-    assert not router.call("web.joined", key("admin"), {"id": elsewhere.url.replace("http://", "@")})["ok"]
-    assert elsewhere.seen == []
+    until(lambda: "choose the host" in router.get("/v1/admin/status", token=key_of("admin")).text)
+    assert not router.call("web.joined", {"id": elsewhere.url.replace("http://", "@")}, token=key_of("admin"))["ok"]
+    assert elsewhere.requests == []
 
 
 def test_the_source_gets_its_own_credential_and_never_the_callers(router, source):
-    assert router.call("web.item", key("admin"), {"id": "1", "X-Api-Key": "mine"}, cookie="a=b")["ok"]
-    path, headers = source.seen[-1]
-    assert (headers["x-api-key"], parse_qs(urlsplit(path).query)) == (CREDENTIAL, {"X-Api-Key": ["mine"]})
-    assert not {"authorization", "cookie"} & set(headers)
+    arguments = {"id": "1", "X-Api-Key": "mine"}
+    assert router.call("web.item", arguments, token=key_of("admin"), headers={"cookie": "a=b"})["ok"]
+    sent = source.requests[-1]
+    assert (sent.headers["x-api-key"], parse_qs(urlsplit(sent.path).query)) == (CREDENTIAL, {"X-Api-Key": ["mine"]})
+    assert not {"authorization", "cookie"} & set(sent.headers)
 
 
 def test_only_a_read_follows_a_redirect_and_only_while_it_stays_in_the_origin(router, source, elsewhere):
-    assert router.call("web.follow", key("admin"), {"to": "within"})["ok"]
-    assert (source.seen[-1][0], source.seen[-1][1]["x-api-key"]) == ("/items/moved", CREDENTIAL)
-    assert not router.call("web.send", key("admin"), {"to": "within"})["ok"]
-    assert source.seen[-1][0] == "/go/within"
-    assert not router.call("web.follow", key("admin"), {"to": "twice"})["ok"]
-    assert (source.seen[-1][0], elsewhere.seen) == ("/go/away", [])
+    assert router.call("web.follow", {"to": "within"}, token=key_of("admin"))["ok"]
+    assert (source.requests[-1].path, source.requests[-1].headers["x-api-key"]) == ("/items/moved", CREDENTIAL)
+    assert not router.call("web.send", {"to": "within"}, token=key_of("admin"))["ok"]
+    assert source.requests[-1].path == "/go/within"
+    assert not router.call("web.follow", {"to": "twice"}, token=key_of("admin"))["ok"]
+    assert (source.requests[-1].path, elsewhere.requests) == ("/go/away", [])

@@ -9,8 +9,17 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from mcp.client.auth.utils import extract_resource_metadata_from_www_auth, handle_protected_resource_response
-from rig import SKILLWAY, Processes, run, until
-from security_support import DOORS, Router, callers, contract, hidden, key, lab_worker, logged, replace, web_server
+
+from harness.callers import callers, key_of
+from harness.cli import run_skillway
+from harness.client import DOORS
+from harness.contracts import skill_id
+from harness.files import write_atomically
+from harness.router import Router
+from harness.servers import Response, WebServer
+from harness.waiting import until
+from harness.workers import start_lab_worker
+from security_support import contract, hidden
 
 ISSUER = "https://login.example"
 SHARED_SECRET = b"a symmetric key that an issuer published by mistake"
@@ -50,29 +59,30 @@ def issuer(source, name="corp", url=ISSUER, more=""):
 
 
 def who(router, credential):
-    reply = router.get("/v1/me", credential).json()
+    reply = router.get("/v1/me", token=credential).json()
     return reply.get("name") or reply["error"]
 
 
 @pytest.fixture(scope="module")
-def router(tmp_path_factory):
+def router(module_processes):
     keys = {
         "keys": [jwk(algorithm) for algorithm in KEYS] + [jwk("ES256", OTHER_KEY, "for-encryption") | {"use": "enc"}]
     }
-    with Processes(tmp_path_factory.mktemp("jwt")) as start, web_server(lambda _: (200, keys, {})) as server:
-        source = f'jwks_url = "{server.url}/keys"'
-        renamed = 'claims = { name = "client_id", scopes = "roles", admin = "https://partner.example/admin" }'
-        config = callers(agent="") + issuer(source, more='skills = ["shop.*"]')
-        config += issuer(source, "partner", "https://partner.example", renamed)
-        config += issuer(source, "slow", "https://slow.example", "rate_limit = { per_minute = 0.01 }")
-        router = Router(start, config, "router", "--worker", lab_worker(start, CONTRACTS).address())
-        router.until_served("shop.look", key("agent"))
-        yield router
+    server = module_processes.enter_context(WebServer(lambda _: Response(keys)))
+    source = f'jwks_url = "{server.url}/keys"'
+    renamed = 'claims = { name = "client_id", scopes = "roles", admin = "https://partner.example/admin" }'
+    config = callers(agent="") + issuer(source, more='skills = ["shop.*"]')
+    config += issuer(source, "partner", "https://partner.example", renamed)
+    config += issuer(source, "slow", "https://slow.example", "rate_limit = { per_minute = 0.01 }")
+    worker = start_lab_worker(module_processes, CONTRACTS)
+    router = Router(module_processes, workers=[worker], config=config, log_calls=True)
+    router.wait_until_callable("shop.look", token=key_of("agent"))
+    return router
 
 
 @pytest.mark.parametrize("door", DOORS)
 def test_a_token_works_at_every_door(router, door):
-    outcomes = [router.outcome(door, "shop.look", it) for it in [token(), token(exp=1)]]
+    outcomes = [router.outcome("shop.look", door=door, token=it) for it in [token(), token(exp=1)]]
     assert outcomes == ["ok", "unauthenticated"]
 
 
@@ -102,7 +112,7 @@ def test_each_asymmetric_algorithm_is_accepted(router, algorithm):
 )
 def test_a_flawed_token_is_refused_with_the_reason_and_is_never_quoted(router, flaw, says):
     flawed = token(**flaw)
-    response = router.post("shop.look", flawed)
+    response = router.post_call("shop.look", token=flawed)
     assert response.status_code == 401
     assert says in response.json()["detail"]
     assert flawed.split(".")[1] not in response.text + router.process.log.read_text() + router.call_log.read_text()
@@ -117,37 +127,37 @@ def test_a_token_that_was_accepted_still_expires(router):
 
 def test_claims_become_a_callers_fields(router):
     def allowed(**claims):
-        ids = [f"{it['domain']}.{it['name']}" for it in CONTRACTS]
-        return [it.split(".")[1] for it in ids if router.call(it, token(**claims))["ok"]]
+        ids = [skill_id(it) for it in CONTRACTS]
+        return [it.split(".")[1] for it in ids if router.call(it, token=token(**claims))["ok"]]
 
     assert allowed() == ["look", "buy"]
     assert allowed(read_only=True) == ["look"]
     assert allowed(scope="other money") == allowed(scp=["money"]) == ["look", "buy", "ledger"]
     assert allowed(skills=["shop.buy", "vault.*"]) == ["buy"]
     assert allowed(skills=[]) == []
-    assert router.call("shop.mine", token(inject={"tenant": "north"}))["result"]["echo"] == {"tenant": "north"}
-    statuses = [router.get("/v1/admin/status", token(admin=it)).status_code for it in [None, "true", True]]
+    assert router.call("shop.mine", token=token(inject={"tenant": "north"}))["result"]["echo"] == {"tenant": "north"}
+    statuses = [router.get("/v1/admin/status", token=token(admin=it)).status_code for it in [None, "true", True]]
     assert statuses == [403, 403, 200]
-    assert router.get("/v1/me", token(team="sales")).json()["team"] == "sales"
+    assert router.get("/v1/me", token=token(team="sales")).json()["team"] == "sales"
 
 
 def test_a_renamed_claim_replaces_the_usual_one(router):
     partner = {"iss": "https://partner.example", "client_id": "app"}
-    me = router.get("/v1/me", token(admin=True, **partner)).json()
+    me = router.get("/v1/me", token=token(admin=True, **partner)).json()
     assert (me["name"], me["admin"]) == ("partner/app", False)
-    assert router.outcome("http", "shop.ledger", token(scope="money", **partner)) == "permission_denied"
-    assert router.outcome("http", "shop.ledger", token(roles=["money"], **partner)) == "ok"
+    assert router.outcome("shop.ledger", token=token(scope="money", **partner)) == "permission_denied"
+    assert router.outcome("shop.ledger", token=token(roles=["money"], **partner)) == "ok"
 
 
 def test_a_subject_cannot_pass_for_the_caller_of_a_key(router):
-    credentials = [key("agent"), token(), token(jti="renewed")]
-    replies = [router.call("shop.buy", it, idempotency_key="one") for it in credentials]
+    credentials = [key_of("agent"), token(), token(jti="renewed")]
+    replies = [router.call("shop.buy", token=it, headers={"idempotency-key": "one"}) for it in credentials]
     assert [bool(reply["meta"].get("replayed")) for reply in replies] == [False, False, True]
 
 
 def test_an_issuers_rate_is_for_each_subject_whatever_its_token(router):
     tokens = [token(iss="https://slow.example", sub=subject, jti=str(n)) for n, subject in enumerate("aba")]
-    assert [router.outcome("http", "shop.look", it) for it in tokens] == ["ok", "ok", "rate_limited"]
+    assert [router.outcome("shop.look", token=it) for it in tokens] == ["ok", "ok", "rate_limited"]
 
 
 def test_the_official_mcp_client_finds_the_issuers_from_a_refusal(router):
@@ -160,26 +170,28 @@ def test_the_official_mcp_client_finds_the_issuers_from_a_refusal(router):
     metadata = asyncio.run(discover())
     assert str(metadata.resource) == f"{router.url}/mcp"
     assert str(metadata.authorization_servers[0]).rstrip("/") == ISSUER
-    assert router.get("/.well-known/oauth-protected-resource", None).json()["resource"] == router.url
+    assert router.get("/.well-known/oauth-protected-resource").json()["resource"] == router.url
 
 
 def test_the_challenge_says_when_a_token_was_the_trouble(router):
-    challenges = [router.mcp(it, "tools/list").headers["www-authenticate"] for it in [None, token(exp=1)]]
+    challenges = [router.post_mcp("tools/list", token=it).headers["www-authenticate"] for it in [None, token(exp=1)]]
     assert ['error="invalid_token"' in it for it in challenges] == [False, True]
 
 
-def test_behind_a_proxy_the_metadata_names_the_public_url(start):
-    router = Router(start, 'public_url = "https://skills.example/"\n' + callers(agent=""))
+def test_behind_a_proxy_the_metadata_names_the_public_url(processes):
+    router = Router(processes, config='public_url = "https://skills.example/"\n' + callers(agent=""), log_calls=True)
     path = "/.well-known/oauth-protected-resource/mcp"
-    assert f'"https://skills.example{path}"' in router.mcp(None, "tools/list").headers["www-authenticate"]
-    assert router.get(path, None).json()["resource"] == "https://skills.example/mcp"
+    assert f'"https://skills.example{path}"' in router.post_mcp("tools/list").headers["www-authenticate"]
+    assert router.get(path).json()["resource"] == "https://skills.example/mcp"
 
 
-def test_keys_rotate_and_outlast_an_outage_of_their_issuer(start):
+def test_keys_rotate_and_outlast_an_outage_of_their_issuer(processes):
     published = {"status": 503, "keys": [jwk("ES256")]}
-    old, new, unknown = token(), token(secret=OTHER_KEY, kid="next"), token(kid="unknown")
-    with web_server(lambda _: (published["status"], published, {})) as server:
-        router = Router(start, issuer(f'jwks_url = "{server.url}/keys"'))
+    old = token()
+    new = token(secret=OTHER_KEY, kid="next")
+    unknown = token(kid="unknown")
+    with WebServer(lambda _: Response(published, status=published["status"])) as server:
+        router = Router(processes, config=issuer(f'jwks_url = "{server.url}/keys"'), log_calls=True)
         assert who(router, old) == "unavailable"
         published["status"] = 200
         until(lambda: who(router, old) == "corp/agent")
@@ -188,23 +200,26 @@ def test_keys_rotate_and_outlast_an_outage_of_their_issuer(start):
         until(lambda: who(router, new) == "corp/agent")
         assert who(router, old) == "unauthenticated"
 
-        published["status"], fetches, began = 503, len(server.seen), time.monotonic()
-        until(lambda: who(router, unknown) == "unauthenticated" and len(server.seen) > fetches)
-        assert len(server.seen) - fetches <= 1 + (time.monotonic() - began) / 2
+        published["status"] = 503
+        fetches = len(server.requests)
+        began = time.monotonic()
+        until(lambda: who(router, unknown) == "unauthenticated" and len(server.requests) > fetches)
+        assert len(server.requests) - fetches <= 1 + (time.monotonic() - began) / 2
         assert who(router, token(secret=OTHER_KEY, kid="next", jti="unseen")) == "corp/agent"
-        logged(router.process, "keeping the old keys of the issuer corp")
+        router.process.wait_for_log("keeping the old keys of the issuer corp")
 
 
-def test_a_key_that_leaves_the_file_takes_its_tokens_along(start, tmp_path):
-    file, accepted = tmp_path / "keys.json", token()
-    replace(file, json.dumps({"keys": [jwk("ES256")]}))
-    router = Router(start, issuer(f'jwks_file = "{file}"'))
+def test_a_key_that_leaves_the_file_takes_its_tokens_along(processes, tmp_path):
+    file = tmp_path / "keys.json"
+    accepted = token()
+    write_atomically(file, json.dumps({"keys": [jwk("ES256")]}))
+    router = Router(processes, config=issuer(f'jwks_file = "{file}"'), log_calls=True)
     assert who(router, accepted) == "corp/agent"
-    replace(file, json.dumps({"keys": [jwk("RS256")]}))
+    write_atomically(file, json.dumps({"keys": [jwk("RS256")]}))
     until(lambda: who(router, accepted) == "unauthenticated")
 
 
 def test_an_issuer_needs_one_source_of_keys(tmp_path):
     (tmp_path / "router.toml").write_text(issuer(""))
-    ran = run(SKILLWAY, "router", "--listen", "127.0.0.1:0", "--config", tmp_path / "router.toml", status=2)
+    ran = run_skillway("router", "--listen", "127.0.0.1:0", "--config", tmp_path / "router.toml", status=2)
     assert "issuer corp: it needs either jwks_url or jwks_file" in ran.stderr

@@ -5,10 +5,17 @@ import shutil
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from rig import ROOT, SKILLWAY, Processes, run
-from security_support import Router, callers, contract, hidden, key, lab_worker, web_server
 
-FILESYSTEM_SERVER = ROOT / "tests/mcp_servers/node_modules/.bin/mcp-server-filesystem"
+from harness.callers import callers, key_of
+from harness.cli import run_skillway
+from harness.files import write_files
+from harness.paths import NODE_MODULES, ROOT
+from harness.router import Router
+from harness.servers import Response, WebServer
+from harness.workers import start_lab_worker
+from security_support import contract, hidden
+
+FILESYSTEM_SERVER = NODE_MODULES / ".bin/mcp-server-filesystem"
 TEXT = {"type": "string"}
 # The Python SDK, the MCP adapter, the HTTP adapter and the Rust SDK.
 READERS = ["files.read", "disk.read_text_file", "web.read", "rust.read"]
@@ -24,13 +31,7 @@ def confined(skill, properties, paths, **keys):
 def top(tmp_path_factory):
     """`mine` is the root. `mine-too` shares the start of its name."""
     top = tmp_path_factory.mktemp("tree")
-    for file, text in {
-        "mine/sub/note.txt": "hello",
-        "theirs/secret.txt": "private",
-        "mine-too/a.txt": "private",
-    }.items():
-        (top / file).parent.mkdir(parents=True)
-        (top / file).write_text(text)
+    write_files(top, {"mine/sub/note.txt": "hello", "theirs/secret.txt": "private", "mine-too/a.txt": "private"})
     for link, target in (LINKS | {"whole": top / "theirs"}).items():
         (top / "mine" / link).symlink_to(target)
     return top
@@ -38,12 +39,12 @@ def top(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def backend():
-    with web_server(lambda _: (200, "hello", {})) as server:
+    with WebServer(lambda _: Response("hello")) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
-def router(tmp_path_factory, top, backend):
+def router(module_processes, tmp_path_factory, top, backend):
     folder = tmp_path_factory.mktemp("skills")
     shutil.copy(ROOT / "examples/files/files.py", folder)
     # The server itself would allow the whole tree.
@@ -60,18 +61,17 @@ def router(tmp_path_factory, top, backend):
         (folder / f"{it['name']}.contract.json").write_text(json.dumps(it))
     roots = {name: f'inject = {{ allowed_root = "{top / name}" }}' for name in ["mine", "theirs"]}
     config = callers(**roots, rootless="", blank='inject = { allowed_root = "" }')
-    with Processes(tmp_path_factory.mktemp("paths")) as start:
-        rust = lab_worker(start, [confined("rust.read", {"path": TEXT}, ["path"])])
-        router = Router(start, config, "dev", folder, "--worker", rust.address())
-        for skill in READERS:
-            router.until_served(skill, key("mine"), {"path": "sub/note.txt"})
-        yield router
+    rust = start_lab_worker(module_processes, [confined("rust.read", {"path": TEXT}, ["path"])])
+    router = Router(module_processes, dev=folder, workers=[rust], config=config, log_calls=True)
+    for skill in READERS:
+        router.wait_until_callable(skill, {"path": "sub/note.txt"}, token=key_of("mine"))
+    return router
 
 
 @pytest.mark.parametrize("skill", READERS)
 def test_a_path_that_stays_inside_is_served(router, top, skill):
     for path in ["./sub/../sub/note.txt", "in.txt", f"{top}/mine/sub/note.txt"]:
-        reply = router.call(skill, key("mine"), {"path": path})
+        reply = router.call(skill, {"path": path}, token=key_of("mine"))
         assert reply["ok"], (path, reply)
         assert skill == "rust.read" or "hello" in json.dumps(reply["result"])
 
@@ -81,27 +81,27 @@ def test_a_path_that_leaves_is_refused_before_the_skill_runs(router, top, backen
     by_dots = ["..", "../theirs/secret.txt", "sub/../../theirs/secret.txt", "none/../../mine-too/a.txt"]
     absolute = [f"{top}/theirs/secret.txt", f"{top}/mine-too/a.txt", f"{top}/mine/../theirs/secret.txt"]
     by_link = ["out.txt", "up/theirs/secret.txt", "whole/secret.txt", "none/../out.txt", "lost"]
-    requests = len(backend.seen)
+    requests = len(backend.requests)
     for path in by_dots + absolute + by_link:
-        response = router.post(skill, key("mine"), {"path": path})
+        response = router.post_call(skill, {"path": path}, token=key_of("mine"))
         assert (response.status_code, response.json().get("executed")) == (403, "no"), path
         assert str(top) not in response.text
-    assert len(backend.seen) == requests
+    assert len(backend.requests) == requests
 
 
 @pytest.mark.parametrize("skill", READERS)
 def test_each_caller_has_its_own_root_or_none(router, skill):
     outcomes = [
-        router.outcome("http", skill, key(it), {"path": "secret.txt"}) for it in ["theirs", "rootless", "blank"]
+        router.outcome(skill, {"path": "secret.txt"}, token=key_of(it)) for it in ["theirs", "rootless", "blank"]
     ]
     assert outcomes == ["ok", "permission_denied", "permission_denied"]
     for path in ["a\0b", "a" * 5000]:
-        assert router.outcome("http", skill, key("mine"), {"path": path}) == "invalid_parameters"
+        assert router.outcome(skill, {"path": path}, token=key_of("mine")) == "invalid_parameters"
 
 
 def test_every_path_of_a_wrapped_tool_is_held_and_nothing_changes_outside(router, top):
     def outcome(tool, **arguments):
-        return router.outcome("mcp", f"disk.{tool}", key("mine"), arguments)
+        return router.outcome(f"disk.{tool}", arguments, door="mcp", token=key_of("mine"))
 
     refused = [
         outcome("write_file", path="lost", content="x"),
@@ -116,17 +116,27 @@ def test_every_path_of_a_wrapped_tool_is_held_and_nothing_changes_outside(router
 
 
 def test_an_http_source_is_sent_the_root_beside_the_path(router, top, backend):
-    router.call("web.read", key("mine"), {"path": "sub/note.txt"})
-    assert parse_qs(urlsplit(backend.seen[-1][0]).query) == {"path": ["sub/note.txt"], "allowed_root": [f"{top}/mine"]}
+    router.call("web.read", {"path": "sub/note.txt"}, token=key_of("mine"))
+    assert parse_qs(urlsplit(backend.requests[-1].path).query) == {
+        "path": ["sub/note.txt"],
+        "allowed_root": [f"{top}/mine"],
+    }
 
 
-def test_the_files_example_runs_as_its_docstring_says(start, tmp_path):
+def test_the_files_example_runs_as_its_docstring_says(processes, tmp_path):
     folder = shutil.copytree(ROOT / "examples/files", tmp_path / "files")
-    router = Router(start, (folder / "router.toml").read_text(), "dev", folder, NOTES_READER_KEY="a-long-random-key")
-    router.until_served("files.list", "a-long-random-key")
-    call = [SKILLWAY, "call", "--router", router.url, "--token", "a-long-random-key", "files.read"]
-    assert (folder / "notes/welcome.txt").read_text().split("\n")[0] in run(*call, '{"path": "welcome.txt"}').stdout
-    refusal = run(*call, '{"path": "../router.toml"}', status=1)
+    router = Router(
+        processes,
+        dev=folder,
+        config=(folder / "router.toml").read_text(),
+        log_calls=True,
+        env={"NOTES_READER_KEY": "a-long-random-key"},
+    )
+    router.wait_until_callable("files.list", token="a-long-random-key")
+    call = ["call", "--router", router.url, "--token", "a-long-random-key", "files.read"]
+    first_line = (folder / "notes/welcome.txt").read_text().split("\n")[0]
+    assert first_line in run_skillway(*call, '{"path": "welcome.txt"}').stdout
+    refusal = run_skillway(*call, '{"path": "../router.toml"}', status=1)
     assert "permission_denied" in refusal.stdout + refusal.stderr
 
 

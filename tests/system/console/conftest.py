@@ -1,4 +1,4 @@
-"""A pytest plugin that opens the console in headless Chromium."""
+"""Opens the console in headless Chromium."""
 
 import shutil
 
@@ -35,7 +35,8 @@ def visit(chromium):
 
     The test fails if a script throws, the policy is violated, or anything is asked of another origin.
     """
-    contexts, trouble = [], []
+    contexts = []
+    trouble = []
 
     def note(message):
         # Chromium logs every refusal by the API, and some tests bring those about.
@@ -44,7 +45,8 @@ def visit(chromium):
 
     def open_tab(url, key=None, **options):
         contexts.append(chromium.new_context(**options))
-        page, origin = contexts[-1].new_page(), url.split("#")[0]
+        page = contexts[-1].new_page()
+        origin = url.split("#")[0]
         page.set_default_timeout(PATIENCE_MS)
         page.add_init_script(WATCH_POLICY)
         page.on("console", note)

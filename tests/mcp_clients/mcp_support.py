@@ -1,0 +1,29 @@
+"""The public MCP programs, the manual's snippets, and a router for the clients to talk to."""
+
+import re
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.paths import NODE_MODULES, ROOT
+from harness.router import Router
+
+HERE = Path(__file__).resolve().parent
+NODE = str(NODE_MODULES / "node/bin/node")
+EVERYTHING = {"command": NODE, "args": [str(NODE_MODULES / "@modelcontextprotocol/server-everything/dist/index.js")]}
+# In seconds. It is shorter than a call's deadline, so that a timeout cannot pass for a cancellation.
+SHORT_PATIENCE = 20
+
+
+def snippets(language):
+    """The manual's blocks of code in this language."""
+    page = (ROOT / "docs/agents.md").read_text()
+    return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+
+
+@contextmanager
+def serving(processes, folder, **options):
+    """`skillway dev`, which must drain promptly at the end, whatever streams the clients have left open."""
+    router = Router(processes, "--drain-ms", "1000", dev=folder, log_calls=True, **options)
+    router.http.timeout = SHORT_PATIENCE
+    yield router
+    router.process.stop(SHORT_PATIENCE)
