@@ -17,19 +17,11 @@ const INSTANCES_PER_PROCESS: usize = 100;
 
 /// About 1.3 KB, the size of a typical real tool definition.
 fn contract(skill: usize, version: usize) -> Value {
-    let text = |what: &str| {
-        format!(
-            "The {what} of the thing that skill {skill} works on, as the user gave it, with no changes."
-        )
-    };
-    let names = ["owner", "repository", "branch", "path", "query", "sort", "report"];
-    let properties = Value::from_iter(
-        names.map(|name| (name, json!({"type": "string", "description": text(name)}))),
-    );
-    weather(json!({
-        "domain": format!("team{}", skill % 50), "name": format!("skill{skill}"), "version": format!("1.{version}.0"),
-        "description": text("purpose").repeat(2), "input_schema": {"type": "object", "properties": properties},
-    }))
+    let text = include_str!("typical_contract.json")
+        .replace("$team", &(skill % 50).to_string())
+        .replace("$skill", &skill.to_string())
+        .replace("$minor", &version.to_string());
+    weather(serde_json::from_str(&text).unwrap())
 }
 
 fn spawn(etcd: &Etcd, instances: &[Vec<Value>]) -> Worker {
