@@ -1,6 +1,6 @@
 """Time and peak memory of `skillway failures` on generated call logs of two sizes.
 
-    SKILLWAY_BIN=target/release/skillway python3 tests/bench/big_log.py [SMALL_MB LARGE_MB]
+    PYTHONPATH=tests .venv/bin/python tests/bench/big_log.py [SMALL_MB LARGE_MB]
 
 The sizes default to 100 and 1000. The logs go in a temporary folder, one at a time. It exits with 1 if a planted
 cluster is miscounted, or if the large log takes more than 1.5 times the memory of the small one. Under about
@@ -8,18 +8,17 @@ cluster is miscounted, or if the large log takes more than 1.5 times the memory 
 """
 
 import json
-import os
 import random
 import string
-import subprocess
 import sys
-import tempfile
 import time
 from collections import Counter
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-BINARY = os.environ.get("SKILLWAY_BIN", str(Path(__file__).resolve().parents[2] / "target/debug/skillway"))
+from harness.paths import default_to_release_build, skillway_binary
+from harness.processes import Processes
+
 MAX_RATIO = 1.5
 PLANTED = [
     ("order.look_up", "execution_failed", "the database refused connection {} after 3 tries"),
@@ -30,18 +29,25 @@ PLANTED = [
 
 def generate(path: Path, size: int) -> Counter[str]:
     """Of 100 calls, 6 fail for a planted cause and 2 with a message that no other call has. Counts the former."""
-    rng, planted, written = random.Random(1), Counter[str](), 0
+    rng = random.Random(1)
+    planted = Counter[str]()
+    written = 0
     began = datetime.now(timezone.utc) - timedelta(hours=48)
     with path.open("w") as log:
         while written < size:
-            skill, error, detail, number = f"team.skill{rng.randrange(200)}", None, None, rng.randrange(10**6)
+            skill = f"team.skill{rng.randrange(200)}"
+            error = None
+            detail = None
+            number = rng.randrange(10**6)
             if (draw := rng.randrange(100)) < 6:
                 skill, error, message = PLANTED[draw % 3]
                 detail = message.format(number)
                 planted[skill] += 1
             elif draw < 8:
-                error, detail = "execution_failed", "no such table " + "".join(rng.choices(string.ascii_letters, k=12))
-            arguments, call_id = {"order_number": f"A{number}", "with_items": True}, f"{rng.getrandbits(128):032x}"
+                error = "execution_failed"
+                detail = "no such table " + "".join(rng.choices(string.ascii_letters, k=12))
+            arguments = {"order_number": f"A{number}", "with_items": True}
+            call_id = f"{rng.getrandbits(128):032x}"
             attempt = {"skill": skill, "version": "1.0.0", "instance": "10.0.0.7:7500", "duration_ms": 4.1}
             line = {
                 "format": 1,
@@ -64,23 +70,23 @@ def generate(path: Path, size: int) -> Counter[str]:
     return planted
 
 
-def peak_kb(pid: int) -> int:
-    """Not from rusage, whose peak includes what this interpreter held when it started the process."""
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) for line in lines if line.startswith("VmHWM")), 0)
-
-
 def measure(megabytes: int) -> float:
     """Prints the figures, and returns the peak memory in MB."""
-    with tempfile.TemporaryDirectory() as work:
-        log, report = Path(work, "calls.log"), Path(work, "report.json")
-        planted, peak = generate(log, megabytes * 10**6), 0
+    with Processes() as processes:
+        log = processes.folder / "calls.log"
+        report = processes.folder / "report.json"
+        planted = generate(log, megabytes * 10**6)
+        peak = 0
         began = time.monotonic()
-        with subprocess.Popen([BINARY, "failures", log, "--report", report], stdout=subprocess.DEVNULL) as miner:
-            while miner.poll() is None:
-                peak = max(peak, peak_kb(miner.pid))
-                time.sleep(0.01)
-        seconds, details = time.monotonic() - began, json.loads(report.read_text())["details"]
+        miner = processes.start("failures", skillway_binary(), "failures", log, "--report", report)
+        while miner.poll() is None:
+            # Not from rusage, whose peak includes what this interpreter held when it started the process.
+            peak = max(peak, miner.memory_kb("VmHWM"))
+            time.sleep(0.01)
+        seconds = time.monotonic() - began
+        if not report.exists():
+            sys.exit(miner.log_tail())
+        details = json.loads(report.read_text())["details"]
     found = {cluster["skill"]: cluster["count"] for cluster in details["clusters"][: len(PLANTED)]}
     if found != planted:
         sys.exit(f"planted {dict(planted)}, but found {found}")
@@ -89,6 +95,7 @@ def measure(megabytes: int) -> float:
 
 
 def main() -> int:
+    default_to_release_build()
     small, large = (measure(int(size)) for size in sys.argv[1:] or ["100", "1000"])
     print(f"memory, large to small: {large / small:.2f} (at most {MAX_RATIO})")
     return int(large / small > MAX_RATIO)

@@ -1,7 +1,7 @@
 """Runs `skillway eval` on the examples' selection cases against SmolLM2, served by llama.cpp on loopback.
 
-    python3 -m venv /tmp/small && /tmp/small/bin/pip install gguf huggingface_hub ml_dtypes safetensors
-    LLAMA_SERVER=PATH SKILLWAY_BIN=target/release/skillway /tmp/small/bin/python tests/bench/small_model.py
+    python3 -m venv /tmp/small && /tmp/small/bin/pip install gguf httpx huggingface_hub ml_dtypes safetensors
+    LLAMA_SERVER=PATH PYTHONPATH=tests /tmp/small/bin/python tests/bench/small_model.py
 
 Further arguments go to `skillway eval`, whose exit status is this one's.
 """
@@ -9,14 +9,8 @@ Further arguments go to `skillway eval`, whose exit status is this one's.
 import json
 import os
 import shutil
-import socket
-import subprocess
 import sys
-import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import gguf
 import ml_dtypes
@@ -24,9 +18,14 @@ import numpy
 import safetensors
 from huggingface_hub import hf_hub_download
 
+from harness.cli import run_skillway
+from harness.files import replace_in_file
+from harness.paths import ROOT, default_to_release_build
+from harness.ports import free_port
+from harness.processes import Processes
+from harness.web import try_get
+
 MODEL = os.environ.get("MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
-ROOT = Path(__file__).resolve().parents[2]
-BINARY = os.environ.get("SKILLWAY_BIN", str(ROOT / "target/debug/skillway"))
 
 # The model's own template leaves tools out. From this one llama.cpp also learns how to read a call.
 TEMPLATE = """\
@@ -50,9 +49,8 @@ TEMPLATE = """\
 
 def convert(to: Path) -> None:
     """Writes the publisher's weights as 8-bit GGUF. The llama.cpp of conda-forge comes without its converter."""
-    config, tokenizer = (
-        json.loads(Path(hf_hub_download(MODEL, name)).read_bytes()) for name in ["config.json", "tokenizer.json"]
-    )
+    config = json.loads(Path(hf_hub_download(MODEL, "config.json")).read_bytes())
+    tokenizer = json.loads(Path(hf_hub_download(MODEL, "tokenizer.json")).read_bytes())
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     out = gguf.GGUFWriter(to, "llama")
     out.add_block_count(config["num_hidden_layers"])
@@ -64,7 +62,8 @@ def convert(to: Path) -> None:
     out.add_rope_freq_base(config["rope_theta"])
     out.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
-    vocabulary, special = tokenizer["model"]["vocab"], {token["content"] for token in tokenizer["added_tokens"]}
+    vocabulary = tokenizer["model"]["vocab"]
+    special = {token["content"] for token in tokenizer["added_tokens"]}
     tokens = sorted(vocabulary, key=vocabulary.get)
     out.add_tokenizer_model("gpt2")
     out.add_tokenizer_pre("smollm")
@@ -90,36 +89,29 @@ def convert(to: Path) -> None:
     out.close()
 
 
-def is_up(url: str) -> bool:
-    with suppress(OSError), build_opener(ProxyHandler({})).open(f"{url}/health", timeout=5):
-        return True
-    return False
+def start_llama_server(processes: Processes, weights: Path) -> str:
+    """Returns its URL, once it has loaded the model."""
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    flags = f"--host 127.0.0.1 --port {port} --threads 1 --parallel 1 --ctx-size 4096 --n-predict 80".split()
+    program = os.environ.get("LLAMA_SERVER", "llama-server")
+    server = processes.start("llama", program, "--model", weights, "--jinja", *flags, cwd=Path.cwd())
+    server.until(lambda: try_get(f"{url}/health").is_success, "the model to load", patience=600, pause=0.2)
+    return url
 
 
 def main() -> int:
-    with tempfile.TemporaryDirectory() as work:
-        weights, log, examples = Path(work, "model.gguf"), Path(work, "llama.log"), Path(work, "examples")
+    default_to_release_build()
+    with Processes() as processes:
+        weights = processes.folder / "model.gguf"
         convert(weights)
-        shutil.copytree(ROOT / "examples", examples)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        url = f"http://127.0.0.1:{port}"
+        url = start_llama_server(processes, weights)
+        examples = shutil.copytree(ROOT / "examples", processes.folder / "examples")
         # No skill is called, but the worker is given no outside address to check the health of either.
-        rates = examples / "exchange_rate/exchange_rate.contract.yaml"
-        rates.write_text(rates.read_text().replace("https://api.frankfurter.dev", url))
-        serve = [os.environ.get("LLAMA_SERVER", "llama-server"), "--model", str(weights), "--jinja"]
-        serve += f"--host 127.0.0.1 --port {port} --threads 1 --parallel 1 --ctx-size 4096 --n-predict 80".split()
-        with log.open("w") as output, subprocess.Popen(serve, stdout=output, stderr=output) as server:
-            try:
-                while not is_up(url):
-                    if server.poll() is not None:
-                        sys.exit(log.read_text())
-                    time.sleep(0.2)
-                command = [BINARY, "eval", str(examples), "--python", str(ROOT / ".venv/bin/python")]
-                command += ["--endpoint", f"{url}/v1", "--model", MODEL, "--concurrency", "1", "--self-correct"]
-                return subprocess.run(command + sys.argv[1:]).returncode
-            finally:
-                server.terminate()
+        replace_in_file(examples / "exchange_rate/exchange_rate.contract.yaml", "https://api.frankfurter.dev", url)
+        flags = ["--python", str(ROOT / ".venv/bin/python"), "--endpoint", f"{url}/v1", "--model", MODEL]
+        flags += ["--concurrency", "1", "--self-correct", *sys.argv[1:]]
+        return run_skillway("eval", examples, *flags, status=None, timeout=None, capture_output=False).returncode
 
 
 if __name__ == "__main__":

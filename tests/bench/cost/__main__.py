@@ -1,7 +1,6 @@
 """Puts proxies in turn before the same worker, and prints what a call costs through each."""
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -9,12 +8,17 @@ from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
+from harness.paths import default_to_release_build
+from harness.processes import Processes
+from harness.waiting import GaveUp
+
 from . import backends
 from .calls import arguments_of
 from .contenders import CONTENDERS, Backend
+from .cores import move_to_load_core
+from .failure import Failure
 from .load import Load
 from .report import Figures, table
-from .stage import CORES, Failure, Stage
 
 # The fixed rate, as a share of the slowest contender's top rate.
 PACE = 0.5
@@ -46,7 +50,7 @@ def parse_flags() -> argparse.Namespace:
 def blaming(name: str) -> Iterator[None]:
     try:
         yield
-    except Failure as failure:
+    except (Failure, GaveUp) as failure:
         raise Failure(f"{name}: {failure}") from failure
 
 
@@ -54,12 +58,14 @@ def compare(
     names: list[str], backend: Backend, size: int, in_flight: int, flags: argparse.Namespace
 ) -> dict[str, Figures]:
     # New processes for each size and concurrency, so that peak memory belongs to that case.
-    with Stage() as stage:
-        loads, results = {}, {name: Figures() for name in names}
+    with Processes() as processes:
+        loads = {}
+        results = {name: Figures() for name in names}
         for name in names:
             with blaming(name):
-                proxy, call = CONTENDERS[name].start(stage, name, backend), CONTENDERS[name].call(arguments_of(size))
-                loads[name] = Load(proxy, call, in_flight, stage.folder / f"{name}.body")
+                proxy = CONTENDERS[name].start(processes, name, backend)
+                call = CONTENDERS[name].call(arguments_of(size))
+                loads[name] = Load(proxy, call, in_flight, processes.folder / f"{name}.body")
                 loads[name].warm_up()
 
         def turns(round: int) -> list[str]:
@@ -85,9 +91,10 @@ def compare(
 
         for name, load in loads.items():
             with blaming(name):
-                if name == "fleet" and not backends.is_whole(load.proxy.port, flags.instances):
+                router = load.proxy.router
+                if name == "fleet" and not (router and backends.is_whole(router, flags.instances)):
                     raise Failure("part of the fleet left during the run")
-                results[name].peak_megabytes = load.proxy.process.peak_megabytes()
+                results[name].peak_megabytes = load.proxy.process.memory_kb("VmHWM") / 1024
                 results[name].shortfall = load.proxy.shortfall()
         return results
 
@@ -100,27 +107,25 @@ def series(names: list[str], backend: Backend, setting: str, flags: argparse.Nam
 
 def main() -> None:
     flags = parse_flags()
-    if len(CORES) < 2:
-        raise Failure("two cores are needed: one for the proxy, and one for the worker and h2load")
-    # Everything but a proxy inherits this.
-    os.sched_setaffinity(0, CORES[:1])
+    default_to_release_build()
+    move_to_load_core()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     # A fleet takes CPU just to keep its leases, so it runs apart, with a baseline of its own under the same noise.
     alone = [name for name in dict.fromkeys(flags.contenders) if name != "fleet"]
     has_fleet = "fleet" in flags.contenders
     if alone and not (has_fleet and alone == ["grpc"]):
-        with Stage() as stage:
-            series(alone, backends.lone_worker(stage), "", flags)
+        with Processes() as processes:
+            series(alone, backends.lone_worker(processes), "", flags)
     if has_fleet:
-        with Stage() as stage:
+        with Processes() as processes:
             setting = f", {flags.instances * backends.SKILLS_PER_INSTANCE:,} skills on {flags.instances:,} instances"
-            series(["grpc", "fleet"], backends.fleet(stage, flags.instances), setting, flags)
+            series(["grpc", "fleet"], backends.fleet(processes, flags.instances), setting, flags)
 
 
 try:
     main()
-except Failure as failure:
+except (Failure, GaveUp) as failure:
     sys.exit(f"FAILED: {failure}")
 except KeyboardInterrupt:
     sys.exit(130)

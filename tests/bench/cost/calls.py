@@ -7,12 +7,14 @@ from typing import Any
 
 import grpc
 
+from harness.mcp import MODERN, mcp_request
+from harness.rpc import unary_call
+from harness.web import http_client
 from skillway._wire import message
 
-from .stage import HTTP, Failure
+from .failure import Failure
 
 SKILL = "bench.echo"
-MCP_REVISION = "2026-07-28"
 
 
 def arguments_of(size: int) -> bytes:
@@ -35,12 +37,10 @@ class Call:
         reply = b""
         try:
             if "te" in self.headers:
-                with grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)]) as channel:
-                    reply = framed(channel.unary_unary(self.path)(self.body[5:], timeout=60))
+                reply = framed(unary_call(f"127.0.0.1:{port}", self.path, self.body[5:]))
             else:
-                reply = HTTP.post(
-                    f"http://127.0.0.1:{port}{self.path}", content=self.body, headers=self.headers
-                ).content
+                with http_client(f"http://127.0.0.1:{port}") as client:
+                    reply = client.post(self.path, content=self.body, headers=self.headers).content
             if self.result_in(reply) == json.loads(self.arguments):
                 return len(reply)
         except (grpc.RpcError, KeyError, ValueError) as error:
@@ -72,26 +72,17 @@ def router_call(arguments: bytes) -> Call:
 
 
 def http(arguments: bytes, is_http1: bool = False) -> Call:
-    path, headers = f"/v1/skills/{SKILL}/call", {"content-type": "application/json"}
+    path = f"/v1/skills/{SKILL}/call"
+    headers = {"content-type": "application/json"}
     return Call(path, headers, arguments, arguments, lambda reply: json.loads(reply)["result"], is_http1)
 
 
 def mcp(arguments: bytes, is_http1: bool = False) -> Call:
     """The stateless revision, in which one request can be sent again and again."""
-    headers = {
-        "content-type": "application/json",
-        "accept": "application/json, text/event-stream",
-        "mcp-protocol-version": MCP_REVISION,
-        "mcp-method": "tools/call",
-        "mcp-name": SKILL,
-    }
-    meta = {
-        "io.modelcontextprotocol/protocolVersion": MCP_REVISION,
-        "io.modelcontextprotocol/clientInfo": {"name": "h2load", "version": "1"},
-        "io.modelcontextprotocol/clientCapabilities": {},
-    }
+    meta = {"io.modelcontextprotocol/clientInfo": {"name": "h2load", "version": "1"}}
     params = {"name": SKILL, "arguments": json.loads(arguments), "_meta": meta}
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}, separators=(",", ":"))
+    headers, request = mcp_request(MODERN, "tools/call", params)
+    body = json.dumps(request, separators=(",", ":"))
     return Call(
         "/mcp",
         headers,

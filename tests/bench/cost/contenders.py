@@ -1,134 +1,147 @@
 """How each proxy is started, and how its answers are known to be successes."""
 
-import re
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from string import Template
 
+from harness.etcd import Etcd
+from harness.paths import TOOLS
+from harness.ports import free_port
+from harness.processes import Process, Processes, Variables, Word
+from harness.router import Router
+from harness.servers import Request, Response, WebServer
+
 from . import calls
-from .stage import HTTP, ROOT, SKILLWAY, Failure, Process, Stage, free_port
+from .cores import ON_PROXY_CORE
+from .failure import Failure
 
 HERE = Path(__file__).parent
-TOOLS = ROOT / ".tools/bench/bin"
+PROGRAMS = TOOLS / "bench/bin"
+ALL_CALLS = r"calls_total\{.*\}"
+SUCCESSFUL_CALLS = rf'calls_total\{{skill="{calls.SKILL}",[^}}]*outcome="healthy"\}}'
 
 
 @dataclass(frozen=True)
 class Backend:
     worker_port: int
-    etcd: str | None = None
+    etcd: Etcd | None = None
+
+    def worker_flags(self) -> list[str]:
+        return ["--worker", f"127.0.0.1:{self.worker_port}"]
 
 
 @dataclass
 class Proxy:
     process: Process
     port: int
-    # How many calls it has answered with success, if it counts them.
-    successes: Callable[[], int] | None = None
+    # If it is Skillway, which counts its calls.
+    router: Router | None = None
     # Work that it shed under load, which makes its figures look better. Asked last, since it may end the process.
     shortfall: Callable[[], str] = field(default=lambda: "")
 
-
-def metric(port: int, pattern: str) -> int:
-    page = HTTP.get(f"http://127.0.0.1:{port}/metrics").text
-    return sum(int(value) for value in re.findall(rf"^skillway_{pattern} (\d+)$", page, re.MULTILINE))
-
-
-def start_router(stage: Stage, name: str, *flags: object, **variables: str) -> Proxy:
-    port = free_port()
-    command = [SKILLWAY, "router", "--listen", f"127.0.0.1:{port}", *flags]
-    process = stage.start_proxy(name, *command, **variables).listening(port)
-    process.until("knows the skill", lambda: HTTP.get(f"http://127.0.0.1:{port}/v1/skills/{calls.SKILL}").is_success)
-    healthy = rf'calls_total\{{skill="{calls.SKILL}",[^}}]*outcome="healthy"\}}'
-    return Proxy(process, port, partial(metric, port, healthy))
+    def successes(self) -> int:
+        """How many calls it has answered with success. It is 0 for one that does not count them."""
+        return int(self.router.metric(SUCCESSFUL_CALLS)) if self.router else 0
 
 
-def plain(stage: Stage, name: str, backend: Backend, *flags: object, **variables: str) -> Proxy:
-    return start_router(stage, name, "--worker", f"127.0.0.1:{backend.worker_port}", *flags, **variables)
+def start_router(processes: Processes, name: str, *flags: Word, env: Variables | None = None) -> Router:
+    router = Router(processes, *flags, name=name, env=env, launcher=ON_PROXY_CORE)
+    router.process.until(lambda: router.get(f"/v1/skills/{calls.SKILL}").is_success, "the skill", patience=60)
+    return router
 
 
-def on_etcd(stage: Stage, name: str, backend: Backend) -> Proxy:
-    return start_router(stage, name, "--etcd", backend.etcd)
+def as_proxy(router: Router) -> Proxy:
+    return Proxy(router.process, int(router.address.partition(":")[2]), router)
 
 
-def share_lost(lost: int, total: int, what: str) -> str:
+def start_other_proxy(processes: Processes, name: str, port: int, *command: Word) -> Proxy:
+    process = processes.start(name, *ON_PROXY_CORE, *command)
+    process.wait_for_port(port)
+    return Proxy(process, port)
+
+
+def plain(processes: Processes, name: str, backend: Backend) -> Proxy:
+    return as_proxy(start_router(processes, name, *backend.worker_flags()))
+
+
+def on_etcd(processes: Processes, name: str, backend: Backend) -> Proxy:
+    assert backend.etcd, "only a fleet has etcd"
+    return as_proxy(start_router(processes, name, *backend.etcd.flags))
+
+
+def share_lost(lost: float, total: float, what: str) -> str:
     return f"dropped {lost / total:.1%} of {what}" if lost > 0 else ""
 
 
-def logging(stage: Stage, name: str, backend: Backend) -> Proxy:
-    proxy = plain(stage, name, backend, "--call-log", stage.folder / "calls.jsonl")
-    count = partial(metric, proxy.port)
-    proxy.shortfall = lambda: share_lost(count("call_log_dropped_total"), count(r"calls_total\{.*\}"), "log lines")
+def logging(processes: Processes, name: str, backend: Backend) -> Proxy:
+    router = start_router(processes, name, *backend.worker_flags(), "--call-log", processes.folder / "calls.jsonl")
+    proxy = as_proxy(router)
+    proxy.shortfall = lambda: share_lost(router.metric("call_log_dropped_total"), router.metric(ALL_CALLS), "log lines")
     return proxy
 
 
-def tracing(stage: Stage, name: str, backend: Backend) -> Proxy:
+def tracing(processes: Processes, name: str, backend: Backend) -> Proxy:
     spans: list[int] = []
 
-    class Sink(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            # Decoding them would take the core from the worker.
-            spans.append(self.rfile.read(int(self.headers["content-length"])).count(b"execute_tool bench.echo"))
-            self.send_response_only(200)
-            self.send_header("content-length", "0")
-            self.end_headers()
+    def count_spans(request: Request) -> Response:
+        # Decoding them would take the core from the worker.
+        spans.append(request.body.count(b"execute_tool bench.echo"))
+        return Response()
 
     def shortfall() -> str:
-        total = metric(proxy.port, r"calls_total\{.*\}")
-        proxy.process.drain()
+        total = router.metric(ALL_CALLS)
+        router.process.stop()
         if not any(spans):
             raise Failure("no span reached the sink")
         return share_lost(total - sum(spans), total, "traces")
 
-    sink = stage.enter_context(HTTPServer(("127.0.0.1", 0), Sink))
-    threading.Thread(target=sink.serve_forever, daemon=True).start()
-    stage.callback(sink.shutdown)
-    proxy = plain(
-        stage,
-        name,
-        backend,
-        OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{sink.server_port}",
-        OTEL_EXPORTER_OTLP_PROTOCOL="http/protobuf",
-        OTEL_METRICS_EXPORTER="none",
-    )
+    sink = processes.enter_context(WebServer(count_spans, keeps_requests=False))
+    variables = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": sink.url,
+        "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
+        "OTEL_METRICS_EXPORTER": "none",
+    }
+    router = start_router(processes, name, *backend.worker_flags(), env=variables)
+    proxy = as_proxy(router)
     proxy.shortfall = shortfall
     return proxy
 
 
-def configured(stage: Stage, template: str, port: int, backend: Backend) -> Path:
+def configured(processes: Processes, template: str, port: int, backend: Backend) -> Path:
     text = Template((HERE / template).read_text()).substitute(port=port, worker_port=backend.worker_port)
-    (stage.folder / template).write_text(text)
-    return stage.folder / template
+    (processes.folder / template).write_text(text)
+    return processes.folder / template
 
 
-def envoy(stage: Stage, name: str, backend: Backend) -> Proxy:
+def envoy(processes: Processes, name: str, backend: Backend) -> Proxy:
     port = free_port()
-    flags = ["--concurrency", 1, "--disable-hot-restart", "--log-level", "warn"]
-    config = configured(stage, "envoy.yaml", port, backend)
-    return Proxy(stage.start_proxy(name, TOOLS / "envoy", "--config-path", config, *flags).listening(port), port)
+    flags = ["--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]
+    config = configured(processes, "envoy.yaml", port, backend)
+    return start_other_proxy(processes, name, port, PROGRAMS / "envoy", "--config-path", config, *flags)
 
 
-def haproxy(stage: Stage, name: str, backend: Backend) -> Proxy:
+def haproxy(processes: Processes, name: str, backend: Backend) -> Proxy:
     port = free_port()
-    config = configured(stage, "haproxy.cfg", port, backend)
-    return Proxy(stage.start_proxy(name, "haproxy", "-db", "-f", config).listening(port), port)
+    config = configured(processes, "haproxy.cfg", port, backend)
+    return start_other_proxy(processes, name, port, "haproxy", "-db", "-f", config)
 
 
-def fastmcp(stage: Stage, name: str, _: Backend) -> Proxy:
-    port, echo_port, command = free_port(), free_port(), [TOOLS / "python", HERE / "fastmcp_server.py"]
-    echo = stage.start("mcp-echo", *command, echo_port)
-    proxy = stage.start_proxy(name, *command, port, f"http://127.0.0.1:{echo_port}/mcp")
-    echo.listening(echo_port)
-    return Proxy(proxy.listening(port), port)
+def fastmcp(processes: Processes, name: str, _: Backend) -> Proxy:
+    port = free_port()
+    echo_port = free_port()
+    command = [PROGRAMS / "python", HERE / "fastmcp_server.py"]
+    echo = processes.start("mcp-echo", *command, echo_port)
+    proxy = start_other_proxy(processes, name, port, *command, port, f"http://127.0.0.1:{echo_port}/mcp")
+    echo.wait_for_port(echo_port)
+    return proxy
 
 
 @dataclass(frozen=True)
 class Contender:
     title: str
-    start: Callable[[Stage, str, Backend], Proxy]
+    start: Callable[[Processes, str, Backend], Proxy]
     call: Callable[[bytes], calls.Call]
     # One that is far slower than the rest gets a fixed rate of its own, or they would be measured idle.
     shares_rate: bool = True

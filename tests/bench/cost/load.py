@@ -2,13 +2,14 @@
 
 import math
 import re
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.processes import run
+
 from .calls import Call
 from .contenders import Proxy
-from .stage import Failure
+from .failure import Failure
 
 HTTP2_CONNECTIONS = 4
 # h2load paces a connection with a timer that fires at most this often.
@@ -33,7 +34,10 @@ class Latency:
 
 class Load:
     def __init__(self, proxy: Proxy, call: Call, in_flight: int, body: Path) -> None:
-        self.proxy, self.call, self.in_flight, self.body = proxy, call, in_flight, body
+        self.proxy = proxy
+        self.call = call
+        self.in_flight = in_flight
+        self.body = body
         body.write_bytes(call.body)
         # A first reply may differ from the rest.
         call.sample(proxy.port)
@@ -50,7 +54,7 @@ class Load:
             count = min(count * 10, math.ceil(self.speed * WARM_UP_SECONDS * 1.5))
 
     def flat_out(self, seconds: float, perf: Path | None) -> Burst:
-        profiler = ["perf", "record", "-g", "-o", str(perf), "-p", str(self.proxy.process.child.pid), "--"]
+        profiler = ["perf", "record", "-g", "-o", str(perf), "-p", str(self.proxy.process.pid), "--"]
         burst = self.run(math.ceil(self.speed * seconds), self.in_flight, [], profiler if perf else None)
         self.speed = burst.calls_per_second
         return burst
@@ -69,24 +73,27 @@ class Load:
         return in_flight if self.call.is_http1 else math.gcd(in_flight, HTTP2_CONNECTIONS)
 
     def run(self, count: int, in_flight: int, flags: list[str], wrapper: list[str] | None = None) -> Burst:
-        proxy, call, connections = self.proxy, self.call, self.connections(in_flight)
+        proxy = self.proxy
+        call = self.call
+        connections = self.connections(in_flight)
         count = max(count, in_flight)
         command = [*(wrapper or []), "h2load", f"-n{count}", f"-c{connections}", f"-m{in_flight // connections}"]
         command += [f"--header={name}: {value}" for name, value in call.headers.items()]
         command += ["--connection-inactivity-timeout=60", f"--data={self.body}", *flags]
         command += ["--h1"] * call.is_http1 + [f"http://127.0.0.1:{proxy.port}{call.path}"]
 
-        counted = proxy.successes() if proxy.successes else 0
+        successes_before = proxy.successes()
         cpu = proxy.process.cpu_seconds()
-        ran = subprocess.run(command, capture_output=True, text=True)
+        ran = run(*command, status=None, timeout=None)
         cpu = proxy.process.cpu_seconds() - cpu
 
         summary = re.search(r"([\d.]+) req/s.* (\d+) succeeded.* (\d+) 2xx.*\((\d+)\) data", ran.stdout, re.DOTALL)
         if not summary or int(summary[2]) != count or int(summary[3]) != count:
             raise Failure(f"h2load did not get {count} answers\n{ran.stdout[-1500:]}{ran.stderr[-1500:]}")
         # An error of gRPC or MCP has the status 200 too.
-        rate, received = float(summary[1]), int(summary[4])
-        if proxy.successes and (counted := proxy.successes() - counted) != count:
+        rate = float(summary[1])
+        received = int(summary[4])
+        if proxy.router and (counted := proxy.successes() - successes_before) != count:
             raise Failure(f"the router counted {counted} successes in {count} calls")
         if received != count * self.reply_bytes:
             raise Failure(f"{count} replies of {self.reply_bytes} bytes came to {received} bytes")
