@@ -1,53 +1,29 @@
 //! The router: one pipeline behind doors for HTTP, gRPC and MCP.
-//!
-//! | Module | Job |
-//! |---|---|
-//! | `doors` | sockets, HTTP, gRPC, MCP, and every route |
-//! | `pipeline` | what happens to a call, from its name to its answer |
-//! | `table` | the snapshot of skills and versions, and how it follows the registry |
-//! | `fleet` | workers as this router sees them: probes, load, breakers, connections |
-//! | `identity` | who is calling, and what they may do |
-//! | `releases` | trials, consumers and the moves that routers make by themselves |
-//! | `observe` | counts, health, metrics and alerts |
-//! | `market` | listings, ratings and authors' points |
-//! | `call` | a call's options, outcome and line in the log |
 
-mod call;
 mod config;
-mod cork;
 mod doors;
-mod fleet;
-mod identity;
-mod market;
-mod observe;
-mod pipeline;
-mod releases;
-mod room;
-mod shared;
-#[cfg(test)]
-mod simulation;
-mod table;
-mod webhook;
+mod listener;
+mod log_file;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderValue;
-use skillway_registry::Registry;
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
-
-use call::{CallLog, LogFile};
 pub use config::Config;
-use config::Settings;
-pub use doors::Sandbox;
-use doors::{Cores, Doors, Embeddings, Finder};
-use fleet::{Connector, H2Link, Probing};
-use pipeline::Pipeline;
-use shared::Shared;
-use table::{Builder, Current};
+use http::HeaderValue;
+use listener::{Cores, Doors};
+use log_file::LogFile;
+pub use skillway_control::routes::Sandbox;
+use skillway_control::search::{Embeddings, Finder};
+use skillway_control::settings::Settings;
+use skillway_control::state::Shared;
+use skillway_control::{observe, releases};
+use skillway_pipeline::Pipeline;
+use skillway_pipeline::call::CallLog;
+use skillway_pipeline::transport::{Connector, H2Link};
+use skillway_registry::Registry;
+use tokio_util::task::AbortOnDropHandle;
 
 /// Why a router could not start.
 #[derive(Debug, thiserror::Error)]
@@ -126,11 +102,22 @@ impl Router {
         let connector: Connector = Arc::new(move |address| {
             Box::new(H2Link::new(address, authorization.clone(), tls.clone()))
         });
-        let settings = Settings::new(options.config.clone()).map_err(Error::Setup)?;
-        let (pipeline, following) =
-            start_pipeline(&registry, &options, settings.config.subscribe(), connector);
+        let settings = Settings::new(options.config.0.clone()).map_err(Error::Setup)?;
+        let (pipeline, following) = Pipeline::start(
+            &registry,
+            options.probe_max_age,
+            settings.config.subscribe(),
+            connector,
+        );
 
-        let embeddings = options.config.embeddings.as_ref().map(Embeddings::new).transpose()?;
+        let embeddings = options
+            .config
+            .0
+            .embeddings
+            .as_ref()
+            .map(Embeddings::new)
+            .transpose()
+            .map_err(Error::Setup)?;
         let mut shared = Shared::new(
             pipeline.clone(),
             registry,
@@ -142,7 +129,7 @@ impl Router {
             Some(path) => {
                 let cannot =
                     |error| Error::Setup(format!("cannot open {}: {error}", path.display()));
-                let file = LogFile::open(path, &options.config.call_log).map_err(cannot)?;
+                let file = LogFile::open(path, &options.config.0.call_log).map_err(cannot)?;
                 shared.log_path = Some(std::path::absolute(path).map_err(cannot)?);
                 Some(CallLog::start(file))
             }
@@ -155,8 +142,8 @@ impl Router {
         let tasks = [
             tokio::spawn(settings.follow()),
             tokio::spawn(observe::alerts::watch(shared.clone())),
-            tokio::spawn(observe::pulse::keep_taking(shared.clone())),
-            tokio::spawn(releases::steward::tend(shared.clone())),
+            tokio::spawn(shared.pulse.clone().keep_taking(pipeline.current.clone())),
+            tokio::spawn(releases::rollout_controller::tend(shared.clone())),
             tokio::spawn(releases::usage::keep_sharing(shared.clone())),
         ];
         let embedding =
@@ -197,31 +184,4 @@ impl Router {
             log.flush().await;
         }
     }
-}
-
-fn start_pipeline(
-    registry: &Registry,
-    options: &Options,
-    configs: watch::Receiver<Arc<Config>>,
-    connector: Connector,
-) -> (Arc<Pipeline>, AbortOnDropHandle<()>) {
-    let config = &options.config;
-    let timeout = Duration::from_millis(config.probe_timeout_ms.map_or(500, |ms| ms.0));
-    let builder = Builder::new(
-        config.clone().into(),
-        connector,
-        Probing { max_age: options.probe_max_age, timeout },
-    );
-    let current = Arc::<Current>::default();
-    let following = AbortOnDropHandle::new(tokio::spawn(table::follow(
-        registry.clone(),
-        builder,
-        current.clone(),
-        configs,
-    )));
-    let key_lifetime =
-        Duration::from_millis(config.idempotency.ttl_ms.map_or(3_600_000, |ms| ms.0));
-    let claims =
-        registry.claims(key_lifetime, config.idempotency.max_keys.map_or(100_000, |count| count.0));
-    (Arc::new(Pipeline::new(current, claims)), following)
 }

@@ -11,23 +11,24 @@ use http_body_util::StreamBody;
 use hyper::body::{Frame, Incoming};
 use prost::Message;
 use skillway_contracts::Problem;
+use skillway_control::body;
+use skillway_control::refusal::bad_request;
+use skillway_control::state::Shared;
+use skillway_pipeline::identity::Caller;
+use skillway_pipeline::memory_budget::RESULTS;
+use skillway_pipeline::outcome::{Answer, Content, Executed, Failure, Meta, Path};
 use skillway_proto::{DESCRIPTORS, v1 as wire};
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tower::ServiceExt;
 
-use super::refusal::bad_request;
-use super::{Shared, body};
-use crate::Error;
-use crate::call::{Answer, Content, Executed, Failure, Meta, Path};
-use crate::identity::Caller;
-use crate::room::RESULTS;
+use crate::{Error, doors};
 
-pub(super) const CALL_PATH: &str = "/skillway.v1.SkillRouter/Call";
+pub(crate) const CALL_PATH: &str = "/skillway.v1.SkillRouter/Call";
 /// An error travels in headers, in base64, and many clients refuse more than 8 KiB of those.
 const MAX_ERROR_BYTES: usize = 4000;
 
-pub(super) fn is_for_us<B>(request: &http::Request<B>) -> bool {
+pub(crate) fn is_for_us<B>(request: &http::Request<B>) -> bool {
     // Every gRPC service has a dot in its name, and the only HTTP routes that do begin with it.
     request.version() == http::Version::HTTP_2
         && request
@@ -39,10 +40,10 @@ pub(super) fn is_for_us<B>(request: &http::Request<B>) -> bool {
 }
 
 /// Health and reflection, which are open to anyone.
-pub(super) struct Utilities(Routes);
+pub(crate) struct Utilities(Routes);
 
 impl Utilities {
-    pub(super) fn new(shared: Arc<Shared>) -> Result<Self, Error> {
+    pub(crate) fn new(shared: Arc<Shared>) -> Result<Self, Error> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -77,12 +78,12 @@ impl Utilities {
         Ok(Self(others))
     }
 
-    pub(super) async fn handle(&self, request: http::Request<Incoming>) -> Response {
+    pub(crate) async fn handle(&self, request: http::Request<Incoming>) -> Response {
         self.0.clone().oneshot(request).await.into_response()
     }
 }
 
-pub(super) fn refusal(failure: &Failure) -> Response {
+pub(crate) fn refusal(failure: &Failure) -> Response {
     status(failure).into_http()
 }
 
@@ -98,7 +99,7 @@ async fn read(body: Incoming) -> Result<wire::CallRequest, Failure> {
 }
 
 /// Framed here and not by tonic, so that its body falls under the same limits as any other.
-pub(super) async fn call(
+pub(crate) async fn call(
     shared: &Shared,
     caller: Result<Arc<Caller>, Failure>,
     headers: &HeaderMap,
@@ -108,13 +109,14 @@ pub(super) async fn call(
         Ok(caller) => (caller, read(body).await),
         Err(failure) => (Caller::anonymous(false), Err(failure)),
     };
-    let call = shared.begin(
+    let call = doors::begin(
+        shared,
         "grpc",
         request.as_ref().map_or("", |request| &request.skill),
         headers,
         caller,
     );
-    match shared.call(call, headers, ready(request.map(|request| request.arguments))).await {
+    match doors::run(shared, call, headers, ready(request.map(|request| request.arguments))).await {
         Ok(answer) => success(answer),
         Err(failure) => refusal(&failure),
     }

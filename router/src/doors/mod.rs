@@ -1,168 +1,36 @@
-//! The sockets, and what is served on them.
+//! The doors. Each reads a call in its own protocol, and words the pipeline's outcome in it.
 
-mod admin;
-mod body;
-mod catalog;
-mod connection;
-mod console;
-mod cores;
-mod discovery;
-mod feedback;
-mod grpc;
-mod guard;
-mod http;
-mod mcp;
-mod port;
-mod refusal;
-mod reviews;
-mod routes;
-mod status;
+pub(crate) mod grpc;
+pub(crate) mod http;
+pub(crate) mod mcp;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::net::TcpListener;
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::DropGuard;
-use tokio_util::task::TaskTracker;
+use skillway_control::state::Shared;
+use skillway_pipeline::call::Call;
+use skillway_pipeline::identity::Caller;
+use skillway_pipeline::outcome::{Failure, Outcome};
 
-use crate::call::{Call, Failure, Outcome};
-use crate::identity::Caller;
-use crate::room::RESULTS;
-use crate::shared::Shared;
-use crate::{Error, Options};
-pub use console::Sandbox;
-pub(crate) use cores::Cores;
-pub(crate) use discovery::{Embeddings, Finder};
-use port::{Port, Role};
-
-/// Time for the last small replies to leave. It is bounded because a silent connection never closes.
-const GOODBYE: Duration = Duration::from_secs(1);
-
-type App = axum::extract::State<Arc<Shared>>;
-/// There on every route that is not public.
-type Who = axum::Extension<Arc<Caller>>;
-
-impl Shared {
-    fn begin(
-        &self,
-        door: &'static str,
-        skill: &str,
-        headers: &::http::HeaderMap,
-        caller: Arc<Caller>,
-    ) -> Call {
-        Call::new(door, skill, headers, caller, self.log.clone())
-    }
-
-    /// Takes a call from a door into the pipeline. `arguments` may take a while to arrive, or fail to.
-    async fn call(
-        &self,
-        mut call: Call,
-        headers: &::http::HeaderMap,
-        arguments: impl Future<Output = Result<bytes::Bytes, Failure>>,
-    ) -> Outcome {
-        let options = call.options.read(headers);
-        match arguments.await.map(|arguments| call.arguments = arguments).and(options) {
-            Ok(()) => self.pipeline.call(call).await,
-            Err(failure) => call.finish(Err(failure)),
-        }
-    }
+fn begin(
+    shared: &Shared,
+    door: &'static str,
+    skill: &str,
+    headers: &::http::HeaderMap,
+    caller: Arc<Caller>,
+) -> Call {
+    Call::new(door, skill, headers, caller, shared.log.clone())
 }
 
-pub(crate) struct Doors {
-    pub(crate) address: SocketAddr,
-    pub(crate) admin_address: SocketAddr,
-    shared: Arc<Shared>,
-    connections: TaskTracker,
-    close_on_drop: DropGuard,
-}
-
-impl Doors {
-    pub(crate) async fn open(
-        shared: Arc<Shared>,
-        cores: &Arc<Cores>,
-        options: &Options,
-    ) -> Result<Self, Error> {
-        let (close_on_drop, connections) =
-            (shared.closing.clone().drop_guard(), TaskTracker::new());
-        let tls = skillway_tls::Server::new(&options.tls, false).map_err(Error::Setup)?;
-        match (options.tls.ca.is_some(), shared.settings.directory.load()) {
-            (true, directory) if directory.is_open() => return Err(Error::Setup(
-                "--tls-client-ca turns nobody away by itself; configure callers with a certificate"
-                    .into(),
-            )),
-            (false, directory) if directory.knows_certificates() => {
-                tracing::warn!("no caller can be known by a certificate without --tls-client-ca")
-            }
-            _ => {}
-        }
-        let open = async |address: &str, role: Role| {
-            let cannot = |error: std::io::Error| {
-                Error::Setup(format!("cannot listen on {address}: {error}"))
-            };
-            let listener = TcpListener::bind(address).await.map_err(cannot)?;
-            let bound = listener.local_addr().map_err(cannot)?;
-            let is_loopback = bound.ip().is_loopback();
-            if !is_loopback
-                && !options.allow_anonymous
-                && shared.settings.directory.load().is_open()
-            {
-                let risk = format!("anyone who can reach {bound} could call every skill");
-                return Err(Error::Setup(format!(
-                    "{risk}; configure callers, listen on loopback, or pass --allow-anonymous"
-                )));
-            }
-            if !is_loopback && tls.is_none() && !shared.settings.directory.load().is_open() {
-                tracing::warn!(
-                    "keys reach {bound} in the clear, unless a proxy or a mesh adds TLS; see --tls-cert"
-                );
-            }
-            let port =
-                Port::new(shared.clone(), role, is_loopback, tls.clone(), options.sandbox.clone())?;
-            connections.spawn(connection::accept(
-                port,
-                listener,
-                cores.clone(),
-                connections.clone(),
-            ));
-            Ok(bound)
-        };
-        let address = open(
-            &options.listen,
-            if options.admin_listen.is_some() { Role::Calls } else { Role::Everything },
-        )
-        .await?;
-        let admin_address = match &options.admin_listen {
-            Some(admin) => {
-                shared.call_port.get_or_init(|| address.port());
-                open(admin, Role::Admin).await?
-            }
-            None => address,
-        };
-        Ok(Self { address, admin_address, shared, connections, close_on_drop })
-    }
-
-    pub(crate) async fn close(self, within: Duration) {
-        drop(self.close_on_drop);
-        let work = &self.shared.pipeline.work;
-        self.connections.close();
-        work.close();
-        let drained = async {
-            // A request that crossed the goodbye on its connection still counts as accepted.
-            loop {
-                work.wait().await;
-                let have_left = tokio::select! {
-                    () = self.connections.wait() => true,
-                    () = sleep(GOODBYE) => RESULTS.is_empty() && crate::cork::all_is_sent(),
-                };
-                if have_left && work.is_empty() {
-                    return;
-                }
-            }
-        };
-        if timeout(within, drained).await.is_err() {
-            tracing::warn!("stopping with {} requests still running", work.len());
-        }
+/// Takes a call from a door into the pipeline. `arguments` may take a while to arrive, or fail to.
+async fn run(
+    shared: &Shared,
+    mut call: Call,
+    headers: &::http::HeaderMap,
+    arguments: impl Future<Output = Result<bytes::Bytes, Failure>>,
+) -> Outcome {
+    let options = call.options.read(headers);
+    match arguments.await.map(|arguments| call.arguments = arguments).and(options) {
+        Ok(()) => shared.pipeline.call(call).await,
+        Err(failure) => call.finish(Err(failure)),
     }
 }

@@ -19,24 +19,23 @@ use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Frame;
+pub(crate) use plain::PlainCall;
 use rmcp::model::RequestId;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use server::{Cancellable, Server, cancellation_key};
+use skillway_control::body;
+use skillway_control::catalog::Filters;
+use skillway_control::refusal::{Refusal, bad_query};
+use skillway_control::routes::{App, PublicUrl, Who};
+use skillway_control::state::Shared;
+use skillway_pipeline::identity::Caller;
+use skillway_pipeline::memory_budget::RESULTS;
 use skillway_proto::MAX_ARGUMENT_BYTES;
 use tokio::time::{sleep, timeout};
-
-use super::discovery::{Filters, bad_query};
-use super::port::PublicUrl;
-use super::refusal::Refusal;
-use super::{App, Shared, Who, body};
-use crate::call::Failure;
-use crate::identity::Caller;
-use crate::room::RESULTS;
-pub(super) use plain::PlainCall;
-use server::{Cancellable, Server, cancellation_key};
 
 /// A fleet that is starting changes the list many times a second, and clients list again each time.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -71,10 +70,10 @@ struct Parameters<'a> {
 }
 
 #[derive(Clone)]
-pub(super) struct Door(Arc<Service>, Arc<Cancellable>);
+pub(crate) struct Door(Arc<Service>, Arc<Cancellable>);
 
 impl Door {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
         // The port's own guard has judged Host and Origin by now.
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)
@@ -92,17 +91,17 @@ impl Door {
         )
     }
 
-    pub(super) async fn post(
+    pub(crate) async fn post(
         self,
         Extension(caller): Who,
         request: Request,
-    ) -> Result<Response, Failure> {
+    ) -> Result<Response, Refusal> {
         post(self.0, self.1, caller, request).await
     }
 }
 
 /// RFC 9728, by which a client learns where to get a token.
-pub(super) async fn resource_metadata(
+pub(crate) async fn resource_metadata(
     State(shared): App,
     Extension(PublicUrl(url)): Extension<PublicUrl>,
     uri: http::Uri,
@@ -127,7 +126,7 @@ async fn post(
     calls: Arc<Cancellable>,
     caller: Arc<Caller>,
     request: Request,
-) -> Result<Response, Failure> {
+) -> Result<Response, Refusal> {
     let (mut head, body) = request.into_parts();
     let Query::<Filters>(filters) =
         Query::try_from_uri(&head.uri).map_err(|error| bad_query(error.body_text()))?;
@@ -194,7 +193,7 @@ fn list_changes(shared: Arc<Shared>) -> impl Stream<Item = ()> {
 }
 
 /// How revisions before 2026-07-28 hear of changes. rmcp serves this stream only within a session.
-pub(super) async fn announce_changes(State(shared): App, headers: HeaderMap) -> Response {
+pub(crate) async fn announce_changes(State(shared): App, headers: HeaderMap) -> Response {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     if !header(ACCEPT.as_str()).contains("text/event-stream")
         || header("mcp-protocol-version") >= "2026-07-28"

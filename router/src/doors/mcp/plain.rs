@@ -14,12 +14,13 @@ use rmcp::model::{ClientCapabilities, Implementation};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
+use skillway_control::state::Shared;
+use skillway_pipeline::identity::Caller;
+use skillway_pipeline::memory_budget::RESULTS;
+use skillway_pipeline::outcome::Outcome;
 
 use super::reply;
-use crate::call::Outcome;
-use crate::doors::Shared;
-use crate::identity::Caller;
-use crate::room::RESULTS;
+use crate::doors;
 
 const STATELESS: &str = "2026-07-28";
 const EARLIER: [&str; 2] = ["2025-11-25", "2025-06-18"];
@@ -53,7 +54,7 @@ struct Meta<'a> {
     _client: Option<Implementation>,
 }
 
-pub(in crate::doors) struct PlainCall<'a> {
+pub(crate) struct PlainCall<'a> {
     id: &'a str,
     skill: &'a str,
     arguments: Bytes,
@@ -61,7 +62,7 @@ pub(in crate::doors) struct PlainCall<'a> {
 }
 
 impl<'a> PlainCall<'a> {
-    pub(in crate::doors) fn read(headers: &HeaderMap, body: &'a Bytes) -> Option<Self> {
+    pub(crate) fn read(headers: &HeaderMap, body: &'a Bytes) -> Option<Self> {
         let only = |name: &str| {
             let mut values = headers.get_all(name).iter();
             values.next().filter(|_| values.next().is_none()).and_then(|value| value.to_str().ok())
@@ -99,15 +100,20 @@ impl<'a> PlainCall<'a> {
         })
     }
 
-    pub(in crate::doors) async fn answer(
+    pub(crate) async fn answer(
         mut self,
         shared: &Shared,
         caller: Arc<Caller>,
         headers: &HeaderMap,
     ) -> Response {
         let arguments = ready(Ok(std::mem::take(&mut self.arguments)));
-        let outcome =
-            shared.call(shared.begin("mcp", self.skill, headers, caller), headers, arguments).await;
+        let outcome = doors::run(
+            shared,
+            doors::begin(shared, "mcp", self.skill, headers, caller),
+            headers,
+            arguments,
+        )
+        .await;
         let mut response =
             axum::body::Body::from(RESULTS.count(self.reply(outcome))).into_response();
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

@@ -2,8 +2,7 @@
 
 use rmcp::ErrorData;
 use serde_json::{Value, json};
-
-use crate::call::{Answer, Code, Content, Executed, Failure, Meta, Path};
+use skillway_pipeline::outcome::{Answer, Code, Content, Executed, Failure, Meta, Path};
 
 pub(super) fn text(text: impl Into<String>) -> Value {
     json!({"type": "text", "text": text.into()})

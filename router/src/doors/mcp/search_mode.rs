@@ -9,12 +9,13 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use skillway_contracts::views::{self, Provider};
 use skillway_contracts::{Checker, Contract};
+use skillway_control::catalog::{Filters, listing, offered};
+use skillway_control::state::Shared;
+use skillway_pipeline::call::CallOptions;
+use skillway_pipeline::identity::Caller;
+use skillway_pipeline::outcome::{Code, Failure};
 
 use super::reply::text;
-use crate::call::{CallOptions, Code, Failure};
-use crate::doors::Shared;
-use crate::doors::discovery::{Filters, listing, offered};
-use crate::identity::Caller;
 
 /// They are contracts too, so that their arguments are checked and repaired like any others.
 static TOOLS: LazyLock<[(Contract, Checker); 3]> = LazyLock::new(|| {

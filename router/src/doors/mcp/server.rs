@@ -21,16 +21,17 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skillway_contracts::json::{has_long_integer, sha256};
 use skillway_contracts::views::{self, Provider};
+use skillway_control::catalog::{Mode, listing};
+use skillway_control::state::Shared;
+use skillway_pipeline::identity::Caller;
+use skillway_pipeline::outcome::{Failure, Outcome};
 use skillway_proto::v1::Progress;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::search_mode::{self, Request};
-use super::{Incoming, list_changes, reply};
-use crate::call::{Failure, Outcome};
-use crate::doors::Shared;
-use crate::doors::discovery::{Mode, listing};
-use crate::identity::Caller;
+use super::search_mode::Request;
+use super::{Incoming, list_changes, reply, search_mode};
+use crate::doors;
 
 /// Reports that a slow client has not taken yet. Further ones are dropped.
 const PROGRESS_BACKLOG: usize = 64;
@@ -126,9 +127,9 @@ impl Server {
     ) -> Option<Outcome> {
         let (sender, mut reports) = mpsc::channel::<Progress>(PROGRESS_BACKLOG);
         let token = context.meta.get_progress_token();
-        let mut call = self.0.begin("mcp", skill, headers, caller.clone());
+        let mut call = doors::begin(&self.0, "mcp", skill, headers, caller.clone());
         call.progress = token.is_some().then_some(sender);
-        let calling = self.0.call(call, headers, std::future::ready(Ok(arguments)));
+        let calling = doors::run(&self.0, call, headers, std::future::ready(Ok(arguments)));
         let mut reached = f64::NEG_INFINITY;
         let mut relay = async |Progress { done, total, message }| {
             // Progress must only rise, though a retry or the next step of a flow starts again.

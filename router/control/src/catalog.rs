@@ -1,0 +1,148 @@
+//! The skills that a caller may see, for the routes that list them and for the MCP door.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use skillway_contracts::{Contract, SkillId};
+use skillway_pipeline::call::CallOptions;
+use skillway_pipeline::identity::Caller;
+use skillway_pipeline::outcome::Failure;
+use skillway_pipeline::table::{Published, Skill};
+
+use crate::search::{Question, shown};
+use crate::state::Shared;
+
+pub fn may_call_any(shared: &Shared, caller: &Caller, skill: &Skill) -> bool {
+    skill.versions.iter().any(|version| shared.pipeline.may_call(caller, &version.published))
+}
+
+/// An admin may look at every skill, even one that it may not call.
+pub fn may_see(shared: &Shared, caller: &Caller, skill: &Skill) -> bool {
+    caller.admin || may_call_any(shared, caller, skill)
+}
+
+pub fn visible(shared: &Shared, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
+    let skill = shared.pipeline.find(caller, name)?;
+    if may_see(shared, caller, &skill) {
+        Ok(skill)
+    } else {
+        Err(caller.denied(format_args!("call {}", skill.id)))
+    }
+}
+
+pub const DEFAULT_RESULTS: usize = 5;
+
+#[derive(Clone, Deserialize)]
+pub struct Filters {
+    pub format: Option<String>,
+    pub mode: Option<Mode>,
+    pub domain: Option<String>,
+    pub q: Option<String>,
+    pub limit: Option<usize>,
+    #[serde(default)]
+    pub strict: bool,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Search,
+}
+
+/// The same, if that call would be allowed.
+pub fn offered(
+    shared: &Shared,
+    caller: &Caller,
+    skill: &Skill,
+    session: Option<&str>,
+) -> Option<Arc<Published>> {
+    shown(skill, session, &caller.name)
+        .filter(|published| shared.pipeline.may_call(caller, published))
+}
+
+/// What `caller` may call, best first.
+pub fn best(
+    shared: &Shared,
+    caller: &Caller,
+    question: &Question,
+    limit: usize,
+    domain: Option<&str>,
+) -> Vec<(Arc<Skill>, f32)> {
+    let table = shared.pipeline.current.table.load_full();
+    let keep =
+        |id: &SkillId| domain.is_none_or(|domain| id.domain() == domain) && caller.may_name(id);
+    let allowed = |(id, score): (SkillId, f32)| {
+        Some((
+            table
+                .find(id.as_str())
+                .filter(|skill| offered(shared, caller, skill, None).is_some())?
+                .clone(),
+            score,
+        ))
+    };
+    // Judging a caller costs more than scoring a skill, so only those that could be shown are judged.
+    let mut depth = limit;
+    loop {
+        let found = shared.finder.search(&table, question, depth, keep);
+        let is_all = found.len() < depth;
+        let found: Vec<_> = found.into_iter().filter_map(allowed).take(limit).collect();
+        if is_all || found.len() == limit {
+            return found;
+        }
+        depth = depth.saturating_mul(16);
+    }
+}
+
+/// A view of each skill that passes the filters, and those of which there can be none, with the reason.
+pub async fn listing<T: Send + 'static>(
+    shared: &Arc<Shared>,
+    caller: Arc<Caller>,
+    filters: Filters,
+    headers: &HeaderMap,
+    view: impl Fn(&Contract) -> Result<T, String> + Send + 'static,
+) -> Result<(Vec<T>, Vec<Value>), Failure> {
+    let mut options = CallOptions::default();
+    options.read(headers)?;
+    let question = futures_util::future::OptionFuture::from(
+        filters.q.map(|words| shared.finder.question(words)),
+    )
+    .await;
+    let list = move |shared: &Shared| {
+        let domain = filters.domain.as_deref();
+        let limit =
+            filters.limit.unwrap_or(if question.is_some() { DEFAULT_RESULTS } else { usize::MAX });
+        let mut skills: Vec<Arc<Skill>> = match &question {
+            // With room for those that turn out to have no view.
+            Some(question) => best(shared, &caller, question, limit.saturating_add(100), domain)
+                .into_iter()
+                .map(|(skill, _)| skill)
+                .collect(),
+            None => shared.pipeline.current.table.load().skills().into_iter().cloned().collect(),
+        };
+        skills.retain(|skill| domain.is_none_or(|domain| skill.id.domain() == domain));
+        let (mut views, mut skipped) = (Vec::new(), Vec::new());
+        for published in skills
+            .iter()
+            .filter_map(|skill| offered(shared, &caller, skill, options.session.as_deref()))
+        {
+            if views.len() == limit {
+                break;
+            }
+            match published
+                .stored
+                .parse()
+                .map_err(|error| error.to_string())
+                .and_then(|contract| view(&contract))
+            {
+                Ok(view) => views.push(view),
+                Err(reason) => {
+                    skipped.push(json!({"id": published.stored.skill, "reason": reason}))
+                }
+            }
+        }
+        (views, skipped)
+    };
+    shared.off_the_call_path(list).await
+}

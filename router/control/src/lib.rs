@@ -1,0 +1,17 @@
+//! Internal to `skillway-router`, with no stable API: all that a router does besides taking calls.
+#![allow(
+    missing_docs,
+    reason = "it is public only to the router's other crates and the command line"
+)]
+
+pub mod body;
+pub mod catalog;
+pub mod live_traffic;
+mod market;
+pub mod observe;
+pub mod refusal;
+pub mod releases;
+pub mod routes;
+pub mod search;
+pub mod settings;
+pub mod state;

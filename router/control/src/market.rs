@@ -1,0 +1,283 @@
+//! What the marketplace keeps about one skill, and the rules for changing it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use skillway_contracts::text::clip;
+use skillway_contracts::{Contract, Version};
+use skillway_registry::{Registry, Shelf};
+
+const MAX_RATINGS: usize = 1000;
+const MAX_REPORTS: usize = 100;
+const MAX_NOTE_BYTES: usize = 500;
+/// Teams, and the points that the author earns when that many have adopted the skill.
+const MILESTONES: [(usize, u64); 3] = [(10, 10), (50, 50), (100, 100)];
+pub(crate) const GUARDIAN_POINTS: u64 = 20;
+
+/// Why a change is not allowed.
+pub struct Objection(pub String);
+
+fn unless(is_allowed: bool, objection: &str) -> Result<(), Objection> {
+    is_allowed.then_some(()).ok_or_else(|| Objection(objection.into()))
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Entry {
+    /// The last submission that was approved.
+    pub listing: Option<Submission>,
+    /// One that waits for a review, or that a review turned down.
+    pub submission: Option<Submission>,
+    /// By caller.
+    pub ratings: BTreeMap<String, Rating>,
+    pub drift_reports: Vec<DriftReport>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Submission {
+    pub name: String,
+    pub description: String,
+    pub author: String,
+    pub time: Timestamp,
+    pub version: Version,
+    pub digest: String,
+    /// Whether its report passed, and its count of checks.
+    pub tests_pass: bool,
+    pub checks: usize,
+    pub review: Option<Review>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Review {
+    by: String,
+    approved: bool,
+    note: String,
+    time: Timestamp,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Rating {
+    stars: u8,
+    comment: String,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct DriftReport {
+    pub by: String,
+    version: Version,
+    note: String,
+    time: Timestamp,
+    /// Who confirmed that it was real and is mended.
+    pub fixed_by: Option<String>,
+}
+
+/// A submitted contract. It is stored apart, so that lists need not read it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Submitted {
+    pub contract: Value,
+}
+
+pub(crate) fn entries(registry: &Registry) -> Shelf<'_, Entry> {
+    registry.shelf("market")
+}
+
+/// By digest.
+pub(crate) fn contracts(registry: &Registry) -> Shelf<'_, Submitted> {
+    registry.shelf("submitted")
+}
+
+pub(crate) fn points_for(teams: usize) -> u64 {
+    MILESTONES.iter().filter(|(needed, _)| teams >= *needed).map(|(_, points)| points).sum()
+}
+
+pub(crate) fn next_milestone(teams: usize) -> Option<usize> {
+    MILESTONES.iter().map(|(needed, _)| *needed).find(|needed| teams < *needed)
+}
+
+impl Submission {
+    /// `report` is what `skillway test --json` wrote.
+    pub(crate) fn new(
+        name: &str,
+        description: &str,
+        author: &str,
+        contract: &Contract,
+        report: &Value,
+    ) -> Result<Self, String> {
+        if !(1..=100).contains(&name.trim().len())
+            || !(1..=2000).contains(&description.trim().len())
+        {
+            return Err(
+                "a submission needs a name of up to 100 bytes, and a description of up to 2000"
+                    .into(),
+            );
+        }
+        let subjects = report["subjects"]
+            .as_array()
+            .filter(|_| report["tool"] == "test")
+            .ok_or("report must be the JSON that skillway test writes")?;
+        let tested = subjects.iter().find(|it| it["digest"] == contract.digest());
+        let tested = tested.ok_or_else(|| {
+            format!(
+                "the report does not cover {} {} as it is submitted",
+                contract.id(),
+                contract.version()
+            )
+        })?;
+        let outcomes: Vec<&Value> = tested["checks"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|check| &check["outcome"])
+            .collect();
+        Ok(Self {
+            name: name.trim().into(),
+            description: description.trim().into(),
+            author: author.into(),
+            time: Timestamp::now(),
+            version: contract.version().clone(),
+            digest: contract.digest().into(),
+            tests_pass: outcomes.iter().any(|it| *it == "passed")
+                && outcomes.iter().all(|it| *it != "failed"),
+            checks: outcomes.len(),
+            review: None,
+        })
+    }
+}
+
+impl Entry {
+    /// Whoever was first listed for it.
+    pub(crate) fn author(&self) -> Option<&str> {
+        self.listing.as_ref().map(|listing| listing.author.as_str())
+    }
+
+    pub(crate) fn average(&self) -> Option<f64> {
+        let sum: f64 = self.ratings.values().map(|rating| f64::from(rating.stars)).sum();
+        (!self.ratings.is_empty())
+            .then(|| (sum / self.ratings.len() as f64 * 100.0).round() / 100.0)
+    }
+
+    pub(crate) fn submit(
+        &mut self,
+        submission: Submission,
+        is_admin: bool,
+    ) -> Result<(), Objection> {
+        let waiting = self
+            .submission
+            .as_ref()
+            .filter(|it| it.review.is_none() && it.tests_pass)
+            .map(|it| it.author.as_str());
+        unless(
+            is_admin || self.author().or(waiting).is_none_or(|author| author == submission.author),
+            "someone else has submitted this skill",
+        )?;
+        self.submission = Some(submission);
+        Ok(())
+    }
+
+    /// `digest` names the contract that the reviewer has read.
+    pub(crate) fn review(
+        &mut self,
+        by: &str,
+        digest: Option<&str>,
+        approved: bool,
+        note: &str,
+    ) -> Result<(), Objection> {
+        let submission = self
+            .submission
+            .as_mut()
+            .filter(|it| it.review.is_none())
+            .ok_or_else(|| Objection("no submission is waiting for a review".into()))?;
+        unless(
+            digest.is_none_or(|digest| digest == submission.digest),
+            "the submission has changed; look at it again",
+        )?;
+        unless(submission.author != by, "the review must be by someone other than the author")?;
+        unless(
+            submission.tests_pass || !approved,
+            "its tests do not pass, so it cannot be listed",
+        )?;
+        submission.review = Some(Review {
+            by: by.into(),
+            approved,
+            note: clip(note, MAX_NOTE_BYTES).into(),
+            time: Timestamp::now(),
+        });
+        if let Some(listing) = self.submission.take_if(|_| approved) {
+            self.listing = Some(Submission {
+                author: self.author().map_or(listing.author.clone(), String::from),
+                ..listing
+            });
+        }
+        Ok(())
+    }
+
+    /// A caller's later rating replaces its earlier one.
+    pub(crate) fn rate(&mut self, by: &str, stars: u8, comment: &str) -> Result<(), Objection> {
+        unless((1..=5).contains(&stars), "stars must be from 1 to 5")?;
+        unless(self.author() != Some(by), "authors do not rate their own skills")?;
+        unless(
+            self.ratings.len() < MAX_RATINGS || self.ratings.contains_key(by),
+            "this skill has as many ratings as can be kept",
+        )?;
+        self.ratings.insert(
+            by.into(),
+            Rating { stars, comment: clip(comment, MAX_NOTE_BYTES).into(), time: Timestamp::now() },
+        );
+        Ok(())
+    }
+
+    pub(crate) fn report_drift(
+        &mut self,
+        by: &str,
+        version: &Version,
+        note: &str,
+    ) -> Result<(), Objection> {
+        unless(!note.trim().is_empty(), "say what broke")?;
+        unless(self.author() != Some(by), "authors earn no credit for reporting their own skills")?;
+        unless(
+            self.drift_reports.iter().all(|it| (it.by.as_str(), &it.version) != (by, version)),
+            "you have reported this version already",
+        )?;
+        unless(
+            self.drift_reports.len() < MAX_REPORTS,
+            "this skill has as many reports as can be kept",
+        )?;
+        let report = DriftReport {
+            by: by.into(),
+            version: version.clone(),
+            note: clip(note, MAX_NOTE_BYTES).into(),
+            time: Timestamp::now(),
+            fixed_by: None,
+        };
+        self.drift_reports.push(report);
+        Ok(())
+    }
+
+    /// `serving` are the versions that take unpinned calls now.
+    pub(crate) fn confirm_fix(
+        &mut self,
+        by: &str,
+        is_admin: bool,
+        index: usize,
+        serving: &[&Version],
+    ) -> Result<(), Objection> {
+        unless(
+            is_admin || self.author() == Some(by),
+            "only the author or an admin can confirm a fix",
+        )?;
+        let report = self
+            .drift_reports
+            .get_mut(index)
+            .ok_or_else(|| Objection("there is no such report".into()))?;
+        unless(report.by != by, "a fix must be confirmed by someone other than the reporter")?;
+        unless(
+            !serving.contains(&&report.version),
+            "that version still takes calls; roll it back or release a mended one first",
+        )?;
+        report.fixed_by.get_or_insert_with(|| by.into());
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! What the router can tell about itself and its fleet.
+
+pub mod alerts;
+pub mod health;
+pub mod prometheus;

@@ -1,0 +1,140 @@
+//! `/metrics`. Labels come from the catalog alone, and a version has series only once it has been called.
+
+use std::fmt::Write;
+use std::sync::atomic::Ordering::Relaxed;
+
+use skillway_pipeline::counters::latency::BOUNDS_MS;
+use skillway_pipeline::counters::meter::OUTCOMES;
+use skillway_pipeline::counters::{Reading, UNROUTED};
+use skillway_pipeline::fleet::BreakerState;
+
+use super::health;
+use super::health::Severity;
+use crate::state::Shared;
+
+struct Page(String);
+
+impl Page {
+    fn family(&mut self, name: &str, kind: &str, help: &str) {
+        let _ = writeln!(self.0, "# HELP skillway_{name} {help}\n# TYPE skillway_{name} {kind}");
+    }
+
+    fn sample(&mut self, name: &str, labels: &str, value: impl std::fmt::Display) {
+        let _ = writeln!(self.0, "skillway_{name}{{{labels}}} {value}");
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: impl std::fmt::Display) {
+        self.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
+        let _ = writeln!(self.0, "skillway_{name} {value}");
+    }
+
+    fn calls(&mut self, readings: &[(String, Reading)]) {
+        self.family(
+            "calls_total",
+            "counter",
+            "Calls, by the path that answered or by their error.",
+        );
+        for (labels, reading) in readings {
+            for (outcome, count) in
+                OUTCOMES.iter().zip(reading.outcomes).filter(|(_, count)| *count > 0)
+            {
+                self.sample("calls_total", &format!("{labels},outcome=\"{outcome}\""), count);
+            }
+        }
+        self.family("slow_calls_total", "counter", "Calls that took longer than the promised p95.");
+        readings
+            .iter()
+            .for_each(|(labels, reading)| self.sample("slow_calls_total", labels, reading.slow));
+        self.family(
+            "call_duration_seconds",
+            "histogram",
+            "Time from a call's arrival to its answer.",
+        );
+        for (labels, Reading { latency, micros, .. }) in readings {
+            let (bounds, mut total) =
+                (BOUNDS_MS.iter().map(|ms| (*ms as f64 / 1e3).to_string()), 0);
+            for (bound, count) in bounds.chain(["+Inf".into()]).zip(&latency.0) {
+                total += count;
+                self.sample(
+                    "call_duration_seconds_bucket",
+                    &format!("{labels},le=\"{bound}\""),
+                    total,
+                );
+            }
+            self.sample("call_duration_seconds_sum", labels, *micros as f64 / 1e6);
+            self.sample("call_duration_seconds_count", labels, total);
+        }
+    }
+}
+
+pub fn page(shared: &Shared) -> String {
+    let (current, mut page) = (&shared.pipeline.current, Page(String::new()));
+    let (freshness, table) = (current.freshness.borrow().clone(), current.table.load_full());
+    let (skills, unwell) = (table.skills(), health::unwell(&table));
+    let age = freshness.confirmed_at.map_or(f64::NAN, |at| at.elapsed().as_secs_f64());
+    page.single(
+        "table_age_seconds",
+        "Time since the registry last vouched for the routing table.",
+        age,
+    );
+    page.single(
+        "registry_up",
+        "Whether the router is following the registry.",
+        u8::from(freshness.is_up()),
+    );
+    page.single(
+        "config_valid",
+        "Whether the configuration file, as it is now, is in force.",
+        u8::from(shared.settings.flaw.lock().is_none()),
+    );
+    page.single("skills", "Skills in the table.", skills.len());
+    page.single("instances", "Workers in the table.", health::count_instances(&table));
+    page.single(
+        "skills_embedded",
+        "Skills that search can match by meaning.",
+        shared.finder.embeddings.as_ref().map_or(0, |it| it.count()),
+    );
+    page.single(
+        "calls_in_flight",
+        "Calls that hold one of their skill's slots.",
+        skills.iter().map(|skill| skill.limits.in_flight.load(Relaxed)).sum::<u32>(),
+    );
+    page.single(
+        "call_log_dropped_total",
+        "Lines that the call log could not take.",
+        shared.log.as_ref().map_or(0, |log| log.dropped()),
+    );
+    let replicas =
+        skills.iter().flat_map(|skill| &skill.versions).flat_map(|version| &version.replicas);
+    page.single(
+        "breakers_open",
+        "Breakers that are open or half open.",
+        replicas.filter(|it| it.report().breaker != BreakerState::Closed).count(),
+    );
+    page.family("skills_unwell", "gauge", "Skills that status lists, by their state.");
+    for (state, name) in
+        [(Severity::Down, "down"), (Severity::Degraded, "degraded"), (Severity::Warning, "warning")]
+    {
+        page.sample(
+            "skills_unwell",
+            &format!("state=\"{name}\""),
+            unwell.iter().filter(|it| it.state == state).count(),
+        );
+    }
+
+    // Neither ids nor versions can hold a quote, a backslash or a line break.
+    let labelled = |skill: &str, version: &str, reading: Option<Reading>| {
+        Some((format!("skill=\"{skill}\",version=\"{version}\""), reading?))
+    };
+    let mut readings = Vec::from_iter(labelled("", "", UNROUTED.read()));
+    for skill in skills {
+        readings.extend(labelled(skill.id.as_str(), "", skill.limits.meter.read()));
+        readings.extend(
+            skill.versions.iter().filter_map(|it| {
+                labelled(skill.id.as_str(), &it.number.to_string(), it.meter.read())
+            }),
+        );
+    }
+    page.calls(&readings);
+    page.0
+}

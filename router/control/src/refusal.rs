@@ -1,0 +1,129 @@
+//! How routes other than calls say no.
+
+use axum::Json;
+use axum::extract::Query;
+use axum::extract::rejection::QueryRejection;
+use axum::response::{IntoResponse, Response};
+use http::header::RETRY_AFTER;
+use http::{HeaderValue, StatusCode};
+use serde::Serialize;
+use serde_json::{Value, json};
+use skillway_contracts::{Version, parse_version};
+use skillway_pipeline::outcome::{Code, Failure, Meta};
+use skillway_registry::RolloutError;
+
+pub type Reply = Result<Json<Value>, Refusal>;
+
+pub enum Refusal {
+    Call(Failure),
+    Other { status: StatusCode, error: &'static str, detail: String, hint: &'static str },
+}
+
+pub fn bad_request(detail: impl Into<String>) -> Failure {
+    Failure::new(Code::InvalidParameters, detail).hint("Correct the request.")
+}
+
+pub fn query<T>(query: Result<Query<T>, QueryRejection>) -> Result<T, Failure> {
+    query.map(|query| query.0).map_err(|error| bad_request(error.body_text()))
+}
+
+impl Refusal {
+    pub fn not_found(detail: impl Into<String>, hint: &'static str) -> Self {
+        Self::Other {
+            status: StatusCode::NOT_FOUND,
+            error: "not_found",
+            detail: detail.into(),
+            hint,
+        }
+    }
+
+    /// The request is sound, but the state of a release does not allow it.
+    pub fn conflict(detail: impl Into<String>, hint: &'static str) -> Self {
+        Self::Other {
+            status: StatusCode::CONFLICT,
+            error: "rollout_conflict",
+            detail: detail.into(),
+            hint,
+        }
+    }
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self::Call(failure)
+    }
+}
+
+impl From<skillway_registry::Error> for Refusal {
+    fn from(error: skillway_registry::Error) -> Self {
+        Failure::new(Code::Unavailable, error.to_string())
+            .hint("Once it is back, check how things stand: a change may have been made.")
+            .into()
+    }
+}
+
+impl From<RolloutError> for Refusal {
+    fn from(error: RolloutError) -> Self {
+        match error {
+            RolloutError::BadPercent(_) | RolloutError::BadSteps | RolloutError::GraceTooLong => {
+                bad_request(error.to_string()).into()
+            }
+            _ => Self::conflict(error.to_string(), "See skillway rollout status."),
+        }
+    }
+}
+
+impl From<crate::market::Objection> for Refusal {
+    fn from(objection: crate::market::Objection) -> Self {
+        Self::Other {
+            status: StatusCode::CONFLICT,
+            error: "not_allowed_now",
+            detail: objection.0,
+            hint: "",
+        }
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Call(failure) => failure_response(failure),
+            Self::Other { status, error, detail, hint } => {
+                (status, Json(json!({"ok": false, "error": error, "detail": detail, "hint": hint})))
+                    .into_response()
+            }
+        }
+    }
+}
+
+pub fn bad_query(detail: impl Into<String>) -> Failure {
+    Failure::new(Code::InvalidParameters, detail).hint("Correct the query.")
+}
+
+fn failure_response(failure: Failure) -> Response {
+    #[derive(Serialize)]
+    struct Body<'a> {
+        ok: bool,
+        #[serde(flatten)]
+        failure: &'a Failure,
+    }
+    let status = StatusCode::from_u16(failure.error.parts().1).unwrap_or(StatusCode::BAD_GATEWAY);
+    let mut response = (status, Json(Body { ok: false, failure: &failure })).into_response();
+    if let Some(milliseconds) = failure.retry_after_ms {
+        response.headers_mut().insert(RETRY_AFTER, milliseconds.div_ceil(1000).into());
+    }
+    with_version(response, &failure.meta)
+}
+
+pub fn with_version(mut response: Response, meta: &Meta) -> Response {
+    if let Some(version) =
+        HeaderValue::try_from(&meta.version).ok().filter(|version| !version.is_empty())
+    {
+        response.headers_mut().insert("x-skill-version", version);
+    }
+    response
+}
+
+pub(crate) fn version_in(text: &str) -> Result<Version, Failure> {
+    parse_version(text).map_err(|error| bad_request(format!("the version {error}")))
+}

@@ -1,0 +1,33 @@
+//! What routers do about releases by themselves. The moves are the registry's `Release`'s.
+//!
+//! Each router counts what it sees of a canary and shares that. Any router's [`rollout_controller`] may then ask
+//! the [`judge`] and move the rollout on, by compare-and-swap, so there is no leader to lose.
+
+pub mod consumers;
+pub mod evidence;
+mod impact;
+pub mod judge;
+pub(crate) mod moves;
+mod notices;
+pub(crate) mod report;
+pub mod rollout_controller;
+pub mod usage;
+
+pub use notices::{describe_review, diff_of, narrow_to};
+use skillway_pipeline::table::Skill;
+use skillway_registry::{Error, Release};
+
+use crate::state::Shared;
+
+/// Changes a release by compare-and-swap, unless `change` finds nothing to do.
+pub async fn amend(
+    shared: &Shared,
+    skill: &Skill,
+    mut change: impl FnMut(&Release) -> Option<Release>,
+) -> Result<Release, Error> {
+    let amended = |stored| {
+        let release = skill.latest_release(stored);
+        Ok(change(&release).unwrap_or(release))
+    };
+    shared.registry.update_release(&skill.id, amended).await
+}

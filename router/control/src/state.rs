@@ -1,0 +1,88 @@
+//! What every handler and background task can reach.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use skillway_pipeline::Pipeline;
+use skillway_pipeline::call::CallLog;
+use skillway_pipeline::outcome::{Code, Failure};
+use skillway_registry::Registry;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::search::Finder;
+use crate::settings::Settings;
+
+/// Searches, listings and comparisons at once. Each takes a thread.
+const MAX_ERRANDS: usize = 128;
+
+pub struct Shared {
+    /// Tells this run of this router from all others.
+    pub id: String,
+    pub pipeline: Arc<Pipeline>,
+    pub registry: Registry,
+    pub settings: Arc<Settings>,
+    pub log: Option<CallLog>,
+    /// Where the call log can be read back from.
+    pub log_path: Option<PathBuf>,
+    /// Set when the console is on another port than calls.
+    pub call_port: std::sync::OnceLock<u16>,
+    pub finder: Finder,
+    pub closing: CancellationToken,
+    /// Digests of the feedback that has been counted.
+    pub heard: moka::sync::Cache<String, ()>,
+    pub pulse: Arc<crate::live_traffic::Pulse>,
+    errands: Arc<Semaphore>,
+}
+
+impl Shared {
+    pub fn new(
+        pipeline: Arc<Pipeline>,
+        registry: Registry,
+        settings: Arc<Settings>,
+        finder: Finder,
+    ) -> Self {
+        let id =
+            format!("{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
+        let (log, log_path, closing) = Default::default();
+        let pulse = crate::live_traffic::Pulse::new(registry.clone(), id.clone());
+        let heard = moka::sync::Cache::builder()
+            .max_capacity(100_000)
+            .eviction_policy(moka::policy::EvictionPolicy::lru())
+            .build();
+        Self {
+            id,
+            pipeline,
+            registry,
+            settings,
+            log,
+            log_path,
+            finder,
+            closing,
+            heard,
+            pulse,
+            call_port: Default::default(),
+            errands: Semaphore::new(MAX_ERRANDS).into(),
+        }
+    }
+
+    /// Runs `work` where it cannot hold up calls: with a large catalog or log it can take seconds.
+    pub async fn off_the_call_path<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        if !self.pipeline.current.is_loaded() {
+            return Err(Failure::overloaded(
+                "this router has not been able to read the registry yet",
+            ));
+        }
+        let slot = self
+            .errands
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Failure::overloaded("too many listings and searches are under way"))?;
+        let shared = self.clone();
+        let done = tokio::task::spawn_blocking(move || (work(&shared), slot).0).await;
+        done.map_err(|error| Failure::new(Code::Unavailable, error.to_string()))
+    }
+}

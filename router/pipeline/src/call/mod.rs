@@ -1,0 +1,207 @@
+//! A call, whichever door it came in by: what was asked, what was tried, and what came of it.
+
+mod log;
+mod options;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+pub use log::CallLog;
+pub use options::CallOptions;
+use parking_lot::{Mutex, MutexGuard};
+use serde::Serialize;
+use skillway_contracts::text::clip;
+use skillway_telemetry::Span;
+use tokio::time::Instant;
+
+use crate::counters::UNROUTED;
+use crate::effects::AttemptRecord;
+use crate::identity::Caller;
+use crate::outcome::{Meta, Outcome, Path};
+use crate::table::{Skill, SkillVersion};
+use crate::transport::ProgressSink;
+
+pub struct Call {
+    id: String,
+    /// The id or alias, as the caller wrote it.
+    pub skill: String,
+    pub arguments: Bytes,
+    pub options: CallOptions,
+    pub caller: Arc<Caller>,
+    pub started: Instant,
+    pub span: Span,
+    pub progress: Option<ProgressSink>,
+    door: &'static str,
+    trail: Mutex<Trail>,
+    log: Option<CallLog>,
+    is_finished: bool,
+}
+
+/// What the pipeline has found out and done so far.
+#[derive(Default)]
+pub struct Trail {
+    /// What the request resolved to.
+    pub skill: Option<Arc<Skill>>,
+    pub version: Option<Arc<SkillVersion>>,
+    /// Ends the id of a call that a rollout placed, so that any router can credit feedback about it.
+    pub trial_tag: Option<String>,
+    pub checked_arguments: Option<Bytes>,
+    pub repairs: Vec<skillway_contracts::Problem>,
+    pub attempts: Vec<AttemptRecord>,
+    pub flow: FlowProgress,
+}
+
+/// How far a flow has come, its inner flows included. This is what is stored to continue it.
+#[derive(Clone, Debug, Default, Serialize, serde::Deserialize)]
+#[serde(default)]
+pub struct FlowProgress {
+    /// The outermost flow's version.
+    pub version: String,
+    /// By step path, the digest of each flow that was begun.
+    pub contracts: IndexMap<String, String>,
+    /// By step path, the results so far.
+    pub results: IndexMap<String, Box<serde_json::value::RawValue>>,
+    /// What was less than healthy about them.
+    pub meta: Meta,
+    /// The steps that completed and must not be repeated.
+    pub writes: Vec<String>,
+    /// A step that must not be repeated may have run, but left no result.
+    pub is_in_doubt: bool,
+    /// In this call, a write ran and answered with an error of its own.
+    #[serde(skip)]
+    pub has_tried_a_write: bool,
+}
+
+fn next_id() -> String {
+    static PROCESS: LazyLock<u64> =
+        LazyLock::new(|| std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    format!("{:016x}{:08x}", *PROCESS, CALLS.fetch_add(1, Relaxed))
+}
+
+impl Call {
+    pub fn new(
+        door: &'static str,
+        skill: &str,
+        headers: &http::HeaderMap,
+        caller: Arc<Caller>,
+        log: Option<CallLog>,
+    ) -> Self {
+        let skill = clip(skill, 420).into_owned();
+        let (id, span) = (next_id(), Span::serving(&skill, headers));
+
+        let (arguments, options, trail) = Default::default();
+        Self {
+            id,
+            skill,
+            arguments,
+            options,
+            caller,
+            is_finished: false,
+            started: Instant::now(),
+            span,
+            progress: None,
+            door,
+            trail,
+            log,
+        }
+    }
+
+    /// One that the router makes for itself, and that shows in no log or count.
+    pub fn unrecorded(skill: &str, caller: Arc<Caller>) -> Self {
+        let mut call = Self::new("shadow", skill, &http::HeaderMap::new(), caller, None);
+        call.is_finished = true;
+        call
+    }
+
+    pub fn id(&self) -> String {
+        self.trail()
+            .trial_tag
+            .as_ref()
+            .map_or_else(|| self.id.clone(), |tag| format!("{}-{tag}", self.id))
+    }
+
+    pub fn trail(&self) -> MutexGuard<'_, Trail> {
+        self.trail.lock()
+    }
+
+    pub fn elapsed_ms(&self) -> f64 {
+        self.started.elapsed().as_micros() as f64 / 1000.0
+    }
+
+    /// Completes the outcome's metadata, and records the call.
+    pub fn finish(mut self, mut outcome: Outcome) -> Outcome {
+        let meta = match &mut outcome {
+            Ok(answer) => &mut answer.meta,
+            Err(failure) => &mut failure.meta,
+        };
+        // A replay keeps the first call's metadata, so that it can be found in the log.
+        if !meta.replayed {
+            self.describe(meta);
+        }
+        self.span.set("skillway.version", &meta.version);
+        match &outcome {
+            Ok(answer) => self.span.set("skillway.path", answer.meta.path.map_or("", Path::name)),
+            Err(failure) => self.span.fail(failure.error.name()),
+        }
+        self.record(Some(&outcome));
+        outcome
+    }
+
+    /// With no outcome, its caller gave it up.
+    fn record(&mut self, outcome: Option<&Outcome>) {
+        self.is_finished = true;
+        let (took, trail) = (self.started.elapsed(), self.trail.get_mut());
+        let meter = trail
+            .version
+            .as_ref()
+            .map(|it| &*it.meter)
+            .or(trail.skill.as_ref().map(|it| &it.limits.meter));
+        let promised =
+            trail.version.as_ref().and_then(|it| it.published.terms().ok()?.promised_p95);
+        let label = meter.unwrap_or(&UNROUTED).record(outcome, took, promised);
+        let id = trail.skill.as_ref().map_or("", |skill| skill.id.as_str());
+        skillway_telemetry::record_call(
+            id,
+            outcome.is_none_or(Result::is_err).then_some(label),
+            took,
+        );
+        if let Some((skill, version)) = trail.skill.as_ref().zip(trail.version.as_ref()) {
+            let pinned = self.options.version.as_ref().map(|_| &version.number);
+            skill.limits.usage.note(&self.caller, pinned, outcome);
+        }
+        if self.span.is_recording() {
+            self.span.rename(id);
+            self.span.set("gen_ai.tool.call.id", &self.id());
+        }
+        if let Some(log) = self.log.take() {
+            log.record(self, outcome);
+        }
+    }
+
+    pub fn describe(&self, meta: &mut Meta) {
+        meta.call_id = self.id();
+        let trail = self.trail();
+        meta.repairs.clone_from(&trail.repairs);
+        meta.attempts = trail.attempts.iter().filter(|attempt| attempt.counted).count() as u32;
+        let Some((skill, version)) = trail.skill.as_ref().zip(trail.version.as_ref()) else {
+            return;
+        };
+        meta.notice = skill.notice(&self.caller, &version.number).unwrap_or_default();
+        if meta.skill.is_empty() {
+            (meta.skill, meta.version) = (skill.id.to_string(), version.number.to_string());
+        }
+    }
+}
+
+/// A call that is dropped unfinished was given up by its caller, and is logged all the same.
+impl Drop for Call {
+    fn drop(&mut self) {
+        if !self.is_finished {
+            self.record(None);
+        }
+    }
+}

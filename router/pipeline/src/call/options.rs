@@ -1,0 +1,87 @@
+//! The options that come with a call, as HTTP headers or gRPC metadata.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+use percent_encoding::percent_decode;
+use skillway_contracts::Selector;
+use skillway_contracts::text::clip;
+use skillway_proto::parse_grpc_timeout;
+
+use crate::outcome::{Code, Failure};
+
+const MAX_KEY_BYTES: usize = 256;
+const MAX_INTENT_BYTES: usize = 1024;
+const MAX_REQUIRED: usize = 64;
+
+#[derive(Debug, Default)]
+pub struct CallOptions {
+    pub version: Option<Selector>,
+    pub session: Option<String>,
+    pub required: Vec<String>,
+    pub timeout: Option<Duration>,
+    pub idempotency_key: Option<String>,
+    pub intent: Option<String>,
+    /// The token of a failed flow to go on with.
+    pub resume: Option<String>,
+}
+
+fn text(value: &http::HeaderValue) -> String {
+    String::from_utf8_lossy(value.as_bytes()).trim().to_owned()
+}
+
+impl CallOptions {
+    /// Fills in place, so that what was read before a mistake still reaches the log.
+    pub fn read(&mut self, headers: &HeaderMap) -> Result<(), Failure> {
+        let get = |name: &str| headers.get(name).map(text).filter(|value| !value.is_empty());
+        let bad = |detail: String| {
+            Failure::new(Code::InvalidParameters, detail)
+                .hint("Correct that header and call again.")
+        };
+
+        let intent = headers
+            .get("x-skill-intent")
+            .map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy());
+        self.intent = intent.map(|intent| clip(&intent, MAX_INTENT_BYTES).into());
+        self.session = get("x-session-id");
+        // Taken byte for byte: decoding could make two keys one.
+        self.idempotency_key =
+            headers.get("idempotency-key").map(|key| key.as_bytes().escape_ascii().to_string());
+        if headers
+            .get("idempotency-key")
+            .is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES)
+        {
+            return Err(bad(format!("Idempotency-Key must have 1 to {MAX_KEY_BYTES} bytes")));
+        }
+        self.resume = get("x-skill-resume");
+        if let Some(token) = &self.resume {
+            // A flow goes on from one point at most once. No caller's key can hold a line break.
+            self.idempotency_key = Some(format!("resume\n{token}"));
+        }
+        let version = get("x-skill-version").map(|selector| Selector::parse(&selector)).transpose();
+        self.version = version.map_err(|error| bad(format!("X-Skill-Version {error}")))?;
+
+        for list in headers.get_all("x-skill-require").iter().map(text) {
+            self.required.extend(
+                list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from),
+            );
+        }
+        if self.required.len() > MAX_REQUIRED {
+            return Err(bad(format!(
+                "X-Skill-Require may name at most {MAX_REQUIRED} capabilities"
+            )));
+        }
+
+        let own = get("x-skill-timeout-ms").map(|text| match text.parse() {
+            Ok(milliseconds @ 1..) => Ok(Duration::from_millis(milliseconds)),
+            _ => Err(bad(format!(
+                "X-Skill-Timeout-Ms must be a whole number above 0; got {:?}",
+                clip(&text, 40)
+            ))),
+        });
+        let grpc =
+            headers.get("grpc-timeout").and_then(|value| parse_grpc_timeout(value.as_bytes()));
+        self.timeout = own.transpose()?.into_iter().chain(grpc).min();
+        Ok(())
+    }
+}

@@ -1,0 +1,246 @@
+//! The router's TOML file.
+
+mod callers;
+mod overrides;
+
+use std::path::{Path, PathBuf};
+
+pub use callers::{CallerConfig, IssuerConfig, RateLimit};
+use indexmap::IndexMap;
+pub use overrides::{Overrides, ReleaseMode};
+use serde::Deserialize;
+use skillway_contracts::SkillId;
+
+/// What `--config` holds. The default is an empty file.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// Names, besides loopback's own, under which a proxy may pass requests on.
+    #[serde(default)]
+    pub allowed_hosts: Vec<String>,
+    pub probe_timeout_ms: Option<Within<10, 60_000>>,
+    #[serde(default)]
+    pub idempotency: Idempotency,
+    #[serde(default)]
+    skills: IndexMap<Pattern, Overrides>,
+    pub embeddings: Option<EmbeddingsConfig>,
+    #[serde(default)]
+    pub callers: Vec<CallerConfig>,
+    #[serde(default)]
+    pub issuers: Vec<IssuerConfig>,
+    /// The address by which clients know this router, where a proxy hides it.
+    pub public_url: Option<String>,
+    #[serde(default)]
+    pub call_log: LogConfig,
+    #[serde(default)]
+    pub alerts: Vec<AlertConfig>,
+    #[serde(skip)]
+    pub is_for_development: bool,
+    /// The file that it came from, and that file's text.
+    #[serde(skip)]
+    pub source: Option<(PathBuf, String)>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LogConfig {
+    pub max_mb: Option<Within<1, 1_000_000>>,
+    pub keep: Option<Within<1, 1000>>,
+}
+
+/// A webhook that hears when a skill changes state or breaks its promises.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AlertConfig {
+    pub url: Option<String>,
+    pub url_env: Option<String>,
+    pub secret_env: Option<String>,
+    #[serde(default = "Pattern::all")]
+    pub skills: Vec<Pattern>,
+}
+
+impl AlertConfig {
+    /// The address, and the secret to sign with.
+    pub fn resolve(&self) -> Result<(reqwest::Url, Option<String>), String> {
+        let url = match (&self.url, &self.url_env) {
+            (Some(url), None) => url.clone(),
+            (None, Some(name)) => variable("alerts.url_env", name)?,
+            _ => return Err("each of alerts needs either url or url_env".into()),
+        };
+        let secret = self.secret_env.as_ref().map(|name| variable("alerts.secret_env", name));
+        Ok((crate::webhook::address(&url)?, secret.transpose()?))
+    }
+}
+
+/// The value of the variable that the setting `key` names.
+pub fn variable(key: &str, name: &str) -> Result<String, String> {
+    // A key that was put here by mistake must not be quoted.
+    let is_a_name = name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+    let shown = if is_a_name { name } else { "a variable" };
+    let value = std::env::var(name).ok().map(|value| value.trim().to_owned());
+    value
+        .filter(|value| !value.is_empty())
+        .ok_or_else(|| format!("{key} names {shown}, which is not set on the router"))
+}
+
+/// An OpenAI-compatible endpoint, for search by meaning.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EmbeddingsConfig {
+    pub url: String,
+    pub model: String,
+    pub key_env: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Idempotency {
+    pub ttl_ms: Option<Within<1_000, { 30 * DAY_MS }>>,
+    pub max_keys: Option<Within<1, 10_000_000>>,
+}
+
+const DAY_MS: u64 = 86_400_000;
+
+/// A number whose range is checked while the file is read, so that the error has a line.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "u64")]
+pub struct Within<const MIN: u64, const MAX: u64>(pub u64);
+
+impl<const MIN: u64, const MAX: u64> TryFrom<u64> for Within<MIN, MAX> {
+    type Error = String;
+
+    fn try_from(number: u64) -> Result<Self, String> {
+        (MIN..=MAX)
+            .contains(&number)
+            .then_some(Self(number))
+            .ok_or_else(|| format!("must be from {MIN} to {MAX}"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Factor(pub f64);
+
+impl TryFrom<f64> for Factor {
+    type Error = &'static str;
+
+    fn try_from(number: f64) -> Result<Self, Self::Error> {
+        (1.0..=100.0).contains(&number).then_some(Self(number)).ok_or("must be from 1 to 100")
+    }
+}
+
+/// An id, an alias, or the start of an id followed by `*`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, serde::Serialize)]
+#[serde(try_from = "String")]
+pub struct Pattern(String);
+
+impl TryFrom<String> for Pattern {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        if text.trim_end_matches('*').contains('*') {
+            Err("a pattern may have * only at its end")
+        } else {
+            Ok(Self(text))
+        }
+    }
+}
+
+impl Pattern {
+    pub fn all() -> Vec<Self> {
+        vec![Self("*".into())]
+    }
+
+    pub fn any_matches(patterns: &[Self], skill: &SkillId) -> bool {
+        patterns.iter().any(|pattern| pattern.closeness(skill).is_some())
+    }
+
+    /// How closely it describes `skill`, if at all.
+    fn closeness(&self, skill: &SkillId) -> Option<usize> {
+        match self.0.strip_suffix('*') {
+            Some(start) => skill.as_str().starts_with(start).then_some(start.len()),
+            None => (self.0 == skill.as_str() || self.0 == skill.alias()).then_some(usize::MAX),
+        }
+    }
+}
+
+impl Config {
+    /// Reads a file.
+    pub fn from_file(path: &Path) -> Result<Self, String> {
+        let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
+        text.and_then(|text| {
+            Ok(Self { source: Some((path.into(), text.clone())), ..Self::parse(&text)? })
+        })
+        .map_err(|cause| format!("{}: {cause}", path.display()))
+    }
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        // The error's own display quotes the line, which could hold a key.
+        toml::from_str(text).map_err(|error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            // So does the message, where a value has the wrong type.
+            let message = match error
+                .message()
+                .strip_prefix("invalid type: ")
+                .and_then(|rest| rest.rsplit_once(", expected "))
+            {
+                Some((_, expected)) => format!("expected {expected}"),
+                None => error.message().into(),
+            };
+            format!("line {}: {message}", before.matches('\n').count() + 1)
+        })
+    }
+
+    /// Makes the highest live version stable, wherever the file does not say otherwise, and drops a flow
+    /// once no worker offers it.
+    pub fn following_new_versions(mut self) -> Self {
+        self.is_for_development = true;
+        self.skills
+            .entry(Pattern("*".into()))
+            .or_default()
+            .release
+            .get_or_insert(ReleaseMode::Follow);
+        self
+    }
+
+    /// For each setting, the value in the closest pattern that has one.
+    pub fn overrides_for(&self, skill: &SkillId) -> Overrides {
+        let mut matching: Vec<_> = self
+            .skills
+            .iter()
+            .filter_map(|(pattern, set)| Some((pattern.closeness(skill)?, set)))
+            .collect();
+        matching.sort_by_key(|(closeness, _)| std::cmp::Reverse(*closeness));
+        matching.into_iter().fold(Overrides::default(), |closer, (_, wider)| closer.or(wider))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_closest_pattern_wins_each_setting() {
+        let text = "\u{feff}[skills.weather_get]\r\ntimeout_ms = 1\r\n[skills.\"weather.*\"]\r\ntimeout_ms = 2\r\nrelease = \"strict\"\r\n";
+        let config = Config::parse(text).unwrap().following_new_versions();
+        let of = |id| config.overrides_for(&SkillId::parse(id).unwrap());
+        assert_eq!(
+            (of("weather.get").timeout_ms.unwrap().0, of("weather.get").release),
+            (1, Some(ReleaseMode::Strict))
+        );
+        assert_eq!(of("order.get").release, Some(ReleaseMode::Follow));
+    }
+
+    #[test]
+    fn what_cannot_be_honoured_is_refused_with_its_line() {
+        assert!(
+            Config::parse("\n[[caller]]\nname = \"a\"")
+                .unwrap_err()
+                .starts_with("line 2: unknown field `caller`")
+        );
+        assert_eq!(
+            Config::parse("[skills.a]\ntimeout_ms = 0").unwrap_err(),
+            "line 2: must be from 1 to 86400000"
+        );
+    }
+}

@@ -1,0 +1,80 @@
+//! An operator's settings for skills.
+
+use serde::Deserialize;
+
+use super::{DAY_MS, Factor, RateLimit, Within};
+
+/// Which version is stable when no rollout says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReleaseMode {
+    /// A compatible version stands in while stable has no instance.
+    #[default]
+    Compatible,
+    Strict,
+    Follow,
+}
+
+/// An operator's settings for some skills. They win over contracts.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Overrides {
+    pub timeout_ms: Option<Within<1, DAY_MS>>,
+    pub release: Option<ReleaseMode>,
+    pub max_concurrency: Option<Within<1, 1_000_000>>,
+    pub max_concurrency_per_instance: Option<Within<1, 1_000_000>>,
+    /// Needed besides the contract's own.
+    pub scopes: Option<Vec<String>>,
+    pub rate_limit: Option<RateLimit>,
+    #[serde(default)]
+    pub retry_policy: RetryOverrides,
+    #[serde(default)]
+    pub breaker: BreakerOverrides,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RetryOverrides {
+    pub max_attempts: Option<Within<1, 20>>,
+    pub backoff_factor: Option<Factor>,
+    pub attempt_timeout_ms: Option<Within<1, DAY_MS>>,
+    pub hedge: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BreakerOverrides {
+    pub consecutive_faults: Option<Within<1, 1_000_000>>,
+    pub open_ms: Option<Within<1, DAY_MS>>,
+    pub max_open_ms: Option<Within<1, DAY_MS>>,
+}
+
+impl Overrides {
+    /// These settings, with gaps filled from `wider`.
+    pub fn or(self, wider: &Self) -> Self {
+        let (retry, breaker) = (self.retry_policy, self.breaker);
+        Self {
+            timeout_ms: self.timeout_ms.or(wider.timeout_ms),
+            release: self.release.or(wider.release),
+            scopes: self.scopes.or(wider.scopes.clone()),
+            rate_limit: self.rate_limit.or(wider.rate_limit),
+            max_concurrency: self.max_concurrency.or(wider.max_concurrency),
+            max_concurrency_per_instance: self
+                .max_concurrency_per_instance
+                .or(wider.max_concurrency_per_instance),
+            retry_policy: RetryOverrides {
+                max_attempts: retry.max_attempts.or(wider.retry_policy.max_attempts),
+                backoff_factor: retry.backoff_factor.or(wider.retry_policy.backoff_factor),
+                attempt_timeout_ms: retry
+                    .attempt_timeout_ms
+                    .or(wider.retry_policy.attempt_timeout_ms),
+                hedge: retry.hedge.or(wider.retry_policy.hedge),
+            },
+            breaker: BreakerOverrides {
+                consecutive_faults: breaker.consecutive_faults.or(wider.breaker.consecutive_faults),
+                open_ms: breaker.open_ms.or(wider.breaker.open_ms),
+                max_open_ms: breaker.max_open_ms.or(wider.breaker.max_open_ms),
+            },
+        }
+    }
+}

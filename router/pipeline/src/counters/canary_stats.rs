@@ -1,0 +1,115 @@
+//! What routers see of a canary beside its stable version, and of a shadow.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use skillway_contracts::drift::{Answer, Drift};
+
+use crate::counters::Latency;
+use crate::effects::AttemptRecord;
+use crate::outcome::{Code, Outcome};
+
+/// Past this many changes of share, the oldest step is forgotten.
+pub const MAX_STEPS: usize = 24;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tally {
+    pub bad: u64,
+    pub of: u64,
+}
+
+impl Tally {
+    pub fn note(&mut self, is_bad: bool) {
+        self.add(Self { bad: is_bad.into(), of: 1 });
+    }
+
+    pub fn add(&mut self, other: Self) {
+        (self.bad, self.of) = (self.bad + other.bad, self.of + other.of);
+    }
+
+    pub fn rate(self) -> f64 {
+        self.bad as f64 / self.of.max(1) as f64
+    }
+}
+
+/// One version's record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Side {
+    pub faults: Tally,
+    pub invalid_results: Tally,
+    pub bad_arguments: Tally,
+    pub wrong_skill: Tally,
+    pub task_failed: Tally,
+    pub latency: Latency,
+}
+
+impl Side {
+    /// A fault counts even if a retry hid it.
+    pub fn note_call(&mut self, attempts: &[AttemptRecord], outcome: &Outcome, took: Duration) {
+        let has =
+            |labels: &[&str]| attempts.iter().any(|attempt| labels.contains(&attempt.outcome));
+        let error = outcome.as_ref().err().map(|failure| &failure.error);
+        let is_invalid = has(&["invalid_result"]) || error == Some(&Code::InvalidResult);
+        let is_fault = has(&["fault", "broken", "timeout", "rescued"])
+            || error.is_some_and(|code| code.is_outage() || *code == Code::OutcomeUnknown);
+        self.invalid_results.note(is_invalid);
+        self.faults.note(is_fault && !is_invalid);
+        if outcome.is_ok() {
+            self.latency.note(took);
+        }
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.faults.add(other.faults);
+        self.invalid_results.add(other.invalid_results);
+        self.bad_arguments.add(other.bad_arguments);
+        self.wrong_skill.add(other.wrong_skill);
+        self.task_failed.add(other.task_failed);
+        self.latency.add(&other.latency);
+    }
+}
+
+/// Steps are kept apart: an outage during a large share would otherwise look like the canary's doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Step {
+    pub stable: Side,
+    pub canary: Side,
+}
+
+/// One router's counts since a trial began, or all routers'. They only grow, so a router that dies
+/// takes only its last second with it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Evidence {
+    pub since_ms: i64,
+    /// By when each began.
+    pub steps: BTreeMap<i64, Step>,
+    pub shadow_since_ms: i64,
+    pub drift: Drift,
+}
+
+#[derive(Default)]
+pub struct Trials(pub Mutex<Option<Box<Evidence>>>);
+
+impl Trials {
+    pub fn observe_drift(&self, since_ms: i64, old: &Answer, old_again: &Answer, new: &Answer) {
+        let mut found = Drift::default();
+        found.observe(old, old_again, new);
+        let mut evidence = self.0.lock();
+        let evidence = evidence.get_or_insert_default();
+        if since_ms > evidence.shadow_since_ms {
+            (evidence.shadow_since_ms, evidence.drift) = (since_ms, Drift::default());
+        }
+        if since_ms == evidence.shadow_since_ms {
+            evidence.drift.merge(&found);
+        }
+    }
+
+    pub fn seen_here(&self) -> Option<Evidence> {
+        self.0.lock().as_deref().cloned()
+    }
+}

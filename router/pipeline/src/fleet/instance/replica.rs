@@ -1,0 +1,406 @@
+//! One skill version on one instance.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use serde::Serialize;
+use skillway_contracts::SkillId;
+use skillway_proto::{DRAINING, NOT_ANSWERING, NOT_SERVED, v1 as wire};
+use skillway_registry::{Health, Status};
+use tokio::time::Instant;
+
+use super::Instance;
+use crate::fleet::balance::{Candidate, Class};
+use crate::fleet::breaker::{Breaker, Pass};
+use crate::fleet::load::Load;
+use crate::fleet::{BreakerSettings, BreakerState, balance};
+
+pub struct Replica {
+    pub instance: Arc<Instance>,
+    pub skill: SkillId,
+    pub version: String,
+    max_in_flight: u32,
+    state: Mutex<State>,
+    /// The probe that waiting calls share.
+    probing: Mutex<Option<SharedProbe>>,
+}
+
+type SharedProbe = Shared<BoxFuture<'static, Result<(), String>>>;
+
+struct State {
+    health: Health,
+    /// When the worker itself last said so. The registry's word does not count.
+    confirmed_at: Option<Instant>,
+    /// Its lease is gone, and only its answers to probes keep it in the table.
+    lapsed: bool,
+    breaker: Breaker,
+    load: Load,
+    last_fault: String,
+}
+
+/// What a call asks of a replica.
+pub struct Need<'a> {
+    pub required: &'a [String],
+    /// To be used again only if there is no other.
+    pub tried: &'a [Arc<Replica>],
+    /// Not to be used.
+    pub barred: &'a [Arc<Replica>],
+}
+
+/// A replica, as reports show it.
+#[derive(Serialize)]
+pub struct Report {
+    pub address: String,
+    pub status: Status,
+    pub reason: String,
+    pub capabilities: Option<Vec<String>>,
+    pub breaker: BreakerState,
+    pub last_fault: String,
+    pub registered: bool,
+    pub in_flight: u32,
+    pub latency_ms: Option<f64>,
+    pub slower_than_promised: bool,
+}
+
+pub fn health_from_wire(health: &wire::Health) -> Health {
+    match health.status() {
+        wire::Status::Healthy => Health::default(),
+        wire::Status::Degraded => {
+            Health::new(Status::Degraded, &health.reason, health.capabilities.clone())
+        }
+        wire::Status::Unavailable => Health::new(Status::Unavailable, &health.reason, Vec::new()),
+        wire::Status::Unspecified => {
+            Health::new(Status::Unavailable, "it reported no status", Vec::new())
+        }
+    }
+}
+
+/// Why a replica in this health cannot take a call that requires these capabilities.
+fn shortfall(health: &Health, required: &[String]) -> Option<String> {
+    let reason = if health.reason.is_empty() { "no reason given" } else { &health.reason };
+    match health.status {
+        Status::Healthy => None,
+        Status::Degraded => required
+            .iter()
+            .find(|name| !health.capabilities.contains(name))
+            .map(|lost| format!("{lost} is lost ({reason})")),
+        Status::Unavailable => Some(reason.into()),
+    }
+}
+
+impl Replica {
+    pub fn new(
+        instance: Arc<Instance>,
+        skill: SkillId,
+        version: String,
+        breaker: BreakerSettings,
+        max_in_flight: u32,
+    ) -> Arc<Self> {
+        let now = Instant::now();
+        let (health, last_fault) = Default::default();
+        let state = State {
+            health,
+            confirmed_at: None,
+            lapsed: false,
+            breaker: Breaker::new(breaker, now),
+            load: Load::new(now),
+            last_fault,
+        };
+        let replica = Arc::new(Self {
+            instance,
+            skill,
+            version,
+            max_in_flight,
+            state: state.into(),
+            probing: Mutex::default(),
+        });
+        replica.instance.adopt(&replica);
+        replica
+    }
+
+    /// Takes a place on the best of `replicas`, if any can take the call.
+    pub fn pick(replicas: &[Arc<Self>], need: &Need, rng: &mut fastrand::Rng) -> Option<Permit> {
+        let now = Instant::now();
+        // Another call can take the last place between the look and the claim.
+        for _ in 0..4 {
+            let (index, chosen) =
+                balance::choose(replicas.len(), |index| replicas[index].look(need, now), now, rng)?;
+            if let Some(permit) = replicas[index].claim(chosen.class.out, now) {
+                return Some(permit);
+            }
+        }
+        None
+    }
+
+    fn look(self: &Arc<Self>, need: &Need, now: Instant) -> Option<Candidate> {
+        let is_among = |list: &[Arc<Self>]| list.iter().any(|other| Arc::ptr_eq(other, self));
+        if self.instance.is_down() || is_among(need.barred) {
+            return None;
+        }
+        let state = self.state.lock();
+        if state.load.in_flight >= self.max_in_flight
+            || shortfall(&state.health, need.required).is_some()
+        {
+            return None;
+        }
+        let out = !state.breaker.would_admit(false, now);
+        let on_trial = state.breaker.state() != BreakerState::Closed;
+        let doubtful = self.instance.has_missed() || (on_trial && !need.tried.is_empty());
+        let class = Class {
+            out,
+            tried: is_among(need.tried),
+            degraded: state.health.status == Status::Degraded,
+            doubtful,
+        };
+        (!out || state.breaker.would_admit(true, now)).then_some(Candidate {
+            class,
+            load: state.load,
+            wants_trial: on_trial,
+        })
+    }
+
+    fn claim(self: &Arc<Self>, last_resort: bool, now: Instant) -> Option<Permit> {
+        let mut state = self.state.lock();
+        if state.load.in_flight >= self.max_in_flight {
+            return None;
+        }
+        let pass = state.breaker.admit(last_resort, now)?;
+        state.load.in_flight += 1;
+        let accepts_degraded = state.health.status == Status::Degraded;
+        Some(Permit {
+            replica: self.clone(),
+            accepts_degraded,
+            pass,
+            taken_at: now,
+            verdict: Verdict::Abandoned,
+        })
+    }
+
+    /// Whether a call that goes elsewhere would find this replica worth going to.
+    pub fn could_serve(self: &Arc<Self>, required: &[String]) -> bool {
+        self.look(&Need { required, tried: &[], barred: &[] }, Instant::now())
+            .is_some_and(|candidate| !candidate.class.out)
+    }
+
+    /// Why it cannot take such a call now. `None` if nothing is wrong, except perhaps that it is full.
+    pub fn obstacle(&self, required: &[String]) -> Option<String> {
+        let state = self.state.lock();
+        let open = || {
+            (state.breaker.state() != BreakerState::Closed)
+                .then(|| format!("its breaker is open after: {}", state.last_fault))
+        };
+        self.instance.trouble().or_else(|| shortfall(&state.health, required)).or_else(open)
+    }
+
+    /// Whether its health allows a call that was chosen on these terms.
+    pub fn suits(&self, accepts_degraded: bool, required: &[String]) -> Result<(), String> {
+        let health = &self.state.lock().health;
+        match shortfall(health, required) {
+            Some(reason) => Err(reason),
+            None if health.status == Status::Degraded && !accepts_degraded => {
+                Err(format!("degraded: {}", health.reason))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        let max_age = self.instance.probing.max_age;
+        self.state.lock().confirmed_at.is_some_and(|at| at.elapsed() < max_age)
+            && self.instance.link.is_connected()
+    }
+
+    /// Probes, unless what is known is fresh.
+    pub async fn handshake(self: &Arc<Self>) -> Result<(), String> {
+        if self.is_fresh() {
+            return Ok(());
+        }
+        if self.instance.probing.max_age.is_zero() {
+            return self.instance.probe(std::slice::from_ref(self)).await;
+        }
+        let start = || {
+            let replica = self.clone();
+            // A task of its own, so that it is not lost with the call that happened to start it.
+            let probe = tokio::spawn(async move {
+                let outcome = replica.instance.probe(std::slice::from_ref(&replica)).await;
+                replica.probing.lock().take();
+                outcome
+            });
+            probe
+                .map(|outcome| outcome.unwrap_or_else(|error| Err(error.to_string())))
+                .boxed()
+                .shared()
+        };
+        let shared = self.probing.lock().get_or_insert_with(start).clone();
+        shared.await
+    }
+
+    /// Takes the worker's own word.
+    pub fn confirm(&self, health: Health) {
+        self.update(|state| (state.health, state.confirmed_at) = (health, Some(Instant::now())));
+    }
+
+    /// Takes the registry's word.
+    pub fn announce(&self, health: Health) {
+        self.update(|state| state.health = health);
+    }
+
+    pub fn set_lapsed(&self, lapsed: bool) {
+        self.update(|state| state.lapsed = lapsed);
+    }
+
+    pub fn is_lapsed(&self) -> bool {
+        self.state.lock().lapsed
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        let was_unavailable = state.health.status == Status::Unavailable;
+        change(&mut state);
+        if was_unavailable && state.health.status != Status::Unavailable {
+            state.load.cold_at = Instant::now();
+        }
+        let needs_watching = state.lapsed || state.health.status != Status::Healthy;
+        let is_stuck = state.health.reason == NOT_ANSWERING;
+        drop(state);
+        if is_stuck {
+            self.instance.reach_changed.notify_waiters();
+        }
+        if needs_watching {
+            self.instance.watch();
+        }
+    }
+
+    /// Completes when its instance has stopped answering probes, or says that its own child has.
+    pub async fn silence(&self) {
+        loop {
+            let changed = self.instance.reach_changed.notified();
+            if self.instance.is_silent() || self.state.lock().health.reason == NOT_ANSWERING {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Whether it is unwell or lapsed, and whether calls are waiting on it.
+    pub(super) fn concerns(&self) -> (bool, bool) {
+        let state = self.state.lock();
+        (state.lapsed || state.health.status != Status::Healthy, state.load.in_flight > 0)
+    }
+
+    /// Whether it has said that it will serve this version no more.
+    pub fn is_leaving(&self) -> bool {
+        let health = &self.state.lock().health;
+        health.status == Status::Unavailable
+            && [DRAINING, NOT_SERVED].contains(&health.reason.as_str())
+    }
+
+    pub fn report(&self) -> Report {
+        let state = self.state.lock();
+        let (status, reason) = match self.instance.trouble() {
+            Some(trouble) => (Status::Unavailable, trouble),
+            None => (state.health.status, state.health.reason.clone()),
+        };
+        Report {
+            address: self.instance.address.clone(),
+            status,
+            reason,
+            capabilities: (status == Status::Degraded).then(|| state.health.capabilities.clone()),
+            breaker: state.breaker.state(),
+            last_fault: state.last_fault.clone(),
+            registered: !state.lapsed,
+            in_flight: state.load.in_flight,
+            latency_ms: state.load.latency.map(|seconds| (seconds * 1e4).round() / 10.0),
+            slower_than_promised: state.load.breaks_promise,
+        }
+    }
+
+    #[cfg(test)]
+    pub fn permits_out(&self) -> u32 {
+        let state = self.state.lock();
+        state.load.in_flight + state.breaker.trials_out()
+    }
+}
+
+/// What an attempt showed about its replica.
+pub enum Verdict {
+    /// It gave a good result, this long after the request was sent.
+    Served {
+        took: Duration,
+        promised_p95: Option<Duration>,
+    },
+    /// It gave a proper answer that is not a result.
+    Answered,
+    Faulted(String),
+    /// Nothing, except that it had not answered yet.
+    Abandoned,
+    /// Nothing at all.
+    Unused,
+}
+
+/// A place on a replica. Dropping it gives the place back, so that cancellation cannot leak one.
+pub struct Permit {
+    pub replica: Arc<Replica>,
+    /// It was chosen knowing that it is degraded.
+    pub accepts_degraded: bool,
+    pub verdict: Verdict,
+    pass: Pass,
+    taken_at: Instant,
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let now = Instant::now();
+        let Replica { skill, version, instance, state, .. } = &*self.replica;
+        let mut state = state.lock();
+        state.load.in_flight -= 1;
+        let mut newly_slow = false;
+        let succeeded = match &mut self.verdict {
+            Verdict::Served { took, promised_p95 } => {
+                state.load.record_latency(*took);
+                newly_slow = promised_p95.is_some_and(|promised| state.load.judge(*took, promised));
+                Some(true)
+            }
+            Verdict::Answered => Some(true),
+            Verdict::Faulted(cause) => {
+                state.last_fault = std::mem::take(cause);
+                Some(false)
+            }
+            Verdict::Abandoned => {
+                state.load.record_at_least(now - self.taken_at);
+                None
+            }
+            Verdict::Unused => None,
+        };
+        if let Some(succeeded) = succeeded {
+            state.load.record_health(!succeeded);
+        }
+        let moved = state.breaker.settle(self.pass, succeeded, now);
+        if moved == Some(BreakerState::Closed) {
+            (state.load.cold_at, state.load.fault_rate) = (now, 0.0);
+        }
+        if newly_slow {
+            // The next call asks the worker how it is.
+            state.confirmed_at = None;
+        }
+        let fault = moved.map(|_| state.last_fault.clone());
+        drop(state);
+
+        let address = &instance.address;
+        match moved.zip(fault) {
+            Some((BreakerState::Closed, _)) => {
+                tracing::info!("{skill} {version} on {address} is back; its breaker closed")
+            }
+            Some((_, fault)) => tracing::warn!(
+                "{skill} {version} on {address} is out; its breaker opened after {fault:?}"
+            ),
+            None if newly_slow => tracing::warn!(
+                "{skill} {version} on {address} is taking over twice its promised p95"
+            ),
+            None => {}
+        }
+    }
+}

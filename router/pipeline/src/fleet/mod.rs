@@ -1,0 +1,13 @@
+//! What this router knows about workers at first hand.
+//!
+//! An [`Instance`] is a worker process, which answers or does not. A [`Replica`] is one skill version
+//! on one instance, with its own health, load and breaker.
+
+mod balance;
+mod breaker;
+mod instance;
+mod load;
+
+pub use breaker::{BreakerSettings, BreakerState};
+pub use instance::replica::{Need, Permit, Replica, Report, Verdict, health_from_wire};
+pub use instance::{Instance, Probing};

@@ -1,0 +1,89 @@
+//! Who is calling, and what they may do.
+
+mod directory;
+mod jwt;
+mod rate_limit;
+
+use std::sync::{Arc, LazyLock};
+
+pub use directory::{Directory, certificate_names};
+pub use rate_limit::Rates;
+use serde_json::{Map, Value};
+use skillway_contracts::SkillId;
+use skillway_contracts::json::sha256;
+use skillway_contracts::model::Effect;
+
+use crate::config::{Pattern, RateLimit};
+use crate::outcome::{Code, Failure};
+
+pub const ANONYMOUS: &str = "anonymous";
+const MAX_NAME_BYTES: usize = 128;
+
+#[derive(Debug, Default)]
+pub struct Caller {
+    pub name: String,
+    pub team: String,
+    /// A skill must match every one of these lists.
+    skills: Vec<Vec<Pattern>>,
+    pub scopes: Vec<String>,
+    pub read_only: bool,
+    pub admin: bool,
+    pub inject: Map<String, Value>,
+    pub rate_limit: Option<RateLimit>,
+    /// Differs between any two callers who could be given different answers.
+    pub fingerprint: String,
+}
+
+impl Caller {
+    fn sealed(self) -> Arc<Self> {
+        let rights =
+            format!("{:?}", (&self.name, &self.skills, &self.scopes, self.read_only, &self.inject));
+        let team = if self.team.is_empty() { self.name.clone() } else { self.team.clone() };
+        Arc::new(Self { fingerprint: sha256(&[rights.as_bytes()]), team, ..self })
+    }
+
+    pub fn anonymous(admin: bool) -> Arc<Self> {
+        static BOTH: LazyLock<[Arc<Caller>; 2]> = LazyLock::new(|| {
+            [false, true]
+                .map(|admin| Caller { name: ANONYMOUS.into(), admin, ..Caller::default() }.sealed())
+        });
+        BOTH[usize::from(admin)].clone()
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.name == ANONYMOUS
+    }
+
+    pub fn may_name(&self, skill: &SkillId) -> bool {
+        self.skills.iter().all(|patterns| Pattern::any_matches(patterns, skill))
+    }
+
+    /// Judges what one version needs. The message says what is lacking.
+    pub fn meets<'a>(
+        &self,
+        effect: Effect,
+        mut scopes: impl Iterator<Item = &'a String>,
+        injected: &[String],
+    ) -> Result<(), String> {
+        if self.read_only && effect != Effect::Read {
+            Err(format!("is not a read, and {} may only read", self.name))
+        } else if let Some(scope) = scopes.find(|scope| !self.scopes.contains(scope)) {
+            Err(format!("needs the scope {scope}, which {} lacks", self.name))
+        } else if let Some(hidden) = injected.iter().find(|name| !self.inject.contains_key(*name)) {
+            Err(format!("needs {hidden} from the caller's identity, and {} has none", self.name))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn denied(&self, what: impl std::fmt::Display) -> Failure {
+        Failure::new(Code::PermissionDenied, format!("{} may not {what}", self.name))
+    }
+}
+
+/// Names go into logs, metadata and registry keys.
+pub fn is_a_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && !name.contains(char::is_control)
+        && name != ANONYMOUS
+}

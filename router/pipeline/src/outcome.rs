@@ -1,0 +1,308 @@
+//! How a call ends. The JSON form of these types is both the HTTP body and the stored answer to an
+//! idempotency key, so every field that is added must have a default.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use skillway_contracts::{Problem, Problems};
+use skillway_proto::MAX_ARGUMENT_BYTES;
+
+pub type Outcome = Result<Answer, Failure>;
+
+#[derive(Clone, Debug)]
+pub struct Answer {
+    /// Checked JSON.
+    pub result: Bytes,
+    pub content: Content,
+    pub meta: Meta,
+}
+
+impl Answer {
+    pub fn new(result: Bytes, meta: Meta) -> Self {
+        Self { result, content: Content::None, meta }
+    }
+}
+
+/// The content blocks that a wrapped MCP tool gave.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Content {
+    #[default]
+    None,
+    /// The result is `{"content": [blocks]}`.
+    InResult,
+    Beside(Box<RawValue>),
+}
+
+impl Content {
+    pub fn of(blocks: Bytes, result_is_content: bool) -> Self {
+        match result_is_content {
+            true => Self::InResult,
+            false if blocks.is_empty() => Self::None,
+            false => serde_json::from_slice(&blocks).map_or(Self::None, Self::Beside),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Path {
+    Healthy,
+    Degraded,
+    Fallback,
+}
+
+impl Path {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::Degraded => "degraded",
+            Self::Fallback => "fallback",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Meta {
+    pub call_id: String,
+    pub skill: String,
+    pub version: String,
+    pub instance: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<Path>,
+    pub attempts: u32,
+    pub fallback_used: bool,
+    pub reason: String,
+    pub missing_capabilities: Vec<String>,
+    pub repairs: Vec<Problem>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_age_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub filled_defaults: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replayed: bool,
+    /// For whoever runs the caller, and not for its model.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub notice: String,
+}
+
+impl Meta {
+    /// Puts `reason` before any that is there.
+    pub fn because(&mut self, reason: &str) {
+        self.reason = if self.reason.is_empty() {
+            reason.into()
+        } else {
+            format!("{reason}; {}", self.reason)
+        };
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    InvalidParameters,
+    Unauthenticated,
+    PermissionDenied,
+    RateLimited,
+    SkillNotFound,
+    VersionNotFound,
+    IdempotencyConflict,
+    TooLarge,
+    ExecutionFailed,
+    InvalidResult,
+    OutcomeUnknown,
+    Unavailable,
+    Timeout,
+    #[serde(untagged)]
+    Own(String),
+}
+
+impl Code {
+    /// The name, the HTTP status and the gRPC code.
+    pub fn parts(&self) -> (&str, u16, tonic::Code) {
+        use tonic::Code as Grpc;
+        match self {
+            Self::InvalidParameters => ("invalid_parameters", 400, Grpc::InvalidArgument),
+            Self::PermissionDenied => ("permission_denied", 403, Grpc::PermissionDenied),
+            Self::Unauthenticated => ("unauthenticated", 401, Grpc::Unauthenticated),
+            Self::RateLimited => ("rate_limited", 429, Grpc::ResourceExhausted),
+            Self::SkillNotFound => ("skill_not_found", 404, Grpc::NotFound),
+            Self::VersionNotFound => ("version_not_found", 404, Grpc::NotFound),
+            Self::IdempotencyConflict => ("idempotency_conflict", 409, Grpc::AlreadyExists),
+            Self::TooLarge => ("too_large", 413, Grpc::ResourceExhausted),
+            Self::Own(code) => (code, 422, Grpc::FailedPrecondition),
+            Self::ExecutionFailed => ("execution_failed", 502, Grpc::Internal),
+            Self::InvalidResult => ("invalid_result", 502, Grpc::Internal),
+            Self::OutcomeUnknown => ("outcome_unknown", 502, Grpc::Unknown),
+            Self::Unavailable => ("unavailable", 503, Grpc::Unavailable),
+            Self::Timeout => ("timeout", 504, Grpc::DeadlineExceeded),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        self.parts().0
+    }
+
+    /// Whether the trouble lies with the fleet, so that another try or another source could do better.
+    pub fn is_outage(&self) -> bool {
+        matches!(
+            self,
+            Self::Unavailable | Self::Timeout | Self::ExecutionFailed | Self::InvalidResult
+        )
+    }
+
+    fn usual_hint(&self) -> &'static str {
+        match self {
+            Self::InvalidParameters => "Correct the arguments and call again.",
+            Self::PermissionDenied => "Do not call again. Tell the user that this is not allowed.",
+            Self::SkillNotFound => "List the skills, and pick one of those.",
+            Self::VersionNotFound => "Ask for one of the known versions, or for none.",
+            Self::IdempotencyConflict => "Use a new Idempotency-Key for a new request.",
+            Self::TooLarge => "Send less.",
+            Self::Unauthenticated => {
+                "Send a valid key or token as Authorization: Bearer. The arguments are not at fault."
+            }
+            Self::RateLimited => "Nothing ran. Wait for retry_after_ms, then call again.",
+            Self::Own(_) => "The same call will get the same answer. Change it, or tell the user.",
+            Self::OutcomeUnknown => {
+                "It may have taken effect. Check whether it did before you call again."
+            }
+            Self::ExecutionFailed | Self::InvalidResult | Self::Unavailable | Self::Timeout => {
+                "The arguments are not at fault. Call again shortly, or tell the user that this is not working."
+            }
+        }
+    }
+}
+
+/// Whether the skill ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Executed {
+    No,
+    Unknown,
+    Yes,
+}
+
+/// A call that has no result. Boxed, so that the results that carry it stay small.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure(Box<Details>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Details {
+    pub error: Code,
+    pub detail: String,
+    pub hint: String,
+    pub retryable: bool,
+    pub executed: Executed,
+    pub problems: Vec<Problem>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_after_ms: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_step: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub completed_steps: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resume_token: Option<String>,
+    pub meta: Meta,
+}
+
+impl std::ops::Deref for Failure {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Failure {
+    fn deref_mut(&mut self) -> &mut Details {
+        &mut self.0
+    }
+}
+
+impl Failure {
+    /// A failure before which nothing ran.
+    pub fn new(error: Code, detail: impl Into<String>) -> Self {
+        let (hint, retryable) = (error.usual_hint().into(), error.is_outage());
+        let (problems, retry_after_ms, failed_step, completed_steps, resume_token, meta) =
+            Default::default();
+        Self(Box::new(Details {
+            error,
+            detail: detail.into(),
+            hint,
+            retryable,
+            executed: Executed::No,
+            problems,
+            retry_after_ms,
+            failed_step,
+            completed_steps,
+            resume_token,
+            meta,
+        }))
+    }
+
+    pub fn bad_arguments(problems: Problems) -> Self {
+        let mut failure =
+            Self::new(Code::InvalidParameters, problems.to_string()).hint(problems.hint());
+        failure.problems = problems.list().to_vec();
+        failure
+    }
+
+    pub fn overloaded(detail: impl Into<String>) -> Self {
+        Self::new(Code::Unavailable, detail)
+            .hint("Wait a moment, then call again.")
+            .retry_after(Duration::from_secs(1))
+    }
+
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = hint.into();
+        self
+    }
+
+    pub fn executed(mut self, executed: Executed) -> Self {
+        self.executed = executed;
+        self
+    }
+
+    pub fn retry_after(mut self, pause: Duration) -> Self {
+        if !pause.is_zero() {
+            self.retry_after_ms = Some(pause.as_millis().try_into().unwrap_or(u32::MAX));
+            self.retryable = true;
+        }
+        self
+    }
+
+    /// What an outage amounts to when it befalls a `write`. Once that may have run, nothing may invite
+    /// the caller, or the pipeline, to run it again.
+    pub fn for_a_write(mut self) -> Self {
+        match self.executed {
+            Executed::No => return self,
+            Executed::Unknown => {
+                (self.error, self.hint) =
+                    (Code::OutcomeUnknown, Code::OutcomeUnknown.usual_hint().into())
+            }
+            Executed::Yes => {
+                self.hint =
+                    "It did run, so do not call again. Tell the user that its answer was lost."
+                        .into()
+            }
+        }
+        (self.retryable, self.retry_after_ms) = (false, None);
+        self
+    }
+
+    /// Whether it is both safe and useful to turn to another instance, version or fallback.
+    pub fn allows_another_try(&self) -> bool {
+        self.error.is_outage() && self.retryable
+    }
+}
+
+pub fn too_large() -> Failure {
+    Failure::new(
+        Code::TooLarge,
+        format!("the arguments may take at most {MAX_ARGUMENT_BYTES} bytes"),
+    )
+}

@@ -1,0 +1,300 @@
+//! Gets an answer from one version's instances: choosing, retrying and hedging within a deadline.
+
+mod attempt;
+mod worker_error;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use attempt::Ending;
+use futures_util::future::{Either, join_all, select};
+use skillway_contracts::model::{Effect, Fallback};
+use skillway_contracts::text::list;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tower::retry::budget::Budget;
+
+use super::Pipeline;
+use super::target::{Ask, Target};
+use crate::call::Call;
+use crate::fleet::{Need, Permit, Replica};
+use crate::outcome::{Code, Executed, Failure, Outcome};
+use crate::table::Terms;
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(25);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+/// Refusals and failed handshakes cost no attempt, so they have a limit of their own.
+const MAX_PASSES: u32 = 32;
+/// When stable or a fallback skill could still answer, a quarter of the time is kept for it, up to this.
+const MAX_RESERVE: Duration = Duration::from_secs(5);
+
+/// One call's dealings with one version.
+pub(super) struct Leg<'a> {
+    pub(super) call: &'a Call,
+    pub(super) ask: &'a Ask<'a>,
+    pub(super) target: &'a Target,
+    pub(super) deadline: Instant,
+    /// Those of the required capabilities that this version declares.
+    pub(super) required: Vec<String>,
+    pipeline: &'a Pipeline,
+}
+
+#[derive(Default)]
+struct Progress {
+    attempts: u32,
+    passes: u32,
+    tried: Vec<Arc<Replica>>,
+    full: Vec<Arc<Replica>>,
+    has_asked_around: bool,
+    last_fault: Option<Failure>,
+}
+
+impl<'a> Leg<'a> {
+    pub(super) fn new(
+        pipeline: &'a Pipeline,
+        call: &'a Call,
+        ask: &'a Ask<'a>,
+        target: &'a Target,
+        deadline: Instant,
+    ) -> Self {
+        let declared = &target.terms.contract.spec().capabilities;
+        let required =
+            ask.required.iter().filter(|name| declared.contains(name)).cloned().collect();
+        Self { call, ask, target, deadline, required, pipeline }
+    }
+
+    pub(super) fn chain(&self) -> &[Fallback] {
+        if self.ask.is_fallback { &[] } else { &self.target.terms.contract.spec().fallback }
+    }
+
+    /// Whether this is a canary, and stable could take this very call now.
+    pub(super) fn stable_could_serve(&self) -> bool {
+        self.target.route.backstop.as_ref().is_some_and(|stable| {
+            let may_follow = |terms: &Terms| {
+                terms.effect.is_retry_safe() || self.target.effect != Effect::Idempotent
+            };
+            stable.could_serve(&self.required)
+                && stable.published.terms().is_ok_and(|terms| {
+                    may_follow(terms) && terms.checker.arguments(&self.ask.arguments).is_ok()
+                })
+        })
+    }
+
+    /// When to give up on this version if something else, which needs time of its own, could answer.
+    /// Never for a write, since that would turn a slow success into an unknown outcome.
+    pub(super) fn handover(&self) -> Option<Instant> {
+        let has_other = self.target.route.backstop.is_some()
+            || self.chain().iter().any(|entry| entry.skill.is_some());
+        let reserve =
+            (self.deadline.saturating_duration_since(self.call.started) / 4).min(MAX_RESERVE);
+        (has_other && self.target.effect.is_retry_safe())
+            .then(|| self.deadline - reserve)
+            .filter(|at| *at > Instant::now())
+    }
+
+    pub(super) fn another_could_serve(&self) -> bool {
+        let could_serve = |name: &String| {
+            self.pipeline
+                .skill(name)
+                .filter(|skill| self.ask.is_in_flow || self.call.caller.may_name(&skill.id))
+                .is_some_and(|skill| skill.versions.iter().any(|version| version.could_serve(&[])))
+        };
+        self.stable_could_serve()
+            || self.chain().iter().filter_map(|entry| entry.skill.as_ref()).any(could_serve)
+    }
+
+    pub(super) fn replicas(&self) -> &[Arc<Replica>] {
+        &self.target.route.version.replicas
+    }
+
+    pub(super) async fn run(self) -> Outcome {
+        let _slot = self.target.skill.enter()?;
+        self.target.skill.limits.budget.deposit();
+        let mut progress = Progress::default();
+        while progress.passes < MAX_PASSES && Instant::now() < self.deadline {
+            let Some(permit) = self.choose(&mut progress).await else { break };
+            let (mut failure, at_once) = match self.race(permit, &mut progress).await {
+                Ending::Answered(outcome) => return outcome,
+                Ending::Passed { .. } => continue,
+                Ending::Failed { failure, at_once } => (failure, at_once),
+            };
+            failure.executed = failure
+                .executed
+                .max(progress.last_fault.as_ref().map_or(Executed::No, |earlier| earlier.executed));
+            let pause = self.pause_before_retry(&failure, at_once, &progress);
+            progress.last_fault = Some(failure);
+            match pause {
+                Some(pause) => sleep(pause).await,
+                None => break,
+            }
+        }
+        Err(progress.last_fault.unwrap_or_else(|| self.nothing_usable()))
+    }
+
+    fn pick(&self, progress: &Progress, barred: &[Arc<Replica>]) -> Option<Permit> {
+        Replica::pick(
+            self.replicas(),
+            &Need { required: &self.required, tried: &progress.tried, barred },
+            &mut fastrand::Rng::new(),
+        )
+    }
+
+    async fn choose(&self, progress: &mut Progress) -> Option<Permit> {
+        let chosen = self.pick(progress, &progress.full);
+        if chosen.is_some() || std::mem::replace(&mut progress.has_asked_around, true) {
+            return chosen;
+        }
+        // Before giving up on old news, ask. A silent worker would only waste the caller's time.
+        let stale = self
+            .replicas()
+            .iter()
+            .filter(|replica| !replica.instance.is_silent() && !replica.is_fresh());
+        let _ = timeout_at(self.deadline, join_all(stale.take(4).map(Replica::handshake))).await;
+        self.pick(progress, &progress.full)
+    }
+
+    /// One attempt, joined by a second on another instance if it is a hedged call and takes too long.
+    async fn race(&self, permit: Permit, progress: &mut Progress) -> Ending {
+        let attempts_left = self.target.terms.max_attempts - progress.attempts;
+        let first_replica = permit.replica.clone();
+        let mut first = pin!(self.attempt(permit, attempts_left > 1));
+        let Some(patience) = self.target.terms.hedge_after.filter(|_| attempts_left > 1) else {
+            return progress.note(first_replica, first.await);
+        };
+        if let Ok(ending) = timeout(patience, &mut first).await {
+            return progress.note(first_replica, ending);
+        }
+        let barred =
+            [&progress.full[..], &progress.tried, std::slice::from_ref(&first_replica)].concat();
+        let Some(permit) =
+            self.pick(progress, &barred).filter(|_| self.target.skill.limits.budget.withdraw())
+        else {
+            return progress.note(first_replica, first.await);
+        };
+        let second_replica = permit.replica.clone();
+        let mut second = Box::pin(self.attempt(permit, attempts_left > 2));
+        let (sooner, rest, other_replica) = match select(first, second.as_mut()).await {
+            Either::Left((ending, rest)) => {
+                (progress.note(first_replica, ending), rest, second_replica)
+            }
+            Either::Right((ending, rest)) => {
+                (progress.note(second_replica, ending), rest, first_replica)
+            }
+        };
+        if let Ending::Answered(_) = sooner {
+            return sooner;
+        }
+        match progress.note(other_replica, rest.await) {
+            Ending::Passed { .. } => sooner,
+            later => later,
+        }
+    }
+
+    /// `None` if there is to be no retry.
+    fn pause_before_retry(
+        &self,
+        failure: &Failure,
+        at_once: bool,
+        progress: &Progress,
+    ) -> Option<Duration> {
+        if !failure.allows_another_try() || progress.attempts >= self.target.terms.max_attempts {
+            return None;
+        }
+        // Stable is a better second try than another canary, and so is a backup once time is short.
+        let is_late = self.deadline.saturating_duration_since(Instant::now())
+            <= (self.deadline - self.call.started) / 4;
+        if self.stable_could_serve()
+            || (failure.error == Code::Timeout && is_late && self.another_could_serve())
+        {
+            return None;
+        }
+        let growth = self.target.terms.backoff_factor.powi(progress.attempts as i32 - 1);
+        let backoff = Duration::from_secs_f64(
+            (FIRST_BACKOFF.as_secs_f64() * growth).min(MAX_BACKOFF.as_secs_f64()),
+        );
+        let jittered =
+            if at_once { Duration::ZERO } else { backoff.mul_f64(0.5 + fastrand::f64() / 2.0) };
+        // One instance's request for a pause does not bind another.
+        let is_untried = |replica: &&Arc<Replica>| {
+            !progress.tried.iter().any(|tried| Arc::ptr_eq(tried, replica))
+        };
+        let has_fresh = || {
+            self.replicas()
+                .iter()
+                .filter(is_untried)
+                .any(|replica| replica.could_serve(&self.required))
+        };
+        let pause = jittered
+            + Duration::from_millis(
+                failure.retry_after_ms.filter(|_| !has_fresh()).unwrap_or(0).into(),
+            );
+        (Instant::now() + pause < self.deadline && self.target.skill.limits.budget.withdraw())
+            .then_some(pause)
+    }
+
+    /// The failure of a call that reached no instance.
+    fn nothing_usable(&self) -> Failure {
+        let Target { skill, terms, route, .. } = self.target;
+        let name = format!("{} {}", skill.id, terms.version);
+        if Instant::now() >= self.deadline {
+            return Failure::new(
+                Code::Timeout,
+                format!("the deadline passed before any instance of {name} took the call"),
+            );
+        }
+        if !route.version.is_live() {
+            let advice = match skill.grace_of(&self.call.caller.name) {
+                Some(_) => Some(
+                    "this caller has grace on it, which skillway consumer accept would end".into(),
+                ),
+                None => skill.release_advice().filter(|_| route.version.number == *skill.stable()),
+            };
+            let detail = format!(
+                "{name} has no instance{}",
+                advice.map(|advice| format!("; {advice}")).unwrap_or_default()
+            );
+            return Failure::new(Code::Unavailable, detail).retry_after(Duration::from_secs(1));
+        }
+        let obstacles: Option<Vec<String>> = self
+            .replicas()
+            .iter()
+            .take(32)
+            .map(|replica| replica.obstacle(&self.required))
+            .collect();
+        let Some(mut obstacles) = obstacles else {
+            return Failure::overloaded(format!("every usable instance of {name} is busy"));
+        };
+        obstacles.sort();
+        obstacles.dedup();
+        let reasons = if let [only] = &obstacles[..] { only.clone() } else { list(obstacles, 3) };
+        Failure::new(
+            Code::Unavailable,
+            format!("no instance of {name} can take the call: {reasons}"),
+        )
+        .retry_after(Duration::from_secs(1))
+    }
+}
+
+impl Progress {
+    fn note(&mut self, replica: Arc<Replica>, ending: Ending) -> Ending {
+        match ending {
+            Ending::Answered(_) => {}
+            Ending::Passed { is_full: true } => {
+                self.passes += 1;
+                self.full.push(replica);
+            }
+            Ending::Passed { is_full: false } => {
+                self.passes += 1;
+                // If it only turned out to be degraded, it is as good a choice as any other that is.
+                if replica.instance.has_missed() {
+                    self.tried.push(replica);
+                }
+            }
+            Ending::Failed { .. } => {
+                self.attempts += 1;
+                self.tried.push(replica);
+            }
+        }
+        ending
+    }
+}

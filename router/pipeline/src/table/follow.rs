@@ -1,0 +1,116 @@
+//! Keeps the table in step with the registry, and the registry in step with what it should not forget.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use futures_util::{StreamExt, stream};
+use skillway_registry::{Error, Registry, Update};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
+
+use super::builder::Lost;
+use super::{Builder, Table};
+use crate::config::Config;
+
+const EVICT_EVERY: Duration = Duration::from_millis(250);
+
+/// The newest snapshot, and how far it can be trusted.
+#[derive(Default)]
+pub struct Current {
+    pub table: ArcSwap<Table>,
+    /// Changes after every update of the table.
+    pub freshness: watch::Sender<Freshness>,
+}
+
+#[derive(Clone, Default)]
+pub struct Freshness {
+    /// When the registry last vouched for the table. `None` until the first list.
+    pub confirmed_at: Option<Instant>,
+    /// Why it cannot now.
+    pub outage: Option<String>,
+}
+
+impl Freshness {
+    pub fn is_up(&self) -> bool {
+        self.confirmed_at.is_some() && self.outage.is_none()
+    }
+}
+
+impl Current {
+    pub fn is_loaded(&self) -> bool {
+        self.freshness.borrow().confirmed_at.is_some()
+    }
+
+    pub async fn loaded(&self) {
+        let _ =
+            self.freshness.subscribe().wait_for(|freshness| freshness.confirmed_at.is_some()).await;
+    }
+}
+
+pub async fn follow(
+    registry: Registry,
+    mut builder: Builder,
+    current: Arc<Current>,
+    mut configs: watch::Receiver<Arc<Config>>,
+) {
+    // As a stream, a wait for the feed survives being interrupted by the timer.
+    let mut updates =
+        stream::unfold(registry.feed(), |mut feed| async { Some((feed.next().await, feed)) })
+            .boxed();
+    let mut evictions = interval(EVICT_EVERY);
+    evictions.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut restoring = JoinSet::new();
+    loop {
+        let mut freshness = current.freshness.borrow().clone();
+        tokio::select! {
+            biased;
+            _ = evictions.tick(), if builder.has_lapsed_replicas() => builder.evict(),
+            Some(_) = restoring.join_next() => {}
+            Ok(()) = configs.changed() => builder.reconfigure(configs.borrow_and_update().clone()),
+            Some(update) = updates.next() => match update {
+                Update::Current(changes) => {
+                    let lost: Vec<Lost> = changes.into_iter().filter_map(|change| builder.apply(change)).collect();
+                    if !lost.is_empty() {
+                        tracing::warn!("the registry has lost {} records; writing them back", lost.len());
+                        restoring.spawn(restore(registry.clone(), lost));
+                    }
+                    if freshness.outage.is_some() {
+                        tracing::info!("following the registry again");
+                    }
+                    freshness = Freshness { confirmed_at: Some(Instant::now()), outage: None };
+                }
+                Update::Away(error) if freshness.outage.is_none() => {
+                    tracing::warn!("{error}; routing by the last table");
+                    freshness.outage = Some(error.to_string());
+                }
+                _ => {}
+            },
+        }
+        if let Some(table) = builder.build() {
+            current.table.store(table.into());
+        }
+        current.freshness.send_replace(freshness);
+    }
+}
+
+async fn restore(registry: Registry, mut lost: Vec<Lost>) {
+    // Releases first: until they are back, a new router has to guess what is stable.
+    lost.sort_by_key(|record| matches!(record, Lost::Contract(_)));
+    let registry = &registry;
+    let restore_one = |record: Lost| async move {
+        loop {
+            let outcome = match &record {
+                Lost::Release(skill, release) => registry.restore_release(skill, release).await,
+                Lost::Contract(contract) => registry.restore_contract(contract).await,
+            };
+            match outcome {
+                Err(Error::Away(_)) => sleep(Duration::from_secs(1)).await,
+                Err(error) => return tracing::warn!("{error}"),
+                Ok(()) => return,
+            }
+        }
+    };
+    stream::iter(lost).for_each_concurrent(16, restore_one).await;
+}

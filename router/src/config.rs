@@ -1,0 +1,25 @@
+//! The router's TOML file.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use crate::Error;
+
+/// What `--config` holds. The default is an empty file.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(transparent)]
+pub struct Config(pub(crate) skillway_pipeline::config::Config);
+
+impl Config {
+    /// Reads a file.
+    pub fn from_file(path: &Path) -> Result<Self, Error> {
+        skillway_pipeline::config::Config::from_file(path).map(Self).map_err(Error::Setup)
+    }
+
+    /// Makes the highest live version stable, wherever the file does not say otherwise, and drops a flow
+    /// once no worker offers it.
+    pub fn following_new_versions(self) -> Self {
+        Self(self.0.following_new_versions())
+    }
+}

@@ -1,0 +1,230 @@
+//! One listening socket: who a request is from, and which door it is for.
+
+use std::sync::Arc;
+
+use ::http::header::{AUTHORIZATION, CONNECTION, HOST, WWW_AUTHENTICATE};
+use ::http::request::Parts;
+use ::http::{HeaderValue, Method, Request, Version};
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
+use hyper::body::{Body as _, Incoming};
+use skillway_control::refusal::Refusal;
+use skillway_control::routes::{Identity, PublicUrl, Role, RouteTable, Sandbox};
+use skillway_control::state::Shared;
+use skillway_control::{body, routes};
+use skillway_pipeline::identity::Caller;
+use skillway_pipeline::outcome::{Code, Failure};
+use tokio::runtime::Handle;
+use tokio_util::task::AbortOnDropHandle;
+use tower::ServiceExt;
+
+use super::guard::Guard;
+use crate::Error;
+use crate::doors::mcp::PlainCall;
+use crate::doors::{grpc, http, mcp};
+
+/// Over all connections.
+const MAX_REQUESTS: usize = 32_768;
+
+pub(super) struct Port {
+    pub(super) shared: Arc<Shared>,
+    pub(super) tls: Option<skillway_tls::Server>,
+    is_loopback: bool,
+    takes_calls: bool,
+    routes: axum::Router,
+    elsewhere: Handle,
+    grpc: grpc::Utilities,
+}
+
+impl Port {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        role: Role,
+        is_loopback: bool,
+        tls: Option<skillway_tls::Server>,
+        sandbox: Option<Sandbox>,
+    ) -> Result<Arc<Self>, Error> {
+        let routes = routes::build(
+            door_routes(&shared, role),
+            shared.clone(),
+            sandbox.filter(|_| is_loopback),
+        );
+        Ok(Arc::new(Self {
+            grpc: grpc::Utilities::new(shared.clone())?,
+            takes_calls: role != Role::Admin,
+            routes,
+            elsewhere: Handle::current(),
+            is_loopback,
+            tls,
+            shared,
+        }))
+    }
+
+    async fn identify(
+        &self,
+        request: &Parts,
+        certified: &[String],
+    ) -> Result<Arc<Caller>, Failure> {
+        if self.shared.settings.directory.load().is_open() {
+            return Ok(Caller::anonymous(self.is_loopback));
+        }
+        let known = self
+            .shared
+            .settings
+            .directory
+            .load_full()
+            .identify(&request.headers, certified)
+            .await?;
+        known.ok_or_else(|| {
+            Failure::new(
+                Code::Unauthenticated,
+                "this router needs a key, a token or a client certificate",
+            )
+        })
+    }
+
+    fn public_url(&self, request: &Parts) -> String {
+        let configured = self.shared.settings.config.borrow().public_url.clone();
+        configured.map(|url| url.trim_end_matches('/').into()).unwrap_or_else(|| {
+            let header = || request.headers.get(HOST)?.to_str().ok()?.parse().ok();
+            let authority = request.uri.authority().cloned().or_else(header);
+            format!(
+                "{}://{}",
+                if self.tls.is_some() { "https" } else { "http" },
+                authority.as_ref().map_or("localhost", |it| it.as_str())
+            )
+        })
+    }
+
+    /// Whether the request may go on, whoever it is from.
+    fn admit(&self, request: &Request<Incoming>) -> Result<(), Failure> {
+        let directory = self.shared.settings.directory.load();
+        Guard { is_loopback: self.is_loopback, allowed_hosts: directory.allowed_hosts() }
+            .check(request)?;
+        match self.shared.pipeline.work.len() > MAX_REQUESTS {
+            true => Err(Failure::overloaded(format!("{MAX_REQUESTS} requests are under way"))),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) async fn handle(
+        &self,
+        request: Request<Incoming>,
+        certified: &[String],
+    ) -> Response {
+        let _accepted = self.shared.pipeline.work.token();
+        let (admitted, is_grpc) =
+            (self.admit(&request), self.takes_calls && grpc::is_for_us(&request));
+        let (head, body) = request.into_parts();
+        let caller = match &admitted {
+            Ok(()) => self.identify(&head, certified).await,
+            Err(failure) => Err(failure.clone()),
+        };
+        let path = head.uri.path();
+        if is_grpc {
+            return match admitted {
+                _ if path == grpc::CALL_PATH => {
+                    grpc::call(&self.shared, caller, &head.headers, body).await
+                }
+                Ok(()) => Box::pin(self.grpc.handle(Request::from_parts(head, body))).await,
+                Err(failure) => grpc::refusal(&failure),
+            };
+        }
+        let url =
+            (caller.is_err() || path.starts_with("/.well-known/")).then(|| self.public_url(&head));
+        let flaw = if caller.is_err() && head.headers.contains_key(AUTHORIZATION) {
+            ", error=\"invalid_token\""
+        } else {
+            ""
+        };
+        let may_linger = head.version < Version::HTTP_2 && !body.is_end_stream();
+        // Calls pass by the table of routes, which would cost as much as the rest of the door.
+        let is_call = self.takes_calls && head.method == Method::POST;
+        let skill = routes::skill_in(path).filter(|_| is_call);
+        let (mut response, was_read) = match (skill, caller) {
+            (Some(skill), caller) => {
+                let is_known = caller.is_ok();
+                (http::call(&self.shared, caller, &skill, &head.headers, body).await, is_known)
+            }
+            (None, Ok(caller))
+                if is_call && head.uri.path_and_query().is_some_and(|it| it == "/mcp") =>
+            {
+                (self.mcp(caller, head, body).await, true)
+            }
+            (None, caller) => match admitted {
+                Ok(()) => (self.route(caller, url.clone(), head, Body::new(body)).await, false),
+                Err(failure) => (Refusal::from(failure).into_response(), false),
+            },
+        };
+        // hyper closes a connection whose request was not read, and the client must not count on reusing it.
+        if may_linger
+            && (response.status() == 413 || (!was_read && response.status().as_u16() >= 400))
+        {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        if let Some(url) = url.filter(|_| response.status() == 401) {
+            let challenge = HeaderValue::try_from(format!(
+                "Bearer resource_metadata=\"{url}/.well-known/oauth-protected-resource/mcp\"{flaw}"
+            ));
+            response
+                .headers_mut()
+                .insert(WWW_AUTHENTICATE, challenge.unwrap_or(HeaderValue::from_static("Bearer")));
+        }
+        response
+    }
+
+    async fn mcp(&self, caller: Arc<Caller>, head: Parts, body: Incoming) -> Response {
+        let body = match body::read(body, body::MAX_ENVELOPE_BYTES).await {
+            Ok(body) => body,
+            Err(failure) => return Refusal::from(failure).into_response(),
+        };
+        match PlainCall::read(&head.headers, &body) {
+            Some(call) => call.answer(&self.shared, caller, &head.headers).await,
+            None => self.route(Ok(caller), None, head, body.into()).await,
+        }
+    }
+
+    /// On the shared runtime, where a long listing holds up no call.
+    fn route(
+        &self,
+        caller: Result<Arc<Caller>, Failure>,
+        url: Option<String>,
+        mut head: Parts,
+        body: Body,
+    ) -> impl Future<Output = Response> + use<> {
+        head.extensions.insert(Identity(caller));
+        head.extensions.insert(PublicUrl(url.unwrap_or_default()));
+        let handling =
+            self.elsewhere.spawn(self.routes.clone().oneshot(Request::from_parts(head, body)));
+        AbortOnDropHandle::new(handling).map(|handled| {
+            handled
+                .map_err(|_| {
+                    Refusal::from(Failure::new(
+                        Code::Unavailable,
+                        "the router could not finish the request",
+                    ))
+                })
+                .into_response()
+        })
+    }
+}
+
+#[rustfmt::skip]
+fn door_routes(shared: &Arc<Shared>, role: Role) -> RouteTable {
+    const GET: Method = Method::GET;
+    const POST: Method = Method::POST;
+    use routes::Access::{Caller, Public};
+    let (both, public) = (Role::Everything, Role::Calls);
+    let mut table = RouteTable::new(role);
+    // The port itself takes these two.
+    table.list(&POST, "/v1/skills/{id}/call", Caller);
+    table.list(&POST, grpc::CALL_PATH, Caller);
+    let door = mcp::Door::new(shared.clone());
+    table.add(public, Caller, POST, "/mcp", move |who, request| door.post(who, request));
+    table.add(public, Caller, GET, "/mcp", mcp::announce_changes);
+
+    table.add(both, Public, GET, "/.well-known/oauth-protected-resource", mcp::resource_metadata);
+    table.add(both, Public, GET, "/.well-known/oauth-protected-resource/mcp", mcp::resource_metadata);
+    table
+}
