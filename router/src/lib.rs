@@ -12,12 +12,12 @@ use std::time::Duration;
 
 pub use config::Config;
 use http::HeaderValue;
-use listener::{Cores, Doors};
+use listener::{CallThreads, Listeners};
 use log_file::LogFile;
 pub use skillway_control::routes::Sandbox;
-use skillway_control::search::{Embeddings, Finder};
+use skillway_control::search::{Embeddings, SearchIndex};
 use skillway_control::settings::Settings;
-use skillway_control::state::Shared;
+use skillway_control::state::RouterState;
 use skillway_control::{observe, releases};
 use skillway_pipeline::Pipeline;
 use skillway_pipeline::call::CallLog;
@@ -82,11 +82,11 @@ impl Default for Options {
 
 /// A running router. Dropping it stops it without a drain.
 pub struct Router {
-    doors: Doors,
-    shared: Arc<Shared>,
+    listeners: Listeners,
+    shared: Arc<RouterState>,
     drain: Duration,
     _tasks: Vec<AbortOnDropHandle<()>>,
-    _cores: Arc<Cores>,
+    _call_threads: Arc<CallThreads>,
 }
 
 impl Router {
@@ -97,7 +97,9 @@ impl Router {
             token.map(|token| HeaderValue::try_from(format!("Bearer {token}"))).transpose();
         let mut authorization = authorization
             .map_err(|_| Error::Setup("the worker token must be printable ASCII".into()))?;
-        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        if let Some(value) = &mut authorization {
+            value.set_sensitive(true);
+        }
         let tls = skillway_tls::Client::new(&options.worker_tls).map_err(Error::Setup)?;
         let connector: Connector = Arc::new(move |address| {
             Box::new(H2Link::new(address, authorization.clone(), tls.clone()))
@@ -118,11 +120,11 @@ impl Router {
             .map(Embeddings::new)
             .transpose()
             .map_err(Error::Setup)?;
-        let mut shared = Shared::new(
+        let mut shared = RouterState::new(
             pipeline.clone(),
             registry,
             settings.clone(),
-            Finder::new(embeddings.clone()),
+            SearchIndex::new(embeddings.clone()),
         );
         shared.log = match &options.call_log {
             Some(path) if path.as_os_str() == "-" => Some(CallLog::start(std::io::stdout())),
@@ -136,45 +138,45 @@ impl Router {
             None => None,
         };
         let shared = Arc::new(shared);
-        let cores = Cores::start()
+        let call_threads = CallThreads::start()
             .map_err(|error| Error::Setup(format!("cannot start a thread: {error}")))?;
-        let doors = Doors::open(shared.clone(), &cores, &options).await?;
+        let listeners = Listeners::open(shared.clone(), &call_threads, &options).await?;
         let tasks = [
             tokio::spawn(settings.follow()),
             tokio::spawn(observe::alerts::watch(shared.clone())),
-            tokio::spawn(shared.pulse.clone().keep_taking(pipeline.current.clone())),
-            tokio::spawn(releases::rollout_controller::tend(shared.clone())),
+            tokio::spawn(shared.live_traffic.clone().keep_sampling(pipeline.routing.clone())),
+            tokio::spawn(releases::rollout_controller::run(shared.clone())),
             tokio::spawn(releases::usage::keep_sharing(shared.clone())),
         ];
         let embedding =
-            embeddings.map(|embeddings| tokio::spawn(embeddings.follow(pipeline.current.clone())));
+            embeddings.map(|embeddings| tokio::spawn(embeddings.follow(pipeline.routing.clone())));
         let _tasks = tasks
             .into_iter()
             .chain(embedding)
             .map(AbortOnDropHandle::new)
             .chain([following])
             .collect();
-        Ok(Self { doors, shared, drain: options.drain, _tasks, _cores: cores })
+        Ok(Self { listeners, shared, drain: options.drain, _tasks, _call_threads: call_threads })
     }
 
     /// Where it takes calls.
     pub fn address(&self) -> SocketAddr {
-        self.doors.address
+        self.listeners.address
     }
 
     /// Where its admin routes are.
     pub fn admin_address(&self) -> SocketAddr {
-        self.doors.admin_address
+        self.listeners.admin_address
     }
 
     /// Completes once it has read the registry.
     pub async fn ready(&self) {
-        self.shared.pipeline.current.loaded().await;
+        self.shared.pipeline.routing.loaded().await;
     }
 
     /// Takes no more connections, finishes the calls that it has accepted, and stops.
     pub async fn drain(self) {
-        self.doors.close(self.drain).await;
+        self.listeners.close(self.drain).await;
         let _ = tokio::time::timeout(
             Duration::from_secs(1),
             releases::usage::flush(&self.shared, true),

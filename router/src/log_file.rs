@@ -22,8 +22,8 @@ fn open(path: &Path) -> io::Result<File> {
 impl LogFile {
     /// Appends to a file that only its owner can read.
     pub(crate) fn open(path: &Path, config: &LogConfig) -> io::Result<Self> {
-        let (max_bytes, keep) =
-            (config.max_mb.map_or(256, |mb| mb.0) << 20, config.keep.map_or(4, |files| files.0));
+        let max_bytes = config.max_mb.map_or(256, |mb| mb.0) << 20;
+        let keep = config.keep.map_or(4, |files| files.0);
         Ok(Self { path: path.into(), file: open(path)?, max_bytes, keep })
     }
 

@@ -27,8 +27,9 @@ pub async fn read(
         Failure::new(Code::InvalidParameters, format!("the body {cause}"))
             .hint("Send the request again.")
     };
-    let (mut held, announced, started) =
-        (REQUESTS.buffer(), body.size_hint().lower(), Instant::now());
+    let mut held = REQUESTS.buffer();
+    let announced = body.size_hint().lower();
+    let started = Instant::now();
     let refusal = loop {
         let length = held.as_ref().len();
         if announced > limit as u64 {

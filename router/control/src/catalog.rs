@@ -12,18 +12,18 @@ use skillway_pipeline::outcome::Failure;
 use skillway_pipeline::table::{Published, Skill};
 
 use crate::search::{Question, shown};
-use crate::state::Shared;
+use crate::state::RouterState;
 
-pub fn may_call_any(shared: &Shared, caller: &Caller, skill: &Skill) -> bool {
+pub fn may_call_any(shared: &RouterState, caller: &Caller, skill: &Skill) -> bool {
     skill.versions.iter().any(|version| shared.pipeline.may_call(caller, &version.published))
 }
 
 /// An admin may look at every skill, even one that it may not call.
-pub fn may_see(shared: &Shared, caller: &Caller, skill: &Skill) -> bool {
+pub fn may_see(shared: &RouterState, caller: &Caller, skill: &Skill) -> bool {
     caller.admin || may_call_any(shared, caller, skill)
 }
 
-pub fn visible(shared: &Shared, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
+pub fn visible(shared: &RouterState, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
     let skill = shared.pipeline.find(caller, name)?;
     if may_see(shared, caller, &skill) {
         Ok(skill)
@@ -53,7 +53,7 @@ pub enum Mode {
 
 /// The same, if that call would be allowed.
 pub fn offered(
-    shared: &Shared,
+    shared: &RouterState,
     caller: &Caller,
     skill: &Skill,
     session: Option<&str>,
@@ -64,13 +64,13 @@ pub fn offered(
 
 /// What `caller` may call, best first.
 pub fn best(
-    shared: &Shared,
+    shared: &RouterState,
     caller: &Caller,
     question: &Question,
     limit: usize,
     domain: Option<&str>,
 ) -> Vec<(Arc<Skill>, f32)> {
-    let table = shared.pipeline.current.table.load_full();
+    let table = shared.pipeline.routing.table.load_full();
     let keep =
         |id: &SkillId| domain.is_none_or(|domain| id.domain() == domain) && caller.may_name(id);
     let allowed = |(id, score): (SkillId, f32)| {
@@ -85,7 +85,7 @@ pub fn best(
     // Judging a caller costs more than scoring a skill, so only those that could be shown are judged.
     let mut depth = limit;
     loop {
-        let found = shared.finder.search(&table, question, depth, keep);
+        let found = shared.search_index.search(&table, question, depth, keep);
         let is_all = found.len() < depth;
         let found: Vec<_> = found.into_iter().filter_map(allowed).take(limit).collect();
         if is_all || found.len() == limit {
@@ -97,7 +97,7 @@ pub fn best(
 
 /// A view of each skill that passes the filters, and those of which there can be none, with the reason.
 pub async fn listing<T: Send + 'static>(
-    shared: &Arc<Shared>,
+    shared: &Arc<RouterState>,
     caller: Arc<Caller>,
     filters: Filters,
     headers: &HeaderMap,
@@ -106,10 +106,10 @@ pub async fn listing<T: Send + 'static>(
     let mut options = CallOptions::default();
     options.read(headers)?;
     let question = futures_util::future::OptionFuture::from(
-        filters.q.map(|words| shared.finder.question(words)),
+        filters.q.map(|words| shared.search_index.question(words)),
     )
     .await;
-    let list = move |shared: &Shared| {
+    let list = move |shared: &RouterState| {
         let domain = filters.domain.as_deref();
         let limit =
             filters.limit.unwrap_or(if question.is_some() { DEFAULT_RESULTS } else { usize::MAX });
@@ -119,10 +119,11 @@ pub async fn listing<T: Send + 'static>(
                 .into_iter()
                 .map(|(skill, _)| skill)
                 .collect(),
-            None => shared.pipeline.current.table.load().skills().into_iter().cloned().collect(),
+            None => shared.pipeline.routing.table.load().skills().into_iter().cloned().collect(),
         };
         skills.retain(|skill| domain.is_none_or(|domain| skill.id.domain() == domain));
-        let (mut views, mut skipped) = (Vec::new(), Vec::new());
+        let mut views = Vec::new();
+        let mut skipped = Vec::new();
         for published in skills
             .iter()
             .filter_map(|skill| offered(shared, &caller, skill, options.session.as_deref()))

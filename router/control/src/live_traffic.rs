@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use skillway_contracts::{SkillId, Version};
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::counters::{Latency, Reading};
-use skillway_pipeline::table::Current;
+use skillway_pipeline::table::Routing;
 use skillway_registry::Registry;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -43,7 +43,7 @@ struct Watching {
     until_ms: i64,
 }
 
-pub struct Pulse {
+pub struct LiveTraffic {
     registry: Registry,
     router_id: String,
     watched_until_ms: AtomicI64,
@@ -52,14 +52,15 @@ pub struct Pulse {
 
 impl Rates {
     pub fn add(&mut self, other: &Self) {
-        (self.calls, self.faults) = (self.calls + other.calls, self.faults + other.faults);
+        self.calls += other.calls;
+        self.faults += other.faults;
         self.latency.add(&other.latency);
     }
 }
 
 type Readings = HashMap<(SkillId, Version), Reading>;
 
-impl Pulse {
+impl LiveTraffic {
     pub fn new(registry: Registry, router_id: String) -> Arc<Self> {
         Arc::new(Self {
             registry,
@@ -99,19 +100,18 @@ impl Pulse {
         windows.insert(self.router_id.clone(), self.own.lock().clone());
         windows.retain(|_, window| window.at_ms > now - STALE_MS);
         let mut sums = BTreeMap::<String, Rates>::new();
-        windows
-            .values()
-            .flat_map(|window| &window.skills)
-            .for_each(|(id, rates)| sums.entry(id.clone()).or_default().add(rates));
+        for (id, rates) in windows.values().flat_map(|window| &window.skills) {
+            sums.entry(id.clone()).or_default().add(rates);
+        }
         (sums, windows.len())
     }
 
-    pub async fn keep_taking(self: Arc<Self>, current: Arc<Current>) {
+    pub async fn keep_sampling(self: Arc<Self>, routing: Arc<Routing>) {
         let registry = &self.registry;
         let mut before: Option<(Instant, Readings)> = None;
         loop {
             sleep(WINDOW).await;
-            let is_up = current.freshness.borrow().is_up();
+            let is_up = routing.freshness.borrow().is_up();
             if is_up
                 && self.watched_until_ms.load(Relaxed) < now_ms() + 2 * WINDOW.as_millis() as i64
                 && let Ok(Some(Watching { until_ms })) =
@@ -123,28 +123,27 @@ impl Pulse {
                 before = None;
                 continue;
             }
-            let table = current.table.load_full();
+            let table = routing.table.load_full();
             let versions = table
                 .each()
                 .flat_map(|skill| skill.versions.iter().map(move |version| (skill, version)));
-            let readings = versions
+            let readings: Readings = versions
                 .filter_map(|(skill, it)| {
                     it.meter.read().map(|reading| ((skill.id.clone(), it.number.clone()), reading))
                 })
                 .collect();
-            let (Some((then, earlier)), Some((_, readings))) =
-                (before.replace((Instant::now(), readings)), &before)
-            else {
+            let Some((then, earlier)) = before.replace((Instant::now(), readings.clone())) else {
                 continue;
             };
-            let (seconds, mut skills) =
-                (then.elapsed().as_secs_f64(), BTreeMap::<String, Rates>::new());
-            for (key, reading) in readings {
+            let seconds = then.elapsed().as_secs_f64();
+            let mut skills = BTreeMap::<String, Rates>::new();
+            for (key, reading) in &readings {
                 let fresh = earlier
                     .get(key)
                     .map_or_else(|| reading.clone(), |earlier| reading.since(earlier));
-                let [calls, faults] = [fresh.calls(), fresh.faults()]
-                    .map(|count| (count as f64 / seconds * 100.0).round() / 100.0);
+                let per_second = |count: u64| (count as f64 / seconds * 100.0).round() / 100.0;
+                let calls = per_second(fresh.calls());
+                let faults = per_second(fresh.faults());
                 if calls > 0.0 {
                     skills.entry(key.0.to_string()).or_default().add(&Rates {
                         calls,

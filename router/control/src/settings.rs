@@ -16,7 +16,7 @@ pub struct Settings {
     pub config: watch::Sender<Arc<Config>>,
     pub directory: ArcSwap<Directory>,
     /// Why the file as it is now is not in force.
-    pub flaw: Mutex<Option<String>>,
+    pub error: Mutex<Option<String>>,
 }
 
 fn prepare(config: &Config, before: Option<&Directory>) -> Result<Directory, String> {
@@ -36,13 +36,14 @@ impl Settings {
         Ok(Arc::new(Self {
             config: watch::Sender::new(config.into()),
             directory,
-            flaw: None.into(),
+            error: None.into(),
         }))
     }
 
     pub async fn follow(self: Arc<Self>) {
         let Some((path, text)) = self.config.borrow().source.clone() else { return };
-        let (mut tried, mut seen) = (Ok(text.clone()), Ok(text));
+        let mut tried = Ok(text.clone());
+        let mut seen = Ok(text);
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
             let text = std::fs::read_to_string(&path).map_err(|error| error.to_string());
@@ -51,20 +52,23 @@ impl Settings {
                 continue;
             }
             tried = text.clone();
-            let flaw = text
+            let error = text
                 .and_then(|text| self.adopt(&text))
                 .err()
                 .map(|cause| format!("{}: {cause}", path.display()));
-            match &flaw {
-                Some(flaw) => tracing::error!("keeping the old configuration: {flaw}"),
-                None => tracing::info!("reloaded {}", path.display()),
+            match &error {
+                Some(error) => {
+                    tracing::error!(%error, "keeping the old configuration: the file cannot be used")
+                }
+                None => tracing::info!(file = %path.display(), "reloaded the configuration"),
             }
-            *self.flaw.lock() = flaw;
+            *self.error.lock() = error;
         }
     }
 
     fn adopt(&self, text: &str) -> Result<(), String> {
-        let (old, before) = (self.config.borrow().clone(), self.directory.load());
+        let old = self.config.borrow().clone();
+        let before = self.directory.load();
         let mut new = Config::parse(text)?;
         if old.is_for_development {
             new = new.following_new_versions();

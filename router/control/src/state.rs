@@ -10,13 +10,14 @@ use skillway_registry::Registry;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::search::Finder;
+use crate::live_traffic::LiveTraffic;
+use crate::search::SearchIndex;
 use crate::settings::Settings;
 
 /// Searches, listings and comparisons at once. Each takes a thread.
-const MAX_ERRANDS: usize = 128;
+const MAX_BLOCKING_TASKS: usize = 128;
 
-pub struct Shared {
+pub struct RouterState {
     /// Tells this run of this router from all others.
     pub id: String,
     pub pipeline: Arc<Pipeline>,
@@ -27,26 +28,26 @@ pub struct Shared {
     pub log_path: Option<PathBuf>,
     /// Set when the console is on another port than calls.
     pub call_port: std::sync::OnceLock<u16>,
-    pub finder: Finder,
+    pub search_index: SearchIndex,
     pub closing: CancellationToken,
     /// Digests of the feedback that has been counted.
-    pub heard: moka::sync::Cache<String, ()>,
-    pub pulse: Arc<crate::live_traffic::Pulse>,
-    errands: Arc<Semaphore>,
+    pub counted_feedback: moka::sync::Cache<String, ()>,
+    pub live_traffic: Arc<LiveTraffic>,
+    blocking_tasks: Arc<Semaphore>,
 }
 
-impl Shared {
+impl RouterState {
     pub fn new(
         pipeline: Arc<Pipeline>,
         registry: Registry,
         settings: Arc<Settings>,
-        finder: Finder,
+        search_index: SearchIndex,
     ) -> Self {
         let id =
             format!("{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
-        let (log, log_path, closing) = Default::default();
-        let pulse = crate::live_traffic::Pulse::new(registry.clone(), id.clone());
-        let heard = moka::sync::Cache::builder()
+
+        let live_traffic = LiveTraffic::new(registry.clone(), id.clone());
+        let counted_feedback = moka::sync::Cache::builder()
             .max_capacity(100_000)
             .eviction_policy(moka::policy::EvictionPolicy::lru())
             .build();
@@ -55,14 +56,14 @@ impl Shared {
             pipeline,
             registry,
             settings,
-            log,
-            log_path,
-            finder,
-            closing,
-            heard,
-            pulse,
+            log: None,
+            log_path: None,
+            search_index,
+            closing: CancellationToken::new(),
+            counted_feedback,
+            live_traffic,
             call_port: Default::default(),
-            errands: Semaphore::new(MAX_ERRANDS).into(),
+            blocking_tasks: Semaphore::new(MAX_BLOCKING_TASKS).into(),
         }
     }
 
@@ -71,18 +72,22 @@ impl Shared {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        if !self.pipeline.current.is_loaded() {
+        if !self.pipeline.routing.is_loaded() {
             return Err(Failure::overloaded(
                 "this router has not been able to read the registry yet",
             ));
         }
         let slot = self
-            .errands
+            .blocking_tasks
             .clone()
             .try_acquire_owned()
             .map_err(|_| Failure::overloaded("too many listings and searches are under way"))?;
         let shared = self.clone();
-        let done = tokio::task::spawn_blocking(move || (work(&shared), slot).0).await;
+        let done = tokio::task::spawn_blocking(move || {
+            let _slot = slot;
+            work(&shared)
+        })
+        .await;
         done.map_err(|error| Failure::new(Code::Unavailable, error.to_string()))
     }
 }

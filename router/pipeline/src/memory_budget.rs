@@ -7,12 +7,12 @@ use bytes::Bytes;
 
 use crate::outcome::Failure;
 
-pub static REQUESTS: Room = Room::new("requests", 8 << 10);
+pub static REQUESTS: MemoryBudget = MemoryBudget::new("requests", 8 << 10);
 /// From their first byte out of a worker until their caller has read them.
-pub static RESULTS: Room = Room::new("results", 128 << 10);
+pub static RESULTS: MemoryBudget = MemoryBudget::new("results", 128 << 10);
 const LIMIT_BYTES: usize = 128 << 20;
 
-pub struct Room {
+pub struct MemoryBudget {
     what: &'static str,
     /// A buffer this small takes none, so that large ones cannot crowd out ordinary calls.
     pub free_bytes: usize,
@@ -20,21 +20,21 @@ pub struct Room {
 }
 
 /// A buffer that gives its room back when it is dropped.
-pub struct Held {
+pub struct BudgetedBuffer {
     bytes: Vec<u8>,
-    room: &'static Room,
+    budget: &'static MemoryBudget,
     taken: usize,
 }
 
 pub struct Full;
 
-impl Room {
+impl MemoryBudget {
     const fn new(what: &'static str, free_bytes: usize) -> Self {
         Self { what, free_bytes, used: AtomicUsize::new(0) }
     }
 
-    pub fn buffer(&'static self) -> Held {
-        Held { bytes: Vec::new(), room: self, taken: 0 }
+    pub fn buffer(&'static self) -> BudgetedBuffer {
+        BudgetedBuffer { bytes: Vec::new(), budget: self, taken: 0 }
     }
 
     /// Counts what exists already, even past the limit.
@@ -43,7 +43,7 @@ impl Room {
         if taken > 0 {
             self.used.fetch_add(taken, Relaxed);
         }
-        Held { bytes, room: self, taken }.freeze()
+        BudgetedBuffer { bytes, budget: self, taken }.freeze()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -59,7 +59,7 @@ impl Room {
     }
 }
 
-impl Held {
+impl BudgetedBuffer {
     /// Spares copying as it grows to `length`. It is bounded, since the bytes may never come.
     pub fn expect(&mut self, length: usize) {
         self.bytes.reserve_exact(length.min(128 << 10).saturating_sub(self.bytes.len()));
@@ -67,9 +67,9 @@ impl Held {
 
     pub fn push(&mut self, chunk: &[u8]) -> Result<(), Full> {
         let length = self.bytes.len() + chunk.len();
-        if length > self.room.free_bytes {
+        if length > self.budget.free_bytes {
             let more = length - self.taken;
-            self.room
+            self.budget
                 .used
                 .fetch_update(Relaxed, Relaxed, |used| {
                     Some(used + more).filter(|used| *used <= LIMIT_BYTES)
@@ -90,16 +90,16 @@ impl Held {
     }
 }
 
-impl AsRef<[u8]> for Held {
+impl AsRef<[u8]> for BudgetedBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
 }
 
-impl Drop for Held {
+impl Drop for BudgetedBuffer {
     fn drop(&mut self) {
         if self.taken > 0 {
-            self.room.used.fetch_sub(self.taken, Relaxed);
+            self.budget.used.fetch_sub(self.taken, Relaxed);
         }
     }
 }

@@ -38,10 +38,12 @@ pub enum Content {
 
 impl Content {
     pub fn of(blocks: Bytes, result_is_content: bool) -> Self {
-        match result_is_content {
-            true => Self::InResult,
-            false if blocks.is_empty() => Self::None,
-            false => serde_json::from_slice(&blocks).map_or(Self::None, Self::Beside),
+        if result_is_content {
+            Self::InResult
+        } else if blocks.is_empty() {
+            Self::None
+        } else {
+            serde_json::from_slice(&blocks).map_or(Self::None, Self::Beside)
         }
     }
 }
@@ -226,21 +228,21 @@ impl std::ops::DerefMut for Failure {
 impl Failure {
     /// A failure before which nothing ran.
     pub fn new(error: Code, detail: impl Into<String>) -> Self {
-        let (hint, retryable) = (error.usual_hint().into(), error.is_outage());
-        let (problems, retry_after_ms, failed_step, completed_steps, resume_token, meta) =
-            Default::default();
+        let hint = error.usual_hint().into();
+        let retryable = error.is_outage();
+
         Self(Box::new(Details {
             error,
             detail: detail.into(),
             hint,
             retryable,
             executed: Executed::No,
-            problems,
-            retry_after_ms,
-            failed_step,
-            completed_steps,
-            resume_token,
-            meta,
+            problems: Vec::new(),
+            retry_after_ms: None,
+            failed_step: None,
+            completed_steps: None,
+            resume_token: None,
+            meta: Meta::default(),
         }))
     }
 
@@ -281,8 +283,8 @@ impl Failure {
         match self.executed {
             Executed::No => return self,
             Executed::Unknown => {
-                (self.error, self.hint) =
-                    (Code::OutcomeUnknown, Code::OutcomeUnknown.usual_hint().into())
+                self.error = Code::OutcomeUnknown;
+                self.hint = Code::OutcomeUnknown.usual_hint().into();
             }
             Executed::Yes => {
                 self.hint =
@@ -290,7 +292,8 @@ impl Failure {
                         .into()
             }
         }
-        (self.retryable, self.retry_after_ms) = (false, None);
+        self.retryable = false;
+        self.retry_after_ms = None;
         self
     }
 

@@ -33,7 +33,8 @@ pub fn client() -> Result<&'static Client, String> {
 /// The body of a successful reply, cut off a little past `limit`.
 pub async fn read(request: RequestBuilder, limit: usize) -> Result<Vec<u8>, String> {
     let failed = |error: reqwest::Error| error.without_url().to_string();
-    let (mut response, mut body) = (request.send().await.map_err(failed)?, Vec::new());
+    let mut response = request.send().await.map_err(failed)?;
+    let mut body = Vec::new();
     if !response.status().is_success() {
         return Err(format!("it answered {}", response.status()));
     }
@@ -47,7 +48,8 @@ pub async fn read(request: RequestBuilder, limit: usize) -> Result<Vec<u8>, Stri
 
 /// Posts `message`, signed as Standard Webhooks lays down. Every try of one message has the same `id`.
 pub async fn send(url: Url, secret: Option<&str>, id: &str, message: &Value) -> Result<(), String> {
-    let (body, time) = (message.to_string(), jiff::Timestamp::now().as_second());
+    let body = message.to_string();
+    let time = jiff::Timestamp::now().as_second();
     let mut request =
         client()?.post(url).timeout(TIMEOUT).header("content-type", "application/json");
     if let Some(secret) = secret {

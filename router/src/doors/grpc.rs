@@ -13,7 +13,7 @@ use prost::Message;
 use skillway_contracts::Problem;
 use skillway_control::body;
 use skillway_control::refusal::bad_request;
-use skillway_control::state::Shared;
+use skillway_control::state::RouterState;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::memory_budget::RESULTS;
 use skillway_pipeline::outcome::{Answer, Content, Executed, Failure, Meta, Path};
@@ -43,7 +43,7 @@ pub(crate) fn is_for_us<B>(request: &http::Request<B>) -> bool {
 pub(crate) struct Utilities(Routes);
 
 impl Utilities {
-    pub(crate) fn new(shared: Arc<Shared>) -> Result<Self, Error> {
+    pub(crate) fn new(shared: Arc<RouterState>) -> Result<Self, Error> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -66,7 +66,7 @@ impl Utilities {
             report(ServingStatus::NotServing).await;
             if watched
                 .closing
-                .run_until_cancelled(watched.pipeline.current.loaded())
+                .run_until_cancelled(watched.pipeline.routing.loaded())
                 .await
                 .is_some()
             {
@@ -100,15 +100,16 @@ async fn read(body: Incoming) -> Result<wire::CallRequest, Failure> {
 
 /// Framed here and not by tonic, so that its body falls under the same limits as any other.
 pub(crate) async fn call(
-    shared: &Shared,
+    shared: &RouterState,
     caller: Result<Arc<Caller>, Failure>,
     headers: &HeaderMap,
     body: Incoming,
 ) -> Response {
-    let (caller, request) = match caller {
-        Ok(caller) => (caller, read(body).await),
-        Err(failure) => (Caller::anonymous(false), Err(failure)),
+    let request = match &caller {
+        Ok(_) => read(body).await,
+        Err(failure) => Err(failure.clone()),
     };
+    let caller = caller.unwrap_or_else(|_| Caller::anonymous(false));
     let call = doors::begin(
         shared,
         "grpc",

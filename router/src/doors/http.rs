@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue};
 use hyper::body::Incoming;
 use skillway_control::body;
 use skillway_control::refusal::{Refusal, with_version};
-use skillway_control::state::Shared;
+use skillway_control::state::RouterState;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::memory_budget::RESULTS;
 use skillway_pipeline::outcome::{Answer, Failure};
@@ -17,7 +17,7 @@ use skillway_proto::MAX_ARGUMENT_BYTES;
 use crate::doors;
 
 pub(crate) async fn call(
-    shared: &Shared,
+    shared: &RouterState,
     caller: Result<Arc<Caller>, Failure>,
     skill: &str,
     headers: &HeaderMap,

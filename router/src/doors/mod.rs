@@ -6,13 +6,13 @@ pub(crate) mod mcp;
 
 use std::sync::Arc;
 
-use skillway_control::state::Shared;
+use skillway_control::state::RouterState;
 use skillway_pipeline::call::Call;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::{Failure, Outcome};
 
 fn begin(
-    shared: &Shared,
+    shared: &RouterState,
     door: &'static str,
     skill: &str,
     headers: &::http::HeaderMap,
@@ -23,7 +23,7 @@ fn begin(
 
 /// Takes a call from a door into the pipeline. `arguments` may take a while to arrive, or fail to.
 async fn run(
-    shared: &Shared,
+    shared: &RouterState,
     mut call: Call,
     headers: &::http::HeaderMap,
     arguments: impl Future<Output = Result<bytes::Bytes, Failure>>,

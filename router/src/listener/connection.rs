@@ -14,14 +14,14 @@ use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use skillway_pipeline::identity::certificate_names;
-use skillway_pipeline::transport::write_coalescing::Corked;
+use skillway_pipeline::transport::write_coalescing::CoalescingSocket;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 
-use super::Cores;
+use super::CallThreads;
 use super::port::Port;
 
 const MAX_CONNECTIONS: usize = 10_000;
@@ -40,13 +40,13 @@ const FULL: &[u8] = b"HTTP/1.1 503 Too Many Connections\r\nretry-after: 1\r\ncon
 struct Peer {
     /// The names in its certificate.
     certified: Vec<String>,
-    has_stirred: Arc<AtomicBool>,
+    was_active: Arc<AtomicBool>,
 }
 
 pub(super) async fn accept(
     port: Arc<Port>,
     listener: TcpListener,
-    cores: Arc<Cores>,
+    call_threads: Arc<CallThreads>,
     connections: TaskTracker,
 ) {
     // Half of the file descriptors are left for workers, etcd and the log.
@@ -58,10 +58,17 @@ pub(super) async fn accept(
         match (accepted, places.clone().try_acquire_owned()) {
             (Ok((socket, _)), Ok(place)) => {
                 let is_crowded = move || place.semaphore().available_permits() < limit / 10;
-                if let Some((core, socket)) = cores.least_busy().zip(socket.into_std().ok()) {
-                    let (greeting, counted) =
-                        (greet(port.clone(), socket, is_crowded), core.clone());
-                    connections.spawn_on(async move { (greeting.await, drop(counted)) }, &core);
+                if let Some((core, socket)) = call_threads.least_busy().zip(socket.into_std().ok())
+                {
+                    let serving = serve_socket(port.clone(), socket, is_crowded);
+                    let counted = core.clone();
+                    connections.spawn_on(
+                        async move {
+                            let _counted = counted;
+                            serving.await;
+                        },
+                        &core,
+                    );
                 }
             }
             (Ok((socket, _)), Err(_)) => {
@@ -70,18 +77,18 @@ pub(super) async fn accept(
             }
             (Err(error), _) => {
                 // Usually out of file descriptors, which only time can cure.
-                tracing::warn!("cannot accept a connection: {error}");
+                tracing::warn!(%error, "cannot accept a connection");
                 sleep(Duration::from_millis(200)).await;
             }
         }
     }
 }
 
-async fn greet(port: Arc<Port>, socket: std::net::TcpStream, is_crowded: impl Fn() -> bool) {
+async fn serve_socket(port: Arc<Port>, socket: std::net::TcpStream, is_crowded: impl Fn() -> bool) {
     let Ok(socket) = TcpStream::from_std(socket) else { return };
     let _ = socket.set_nodelay(true);
     let Some(tls) = port.tls.clone() else {
-        return converse(port, socket, Peer::default(), is_crowded).await;
+        return serve_http(port, socket, Peer::default(), is_crowded).await;
     };
     match Box::pin(tls.accept(socket)).await {
         Ok(stream) => {
@@ -90,9 +97,9 @@ async fn greet(port: Arc<Port>, socket: std::net::TcpStream, is_crowded: impl Fn
                 certified: own.map(|der| certificate_names(der)).unwrap_or_default(),
                 ..Peer::default()
             };
-            Box::pin(converse(port, stream, peer, is_crowded)).await;
+            Box::pin(serve_http(port, stream, peer, is_crowded)).await;
         }
-        Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
+        Err(error) => tracing::debug!(%error, "a TLS handshake failed"),
     }
 }
 
@@ -102,7 +109,7 @@ async fn answer(
     request: http::Request<Incoming>,
 ) -> Result<Response, Infallible> {
     let response = port.handle(request, &peer.certified).await;
-    peer.has_stirred.store(true, Relaxed);
+    peer.was_active.store(true, Relaxed);
     if response
         .headers()
         .get(http::header::CONTENT_TYPE)
@@ -111,12 +118,11 @@ async fn answer(
         return Ok(response);
     }
     // Such a stream sends keep-alives, and is asked for them only while the client reads.
-    let has_stirred = peer.has_stirred.clone();
-    Ok(response
-        .map(|body| Body::new(body.inspect_frame(move |_| has_stirred.store(true, Relaxed)))))
+    let was_active = peer.was_active.clone();
+    Ok(response.map(|body| Body::new(body.inspect_frame(move |_| was_active.store(true, Relaxed)))))
 }
 
-async fn converse(
+async fn serve_http(
     port: Arc<Port>,
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     peer: Peer,
@@ -129,36 +135,38 @@ async fn converse(
         .max_header_list_size(MAX_HEADER_BYTES as u32)
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         .max_pending_accept_reset_streams(MAX_STREAMS_PER_CONNECTION as usize);
-    let (closing, peer) = (port.shared.closing.clone(), Arc::new(peer));
+    let closing = port.shared.closing.clone();
+    let peer = Arc::new(peer);
     let watched = Arc::downgrade(&peer);
     // Boxed, because spawning would move its kilobytes several times.
     let service = hyper::service::service_fn(move |request| {
         Box::pin(answer(port.clone(), peer.clone(), request))
     });
     let idleness = async {
-        let (mut since, mut allowed) = (Instant::now(), FIRST_REQUEST_WITHIN);
+        let mut since = Instant::now();
+        let mut allowed = FIRST_REQUEST_WITHIN;
         while since.elapsed() < if is_crowded() { TICK } else { allowed } {
             sleep(TICK).await;
             let is_busy = watched.strong_count() > 1;
-            if watched.upgrade().is_some_and(|peer| peer.has_stirred.swap(false, Relaxed))
-                || is_busy
+            if watched.upgrade().is_some_and(|peer| peer.was_active.swap(false, Relaxed)) || is_busy
             {
-                (since, allowed) = (Instant::now(), MAX_IDLE);
+                since = Instant::now();
+                allowed = MAX_IDLE;
             }
         }
     };
-    let (socket, cork) = Corked::pair(socket);
+    let (socket, coalescer) = CoalescingSocket::pair(socket);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
     // One future, polled only when it has been woken, so that a busy connection does not pay for it.
     let mut ending =
         futures_util::stream::FuturesUnordered::from_iter([closing.run_until_cancelled(idleness)]);
     tokio::select! {
         biased;
-        _ = cork.drive(connection.as_mut()) => return,
+        _ = coalescer.drive(connection.as_mut()) => return,
         _ = futures_util::StreamExt::next(&mut ending) => connection.as_mut().graceful_shutdown(),
     }
     // A request that crossed the goodbye is still answered.
-    while tokio::time::timeout(TICK, cork.drive(connection.as_mut())).await.is_err()
+    while tokio::time::timeout(TICK, coalescer.drive(connection.as_mut())).await.is_err()
         && (closing.is_cancelled() || watched.strong_count() > 1)
     {}
 }

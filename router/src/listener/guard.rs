@@ -36,12 +36,13 @@ impl Guard<'_> {
                 .zip(host)
                 .is_some_and(|(authority, host)| authority.eq_ignore_ascii_case(host))
         };
-        match request.headers().get_all(ORIGIN).iter().all(is_own) {
-            true => Ok(()),
-            false => refuse(
+        if request.headers().get_all(ORIGIN).iter().all(is_own) {
+            Ok(())
+        } else {
+            refuse(
                 "the request comes from a page of another Origin",
                 "Call from a server or a command line.",
-            ),
+            )
         }
     }
 

@@ -1,7 +1,7 @@
 //! The sockets, and what is served on them.
 
+mod call_threads;
 mod connection;
-mod cores;
 mod guard;
 mod port;
 
@@ -9,10 +9,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use cores::Cores;
+pub(crate) use call_threads::CallThreads;
 use port::Port;
 use skillway_control::routes::Role;
-use skillway_control::state::Shared;
+use skillway_control::state::RouterState;
 use skillway_pipeline::memory_budget::RESULTS;
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
@@ -24,22 +24,22 @@ use crate::{Error, Options};
 /// Time for the last small replies to leave. It is bounded because a silent connection never closes.
 const GOODBYE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Doors {
+pub(crate) struct Listeners {
     pub(crate) address: SocketAddr,
     pub(crate) admin_address: SocketAddr,
-    shared: Arc<Shared>,
+    shared: Arc<RouterState>,
     connections: TaskTracker,
     close_on_drop: DropGuard,
 }
 
-impl Doors {
+impl Listeners {
     pub(crate) async fn open(
-        shared: Arc<Shared>,
-        cores: &Arc<Cores>,
+        shared: Arc<RouterState>,
+        call_threads: &Arc<CallThreads>,
         options: &Options,
     ) -> Result<Self, Error> {
-        let (close_on_drop, connections) =
-            (shared.closing.clone().drop_guard(), TaskTracker::new());
+        let close_on_drop = shared.closing.clone().drop_guard();
+        let connections = TaskTracker::new();
         let tls = skillway_tls::Server::new(&options.tls, false).map_err(Error::Setup)?;
         match (options.tls.ca.is_some(), shared.settings.directory.load()) {
             (true, directory) if directory.is_open() => return Err(Error::Setup(
@@ -69,7 +69,7 @@ impl Doors {
             }
             if !is_loopback && tls.is_none() && !shared.settings.directory.load().is_open() {
                 tracing::warn!(
-                    "keys reach {bound} in the clear, unless a proxy or a mesh adds TLS; see --tls-cert"
+                    address = %bound, "keys arrive in the clear, unless a proxy or a mesh adds TLS; see --tls-cert"
                 );
             }
             let port =
@@ -77,7 +77,7 @@ impl Doors {
             connections.spawn(connection::accept(
                 port,
                 listener,
-                cores.clone(),
+                call_threads.clone(),
                 connections.clone(),
             ));
             Ok(bound)
@@ -108,7 +108,7 @@ impl Doors {
                 work.wait().await;
                 let have_left = tokio::select! {
                     () = self.connections.wait() => true,
-                    () = sleep(GOODBYE) => RESULTS.is_empty() && skillway_pipeline::transport::write_coalescing::all_is_sent(),
+                    () = sleep(GOODBYE) => RESULTS.is_empty() && skillway_pipeline::transport::write_coalescing::is_everything_sent(),
                 };
                 if have_left && work.is_empty() {
                     return;
@@ -116,7 +116,7 @@ impl Doors {
             }
         };
         if timeout(within, drained).await.is_err() {
-            tracing::warn!("stopping with {} requests still running", work.len());
+            tracing::warn!(requests = work.len(), "stopping with requests still running");
         }
     }
 }

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use hyper::body::{Body as _, Incoming};
 use skillway_control::refusal::Refusal;
 use skillway_control::routes::{Identity, PublicUrl, Role, RouteTable, Sandbox};
-use skillway_control::state::Shared;
+use skillway_control::state::RouterState;
 use skillway_control::{body, routes};
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::{Code, Failure};
@@ -28,7 +28,7 @@ use crate::doors::{grpc, http, mcp};
 const MAX_REQUESTS: usize = 32_768;
 
 pub(super) struct Port {
-    pub(super) shared: Arc<Shared>,
+    pub(super) shared: Arc<RouterState>,
     pub(super) tls: Option<skillway_tls::Server>,
     is_loopback: bool,
     takes_calls: bool,
@@ -39,7 +39,7 @@ pub(super) struct Port {
 
 impl Port {
     pub(super) fn new(
-        shared: Arc<Shared>,
+        shared: Arc<RouterState>,
         role: Role,
         is_loopback: bool,
         tls: Option<skillway_tls::Server>,
@@ -102,9 +102,10 @@ impl Port {
         let directory = self.shared.settings.directory.load();
         Guard { is_loopback: self.is_loopback, allowed_hosts: directory.allowed_hosts() }
             .check(request)?;
-        match self.shared.pipeline.work.len() > MAX_REQUESTS {
-            true => Err(Failure::overloaded(format!("{MAX_REQUESTS} requests are under way"))),
-            false => Ok(()),
+        if self.shared.pipeline.work.len() > MAX_REQUESTS {
+            Err(Failure::overloaded(format!("{MAX_REQUESTS} requests are under way")))
+        } else {
+            Ok(())
         }
     }
 
@@ -114,8 +115,8 @@ impl Port {
         certified: &[String],
     ) -> Response {
         let _accepted = self.shared.pipeline.work.token();
-        let (admitted, is_grpc) =
-            (self.admit(&request), self.takes_calls && grpc::is_for_us(&request));
+        let admitted = self.admit(&request);
+        let is_grpc = self.takes_calls && grpc::is_for_us(&request);
         let (head, body) = request.into_parts();
         let caller = match &admitted {
             Ok(()) => self.identify(&head, certified).await,
@@ -211,11 +212,12 @@ impl Port {
 }
 
 #[rustfmt::skip]
-fn door_routes(shared: &Arc<Shared>, role: Role) -> RouteTable {
+fn door_routes(shared: &Arc<RouterState>, role: Role) -> RouteTable {
     const GET: Method = Method::GET;
     const POST: Method = Method::POST;
     use routes::Access::{Caller, Public};
-    let (both, public) = (Role::Everything, Role::Calls);
+let both = Role::Everything;
+let public = Role::Calls;
     let mut table = RouteTable::new(role);
     // The port itself takes these two.
     table.list(&POST, "/v1/skills/{id}/call", Caller);

@@ -206,7 +206,7 @@ def test_keys_rotate_and_outlast_an_outage_of_their_issuer(processes):
         until(lambda: who(router, unknown) == "unauthenticated" and len(server.requests) > fetches)
         assert len(server.requests) - fetches <= 1 + (time.monotonic() - began) / 2
         assert who(router, token(secret=OTHER_KEY, kid="next", jti="unseen")) == "corp/agent"
-        router.process.wait_for_log("keeping the old keys of the issuer corp")
+        router.process.wait_for_log("keeping the issuer's old keys issuer=corp")
 
 
 def test_a_key_that_leaves_the_file_takes_its_tokens_along(processes, tmp_path):

@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::health::{Severity, examine};
-use crate::state::Shared;
+use crate::state::RouterState;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// A promise is judged once this many calls have gathered.
@@ -57,9 +57,8 @@ impl Watched {
     fn news(&mut self, skill: &Skill, table: &Table) -> Vec<Value> {
         let mut news = Vec::new();
         let unwell = examine(skill, table).filter(|it| it.state != Severity::Warning);
-        let (state, name) = (unwell.as_ref().map(|it| it.state), |state: Option<Severity>| {
-            state.map_or(json!("healthy"), |it| json!(it))
-        });
+        let state = unwell.as_ref().map(|it| it.state);
+        let name = |state: Option<Severity>| state.map_or(json!("healthy"), |it| json!(it));
         if std::mem::replace(&mut self.seen, state) == state && state != self.told {
             let problems: Vec<_> = unwell.iter().flat_map(|it| &it.problems).take(20).collect();
             news.push(json!({"type": "skill.state", "skill": skill.id, "state": name(state), "was": name(self.told), "problems": problems}));
@@ -67,35 +66,37 @@ impl Watched {
         }
         self.versions.retain(|number, _| skill.version(number).is_some());
         for version in &skill.versions {
-            let Some((now, terms)) =
-                version.meter.read().and_then(|now| Some((now, version.published.terms().ok()?)))
-            else {
-                continue;
-            };
+            let Some(now) = version.meter.read() else { continue };
+            let Ok(compiled) = version.published.compiled() else { continue };
             let (before, was) = self.versions.entry(version.number.clone()).or_default();
             let window = now.since(before);
             if window.calls() >= MIN_CALLS {
-                let is = broken(&terms.contract.spec().qos, &window);
+                let is = broken(&compiled.contract.spec().qos, &window);
                 if is != *was {
                     let measured = json!({"calls": window.calls(), "faults": window.faults(), "p95_ms": window.latency.p95_ms()});
-                    news.push(json!({"type": "skill.qos", "skill": skill.id, "version": version.number, "broken": is, "measured": measured, "promised": terms.contract.to_value()["qos"]}));
+                    news.push(json!({"type": "skill.qos", "skill": skill.id, "version": version.number, "broken": is, "measured": measured, "promised": compiled.contract.to_value()["qos"]}));
                 }
-                (*before, *was) = (now, is);
+                *before = now;
+                *was = is;
             }
         }
         news
     }
 }
 
-pub async fn watch(shared: Arc<Shared>) {
-    let (mut watched, mut sent) = (HashMap::<SkillId, Watched>::new(), 0u64);
+pub async fn watch(shared: Arc<RouterState>) {
+    let mut watched = HashMap::<SkillId, Watched>::new();
+    let mut sent = 0u64;
     let undelivered = Arc::new(Semaphore::new(MAX_UNDELIVERED));
     loop {
         sleep(LOOK_EVERY).await;
-        let (config, table) =
-            (shared.settings.config.borrow().clone(), shared.pipeline.current.table.load_full());
+        let config = shared.settings.config.borrow().clone();
+        let table = shared.pipeline.routing.table.load_full();
         watched.retain(|id, _| table.find(id.as_str()).is_some());
-        for skill in table.each().take_while(|_| !config.alerts.is_empty()) {
+        if config.alerts.is_empty() {
+            continue;
+        }
+        for skill in table.each() {
             let hooks = || {
                 config.alerts.iter().filter(|alert| Pattern::any_matches(&alert.skills, &skill.id))
             };
@@ -103,19 +104,22 @@ pub async fn watch(shared: Arc<Shared>) {
                 .next()
                 .map(|_| watched.entry(skill.id.clone()).or_default().news(skill, &table));
             for mut message in news.into_iter().flatten() {
-                (message["router"], message["time"], sent) =
-                    (json!(shared.id), json!(jiff::Timestamp::now()), sent + 1);
+                message["router"] = json!(shared.id);
+                message["time"] = json!(jiff::Timestamp::now());
+                sent += 1;
                 for (url, secret) in hooks().filter_map(|alert| alert.resolve().ok()) {
                     let Ok(slot) = undelivered.clone().try_acquire_owned() else {
                         tracing::warn!(
-                            "an alert about {} is dropped: {MAX_UNDELIVERED} are undelivered",
-                            skill.id
+                            skill = %skill.id, undelivered = MAX_UNDELIVERED, "an alert is dropped"
                         );
                         continue;
                     };
                     let delivery =
                         deliver(url, secret, format!("{}-{sent}", shared.id), message.clone());
-                    tokio::spawn(async move { (delivery.await, slot) });
+                    tokio::spawn(async move {
+                        let _slot = slot;
+                        delivery.await;
+                    });
                 }
             }
         }
@@ -127,7 +131,7 @@ async fn deliver(url: reqwest::Url, secret: Option<String>, id: String, message:
         match webhook::send(url.clone(), secret.as_deref(), &id, &message).await {
             Ok(()) => return,
             Err(cause) if tried == TRIES => {
-                tracing::warn!("an alert could not be delivered: {cause}")
+                tracing::warn!(%cause, "an alert could not be delivered")
             }
             Err(_) => sleep(Duration::from_millis(500) * 2u32.pow(tried)).await,
         }

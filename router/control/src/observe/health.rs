@@ -74,20 +74,20 @@ pub fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
         note(&canary.version, None, "the canary has no instance, so stable takes its calls".into());
     }
     for version in &skill.versions {
-        if let Some(flaw) = version.published.known_flaw() {
+        if let Some(flaw) = version.published.compile_error() {
             note(&version.number, None, format!("this router cannot enforce its contract: {flaw}"));
         }
         for replica in &version.replicas {
-            ailment(replica)
-                .into_iter()
-                .for_each(|reason| note(&version.number, Some(&replica.instance.address), reason));
+            if let Some(reason) = problem_of(replica) {
+                note(&version.number, Some(&replica.instance.address), reason);
+            }
         }
     }
     problems.extend(refusals(table, &skill.id));
 
     let serving = stand_in
         .or(skill.version(skill.stable()))
-        .filter(|version| version.published.known_flaw().is_none());
+        .filter(|version| version.published.compile_error().is_none());
     let reports =
         serving.into_iter().flat_map(|version| &version.replicas).map(|replica| replica.report());
     let state = match reports
@@ -103,7 +103,7 @@ pub fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
     (!problems.is_empty()).then(|| Unwell { id: skill.id.to_string(), state, problems })
 }
 
-fn ailment(replica: &Replica) -> Option<String> {
+fn problem_of(replica: &Replica) -> Option<String> {
     let report = replica.report();
     Some(match report.status {
         Status::Unavailable => format!("unavailable: {}", report.reason),

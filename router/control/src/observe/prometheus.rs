@@ -10,7 +10,7 @@ use skillway_pipeline::fleet::BreakerState;
 
 use super::health;
 use super::health::Severity;
-use crate::state::Shared;
+use crate::state::RouterState;
 
 struct Page(String);
 
@@ -42,17 +42,17 @@ impl Page {
             }
         }
         self.family("slow_calls_total", "counter", "Calls that took longer than the promised p95.");
-        readings
-            .iter()
-            .for_each(|(labels, reading)| self.sample("slow_calls_total", labels, reading.slow));
+        for (labels, reading) in readings {
+            self.sample("slow_calls_total", labels, reading.slow);
+        }
         self.family(
             "call_duration_seconds",
             "histogram",
             "Time from a call's arrival to its answer.",
         );
         for (labels, Reading { latency, micros, .. }) in readings {
-            let (bounds, mut total) =
-                (BOUNDS_MS.iter().map(|ms| (*ms as f64 / 1e3).to_string()), 0);
+            let bounds = BOUNDS_MS.iter().map(|ms| (*ms as f64 / 1e3).to_string());
+            let mut total = 0;
             for (bound, count) in bounds.chain(["+Inf".into()]).zip(&latency.0) {
                 total += count;
                 self.sample(
@@ -67,10 +67,13 @@ impl Page {
     }
 }
 
-pub fn page(shared: &Shared) -> String {
-    let (current, mut page) = (&shared.pipeline.current, Page(String::new()));
-    let (freshness, table) = (current.freshness.borrow().clone(), current.table.load_full());
-    let (skills, unwell) = (table.skills(), health::unwell(&table));
+pub fn page(shared: &RouterState) -> String {
+    let routing = &shared.pipeline.routing;
+    let mut page = Page(String::new());
+    let freshness = routing.freshness.borrow().clone();
+    let table = routing.table.load_full();
+    let skills = table.skills();
+    let unwell = health::unwell(&table);
     let age = freshness.confirmed_at.map_or(f64::NAN, |at| at.elapsed().as_secs_f64());
     page.single(
         "table_age_seconds",
@@ -85,19 +88,19 @@ pub fn page(shared: &Shared) -> String {
     page.single(
         "config_valid",
         "Whether the configuration file, as it is now, is in force.",
-        u8::from(shared.settings.flaw.lock().is_none()),
+        u8::from(shared.settings.error.lock().is_none()),
     );
     page.single("skills", "Skills in the table.", skills.len());
     page.single("instances", "Workers in the table.", health::count_instances(&table));
     page.single(
         "skills_embedded",
         "Skills that search can match by meaning.",
-        shared.finder.embeddings.as_ref().map_or(0, |it| it.count()),
+        shared.search_index.embeddings.as_ref().map_or(0, |it| it.count()),
     );
     page.single(
         "calls_in_flight",
         "Calls that hold one of their skill's slots.",
-        skills.iter().map(|skill| skill.limits.in_flight.load(Relaxed)).sum::<u32>(),
+        skills.iter().map(|skill| skill.counters.in_flight.load(Relaxed)).sum::<u32>(),
     );
     page.single(
         "call_log_dropped_total",
@@ -128,7 +131,7 @@ pub fn page(shared: &Shared) -> String {
     };
     let mut readings = Vec::from_iter(labelled("", "", UNROUTED.read()));
     for skill in skills {
-        readings.extend(labelled(skill.id.as_str(), "", skill.limits.meter.read()));
+        readings.extend(labelled(skill.id.as_str(), "", skill.counters.meter.read()));
         readings.extend(
             skill.versions.iter().filter_map(|it| {
                 labelled(skill.id.as_str(), &it.number.to_string(), it.meter.read())

@@ -15,13 +15,15 @@ pub async fn gather(
     router: &str,
 ) -> Result<(Evidence, Vec<String>), Error> {
     let mut records = shelf(registry).under(skill.id.as_str()).await?;
-    records.extend(skill.limits.trials.seen_here().map(|own| (router.to_owned(), own)));
+    records.extend(skill.counters.canary_stats.seen_here().map(|own| (router.to_owned(), own)));
     let shadow = skill.release.as_ref().and_then(|release| release.shadow.as_ref());
-    let [canary, shadow] = [skill.canary(), shadow].map(|trial| trial.map(|it| it.since_ms));
-    let (mut all, mut stale) = (Evidence::default(), Vec::new());
+    let shadow = shadow.map(|trial| trial.since_ms);
+    let canary = skill.canary().map(|trial| trial.since_ms);
+    let mut all = Evidence::default();
+    let mut stale = Vec::new();
     for (router, record) in records {
-        let (of_canary, of_shadow) =
-            (canary == Some(record.since_ms), shadow == Some(record.shadow_since_ms));
+        let of_canary = canary == Some(record.since_ms);
+        let of_shadow = shadow == Some(record.shadow_since_ms);
         for (since_ms, step) in record.steps.iter().filter(|_| of_canary) {
             let sum = all.steps.entry(*since_ms).or_default();
             sum.stable.add(&step.stable);

@@ -17,11 +17,11 @@ pub use notices::{describe_review, diff_of, narrow_to};
 use skillway_pipeline::table::Skill;
 use skillway_registry::{Error, Release};
 
-use crate::state::Shared;
+use crate::state::RouterState;
 
 /// Changes a release by compare-and-swap, unless `change` finds nothing to do.
 pub async fn amend(
-    shared: &Shared,
+    shared: &RouterState,
     skill: &Skill,
     mut change: impl FnMut(&Release) -> Option<Release>,
 ) -> Result<Release, Error> {

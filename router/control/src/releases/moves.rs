@@ -10,11 +10,11 @@ use skillway_registry::Release;
 
 use super::{consumers, diff_of, evidence};
 use crate::refusal::Refusal;
-use crate::state::Shared;
+use crate::state::RouterState;
 
 /// Waits, for two seconds at most, until this router's table has caught up.
-pub(crate) async fn in_force(shared: &Shared, id: &str, holds: impl Fn(&Skill) -> bool) {
-    let mut updates = shared.pipeline.current.freshness.subscribe();
+pub(crate) async fn in_force(shared: &RouterState, id: &str, holds: impl Fn(&Skill) -> bool) {
+    let mut updates = shared.pipeline.routing.freshness.subscribe();
     let _ = tokio::time::timeout(
         Duration::from_secs(2),
         updates.wait_for(|_| shared.pipeline.skill(id).is_some_and(|skill| holds(&skill))),
@@ -24,7 +24,7 @@ pub(crate) async fn in_force(shared: &Shared, id: &str, holds: impl Fn(&Skill) -
 
 /// Returns the skill under its new release. Whoever made the move finds it in force on this router.
 pub(crate) async fn change_release(
-    shared: &Shared,
+    shared: &RouterState,
     skill: &Skill,
     mut change: impl FnMut(Release) -> Result<Release, Refusal>,
 ) -> Result<Skill, Refusal> {
@@ -59,7 +59,7 @@ impl Asking {
 /// The consumers who must agree before `version` is released: none, unless it may break them, a shadow
 /// has shown it to answer differently, or the operator `insists`.
 pub(crate) async fn must_agree(
-    shared: &Arc<Shared>,
+    shared: &Arc<RouterState>,
     skill: &Arc<Skill>,
     version: &Version,
     insists: bool,
@@ -80,12 +80,14 @@ pub(crate) async fn must_agree(
     }
     let release = skill.latest_release(None);
     let is_shadowed = release.shadow.as_ref().is_some_and(|shadow| shadow.version == *version);
-    let findings = match is_shadowed {
-        true => evidence::gather(skill, &shared.registry, &shared.id).await?.0.drift.findings(),
-        false => Vec::new(),
+    let findings = if is_shadowed {
+        evidence::gather(skill, &shared.registry, &shared.id).await?.0.drift.findings()
+    } else {
+        Vec::new()
     };
     let drift: Vec<_> = findings.into_iter().take(20).map(|it| (it.place, it.message)).collect();
-    let (compared, to) = (skill.clone(), version.clone());
+    let compared = skill.clone();
+    let to = version.clone();
     let diff =
         shared.off_the_call_path(move |_| diff_of(&compared, compared.stable(), &to)).await?;
     let is_high_impact = insists

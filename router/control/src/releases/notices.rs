@@ -13,7 +13,7 @@ use skillway_pipeline::webhook;
 use skillway_registry::{Error, Notice, Review};
 
 use super::{amend, consumers, impact};
-use crate::state::Shared;
+use crate::state::RouterState;
 
 const MAX_TRIES: u32 = 60;
 const MAX_PAUSE_MS: i64 = 3_600_000;
@@ -30,7 +30,9 @@ pub fn diff_of(skill: &Skill, from: &Version, to: &Version) -> Option<Diff> {
 
 /// A review, as notices and reports show it.
 pub fn describe_review(skill: &Skill, version: &Version, review: &Review) -> Value {
-    let (id, from, diff) = (&skill.id, &review.from, diff_of(skill, &review.from, version));
+    let id = &skill.id;
+    let from = &review.from;
+    let diff = diff_of(skill, &review.from, version);
     let logged = |of: Option<&String>| {
         let counts = review
             .logged
@@ -84,13 +86,14 @@ pub fn describe_review(skill: &Skill, version: &Version, review: &Review) -> Val
 /// Leaves, of the other consumers in a described review, only their names and answers.
 pub fn narrow_to(consumer: &str, described: &mut Value) {
     let all = described["consumers"].as_array_mut().into_iter().flatten();
-    all.filter(|it| it["name"] != consumer)
-        .for_each(|other| *other = json!({"name": other["name"], "answer": other["answer"]}));
+    for other in all.filter(|it| it["name"] != consumer) {
+        *other = json!({"name": other["name"], "answer": other["answer"]});
+    }
 }
 
 /// Adds this router's log to the review's counts, unless it is there.
 pub(super) async fn count_impact(
-    shared: &Arc<Shared>,
+    shared: &Arc<RouterState>,
     skill: &Arc<Skill>,
     version: &Version,
     review: &Review,
@@ -102,12 +105,12 @@ pub(super) async fn count_impact(
         sha256(&[host.as_encoded_bytes(), log.as_os_str().as_encoded_bytes()])[..12].to_owned();
     let is_due = !review.logged.contains_key(&source) && review.logged.len() < MAX_LOGS;
     let Some(new) = skill.version(version).filter(|_| is_due).cloned() else { return Ok(()) };
-    let (id, names): (_, Vec<String>) =
-        (skill.id.clone(), review.consumers.keys().take(200).cloned().collect());
-    let count = move |_: &Shared| {
+    let id = skill.id.clone();
+    let names: Vec<String> = review.consumers.keys().take(200).cloned().collect();
+    let count = move |_: &RouterState| {
         new.published
-            .terms()
-            .map(|terms| impact::would_fail(&log, &id, &new.number, &terms.checker, &names))
+            .compiled()
+            .map(|compiled| impact::would_fail(&log, &id, &new.number, &compiled.checker, &names))
             .unwrap_or_default()
     };
     let Ok(counts) = shared.off_the_call_path(count).await else { return Ok(()) };
@@ -122,7 +125,7 @@ pub(super) async fn count_impact(
 
 /// Sends the notices that are due. A try is claimed in the release first, and its outcome put there after.
 pub(super) async fn deliver(
-    shared: &Arc<Shared>,
+    shared: &Arc<RouterState>,
     skill: &Arc<Skill>,
     version: &Version,
     review: &Review,
@@ -136,7 +139,8 @@ pub(super) async fn deliver(
     {
         return Ok(());
     }
-    let (registered, mut claimed) = (consumers::shelf(&shared.registry).all().await?, Vec::new());
+    let registered = consumers::shelf(&shared.registry).all().await?;
+    let mut claimed = Vec::new();
     let release = amend(shared, skill, |release| {
         let mut next = release.touched(now_ms());
         claimed.clear();
@@ -145,8 +149,8 @@ pub(super) async fn deliver(
             if let Some(hook) = hook.filter(|_| {
                 standing.answer.is_none() && is_due(&standing.notice) && claimed.len() < MAX_AT_ONCE
             }) {
-                (standing.notice.attempts, standing.notice.next_ms) =
-                    (standing.notice.attempts + 1, now_ms() + CLAIM_MS);
+                standing.notice.attempts += 1;
+                standing.notice.next_ms = now_ms() + CLAIM_MS;
                 claimed.push((name.clone(), hook));
             }
         }
@@ -156,8 +160,8 @@ pub(super) async fn deliver(
     let Some(review) = release.reviews.get(version).filter(|_| !claimed.is_empty()).cloned() else {
         return Ok(());
     };
-    let (opened_ms, about) =
-        (review.released_ms.unwrap_or(review.opened_ms), (skill.clone(), version.clone()));
+    let opened_ms = review.released_ms.unwrap_or(review.opened_ms);
+    let about = (skill.clone(), version.clone());
     let Ok(mut message) =
         shared.off_the_call_path(move |_| describe_review(&about.0, &about.1, &review)).await
     else {
@@ -189,14 +193,12 @@ pub(super) async fn deliver(
         let standings = &mut next.reviews.get_mut(version)?.consumers;
         for (name, outcome) in &outcomes {
             if let Some(notice) = standings.get_mut(name).map(|it| &mut it.notice) {
-                (notice.delivered, notice.error) = (
-                    outcome.is_ok(),
-                    skillway_contracts::text::clip(
-                        outcome.as_ref().err().map_or("", String::as_str),
-                        120,
-                    )
-                    .into(),
-                );
+                notice.delivered = outcome.is_ok();
+                notice.error = skillway_contracts::text::clip(
+                    outcome.as_ref().err().map_or("", String::as_str),
+                    120,
+                )
+                .into();
                 notice.next_ms = now_ms() + (500 << notice.attempts.min(20)).min(MAX_PAUSE_MS);
             }
         }

@@ -12,11 +12,12 @@ use skillway_registry::{Event, Release, RolloutState};
 use super::judge::judge;
 use super::{describe_review, evidence, narrow_to};
 use crate::refusal::Refusal;
-use crate::state::Shared;
+use crate::state::RouterState;
 
 /// What anyone who may call the skill may know.
 pub(crate) fn report(skill: &Skill) -> Value {
-    let (release, canary) = (skill.release.as_ref(), skill.canary());
+    let release = skill.release.as_ref();
+    let canary = skill.canary();
     let instances =
         |number: &Version| skill.version(number).map_or(0, |version| version.replicas.len());
     json!({
@@ -36,13 +37,14 @@ pub(crate) fn report(skill: &Skill) -> Value {
 
 /// The report, with the verdict so far, drift, reviews and grace periods.
 pub(crate) async fn full_report(
-    shared: &Arc<Shared>,
+    shared: &Arc<RouterState>,
     caller: Arc<Caller>,
     skill: Skill,
 ) -> Result<Value, Refusal> {
-    let (mut report, release) = (report(&skill), skill.latest_release(None));
+    let mut report = report(&skill);
+    let release = skill.latest_release(None);
     if skill.canary().or(release.shadow.as_ref()).is_some()
-        && shared.pipeline.current.freshness.borrow().is_up()
+        && shared.pipeline.routing.freshness.borrow().is_up()
     {
         let (evidence, _) = evidence::gather(&skill, &shared.registry, &shared.id).await?;
         let drift = &evidence.drift;
@@ -52,8 +54,8 @@ pub(crate) async fn full_report(
     }
     let graces = release.graces.iter().filter(|(name, _)| caller.admin || **name == caller.name);
     report["graces"] = graces.map(|(name, it)| json!({"consumer": name, "version": it.version, "until": jiff::Timestamp::from_millisecond(it.until_ms).ok()})).collect();
-    (report["last_event"], report["overrides"]) =
-        (json!(release.last_event.map(|it| event_for(&caller, it))), json!(release.overrides));
+    report["last_event"] = json!(release.last_event.map(|it| event_for(&caller, it)));
+    report["overrides"] = json!(release.overrides);
     report["reviews"] = shared.off_the_call_path(move |_| seen_by(&caller, &skill)).await?.into();
     Ok(report)
 }

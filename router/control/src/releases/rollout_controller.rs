@@ -14,33 +14,33 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::judge::{Decision, judge};
 use super::{amend, consumers, evidence, notices};
-use crate::state::Shared;
+use crate::state::RouterState;
 
 const TICK: Duration = Duration::from_secs(1);
 /// What no router acts on is shared only every so many ticks.
 const SLOW_TICKS: u64 = 5;
 
 /// Each skill has tasks of its own, so that a slow webhook or a long log delays no verdict.
-pub async fn tend(shared: Arc<Shared>) {
-    let mut tended: HashMap<SkillId, [AbortOnDropHandle<()>; 2]> = HashMap::new();
+pub async fn run(shared: Arc<RouterState>) {
+    let mut controlled: HashMap<SkillId, [AbortOnDropHandle<()>; 2]> = HashMap::new();
     loop {
-        let releasing = shared.pipeline.current.table.load().releasing.clone();
-        tended.retain(|id, _| releasing.contains(id));
+        let releasing = shared.pipeline.routing.table.load().releasing.clone();
+        controlled.retain(|id, _| releasing.contains(id));
         for id in releasing {
             let start = || {
                 [
-                    tokio::spawn(tend_trial(shared.clone(), id.clone())),
-                    tokio::spawn(tend_reviews(shared.clone(), id.clone())),
+                    tokio::spawn(control_rollout(shared.clone(), id.clone())),
+                    tokio::spawn(control_reviews(shared.clone(), id.clone())),
                 ]
                 .map(AbortOnDropHandle::new)
             };
-            tended.entry(id.clone()).or_insert_with(start);
+            controlled.entry(id.clone()).or_insert_with(start);
         }
         sleep(TICK / 4).await;
     }
 }
 
-async fn tend_reviews(shared: Arc<Shared>, id: SkillId) {
+async fn control_reviews(shared: Arc<RouterState>, id: SkillId) {
     for tick in 0.. {
         if let Some((skill, release)) = shared
             .pipeline
@@ -68,26 +68,27 @@ async fn tend_reviews(shared: Arc<Shared>, id: SkillId) {
     }
 }
 
-async fn tend_trial(shared: Arc<Shared>, id: SkillId) {
+async fn control_rollout(shared: Arc<RouterState>, id: SkillId) {
     let mut published = None;
     for tick in 0.. {
         sleep(TICK).await;
         let Some(skill) = shared.pipeline.skill(id.as_str()) else { continue };
         let is_auto = skill.canary().is_some_and(|canary| canary.auto.is_some());
         if (is_auto || tick % SLOW_TICKS == 0)
-            && let Err(error) = look(&shared, &skill, &mut published).await
+            && let Err(error) = judge_and_move(&shared, &skill, &mut published).await
         {
-            tracing::debug!("cannot judge the rollout of {id}: {error}");
+            tracing::debug!(skill = %id, %error, "cannot judge the rollout");
         }
     }
 }
 
-async fn look(
-    shared: &Shared,
+async fn judge_and_move(
+    shared: &RouterState,
     skill: &Skill,
     published: &mut Option<Evidence>,
 ) -> Result<(), Error> {
-    let (shelf, seen) = (evidence::shelf(&shared.registry), skill.limits.trials.seen_here());
+    let shelf = evidence::shelf(&shared.registry);
+    let seen = skill.counters.canary_stats.seen_here();
     if seen != *published {
         shelf.put(&format!("{}/{}", skill.id, shared.id), seen.as_ref()).await?;
         *published = seen;

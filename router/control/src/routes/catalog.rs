@@ -68,7 +68,7 @@ pub(super) async fn list(
         Failure::new(Code::InvalidParameters, "limit must be a whole number")
             .hint("Correct the query.")
     })?;
-    let table = shared.pipeline.current.table.load_full();
+    let table = shared.pipeline.routing.table.load_full();
     let mut skills = table.skills();
     skills.retain(|skill| may_call_any(&shared, &caller, skill));
     skills.retain(|skill| page.after.as_deref().is_none_or(|after| skill.id.as_str() > after));

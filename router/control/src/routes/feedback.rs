@@ -66,30 +66,32 @@ pub(super) async fn take(State(shared): App, Extension(caller): Who, body: Body)
         .map(|name| catalog::visible(&shared, &caller, &name).map(|skill| skill.id.to_string()))
         .transpose()?;
 
-    let (table, mut counted) = (shared.pipeline.current.table.load_full(), Vec::new());
+    let table = shared.pipeline.routing.table.load_full();
+    let mut counted = Vec::new();
     let named = table
         .releasing
         .iter()
         .filter(|id| feedback.skill.as_ref().is_none_or(|named| named == id.as_str()));
-    for skill in named
-        .filter_map(|id| table.find(id.as_str()))
-        .filter(|skill| catalog::may_see(&shared, &caller, skill) && skill.is_trying(&caller, None))
-    {
+    for skill in named.filter_map(|id| table.find(id.as_str())).filter(|skill| {
+        catalog::may_see(&shared, &caller, skill) && skill.is_in_trial(&caller, None)
+    }) {
         let Some(version) = feedback.side(skill) else { continue };
         let once = |kind: &str, is_good: Option<bool>| {
             let key = sha256(
                 &[&caller.name, &subject, &skill.trial_tag(version), kind].map(str::as_bytes),
             );
-            is_good.filter(|_| shared.heard.entry(key).or_insert(()).is_fresh())
+            is_good.filter(|_| shared.counted_feedback.entry(key).or_insert(()).is_fresh())
         };
-        let (right_skill, task_completed) =
-            (once("skill", feedback.right_skill), once("task", feedback.task_completed));
+        let right_skill = once("skill", feedback.right_skill);
+        let task_completed = once("task", feedback.task_completed);
         skill.observe(version, |side| {
             right_skill.inspect(|is_right| side.wrong_skill.note(!is_right));
             task_completed.inspect(|is_done| side.task_failed.note(!is_done));
         });
         counted.push(json!({"skill": skill.id, "version": version}));
     }
-    shared.log.iter().for_each(|log| log.record_feedback(&caller.name, &feedback));
+    for log in &shared.log {
+        log.record_feedback(&caller.name, &feedback);
+    }
     Ok(Json(json!({"ok": true, "counted_for": counted})))
 }

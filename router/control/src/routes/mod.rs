@@ -26,7 +26,7 @@ use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::{Code, Failure};
 
 use crate::refusal::Refusal;
-use crate::state::Shared;
+use crate::state::RouterState;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -41,7 +41,7 @@ pub enum Access {
 
 pub struct RouteTable {
     role: Role,
-    router: Router<Arc<Shared>>,
+    router: Router<Arc<RouterState>>,
     rows: Vec<serde_json::Value>,
 }
 
@@ -90,7 +90,7 @@ impl RouteTable {
         access: Access,
         method: Method,
         path: &str,
-        handler: impl Handler<T, Arc<Shared>>,
+        handler: impl Handler<T, Arc<RouterState>>,
     ) {
         self.list(&method, path, access);
         if let Ok(filter) = MethodFilter::try_from(method)
@@ -105,11 +105,13 @@ impl RouteTable {
 }
 
 #[rustfmt::skip]
-pub fn build(mut table: RouteTable, shared: Arc<Shared>, sandbox: Option<Sandbox>) -> Router {
+pub fn build(mut table: RouteTable, shared: Arc<RouterState>, sandbox: Option<Sandbox>) -> Router {
     const GET: Method = Method::GET;
     const POST: Method = Method::POST;
     use Access::{Admin, Caller, Metrics, Public};
-    let (both, private, role) = (Role::Everything, Role::Admin, table.role);
+let both = Role::Everything;
+let private = Role::Admin;
+let role = table.role;
 
     table.add(both, Public, GET, "/healthz", async || "ok\n");
     table.add(both, Public, GET, "/readyz", status::ready);
@@ -192,7 +194,7 @@ pub struct Identity(pub Result<Arc<Caller>, Failure>);
 #[derive(Clone)]
 pub struct PublicUrl(pub String);
 
-pub type App = axum::extract::State<Arc<Shared>>;
+pub type App = axum::extract::State<Arc<RouterState>>;
 
 /// There on every route that is not public.
 pub type Who = axum::Extension<Arc<Caller>>;

@@ -14,11 +14,11 @@ use crate::refusal::{Refusal, Reply, bad_request, version_in};
 use crate::releases::consumers;
 use crate::releases::moves::change_release;
 use crate::releases::report::seen_by;
-use crate::state::Shared;
+use crate::state::RouterState;
 
 pub(super) async fn list(State(shared): App, Extension(caller): Who) -> Reply {
-    let list = move |shared: &Shared| {
-        let table = shared.pipeline.current.table.load_full();
+    let list = move |shared: &RouterState| {
+        let table = shared.pipeline.routing.table.load_full();
         let skills = table.releasing.iter().filter_map(|id| table.find(id.as_str()));
         Json(
             json!({"reviews": skills.flat_map(|skill| seen_by(&caller, skill)).collect::<Vec<_>>()}),
@@ -59,11 +59,10 @@ pub(super) async fn answer(
             return Err(bad_request("answer must be accept, reject, or grace with grace_ms").into());
         }
     };
-    let (skill, named) = (
-        shared.pipeline.find(&caller, &id)?,
-        request.version.as_deref().map(version_in).transpose()?,
-    );
-    let (mut answered, consumers) = (None, consumers::of(&skill, &shared.registry).await?);
+    let skill = shared.pipeline.find(&caller, &id)?;
+    let named = request.version.as_deref().map(version_in).transpose()?;
+    let mut answered = None;
+    let consumers = consumers::of(&skill, &shared.registry).await?;
     let record = |release: Release| {
         let release = release.ask_newcomers(&consumers, now_ms());
         let mut asking = release.reviews.iter().filter(|(version, it)| {

@@ -9,10 +9,10 @@ use super::App;
 use crate::observe::health::Severity;
 use crate::observe::{health, prometheus};
 use crate::releases::report;
-use crate::state::Shared;
+use crate::state::RouterState;
 
 pub(super) async fn ready(State(shared): App) -> (StatusCode, &'static str) {
-    match (shared.closing.is_cancelled(), shared.pipeline.current.is_loaded()) {
+    match (shared.closing.is_cancelled(), shared.pipeline.routing.is_loaded()) {
         (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
         (_, false) => (StatusCode::SERVICE_UNAVAILABLE, "the registry has not been read yet\n"),
         _ => (StatusCode::OK, "ready\n"),
@@ -23,14 +23,15 @@ pub(super) async fn metrics(State(shared): App) -> String {
     tokio::task::spawn_blocking(move || prometheus::page(&shared)).await.unwrap_or_default()
 }
 
-pub(super) fn registry(shared: &Shared) -> Value {
-    let freshness = shared.pipeline.current.freshness.borrow().clone();
+pub(super) fn registry(shared: &RouterState) -> Value {
+    let freshness = shared.pipeline.routing.freshness.borrow().clone();
     json!({"up": freshness.is_up(), "error": freshness.outage, "table_age_ms": freshness.confirmed_at.map(|at| at.elapsed().as_millis() as u64)})
 }
 
 pub(super) async fn report(State(shared): App) -> Json<Value> {
-    let table = shared.pipeline.current.table.load_full();
-    let (unwell, registry) = (health::unwell(&table), registry(&shared));
+    let table = shared.pipeline.routing.table.load_full();
+    let unwell = health::unwell(&table);
+    let registry = registry(&shared);
     let releasing = table.releasing.iter().filter_map(|id| table.find(id.as_str()));
     let rolling = releasing.filter(|skill| {
         skill.release.as_ref().is_some_and(|it| it.canary.is_some() || it.held().is_some())
@@ -38,7 +39,7 @@ pub(super) async fn report(State(shared): App) -> Json<Value> {
     Json(json!({
         "ok": registry["up"] == true && unwell.iter().all(|skill| skill.state != Severity::Down),
         "registry": registry,
-        "config_error": *shared.settings.flaw.lock(),
+        "config_error": *shared.settings.error.lock(),
         "skills": table.each().count(),
         "instances": health::count_instances(&table),
         "unwell": unwell,

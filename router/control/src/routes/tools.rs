@@ -16,7 +16,7 @@ use super::{App, Who};
 use crate::catalog::{DEFAULT_RESULTS, Filters, best, listing};
 use crate::refusal::{Refusal, bad_query};
 use crate::search::shown;
-use crate::state::Shared;
+use crate::state::RouterState;
 
 const PROMPT_HEADING: &str = "Tools you can call. A * marks a required parameter.\n";
 
@@ -27,8 +27,8 @@ pub(super) async fn search(
 ) -> Result<Json<Value>, Refusal> {
     let Query(Filters { domain, q, limit, .. }) =
         filters.map_err(|error| bad_query(error.body_text()))?;
-    let question = shared.finder.question(q.ok_or_else(|| bad_query("q is required"))?).await;
-    let search = move |shared: &Shared| {
+    let question = shared.search_index.question(q.ok_or_else(|| bad_query("q is required"))?).await;
+    let search = move |shared: &RouterState| {
         let result = |(skill, score): (Arc<Skill>, f32)| {
             let contract = shown(&skill, None, &caller.name)
                 .and_then(|published| serde_json::from_str(published.stored.text.get()).ok());

@@ -11,7 +11,7 @@ use skillway_contracts::SkillId;
 use skillway_contracts::search::passage;
 use skillway_contracts::text::clip;
 use skillway_pipeline::config::{EmbeddingsConfig, variable};
-use skillway_pipeline::table::{Current, Published};
+use skillway_pipeline::table::{Published, Routing};
 use skillway_pipeline::webhook;
 
 use super::shown;
@@ -87,7 +87,7 @@ impl Embeddings {
         vectors
             .inspect_err(|error| {
                 tracing::warn!(
-                    "searching by words alone, since the embeddings endpoint failed: {error}"
+                    %error, "searching by words alone, since the embeddings endpoint failed"
                 )
             })
             .ok()?
@@ -113,16 +113,17 @@ impl Embeddings {
     }
 
     /// Embeds each skill when it appears or changes.
-    pub async fn follow(self: Arc<Self>, current: Arc<Current>) {
-        let (mut updates, mut done) = (current.freshness.subscribe(), None);
-        while updates.wait_for(|_| done != Some(current.table.load().fingerprint())).await.is_ok() {
-            let table = current.table.load_full();
+    pub async fn follow(self: Arc<Self>, routing: Arc<Routing>) {
+        let mut updates = routing.freshness.subscribe();
+        let mut done = None;
+        while updates.wait_for(|_| done != Some(routing.table.load().fingerprint())).await.is_ok() {
+            let table = routing.table.load_full();
             let all: Vec<Arc<Published>> =
                 table.skills().into_iter().filter_map(|skill| shown(skill, None, "")).collect();
             match self.catch_up(all).await {
                 Ok(()) => done = Some(table.fingerprint()),
                 Err(error) => {
-                    tracing::warn!("the embeddings endpoint failed: {error}");
+                    tracing::warn!(%error, "the embeddings endpoint failed");
                     tokio::time::sleep(RETRY_AFTER).await;
                 }
             }

@@ -14,7 +14,7 @@ use skillway_pipeline::table::{Canary, Published, Skill, Table};
 /// The index catches up with the table when someone searches, so that a router which nobody searches
 /// pays nothing for it.
 #[derive(Default)]
-pub struct Finder {
+pub struct SearchIndex {
     indexed: RwLock<Indexed>,
     pub embeddings: Option<Arc<Embeddings>>,
 }
@@ -31,7 +31,7 @@ pub struct Question {
     vector: Option<Vec<f32>>,
 }
 
-impl Finder {
+impl SearchIndex {
     pub fn new(embeddings: Option<Arc<Embeddings>>) -> Self {
         Self { indexed: RwLock::default(), embeddings }
     }
@@ -82,7 +82,9 @@ impl Indexed {
             }
             self.digests.insert(stored.skill.clone(), stored.digest.clone());
         }
-        before.keys().for_each(|gone| self.index.remove(gone));
+        for gone in before.keys() {
+            self.index.remove(gone);
+        }
         self.table = Arc::downgrade(table);
     }
 }

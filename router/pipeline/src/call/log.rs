@@ -82,11 +82,12 @@ fn start_of(bytes: &[u8], limit: usize) -> String {
 
 impl Line {
     fn of(call: &Call, outcome: Option<&Outcome>) -> Self {
-        let (call_id, mut trail) = (call.id(), call.trail());
-        let (skill, version) =
-            (trail.skill.take(), trail.version.take().map(|it| it.number.to_string()));
+        let call_id = call.id();
+        let mut state = call.state();
+        let skill = state.skill.take();
+        let version = state.version.take().map(|it| it.number.to_string());
         let is_known = skill.is_some();
-        let checked = trail
+        let checked = state
             .checked_arguments
             .take()
             .filter(|arguments| arguments.len() <= MAX_ARGUMENT_BYTES);
@@ -111,8 +112,8 @@ impl Line {
             },
             arguments_bytes: call.arguments.len(),
             checked_arguments: checked.map(|arguments| start_of(&arguments, MAX_ARGUMENT_BYTES)),
-            repairs: std::mem::take(&mut trail.repairs),
-            attempts: std::mem::take(&mut trail.attempts),
+            repairs: std::mem::take(&mut state.repairs),
+            attempts: std::mem::take(&mut state.attempts),
             duration_ms: call.elapsed_ms(),
             ..Self::default()
         };
@@ -128,8 +129,8 @@ impl Line {
             }
             Some(Err(failure)) => {
                 line.error = Some(failure.error.name().into());
-                (line.detail, line.executed) =
-                    (Some(failure.detail.clone()), Some(failure.executed));
+                line.detail = Some(failure.detail.clone());
+                line.executed = Some(failure.executed);
                 &failure.meta
             }
             None => return Self { error: Some("cancelled".into()), ..line },
@@ -196,8 +197,9 @@ impl CallLog {
 
     pub fn record_feedback(&self, caller: &str, feedback: &impl Serialize) {
         let line = serde_json::json!({"format": FORMAT, "time": jiff::Timestamp::now(), "caller": caller, "feedback": feedback});
-        self.dropped
-            .fetch_add(self.lines.try_send(Message::Feedback(line)).is_err().into(), Relaxed);
+        if self.lines.try_send(Message::Feedback(line)).is_err() {
+            self.dropped.fetch_add(1, Relaxed);
+        }
     }
 
     pub fn dropped(&self) -> u64 {
@@ -207,7 +209,11 @@ impl CallLog {
     /// Waits, for ten seconds at most, until all that was recorded is written.
     pub async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
-        let flush = async { (self.lines.send(Message::Flush(done)).await.is_ok(), flushed.await) };
+        let flush = async {
+            if self.lines.send(Message::Flush(done)).await.is_ok() {
+                let _ = flushed.await;
+            }
+        };
         let _ = tokio::time::timeout(Duration::from_secs(10), flush).await;
     }
 }
@@ -216,9 +222,12 @@ impl CallLog {
 const BATCH_LINES: usize = 32;
 
 fn write_lines(mut messages: mpsc::Receiver<Message>, mut out: impl Write, dropped: &AtomicU64) {
-    let (mut batch, mut text, mut warned) = (Vec::new(), Vec::new(), false);
+    let mut batch = Vec::new();
+    let mut text = Vec::new();
+    let mut warned = false;
     while messages.blocking_recv_many(&mut batch, BATCH_LINES) > 0 {
-        let (count, mut waiting) = (batch.len(), Vec::new());
+        let count = batch.len();
+        let mut waiting = Vec::new();
         for message in batch.drain(..) {
             match message {
                 Message::Line(line) => line.append_to(&mut text),
@@ -230,9 +239,11 @@ fn write_lines(mut messages: mpsc::Receiver<Message>, mut out: impl Write, dropp
         let flushed: io::Result<()> = out.write_all(&text).and_then(|()| out.flush());
         text.clear();
         text.shrink_to(1 << 20);
-        dropped.fetch_add(if flushed.is_err() { count as u64 } else { 0 }, Relaxed);
-        if let (Err(error), false) = (&flushed, warned) {
-            tracing::error!("cannot write the call log: {error}");
+        if let Err(error) = &flushed {
+            dropped.fetch_add(count as u64, Relaxed);
+            if !warned {
+                tracing::error!(%error, "cannot write the call log");
+            }
         }
         warned = flushed.is_err();
         drop(waiting);

@@ -35,14 +35,14 @@ pub struct Call {
     pub span: Span,
     pub progress: Option<ProgressSink>,
     door: &'static str,
-    trail: Mutex<Trail>,
+    state: Mutex<CallState>,
     log: Option<CallLog>,
     is_finished: bool,
 }
 
 /// What the pipeline has found out and done so far.
 #[derive(Default)]
-pub struct Trail {
+pub struct CallState {
     /// What the request resolved to.
     pub skill: Option<Arc<Skill>>,
     pub version: Option<Arc<SkillVersion>>,
@@ -91,21 +91,21 @@ impl Call {
         log: Option<CallLog>,
     ) -> Self {
         let skill = clip(skill, 420).into_owned();
-        let (id, span) = (next_id(), Span::serving(&skill, headers));
+        let id = next_id();
+        let span = Span::serving(&skill, headers);
 
-        let (arguments, options, trail) = Default::default();
         Self {
             id,
             skill,
-            arguments,
-            options,
+            arguments: Bytes::new(),
+            options: CallOptions::default(),
             caller,
             is_finished: false,
             started: Instant::now(),
             span,
             progress: None,
             door,
-            trail,
+            state: Mutex::default(),
             log,
         }
     }
@@ -118,14 +118,14 @@ impl Call {
     }
 
     pub fn id(&self) -> String {
-        self.trail()
+        self.state()
             .trial_tag
             .as_ref()
             .map_or_else(|| self.id.clone(), |tag| format!("{}-{tag}", self.id))
     }
 
-    pub fn trail(&self) -> MutexGuard<'_, Trail> {
-        self.trail.lock()
+    pub fn state(&self) -> MutexGuard<'_, CallState> {
+        self.state.lock()
     }
 
     pub fn elapsed_ms(&self) -> f64 {
@@ -154,24 +154,25 @@ impl Call {
     /// With no outcome, its caller gave it up.
     fn record(&mut self, outcome: Option<&Outcome>) {
         self.is_finished = true;
-        let (took, trail) = (self.started.elapsed(), self.trail.get_mut());
-        let meter = trail
+        let took = self.started.elapsed();
+        let state = self.state.get_mut();
+        let meter = state
             .version
             .as_ref()
             .map(|it| &*it.meter)
-            .or(trail.skill.as_ref().map(|it| &it.limits.meter));
+            .or(state.skill.as_ref().map(|it| &it.counters.meter));
         let promised =
-            trail.version.as_ref().and_then(|it| it.published.terms().ok()?.promised_p95);
+            state.version.as_ref().and_then(|it| it.published.compiled().ok()?.promised_p95);
         let label = meter.unwrap_or(&UNROUTED).record(outcome, took, promised);
-        let id = trail.skill.as_ref().map_or("", |skill| skill.id.as_str());
+        let id = state.skill.as_ref().map_or("", |skill| skill.id.as_str());
         skillway_telemetry::record_call(
             id,
             outcome.is_none_or(Result::is_err).then_some(label),
             took,
         );
-        if let Some((skill, version)) = trail.skill.as_ref().zip(trail.version.as_ref()) {
+        if let Some((skill, version)) = state.skill.as_ref().zip(state.version.as_ref()) {
             let pinned = self.options.version.as_ref().map(|_| &version.number);
-            skill.limits.usage.note(&self.caller, pinned, outcome);
+            skill.counters.usage.note(&self.caller, pinned, outcome);
         }
         if self.span.is_recording() {
             self.span.rename(id);
@@ -184,15 +185,16 @@ impl Call {
 
     pub fn describe(&self, meta: &mut Meta) {
         meta.call_id = self.id();
-        let trail = self.trail();
-        meta.repairs.clone_from(&trail.repairs);
-        meta.attempts = trail.attempts.iter().filter(|attempt| attempt.counted).count() as u32;
-        let Some((skill, version)) = trail.skill.as_ref().zip(trail.version.as_ref()) else {
+        let state = self.state();
+        meta.repairs.clone_from(&state.repairs);
+        meta.attempts = state.attempts.iter().filter(|attempt| attempt.counted).count() as u32;
+        let Some((skill, version)) = state.skill.as_ref().zip(state.version.as_ref()) else {
             return;
         };
         meta.notice = skill.notice(&self.caller, &version.number).unwrap_or_default();
         if meta.skill.is_empty() {
-            (meta.skill, meta.version) = (skill.id.to_string(), version.number.to_string());
+            meta.skill = skill.id.to_string();
+            meta.version = version.number.to_string();
         }
     }
 }

@@ -52,7 +52,8 @@ pub struct BreakerOverrides {
 impl Overrides {
     /// These settings, with gaps filled from `wider`.
     pub fn or(self, wider: &Self) -> Self {
-        let (retry, breaker) = (self.retry_policy, self.breaker);
+        let retry = self.retry_policy;
+        let breaker = self.breaker;
         Self {
             timeout_ms: self.timeout_ms.or(wider.timeout_ms),
             release: self.release.or(wider.release),

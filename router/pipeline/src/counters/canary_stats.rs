@@ -26,7 +26,8 @@ impl Tally {
     }
 
     pub fn add(&mut self, other: Self) {
-        (self.bad, self.of) = (self.bad + other.bad, self.of + other.of);
+        self.bad += other.bad;
+        self.of += other.of;
     }
 
     pub fn rate(self) -> f64 {
@@ -37,7 +38,7 @@ impl Tally {
 /// One version's record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Side {
+pub struct VersionStats {
     pub faults: Tally,
     pub invalid_results: Tally,
     pub bad_arguments: Tally,
@@ -46,7 +47,7 @@ pub struct Side {
     pub latency: Latency,
 }
 
-impl Side {
+impl VersionStats {
     /// A fault counts even if a retry hid it.
     pub fn note_call(&mut self, attempts: &[AttemptRecord], outcome: &Outcome, took: Duration) {
         let has =
@@ -76,8 +77,8 @@ impl Side {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Step {
-    pub stable: Side,
-    pub canary: Side,
+    pub stable: VersionStats,
+    pub canary: VersionStats,
 }
 
 /// One router's counts since a trial began, or all routers'. They only grow, so a router that dies
@@ -93,16 +94,17 @@ pub struct Evidence {
 }
 
 #[derive(Default)]
-pub struct Trials(pub Mutex<Option<Box<Evidence>>>);
+pub struct CanaryStats(pub Mutex<Option<Box<Evidence>>>);
 
-impl Trials {
+impl CanaryStats {
     pub fn observe_drift(&self, since_ms: i64, old: &Answer, old_again: &Answer, new: &Answer) {
         let mut found = Drift::default();
         found.observe(old, old_again, new);
         let mut evidence = self.0.lock();
         let evidence = evidence.get_or_insert_default();
         if since_ms > evidence.shadow_since_ms {
-            (evidence.shadow_since_ms, evidence.drift) = (since_ms, Drift::default());
+            evidence.shadow_since_ms = since_ms;
+            evidence.drift = Drift::default();
         }
         if since_ms == evidence.shadow_since_ms {
             evidence.drift.merge(&found);

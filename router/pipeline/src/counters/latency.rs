@@ -30,7 +30,9 @@ impl Latency {
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.0.iter().enumerate().for_each(|(bucket, count)| *self.at(bucket) += count);
+        for (bucket, count) in other.0.iter().enumerate() {
+            *self.at(bucket) += count;
+        }
     }
 
     pub fn count(&self) -> u64 {

@@ -85,8 +85,8 @@ impl Meter {
     }
 
     pub fn read(&self) -> Option<Reading> {
-        let (Counts { outcomes, buckets, micros, slow }, load) =
-            (&**self.0.get()?, |count: &AtomicU64| count.load(Relaxed));
+        let Counts { outcomes, buckets, micros, slow } = &**self.0.get()?;
+        let load = |count: &AtomicU64| count.load(Relaxed);
         Some(Reading {
             outcomes: outcomes.each_ref().map(load),
             latency: Latency(buckets.iter().map(load).collect()),

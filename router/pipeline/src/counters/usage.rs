@@ -56,7 +56,8 @@ impl Use {
 
 impl Record {
     pub fn add(&mut self, local: &Self, now_ms: i64) {
-        (self.calls, self.faults) = (self.calls + local.calls, self.faults + local.faults);
+        self.calls += local.calls;
+        self.faults += local.faults;
         let when = |ms: i64| if ms == JUST_NOW { now_ms } else { ms };
         // Also those with nothing counted, whose calls may be on their way to the registry.
         for (name, fresh) in &local.callers {
@@ -64,7 +65,8 @@ impl Record {
                 self.teams.insert(fresh.team.clone());
             }
             let known = self.callers.entry(name.clone()).or_default();
-            (known.team, known.calls) = (fresh.team.clone(), known.calls + fresh.calls);
+            known.team = fresh.team.clone();
+            known.calls += fresh.calls;
             known.unpinned_ms = known.unpinned_ms.max(when(fresh.unpinned_ms));
             for (version, at) in &fresh.pinned_ms {
                 let latest = known.pinned_ms.entry(version.clone()).or_default();
@@ -77,7 +79,9 @@ impl Record {
         let mut by_age: Vec<(i64, String)> =
             self.callers.iter().map(|(name, it)| (it.last_ms(), name.clone())).collect();
         by_age.sort_by(|a, b| b.cmp(a));
-        by_age.iter().skip(MAX_CALLERS).for_each(|(_, name)| drop(self.callers.remove(name)));
+        for (_, name) in by_age.iter().skip(MAX_CALLERS) {
+            self.callers.remove(name);
+        }
     }
 }
 
@@ -117,14 +121,15 @@ impl Usage {
         self.has_news.store(false, Relaxed);
         let taken = record.clone();
         record.callers.retain(|_, it| it.calls > 0 || !forgets_idle);
-        (record.calls, record.faults) = (0, 0);
+        record.calls = 0;
+        record.faults = 0;
         for it in record.callers.values_mut() {
             it.calls = 0;
-            it.pinned_ms
-                .values_mut()
-                .chain([&mut it.unpinned_ms])
-                .filter(|at| **at == JUST_NOW)
-                .for_each(|at| *at = now_ms);
+            for at in
+                it.pinned_ms.values_mut().chain([&mut it.unpinned_ms]).filter(|at| **at == JUST_NOW)
+            {
+                *at = now_ms;
+            }
         }
         taken
     }

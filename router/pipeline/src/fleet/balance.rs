@@ -30,29 +30,30 @@ pub(super) struct Candidate {
     pub(super) wants_trial: bool,
 }
 
-/// Picks one of `count` replicas. `look` describes one, or gives `None` if it cannot take the call.
+/// Picks one of `count` replicas. `candidate_at` describes one, or gives `None` if it cannot take the call.
 pub(super) fn choose(
     count: usize,
-    look: impl Fn(usize) -> Option<Candidate>,
+    candidate_at: impl Fn(usize) -> Option<Candidate>,
     now: Instant,
     rng: &mut Rng,
 ) -> Option<(usize, Candidate)> {
     let sample = (count > SAMPLE).then(|| [(); SAMPLE].map(|()| rng.usize(..count)));
-    let sampled = sample.and_then(|sample| two_of_the_best(sample, &look, rng));
+    let sampled = sample.and_then(|sample| two_of_the_best(sample, &candidate_at, rng));
     let [a, b] = sampled
         .filter(|[a, _]| a.1.class == Class::default())
-        .or_else(|| two_of_the_best(0..count, &look, rng))?;
+        .or_else(|| two_of_the_best(0..count, &candidate_at, rng))?;
     Some(if prefers_first(&a.1, &b.1, now, rng) { a } else { b })
 }
 
 /// Two at random from the best class, or the same one twice if it is alone there.
 fn two_of_the_best(
     indexes: impl IntoIterator<Item = usize>,
-    look: impl Fn(usize) -> Option<Candidate>,
+    candidate_at: impl Fn(usize) -> Option<Candidate>,
     rng: &mut Rng,
 ) -> Option<[(usize, Candidate); 2]> {
-    let (mut pair, mut seen): (Option<[(usize, Candidate); 2]>, usize) = (None, 0);
-    for entry in indexes.into_iter().filter_map(|index| Some((index, look(index)?))) {
+    let mut pair: Option<[(usize, Candidate); 2]> = None;
+    let mut seen: usize = 0;
+    for entry in indexes.into_iter().filter_map(|index| Some((index, candidate_at(index)?))) {
         match &mut pair {
             Some(pair) if entry.1.class == pair[0].1.class => {
                 seen += 1;
@@ -61,7 +62,10 @@ fn two_of_the_best(
                 }
             }
             Some(pair) if entry.1.class > pair[0].1.class => {}
-            _ => (pair, seen) = (Some([entry; 2]), 1),
+            _ => {
+                pair = Some([entry; 2]);
+                seen = 1;
+            }
         }
     }
     pair
@@ -102,13 +106,16 @@ mod tests {
         let start = Instant::now();
         let now = start + Duration::from_secs(60);
         let mut loads = [Load::new(start); 3];
-        loads.iter_mut().for_each(|load| load.record_latency(Duration::from_millis(20)));
+        for load in &mut loads {
+            load.record_latency(Duration::from_millis(20));
+        }
         change(&mut loads[0], now);
-        let look = |index: usize| {
+        let candidate_at = |index: usize| {
             Some(Candidate { class: Class::default(), load: loads[index], wants_trial: false })
         };
         let mut rng = fastrand::Rng::with_seed(1);
-        (0..3000).filter(|_| choose(3, look, now, &mut rng).unwrap().0 == 0).count() as f64 / 3000.0
+        (0..3000).filter(|_| choose(3, candidate_at, now, &mut rng).unwrap().0 == 0).count() as f64
+            / 3000.0
     }
 
     #[test]
@@ -141,8 +148,8 @@ mod tests {
         fn the_choice_is_always_of_the_best_class(flags in prop::collection::vec(any::<Option<[bool; 4]>>(), 0..40), seed: u64) {
             let now = Instant::now();
             let class = |index: usize| flags[index].map(|[out, tried, degraded, doubtful]| Class { out, tried, degraded, doubtful });
-            let look = |index| class(index).map(|class| Candidate { class, load: Load::new(now), wants_trial: false });
-            let chosen = choose(flags.len(), look, now, &mut fastrand::Rng::with_seed(seed));
+            let candidate_at = |index| class(index).map(|class| Candidate { class, load: Load::new(now), wants_trial: false });
+            let chosen = choose(flags.len(), candidate_at, now, &mut fastrand::Rng::with_seed(seed));
             prop_assert_eq!(chosen.and_then(|(index, _)| class(index)), (0..flags.len()).filter_map(class).min());
         }
     }

@@ -59,7 +59,9 @@ impl FailurePolicy for Policy {
     }
 
     fn revived(&mut self) {
-        (self.run, self.window, self.next_open) = (0, 0, self.settings.open);
+        self.run = 0;
+        self.window = 0;
+        self.next_open = self.settings.open;
     }
 }
 
@@ -130,7 +132,8 @@ impl Breaker {
         self.would_admit(last_resort, now).then(|| {
             let is_trial = self.state() != BreakerState::Closed;
             if is_trial {
-                (self.trials_out, self.last_trial) = (self.trials_out + 1, now);
+                self.trials_out += 1;
+                self.last_trial = now;
             }
             Pass { epoch: self.epoch, is_trial }
         })
@@ -145,14 +148,18 @@ impl Breaker {
     ) -> Option<BreakerState> {
         self.trials_out -= u32::from(pass.is_trial);
         let was_closed = self.state() == BreakerState::Closed;
-        match succeeded.filter(|_| pass.epoch == self.epoch)? {
-            true if pass.is_trial => self.machine.reset(),
-            true => self.machine.on_success(),
-            false => self.machine.on_error(),
+        let succeeded = succeeded.filter(|_| pass.epoch == self.epoch)?;
+        if !succeeded {
+            self.machine.on_error();
+        } else if pass.is_trial {
+            self.machine.reset();
+        } else {
+            self.machine.on_success();
         }
         let state = self.state();
         (was_closed != (state == BreakerState::Closed)).then(|| {
-            (self.epoch, self.last_trial) = (self.epoch + 1, now);
+            self.epoch += 1;
+            self.last_trial = now;
             state
         })
     }
@@ -187,7 +194,9 @@ mod tests {
             let now = Instant::now();
             let mut breaker = breaker(now);
             let early = breaker.admit(false, now).unwrap();
-            (0..3).for_each(|_| call(&mut breaker, false, now));
+            for _ in 0..3 {
+                call(&mut breaker, false, now);
+            }
             assert!(breaker.admit(false, now).is_none());
 
             clock.advance(11 * SECOND);
@@ -210,7 +219,9 @@ mod tests {
     fn as_a_last_resort_it_is_tried_every_second_even_if_a_trial_hangs() {
         let now = Instant::now();
         let mut breaker = breaker(now);
-        (0..3).for_each(|_| call(&mut breaker, false, now));
+        for _ in 0..3 {
+            call(&mut breaker, false, now);
+        }
         assert!(breaker.admit(true, now).is_none());
         let _hanging = breaker.admit(true, now + SECOND / 2).unwrap();
         assert!(breaker.admit(true, now + SECOND).is_none());
@@ -222,7 +233,9 @@ mod tests {
     fn mostly_failing_opens_it_without_a_run() {
         let now = Instant::now();
         let mut breaker = breaker(now);
-        (1..30).for_each(|n| call(&mut breaker, n % 3 == 0, now));
+        for n in 1..30 {
+            call(&mut breaker, n % 3 == 0, now);
+        }
         assert_eq!(breaker.state(), BreakerState::Open);
     }
 }

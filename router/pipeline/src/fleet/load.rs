@@ -66,7 +66,8 @@ impl Load {
         if !is_broken && self.timed < PROMISE_WINDOW {
             return false;
         }
-        (self.timed, self.late) = (0, 0);
+        self.timed = 0;
+        self.late = 0;
         !std::mem::replace(&mut self.breaks_promise, is_broken) && is_broken
     }
 }

@@ -90,7 +90,8 @@ impl Directory {
         if keys.is_empty() && certificate.is_none() {
             return Err("it needs key_env, key_sha256 or certificate".into());
         }
-        let (team, skills) = (team.unwrap_or_default(), vec![skills]);
+        let team = team.unwrap_or_default();
+        let skills = vec![skills];
         let caller = Caller {
             name,
             team,

@@ -94,7 +94,7 @@ impl Issuer {
             Ok(all) if all != self.keys.load().all => self.keys.store(Keys::new(all).into()),
             Ok(_) => {}
             Err(cause) => {
-                tracing::warn!("keeping the old keys of the issuer {}: {cause}", self.config.name)
+                tracing::warn!(issuer = %self.config.name, %cause, "keeping the issuer's old keys")
             }
         }
         *fetched_at = Some(Instant::now());
@@ -134,8 +134,9 @@ impl Issuer {
         let payload = token.split('.').nth(1).filter(|_| token.len() <= MAX_TOKEN_BYTES)?;
         let payload = base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(payload).ok()?;
         let header = jsonwebtoken::decode_header(token).ok()?;
-        (serde_json::from_slice::<Value>(&payload).ok()?["iss"] == self.config.issuer)
-            .then_some(())?;
+        if serde_json::from_slice::<Value>(&payload).ok()?["iss"] != self.config.issuer {
+            return None;
+        }
 
         let fits = |key: &&Jwk| header.kid.is_none() || key.common.key_id == header.kid;
         if !self.keys.load().all.iter().any(|key| fits(&key)) {
@@ -148,7 +149,8 @@ impl Issuer {
             )));
         }
         let mut rules = Validation::new(header.alg);
-        (rules.leeway, rules.validate_nbf) = (CLOCK_SKEW_S, true);
+        rules.leeway = CLOCK_SKEW_S;
+        rules.validate_nbf = true;
         rules.set_issuer(&[&self.config.issuer]);
         rules.set_audience(&[&self.config.audience]);
         rules.set_required_spec_claims(&["exp", "iss", "aud"]);

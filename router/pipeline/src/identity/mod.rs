@@ -7,7 +7,7 @@ mod rate_limit;
 use std::sync::{Arc, LazyLock};
 
 pub use directory::{Directory, certificate_names};
-pub use rate_limit::Rates;
+pub use rate_limit::RateLimiters;
 use serde_json::{Map, Value};
 use skillway_contracts::SkillId;
 use skillway_contracts::json::sha256;

@@ -14,15 +14,17 @@ use crate::outcome::{Code, Failure};
 const MAX_LIMITERS: u64 = 100_000;
 
 /// By caller and skill, either of which may be empty. A reload keeps those whose limit is unchanged.
-pub struct Rates(moka::sync::Cache<(String, String, RateLimit), Arc<DefaultDirectRateLimiter>>);
+pub struct RateLimiters(
+    moka::sync::Cache<(String, String, RateLimit), Arc<DefaultDirectRateLimiter>>,
+);
 
-impl Default for Rates {
+impl Default for RateLimiters {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl Rates {
+impl RateLimiters {
     pub fn new() -> Self {
         let cache = moka::sync::Cache::builder().max_capacity(MAX_LIMITERS);
         Self(cache.eviction_policy(moka::policy::EvictionPolicy::lru()).build())

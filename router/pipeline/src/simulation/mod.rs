@@ -115,7 +115,8 @@ impl Simulation {
     async fn step(&mut self, unruly: bool) {
         for skill in SKILLS {
             self.next_entry += 1;
-            let (entry, forever) = (self.next_entry, Duration::MAX);
+            let entry = self.next_entry;
+            let forever = Duration::MAX;
             let soon = Duration::from_millis(fastrand::u64(1..100));
             match if unruly { fastrand::u8(..12) } else { u8::MAX } {
                 0 => self.send(skill, entry, |_| {}, soon),
@@ -207,20 +208,27 @@ impl Simulation {
 
     fn check_nothing_is_held(&self) {
         for router in &self.routers {
-            for skill in router.current.table.load().skills() {
+            for skill in router.routing.table.load().skills() {
                 let permits: u32 = skill
                     .versions
                     .iter()
                     .flat_map(|version| &version.replicas)
                     .map(|replica| replica.permits_out())
                     .sum();
-                assert_eq!((permits, skill.limits.in_flight.load(Relaxed)), (0, 0), "{}", skill.id);
+                assert_eq!(
+                    (permits, skill.counters.in_flight.load(Relaxed)),
+                    (0, 0),
+                    "{}",
+                    skill.id
+                );
             }
         }
     }
 
     async fn check_recovery(&mut self) {
-        (0..self.workers.len()).for_each(|index| self.set(index, Condition::Well));
+        for index in 0..self.workers.len() {
+            self.set(index, Condition::Well);
+        }
         sleep(Duration::from_secs(2)).await;
         for _ in 0..1000 {
             self.step(false).await;
@@ -254,9 +262,11 @@ impl Simulation {
 
 /// Returns how often each outcome came up in the storm.
 async fn simulate() -> BTreeMap<String, u32> {
-    let (registry, record) = (Registry::embedded(None).unwrap(), Arc::<Mutex<Record>>::default());
+    let registry = Registry::embedded(None).unwrap();
+    let record = Arc::<Mutex<Record>>::default();
     let worker = |(index, version): (usize, &str)| {
-        let (condition, changed) = (Condition::Well.into(), Default::default());
+        let condition = Condition::Well.into();
+        let changed = Default::default();
         Arc::new(Worker {
             address: format!("worker:{index}"),
             contracts: contracts(version),
@@ -293,7 +303,9 @@ async fn simulate() -> BTreeMap<String, u32> {
     let workers = workers.into_iter().map(|worker| (worker, None)).collect();
     let mut simulation =
         Simulation { registry, workers, routers, record, calls: JoinSet::new(), next_entry: 0 };
-    (0..simulation.workers.len()).for_each(|index| simulation.set(index, Condition::Well));
+    for index in 0..simulation.workers.len() {
+        simulation.set(index, Condition::Well);
+    }
     sleep(STEP).await;
 
     let start = tokio::time::Instant::now();

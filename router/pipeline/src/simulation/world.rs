@@ -93,7 +93,8 @@ impl Worker {
     async fn spend(&self, time: Duration) -> Result<(), LinkError> {
         let done = tokio::time::Instant::now() + time;
         loop {
-            let (changed, condition) = (self.changed.notified(), *self.condition.lock());
+            let changed = self.changed.notified();
+            let condition = *self.condition.lock();
             match condition {
                 Condition::Killed => return Err(LinkError::Broken("reset".into())),
                 Condition::Frozen => changed.await,

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::call::Call;
 use crate::outcome::Answer;
-use crate::table::Terms;
+use crate::table::CompiledContract;
 
 const CAPACITY_BYTES: u64 = 64 << 20;
 const MAX_RESULT_BYTES: usize = 1 << 20;
@@ -18,11 +18,11 @@ const ENTRY_BYTES: usize = 400;
 pub(super) struct Cache(moka::sync::Cache<String, (Bytes, Instant)>);
 
 /// The contract's digest stands for the skill and the version.
-fn key(call: &Call, arguments: &[u8], terms: &Terms) -> Option<String> {
+fn key(call: &Call, arguments: &[u8], compiled: &CompiledContract) -> Option<String> {
     let arguments = json::digest(arguments).ok()?;
     Some(json::sha256(&[
         call.caller.fingerprint.as_bytes(),
-        terms.contract.digest().as_bytes(),
+        compiled.contract.digest().as_bytes(),
         arguments.as_bytes(),
     ]))
 }
@@ -44,10 +44,10 @@ impl Cache {
         &self,
         call: &Call,
         arguments: &[u8],
-        terms: &Terms,
+        compiled: &CompiledContract,
     ) -> Option<(Bytes, Duration)> {
         self.0
-            .get(&key(call, arguments, terms)?)
+            .get(&key(call, arguments, compiled)?)
             .map(|(result, stored_at)| (result, stored_at.elapsed()))
     }
 
@@ -56,18 +56,18 @@ impl Cache {
         &self,
         call: &Call,
         arguments: &[u8],
-        terms: &Terms,
+        compiled: &CompiledContract,
         answer: &mut Answer,
     ) {
-        if !terms.uses_cache {
+        if !compiled.uses_cache {
             return;
         }
         if !answer.meta.missing_capabilities.is_empty() {
-            self.get(call, arguments, terms)
-                .and_then(|(cached, age)| fill(terms, answer, &cached, age));
+            self.get(call, arguments, compiled)
+                .and_then(|(cached, age)| fill(compiled, answer, &cached, age));
         } else if !answer.meta.fallback_used
             && answer.result.len() <= MAX_RESULT_BYTES
-            && let Some(key) = key(call, arguments, terms)
+            && let Some(key) = key(call, arguments, compiled)
         {
             // A copy, because the original may be a slice of a much larger network buffer.
             self.0.insert(key, (Bytes::copy_from_slice(&answer.result), Instant::now()));
@@ -75,9 +75,14 @@ impl Cache {
     }
 }
 
-fn fill(terms: &Terms, answer: &mut Answer, cached: &[u8], age: Duration) -> Option<()> {
+fn fill(
+    compiled: &CompiledContract,
+    answer: &mut Answer,
+    cached: &[u8],
+    age: Duration,
+) -> Option<()> {
     let is_young_enough = |capability: &&String| {
-        terms
+        compiled
             .contract
             .spec()
             .degraded
@@ -87,7 +92,7 @@ fn fill(terms: &Terms, answer: &mut Answer, cached: &[u8], age: Duration) -> Opt
     };
     let fillable: Vec<String> =
         answer.meta.missing_capabilities.iter().filter(is_young_enough).cloned().collect();
-    let fields = terms.fields_of(&fillable);
+    let fields = compiled.fields_of(&fillable);
     let mut taken: Members = serde_json::from_slice(cached).ok()?;
     taken.retain(|name, _| fields.contains(name));
     if taken.is_empty() {
@@ -96,6 +101,7 @@ fn fill(terms: &Terms, answer: &mut Answer, cached: &[u8], age: Duration) -> Opt
     let mut members: Members = serde_json::from_slice(&answer.result).ok()?;
     members.extend(taken);
     answer.result = serde_json::to_vec(&members).ok()?.into();
-    (answer.meta.fallback_used, answer.meta.cache_age_ms) = (true, Some(age.as_millis() as u64));
+    answer.meta.fallback_used = true;
+    answer.meta.cache_age_ms = Some(age.as_millis() as u64);
     Some(())
 }

@@ -8,10 +8,10 @@ use skillway_contracts::text::clip;
 use tokio::time::Instant;
 
 use super::Pipeline;
-use super::target::{Ask, Target};
+use super::target::{SkillRequest, Target};
 use crate::call::Call;
 use crate::outcome::{Answer, Code, Executed, Failure, Meta, Outcome, Path};
-use crate::table::{Mapping, Terms};
+use crate::table::{CompiledContract, Mapping};
 
 /// Why an entry gave no answer.
 enum Miss {
@@ -24,10 +24,10 @@ enum Miss {
 struct Chain<'a> {
     pipeline: &'a Pipeline,
     call: &'a Call,
-    ask: &'a Ask<'a>,
+    request: &'a SkillRequest<'a>,
     /// What a backup gets unless the entry maps them. It is given hidden arguments of its own.
     visible_arguments: &'a Bytes,
-    terms: &'a Terms,
+    compiled: &'a CompiledContract,
     effect: Effect,
     deadline: Instant,
 }
@@ -36,34 +36,36 @@ impl Pipeline {
     pub(super) async fn fall_back(
         &self,
         call: &Call,
-        ask: &Ask<'_>,
+        request: &SkillRequest<'_>,
         target: &Target,
         deadline: Instant,
         mut failure: Failure,
     ) -> Outcome {
         // Its mappings are written for arguments that keep the contract.
-        let ask = &Ask { arguments: target.arguments.clone(), ..*ask };
+        let request = &SkillRequest { arguments: target.arguments.clone(), ..*request };
         let chain = Chain {
             pipeline: self,
             call,
-            ask,
-            terms: &target.terms,
+            request,
+            compiled: &target.compiled,
             visible_arguments: &target.visible_arguments,
             effect: target.effect,
             deadline,
         };
         let mut misses = Vec::new();
         for (entry, mapping) in
-            target.terms.contract.spec().fallback.iter().zip(&target.terms.mappings)
+            target.compiled.contract.spec().fallback.iter().zip(&target.compiled.mappings)
         {
             match chain.try_entry(entry, mapping).await {
                 Ok(mut answer) => {
-                    (answer.meta.path, answer.meta.fallback_used) = (Some(Path::Fallback), true);
+                    answer.meta.path = Some(Path::Fallback);
+                    answer.meta.fallback_used = true;
                     answer.meta.because(&clip(&failure.detail, 300));
                     return Ok(answer);
                 }
                 Err(Miss::Final(mut own)) => {
-                    (own.meta.path, own.meta.fallback_used) = (Some(Path::Fallback), true);
+                    own.meta.path = Some(Path::Fallback);
+                    own.meta.fallback_used = true;
                     return Err(own);
                 }
                 Err(Miss::Skipped(why)) => misses.push(why),
@@ -80,8 +82,8 @@ impl Pipeline {
 impl Chain<'_> {
     async fn try_entry(&self, entry: &Fallback, mapping: &Mapping) -> Result<Answer, Miss> {
         let own = Meta {
-            skill: self.terms.contract.id().to_string(),
-            version: self.terms.version.clone(),
+            skill: self.compiled.contract.id().to_string(),
+            version: self.compiled.version.clone(),
             ..Meta::default()
         };
         if let Some(skill) = &entry.skill {
@@ -90,7 +92,7 @@ impl Chain<'_> {
             let cached = self
                 .pipeline
                 .cache
-                .get(self.call, &self.ask.arguments, self.terms)
+                .get(self.call, &self.request.arguments, self.compiled)
                 .filter(|(_, age)| *age <= cache.max_age());
             let (result, age) =
                 cached.ok_or_else(|| Miss::Skipped("nothing recent is cached".into()))?;
@@ -104,26 +106,29 @@ impl Chain<'_> {
 
     async fn try_skill(&self, name: &str, mapping: &Mapping) -> Result<Answer, Miss> {
         let skip = |why: &str| Miss::Skipped(format!("{name}: {}", clip(why, 160)));
-        let input =
-            if mapping.arguments.is_some() { &self.ask.arguments } else { self.visible_arguments };
+        let input = if mapping.arguments.is_some() {
+            &self.request.arguments
+        } else {
+            self.visible_arguments
+        };
         let arguments = map(mapping.arguments.as_ref(), input, None).map_err(|why| skip(&why))?;
-        let step = format!("{}/{name}", self.ask.step);
-        let ask = Ask {
+        let step = format!("{}/{name}", self.request.step);
+        let request = SkillRequest {
             skill: name,
             version: mapping.version.as_ref(),
             arguments,
             is_fallback: true,
-            depth: self.ask.depth + 1,
+            depth: self.request.depth + 1,
             step: &step,
             max_effect: self.effect,
-            ..*self.ask
+            ..*self.request
         };
         let mut target =
-            self.pipeline.target(self.call, &ask).map_err(|failure| skip(&failure.detail))?;
+            self.pipeline.target(self.call, &request).map_err(|failure| skip(&failure.detail))?;
 
         // What a write lacks must be known before it runs.
-        let declared = &target.terms.contract.spec().capabilities;
-        if let Some(lacked) = ask
+        let declared = &target.compiled.contract.spec().capabilities;
+        if let Some(lacked) = request
             .required
             .iter()
             .find(|name| self.effect == Effect::Write && !declared.contains(name))
@@ -131,13 +136,13 @@ impl Chain<'_> {
             return Err(skip(&format!("it lacks {lacked}")));
         }
 
-        let deadline = self.deadline.min(Instant::now() + target.terms.timeout);
+        let deadline = self.deadline.min(Instant::now() + target.compiled.timeout);
         // An idempotent stand-in may itself be repeated, but once it may have done a write's work, nothing else may.
         let does_a_write = self.effect == Effect::Write && target.effect != Effect::Read;
-        let outcome = self.pipeline.reach(self.call, &ask, &mut target, deadline).await;
+        let outcome = self.pipeline.reach(self.call, &request, &mut target, deadline).await;
         if outcome.is_err() {
             // A stand-in flow that has written cannot be continued: the skill itself might be back by then.
-            let progress = &mut self.call.trail().flow;
+            let progress = &mut self.call.state().flow;
             progress.is_in_doubt |=
                 progress.writes.iter().any(|path| path.starts_with(&format!("{step}/")));
         }
@@ -160,7 +165,7 @@ impl Chain<'_> {
         };
         let lost = std::mem::take(&mut answer.meta.missing_capabilities);
         let kept: Vec<String> = target
-            .terms
+            .compiled
             .contract
             .spec()
             .capabilities
@@ -168,7 +173,7 @@ impl Chain<'_> {
             .filter(|name| !lost.contains(name))
             .cloned()
             .collect();
-        let mapped = map(mapping.result.as_ref(), &self.ask.arguments, Some(&answer.result));
+        let mapped = map(mapping.result.as_ref(), &self.request.arguments, Some(&answer.result));
         mapped
             .and_then(|result| {
                 self.fit(
@@ -180,20 +185,23 @@ impl Chain<'_> {
                     &kept,
                 )
             })
-            .map_err(|why| match !does_a_write {
-                true => skip(&format!("its result {why}")),
-                false => Miss::Final(
-                    Failure::new(Code::InvalidResult, format!("the result of {name} {why}"))
-                        .executed(Executed::Yes)
-                        .for_a_write(),
-                ),
+            .map_err(|why| {
+                if !does_a_write {
+                    skip(&format!("its result {why}"))
+                } else {
+                    Miss::Final(
+                        Failure::new(Code::InvalidResult, format!("the result of {name} {why}"))
+                            .executed(Executed::Yes)
+                            .for_a_write(),
+                    )
+                }
             })
     }
 
     /// Holds an answer to the contract that the caller knows. It has a capability if its source
     /// `declared` one of that name, or if the fields are there.
     fn fit(&self, mut answer: Answer, declared: &[String]) -> Result<Answer, String> {
-        let contract = &self.terms.contract;
+        let contract = &self.compiled.contract;
         let members: Members = serde_json::from_slice(&answer.result).unwrap_or_default();
         let is_missing = |name: &&String| {
             !declared.contains(name)
@@ -201,15 +209,18 @@ impl Chain<'_> {
         };
         answer.meta.missing_capabilities =
             contract.spec().capabilities.iter().filter(is_missing).cloned().collect();
-        if let Some(required) =
-            self.ask.required.iter().find(|name| answer.meta.missing_capabilities.contains(name))
+        if let Some(required) = self
+            .request
+            .required
+            .iter()
+            .find(|name| answer.meta.missing_capabilities.contains(name))
         {
             return Err(format!("lacks {required}"));
         }
-        let mut absent = self.terms.fields_of(&answer.meta.missing_capabilities);
+        let mut absent = self.compiled.fields_of(&answer.meta.missing_capabilities);
         absent.retain(|field| !members.contains_key(field));
         let checked = self
-            .terms
+            .compiled
             .checker
             .result(&answer.result, &absent)
             .map_err(|problems| format!("does not fit: {problems}"))?;

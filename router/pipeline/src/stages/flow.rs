@@ -12,14 +12,14 @@ use skillway_proto::{MAX_ARGUMENT_BYTES, MAX_RESULT_BYTES};
 use tokio::time::Instant;
 
 use super::Pipeline;
-use super::target::{Ask, Target};
+use super::target::{SkillRequest, Target};
 use crate::call::Call;
 use crate::identity::Caller;
 use crate::outcome::{Answer, Code, Executed, Failure, Meta, Outcome, Path, too_large};
-use crate::table::{Canary, Mapping, Terms};
+use crate::table::{Canary, CompiledContract, Mapping};
 
-fn steps_of(terms: &Terms) -> impl Iterator<Item = (&Step, &Mapping)> {
-    terms.contract.spec().flow.iter().flat_map(|flow| &flow.steps).zip(&terms.steps)
+fn steps_of(compiled: &CompiledContract) -> impl Iterator<Item = (&Step, &Mapping)> {
+    compiled.contract.spec().flow.iter().flat_map(|flow| &flow.steps).zip(&compiled.steps)
 }
 
 fn cannot_run(flow: &SkillId, why: &str) -> Failure {
@@ -34,10 +34,10 @@ impl Pipeline {
         &self,
         caller: &Caller,
         session: Option<&str>,
-        flow: &Terms,
+        flow: &CompiledContract,
     ) -> Result<Effect, Failure> {
         // Either side of a canary may get a step.
-        let canary = session.map_or(Canary::ByLot(0), Canary::BySession);
+        let canary = session.map_or(Canary::ByDraw(0), Canary::BySession);
         self.plan_within(caller, canary, flow, &mut Vec::new(), &mut 0)
     }
 
@@ -45,7 +45,7 @@ impl Pipeline {
         &self,
         caller: &Caller,
         canary: Canary,
-        flow: &Terms,
+        flow: &CompiledContract,
         trail: &mut Vec<SkillId>,
         count: &mut usize,
     ) -> Result<Effect, Failure> {
@@ -59,11 +59,12 @@ impl Pipeline {
             let skill = self.find_step(caller, &step.skill).map_err(lost)?;
             let route =
                 skill.route_for(&caller.name, mapping.version.as_ref(), canary).map_err(lost)?;
-            for version in route.backstop.iter().chain([&route.version]) {
-                let terms = version.published.terms().map_err(|flaw| unsound(flaw.into()))?;
-                let effect = match version.published.is_flow {
-                    true => self.plan_within(caller, canary, terms, trail, count)?,
-                    false => terms.effect,
+            for version in route.stable_backup.iter().chain([&route.version]) {
+                let compiled = version.published.compiled().map_err(|flaw| unsound(flaw.into()))?;
+                let effect = if version.published.is_flow {
+                    self.plan_within(caller, canary, compiled, trail, count)?
+                } else {
+                    compiled.effect
                 };
                 version.published.judge(caller, effect)?;
                 strongest = strongest.max(effect);
@@ -82,18 +83,20 @@ impl Pipeline {
     pub(super) fn run_flow<'a>(
         &'a self,
         call: &'a Call,
-        ask: &'a Ask<'a>,
+        request: &'a SkillRequest<'a>,
         target: &'a Target,
         deadline: Instant,
     ) -> BoxFuture<'a, Outcome> {
-        Run { pipeline: self, call, ask, target, deadline, results: IndexMap::new() }.run().boxed()
+        Run { pipeline: self, call, request, target, deadline, results: IndexMap::new() }
+            .run()
+            .boxed()
     }
 }
 
 struct Run<'a> {
     pipeline: &'a Pipeline,
     call: &'a Call,
-    ask: &'a Ask<'a>,
+    request: &'a SkillRequest<'a>,
     target: &'a Target,
     deadline: Instant,
     /// By step id.
@@ -102,10 +105,10 @@ struct Run<'a> {
 
 impl<'a> Run<'a> {
     async fn run(mut self) -> Outcome {
-        let Target { skill, terms, .. } = self.target;
+        let Target { skill, compiled, .. } = self.target;
         let _slot = skill.enter()?;
         self.begin()?;
-        for (step, mapping) in steps_of(terms) {
+        for (step, mapping) in steps_of(compiled) {
             match self.step(step, mapping).await {
                 Ok(result) => drop(self.results.insert(&step.id, result)),
                 Err(failure) => return Err(self.stopped(Some(&step.id), failure)),
@@ -117,25 +120,27 @@ impl<'a> Run<'a> {
     }
 
     fn begin(&self) -> Result<(), Failure> {
-        let (terms, progress) = (&self.target.terms, &mut self.call.trail().flow);
-        if self.ask.depth == 0 {
-            progress.version.clone_from(&terms.version);
+        let compiled = &self.target.compiled;
+        let progress = &mut self.call.state().flow;
+        if self.request.depth == 0 {
+            progress.version.clone_from(&compiled.version);
         }
         // Planning sees no fallbacks, and one of those can lead to a flow.
-        if self.ask.depth >= 2 * flows::MAX_DEPTH {
-            return Err(cannot_run(terms.contract.id(), "flows and fallbacks nest too deeply"));
+        if self.request.depth >= 2 * flows::MAX_DEPTH {
+            return Err(cannot_run(compiled.contract.id(), "flows and fallbacks nest too deeply"));
         }
-        match progress
+        if progress
             .contracts
-            .entry(self.ask.step.into())
-            .or_insert_with(|| terms.contract.digest().into())
-            == terms.contract.digest()
+            .entry(self.request.step.into())
+            .or_insert_with(|| compiled.contract.digest().into())
+            == compiled.contract.digest()
         {
-            true => Ok(()),
-            false => Err(cannot_run(
-                terms.contract.id(),
+            Ok(())
+        } else {
+            Err(cannot_run(
+                compiled.contract.id(),
                 "it has changed since the call that is being continued",
-            )),
+            ))
         }
     }
 
@@ -153,8 +158,8 @@ impl<'a> Run<'a> {
     }
 
     async fn step(&self, step: &Step, mapping: &Mapping) -> Result<Box<RawValue>, Failure> {
-        let path = format!("{}/{}", self.ask.step, step.id);
-        if let Some(earlier) = self.call.trail().flow.results.get(&path) {
+        let path = format!("{}/{}", self.request.step, step.id);
+        if let Some(earlier) = self.call.state().flow.results.get(&path) {
             return Ok(earlier.clone());
         }
         let arguments = mapping
@@ -174,8 +179,9 @@ impl<'a> Run<'a> {
                 format!("the results before it take over {MAX_RESULT_BYTES} bytes"),
             ));
         }
-        let (depth, max_effect) = (self.ask.depth + 1, self.target.effect);
-        let ask = Ask {
+        let depth = self.request.depth + 1;
+        let max_effect = self.target.effect;
+        let request = SkillRequest {
             skill: &step.skill,
             version: mapping.version.as_ref(),
             required: &[],
@@ -184,15 +190,15 @@ impl<'a> Run<'a> {
             depth,
             step: &path,
             max_effect,
-            ..*self.ask
+            ..*self.request
         };
-        let target = self.pipeline.target(self.call, &ask)?;
-        let deadline = self.deadline.min(Instant::now() + target.terms.timeout);
-        let (is_write, is_flow) =
-            (target.effect == Effect::Write, target.route.version.published.is_flow);
-        let outcome = self.pipeline.serve(self.call, &ask, target, deadline).await;
+        let target = self.pipeline.target(self.call, &request)?;
+        let deadline = self.deadline.min(Instant::now() + target.compiled.timeout);
+        let is_write = target.effect == Effect::Write;
+        let is_flow = target.route.version.published.is_flow;
+        let outcome = self.pipeline.serve(self.call, &request, target, deadline).await;
 
-        let progress = &mut self.call.trail().flow;
+        let progress = &mut self.call.state().flow;
         let Answer { result, meta, .. } = outcome.inspect_err(|failure| {
             // A skill's own error is a considered no. An inner flow has made this judgement itself.
             let has_no_verdict = failure.error.is_outage() || failure.error == Code::OutcomeUnknown;
@@ -217,19 +223,20 @@ impl<'a> Run<'a> {
     }
 
     fn result(&self) -> Result<Answer, String> {
-        let terms = &self.target.terms;
-        let result = match &terms.flow_result {
+        let compiled = &self.target.compiled;
+        let result = match &compiled.flow_result {
             Some(template) => {
                 self.render(template).map_err(|why| format!("its result cannot be made: {why}"))?
             }
             None => self.results.last().map_or("null", |(_, last)| last.get()).to_owned().into(),
         };
-        let checked = terms
+        let checked = compiled
             .checker
             .result(&result, &[])
             .map_err(|problems| format!("its result breaks its contract: {problems}"))?;
-        let steps = self.call.trail().flow.meta.clone();
-        let (skill, version) = (terms.contract.id().to_string(), terms.version.clone());
+        let steps = self.call.state().flow.meta.clone();
+        let skill = compiled.contract.id().to_string();
+        let version = compiled.version.clone();
         let fallback_used = steps.fallback_used || !checked.filled.is_empty();
         let meta = Meta { skill, version, fallback_used, filled_defaults: checked.filled, ..steps };
         Ok(Answer::new(checked.rewritten.map_or(result, Bytes::from), meta))
@@ -237,7 +244,7 @@ impl<'a> Run<'a> {
 
     /// The flow's failure, given that of a step, or with no step that of its result.
     fn stopped(&self, step: Option<&str>, mut failure: Failure) -> Failure {
-        let progress = &self.call.trail().flow;
+        let progress = &self.call.state().flow;
         failure.detail = match step {
             Some(step) => format!("step {step} failed: {}", failure.detail),
             None => format!("every step completed, but {}", failure.detail),
@@ -246,8 +253,9 @@ impl<'a> Run<'a> {
         failure.completed_steps = Some(self.results.keys().map(|id| (*id).to_owned()).collect());
         // Its problems point into the step's arguments, which the caller never saw.
         (failure.meta, failure.problems) = Default::default();
-        if progress.writes.iter().any(|path| path.starts_with(&format!("{}/", self.ask.step))) {
-            (failure.retryable, failure.retry_after_ms) = (false, None);
+        if progress.writes.iter().any(|path| path.starts_with(&format!("{}/", self.request.step))) {
+            failure.retryable = false;
+            failure.retry_after_ms = None;
             if failure.error == Code::OutcomeUnknown {
                 return failure;
             }

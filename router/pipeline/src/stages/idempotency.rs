@@ -11,7 +11,7 @@ use skillway_registry::{Claim, Ticket};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Pipeline;
-use super::target::{Ask, Target};
+use super::target::{SkillRequest, Target};
 use crate::call::Call;
 use crate::outcome::{Answer, Code, Content, Executed, Failure, Meta, Outcome};
 
@@ -42,7 +42,7 @@ impl Pipeline {
         self: &Arc<Self>,
         call: &Call,
         key: &str,
-        ask: &Ask<'_>,
+        request: &SkillRequest<'_>,
         target: Target,
         deadline: Instant,
     ) -> Outcome {
@@ -74,7 +74,7 @@ impl Pipeline {
 
         let is_retry_safe = target.effect.is_retry_safe();
         let mut outcome =
-            self.claims.hold(&ticket, self.conclude(call, ask, target, deadline)).await;
+            self.claims.hold(&ticket, self.conclude(call, request, target, deadline)).await;
         let stored = match &mut outcome {
             // A flow that got no further can be continued with the same token.
             Err(failure)

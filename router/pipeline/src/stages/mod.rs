@@ -18,11 +18,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cache::Cache;
-use retry::Leg;
+use retry::RetryLoop;
 use skillway_contracts::model::Effect;
 use skillway_proto::MAX_ARGUMENT_BYTES;
 use skillway_registry::{Claims, Registry};
-use target::{Ask, Target};
+use target::{SkillRequest, Target};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -30,9 +30,9 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::call::Call;
 use crate::config::Config;
 use crate::fleet::Probing;
-use crate::identity::Rates;
+use crate::identity::RateLimiters;
 use crate::outcome::{Executed, Failure, Outcome, too_large};
-use crate::table::{Builder, Current, follow};
+use crate::table::{Builder, Routing, follow};
 use crate::transport::Connector;
 
 /// A canary, then stable, then the version that took over from it meanwhile.
@@ -41,7 +41,7 @@ const MAX_VERSIONS_TRIED: usize = 3;
 const MAX_KEYED_CALLS: usize = 4096;
 
 pub struct Pipeline {
-    pub current: Arc<Current>,
+    pub routing: Arc<Routing>,
     /// Everything that a drain must wait for.
     pub work: TaskTracker,
     cache: Cache,
@@ -49,7 +49,7 @@ pub struct Pipeline {
     keyed_calls: Arc<Semaphore>,
     /// Keys whose answer or release has yet to reach the registry.
     unsettled: Semaphore,
-    rates: Rates,
+    rate_limiters: RateLimiters,
     shadows: Arc<Semaphore>,
 }
 
@@ -64,31 +64,31 @@ impl Pipeline {
         let timeout = Duration::from_millis(config.probe_timeout_ms.map_or(500, |ms| ms.0));
         let builder =
             Builder::new(config.clone(), connector, Probing { max_age: probe_max_age, timeout });
-        let current = Arc::<Current>::default();
+        let routing = Arc::<Routing>::default();
         let following = AbortOnDropHandle::new(tokio::spawn(follow(
             registry.clone(),
             builder,
-            current.clone(),
+            routing.clone(),
             configs,
         )));
         let key_lifetime =
             Duration::from_millis(config.idempotency.ttl_ms.map_or(3_600_000, |ms| ms.0));
         let claims = registry
             .claims(key_lifetime, config.idempotency.max_keys.map_or(100_000, |count| count.0));
-        (Arc::new(Self::new(current, claims)), following)
+        (Arc::new(Self::new(routing, claims)), following)
     }
 
-    fn new(current: Arc<Current>, claims: Claims) -> Self {
-        let (keyed_calls, unsettled) =
-            (Semaphore::new(MAX_KEYED_CALLS).into(), Semaphore::new(MAX_KEYED_CALLS));
+    fn new(routing: Arc<Routing>, claims: Claims) -> Self {
+        let keyed_calls = Semaphore::new(MAX_KEYED_CALLS).into();
+        let unsettled = Semaphore::new(MAX_KEYED_CALLS);
         Self {
-            current,
+            routing,
             work: TaskTracker::new(),
             cache: Cache::new(),
             claims,
             keyed_calls,
             unsettled,
-            rates: Rates::new(),
+            rate_limiters: RateLimiters::new(),
             shadows: Semaphore::new(shadow::MAX_AT_ONCE).into(),
         }
     }
@@ -108,7 +108,8 @@ impl Pipeline {
         };
         let pipeline = self.clone();
         let detached = self.work.spawn(async move {
-            let (outcome, _slot) = (pipeline.answer(&call).await, slot);
+            let outcome = pipeline.answer(&call).await;
+            let _slot = slot;
             call.finish(outcome)
         });
         detached
@@ -117,7 +118,7 @@ impl Pipeline {
     }
 
     async fn answer(self: &Arc<Self>, call: &Call) -> Outcome {
-        self.rates.take(&call.caller.name, "", call.caller.rate_limit)?;
+        self.rate_limiters.take(&call.caller.name, "", call.caller.rate_limit)?;
         if call.arguments.len() > MAX_ARGUMENT_BYTES {
             return Err(too_large());
         }
@@ -131,7 +132,7 @@ impl Pipeline {
             Some(token) => Some(Box::pin(self.load_progress(call, token, &arguments)).await?),
             None => None,
         };
-        let ask = Ask {
+        let request = SkillRequest {
             skill: &call.skill,
             version: resumed.as_ref().or(options.version.as_ref()),
             required: &options.required,
@@ -142,13 +143,15 @@ impl Pipeline {
             step: "",
             max_effect: Effect::Write,
         };
-        let target = self.target(call, &ask)?;
+        let target = self.target(call, &request)?;
 
         let deadline = call.started
-            + options.timeout.map_or(target.terms.timeout, |own| own.min(target.terms.timeout));
+            + options
+                .timeout
+                .map_or(target.compiled.timeout, |own| own.min(target.compiled.timeout));
         match &options.idempotency_key {
-            None => self.conclude(call, &ask, target, deadline).await,
-            Some(key) => Box::pin(self.once(call, key, &ask, target, deadline)).await,
+            None => self.conclude(call, &request, target, deadline).await,
+            Some(key) => Box::pin(self.once(call, key, &request, target, deadline)).await,
         }
     }
 
@@ -156,15 +159,15 @@ impl Pipeline {
     async fn conclude(
         &self,
         call: &Call,
-        ask: &Ask<'_>,
+        request: &SkillRequest<'_>,
         target: Target,
         deadline: Instant,
     ) -> Outcome {
-        let (done_before, may_write) =
-            (call.trail().flow.results.len(), target.effect != Effect::Read);
-        match self.serve(call, ask, target, deadline).await {
+        let done_before = call.state().flow.results.len();
+        let may_write = target.effect != Effect::Read;
+        match self.serve(call, request, target, deadline).await {
             Err(failure) if may_write && failure.completed_steps.is_some() => {
-                Err(Box::pin(self.offer_to_resume(call, ask, done_before, failure)).await)
+                Err(Box::pin(self.offer_to_resume(call, request, done_before, failure)).await)
             }
             outcome => outcome,
         }
@@ -173,13 +176,13 @@ impl Pipeline {
     async fn serve(
         &self,
         call: &Call,
-        ask: &Ask<'_>,
+        request: &SkillRequest<'_>,
         mut target: Target,
         deadline: Instant,
     ) -> Outcome {
-        match self.reach(call, ask, &mut target, deadline).await {
-            Err(failure) if failure.allows_another_try() && !ask.is_fallback => {
-                Box::pin(self.fall_back(call, ask, &target, deadline, failure)).await
+        match self.reach(call, request, &mut target, deadline).await {
+            Err(failure) if failure.allows_another_try() && !request.is_fallback => {
+                Box::pin(self.fall_back(call, request, &target, deadline, failure)).await
             }
             outcome => outcome,
         }
@@ -188,13 +191,14 @@ impl Pipeline {
     async fn run_version(
         &self,
         call: &Call,
-        ask: &Ask<'_>,
+        request: &SkillRequest<'_>,
         target: &Target,
         deadline: Instant,
     ) -> Outcome {
-        match target.route.version.published.is_flow {
-            true => self.run_flow(call, ask, target, deadline).await,
-            false => Leg::new(self, call, ask, target, deadline).run().await,
+        if target.route.version.published.is_flow {
+            self.run_flow(call, request, target, deadline).await
+        } else {
+            RetryLoop::new(self, call, request, target, deadline).run().await
         }
     }
 
@@ -203,33 +207,40 @@ impl Pipeline {
     async fn reach(
         &self,
         call: &Call,
-        ask: &Ask<'_>,
+        request: &SkillRequest<'_>,
         target: &mut Target,
         deadline: Instant,
     ) -> Outcome {
-        let (mut tried, mut ran) = (Vec::new(), Executed::No);
+        let mut tried = Vec::new();
+        let mut ran = Executed::No;
         loop {
             let is_flow = target.route.version.published.is_flow;
             let rate = target.skill.overrides.rate_limit;
             let whose =
                 if rate.is_some_and(|rate| rate.per_caller) { &call.caller.name } else { "" };
             // A call that moves on to another version is still one call.
-            self.rates.take(whose, target.skill.id.as_str(), rate.filter(|_| tried.is_empty()))?;
+            self.rate_limiters.take(
+                whose,
+                target.skill.id.as_str(),
+                rate.filter(|_| tried.is_empty()),
+            )?;
             let trial = target
                 .skill
-                .is_trying(&call.caller, ask.version)
-                .then(|| (Instant::now(), call.trail().attempts.len()));
-            let outcome = self.run_version(call, ask, target, deadline).await;
+                .is_in_trial(&call.caller, request.version)
+                .then(|| (Instant::now(), call.state().attempts.len()));
+            let outcome = self.run_version(call, request, target, deadline).await;
             if let Some((started, earlier)) = trial {
-                let attempts = &call.trail().attempts[earlier..];
+                let attempts = &call.state().attempts[earlier..];
                 target.skill.observe(&target.route.version.number, |side| {
                     side.note_call(attempts, &outcome, started.elapsed())
                 });
             }
             let mut failure = match outcome {
                 Ok(mut answer) => {
-                    self.cache.complete(call, &target.arguments, &target.terms, &mut answer);
-                    target.route.reason.iter().for_each(|reason| answer.meta.because(reason));
+                    self.cache.complete(call, &target.arguments, &target.compiled, &mut answer);
+                    for reason in &target.route.reason {
+                        answer.meta.because(reason);
+                    }
                     return Ok(answer);
                 }
                 Err(failure) => failure,
@@ -241,7 +252,9 @@ impl Pipeline {
                 && failure.allows_another_try()
                 && tried.len() < MAX_VERSIONS_TRIED
                 && Instant::now() < deadline;
-            match may_go_on.then(|| self.next_target(call, ask, target, &tried, &failure)).flatten()
+            match may_go_on
+                .then(|| self.next_target(call, request, target, &tried, &failure))
+                .flatten()
             {
                 Some(next) => *target = next,
                 None => return Err(failure),

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::Pipeline;
 use super::idempotency::REGISTRY_PATIENCE;
-use super::target::Ask;
+use super::target::SkillRequest;
 use crate::call::{Call, FlowProgress};
 use crate::outcome::{Code, Failure};
 
@@ -26,10 +26,8 @@ impl Pipeline {
         arguments: &[u8],
         holder: &str,
     ) -> Result<Ticket, Failure> {
-        let (skill, inject) = (
-            self.find(&call.caller, &call.skill)?,
-            serde_json::json!(call.caller.inject).to_string(),
-        );
+        let skill = self.find(&call.caller, &call.skill)?;
+        let inject = serde_json::json!(call.caller.inject).to_string();
         let key = sha256(
             &["flow", &call.caller.name, &inject, skill.id.as_str(), token].map(str::as_bytes),
         );
@@ -70,7 +68,7 @@ impl Pipeline {
             return Err(failure
                 .hint("Its completed steps still stand. Check them before you start it again."));
         };
-        call.trail().flow = progress;
+        call.state().flow = progress;
         Ok(Selector::Exact(version))
     }
 
@@ -78,11 +76,11 @@ impl Pipeline {
     pub(super) async fn offer_to_resume(
         &self,
         call: &Call,
-        ask: &Ask<'_>,
+        request: &SkillRequest<'_>,
         done_before: usize,
         mut failure: Failure,
     ) -> Failure {
-        let progress = call.trail().flow.clone();
+        let progress = call.state().flow.clone();
         if progress.is_in_doubt
             || progress.results.is_empty()
             || progress.version.is_empty()
@@ -98,7 +96,7 @@ impl Pipeline {
         {
             Some(same) => Some(same),
             None => {
-                timeout(REGISTRY_PATIENCE, self.save(call, ask, &progress)).await.ok().flatten()
+                timeout(REGISTRY_PATIENCE, self.save(call, request, &progress)).await.ok().flatten()
             }
         };
         if failure.resume_token.is_some() && !progress.writes.is_empty() {
@@ -107,14 +105,22 @@ impl Pipeline {
         failure
     }
 
-    async fn save(&self, call: &Call, ask: &Ask<'_>, progress: &FlowProgress) -> Option<String> {
+    async fn save(
+        &self,
+        call: &Call,
+        request: &SkillRequest<'_>,
+        progress: &FlowProgress,
+    ) -> Option<String> {
         let token = format!("{:016x}{:016x}", getrandom::u64().ok()?, getrandom::u64().ok()?);
-        let ticket = self.ticket(call, &token, &ask.arguments, &call.id()).ok()?;
+        let ticket = self.ticket(call, &token, &request.arguments, &call.id()).ok()?;
         let Claim::Won = self.claims.claim(&ticket).await.ok()? else { return None };
         self.claims.finish(&ticket, &to_raw_value(progress).ok()?).await.ok()?;
         // Progress that is too large is dropped without an error, and a token must not promise it.
-        let kept =
-            self.claims.find(&self.ticket(call, &token, &ask.arguments, "").ok()?).await.ok()?;
+        let kept = self
+            .claims
+            .find(&self.ticket(call, &token, &request.arguments, "").ok()?)
+            .await
+            .ok()?;
         matches!(kept, Some(Claim::Answered(_))).then_some(token)
     }
 }

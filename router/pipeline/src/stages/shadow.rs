@@ -8,7 +8,7 @@ use skillway_contracts::{Selector, Version, drift};
 use tokio::time::Instant;
 
 use super::Pipeline;
-use super::target::Ask;
+use super::target::SkillRequest;
 use crate::call::Call;
 use crate::outcome::{Code, Meta, Outcome, Path};
 
@@ -34,8 +34,8 @@ fn comparable(outcome: &Outcome) -> Option<drift::Answer> {
 impl Pipeline {
     /// Returns at once: the copies are sent after the caller has its answer.
     pub(super) fn shadow(self: &Arc<Self>, call: &Call, outcome: &Outcome) -> Option<()> {
-        let trail = call.trail();
-        let (skill, old) = trail.skill.as_ref().zip(trail.version.as_ref())?;
+        let state = call.state();
+        let (skill, old) = state.skill.as_ref().zip(state.version.as_ref())?;
         let shadow = skill.release.as_ref()?.shadow.as_ref()?;
         let is_chosen = old.number == *skill.stable() && fastrand::u8(..100) < shadow.percent;
         let has_run =
@@ -43,17 +43,23 @@ impl Pipeline {
         let slot =
             (is_chosen && has_run).then(|| self.shadows.clone().try_acquire_owned().ok())??;
 
-        let (pipeline, skill, first) = (self.clone(), skill.clone(), outcome.clone());
-        let (versions, since_ms) = ([old.number.clone(), shadow.version.clone()], shadow.since_ms);
-        let (arguments, caller) = (trail.checked_arguments.clone()?, call.caller.clone());
+        let pipeline = self.clone();
+        let skill = skill.clone();
+        let first = outcome.clone();
+        let versions = [old.number.clone(), shadow.version.clone()];
+        let since_ms = shadow.since_ms;
+        let arguments = state.checked_arguments.clone()?;
+        let caller = call.caller.clone();
         tokio::spawn(async move {
-            let (_slot, first) = (slot, comparable(&first)?);
+            let _slot = slot;
+            let first = comparable(&first)?;
             let copy = Call::unrecorded(skill.id.as_str(), caller);
             let [again, new] =
                 versions.map(|version| pipeline.repeat(&copy, version, arguments.clone()));
             // The old version goes last, so that whatever changes meanwhile counts as noise.
-            let (new, again) = (comparable(&new.await)?, comparable(&again.await)?);
-            skill.limits.trials.observe_drift(since_ms, &first, &again, &new);
+            let new = comparable(&new.await)?;
+            let again = comparable(&again.await)?;
+            skill.counters.canary_stats.observe_drift(since_ms, &first, &again, &new);
             Some(())
         });
         Some(())
@@ -61,8 +67,10 @@ impl Pipeline {
 
     async fn repeat(&self, call: &Call, version: Version, arguments: Bytes) -> Outcome {
         let version = Some(&Selector::Exact(version));
-        let (is_fallback, is_in_flow, max_effect) = (true, false, Effect::Read);
-        let ask = Ask {
+        let is_fallback = true;
+        let is_in_flow = false;
+        let max_effect = Effect::Read;
+        let request = SkillRequest {
             skill: &call.skill,
             version,
             required: &[],
@@ -73,9 +81,9 @@ impl Pipeline {
             step: "",
             max_effect,
         };
-        let target = self.target(call, &ask)?;
-        let deadline = Instant::now() + target.terms.timeout;
-        call.trail().flow = Default::default();
-        self.run_version(call, &ask, &target, deadline).await
+        let target = self.target(call, &request)?;
+        let deadline = Instant::now() + target.compiled.timeout;
+        call.state().flow = Default::default();
+        self.run_version(call, &request, &target, deadline).await
     }
 }

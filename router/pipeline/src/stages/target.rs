@@ -11,10 +11,10 @@ use super::Pipeline;
 use crate::call::Call;
 use crate::identity::Caller;
 use crate::outcome::{Code, Executed, Failure};
-use crate::table::{Canary, Published, Route, Skill, Terms};
+use crate::table::{Canary, CompiledContract, Published, Route, Skill};
 
 /// What is asked of one skill: by the caller, or on the caller's behalf by a fallback entry or a flow.
-pub(super) struct Ask<'a> {
+pub(super) struct SkillRequest<'a> {
     pub(super) skill: &'a str,
     pub(super) version: Option<&'a Selector>,
     pub(super) required: &'a [String],
@@ -31,11 +31,11 @@ pub(super) struct Ask<'a> {
     pub(super) max_effect: Effect,
 }
 
-/// A version that has accepted an [`Ask`].
+/// A version that has accepted an [`SkillRequest`].
 pub(super) struct Target {
     pub(super) skill: Arc<Skill>,
     pub(super) route: Route,
-    pub(super) terms: Arc<Terms>,
+    pub(super) compiled: Arc<CompiledContract>,
     /// The contract's, or for a flow its strongest step's.
     pub(super) effect: Effect,
     /// As this version's check left them, with the hidden ones added.
@@ -45,34 +45,36 @@ pub(super) struct Target {
 }
 
 impl Pipeline {
-    pub(super) fn target(&self, call: &Call, ask: &Ask) -> Result<Target, Failure> {
-        let skill = self.find(&call.caller, ask.skill)?;
-        if ask.depth == 0 {
-            call.trail().skill = Some(skill.clone());
+    pub(super) fn target(&self, call: &Call, request: &SkillRequest) -> Result<Target, Failure> {
+        let skill = self.find(&call.caller, request.skill)?;
+        if request.depth == 0 {
+            call.state().skill = Some(skill.clone());
         }
-        if !ask.is_in_flow && !call.caller.may_name(&skill.id) {
+        if !request.is_in_flow && !call.caller.may_name(&skill.id) {
             return Err(call.caller.denied(format_args!("call {}", skill.id)));
         }
         let canary = call
             .options
             .session
             .as_deref()
-            .map_or_else(|| Canary::ByLot(fastrand::u8(..100)), Canary::BySession);
-        let route = skill.route_for(&call.caller.name, ask.version, canary)?;
-        let (number, has_backstop) = (route.version.number.clone(), route.backstop.is_some());
-        note_route(call, ask, &route);
-        let accepted = self.accept(call, ask, skill.clone(), route);
-        if ask.depth == 0 && skill.is_trying(&call.caller, ask.version) {
-            call.trail().trial_tag = Some(skill.trial_tag(&number));
+            .map_or_else(|| Canary::ByDraw(fastrand::u8(..100)), Canary::BySession);
+        let route = skill.route_for(&call.caller.name, request.version, canary)?;
+        let number = route.version.number.clone();
+        let has_stable_backup = route.stable_backup.is_some();
+        note_route(call, request, &route);
+        let accepted = self.accept(call, request, skill.clone(), route);
+        if request.depth == 0 && skill.is_in_trial(&call.caller, request.version) {
+            call.state().trial_tag = Some(skill.trial_tag(&number));
             let is_bad =
                 accepted.as_ref().is_err_and(|refusal| refusal.error == Code::InvalidParameters);
             skill.observe(&number, |side| side.bad_arguments.note(is_bad));
         }
         accepted.or_else(|refusal| {
             // A canary that is stricter than stable must not cost callers their calls.
-            let stable = skill.route(ask.version, Canary::Never).ok().filter(|_| has_backstop);
+            let stable =
+                skill.route(request.version, Canary::Never).ok().filter(|_| has_stable_backup);
             stable
-                .and_then(|route| self.move_on(call, ask, skill, route, &number, &refusal))
+                .and_then(|route| self.move_on(call, request, skill, route, &number, &refusal))
                 .ok_or(refusal)
         })
     }
@@ -81,35 +83,35 @@ impl Pipeline {
     pub(super) fn next_target(
         &self,
         call: &Call,
-        ask: &Ask,
+        request: &SkillRequest,
         last: &Target,
         tried: &[Version],
         failure: &Failure,
     ) -> Option<Target> {
         let skill = self.skill(last.skill.id.as_str())?;
-        let route = skill.route_for(&call.caller.name, ask.version, Canary::Never).ok()?;
+        let route = skill.route_for(&call.caller.name, request.version, Canary::Never).ok()?;
         // An instance may have joined since the snapshot that this call began with.
         let is_new = !tried.contains(&route.version.number)
-            || (call.trail().attempts.iter().all(|attempt| !attempt.counted)
+            || (call.state().attempts.iter().all(|attempt| !attempt.counted)
                 && !Arc::ptr_eq(&route.version, &last.route.version));
         // Another version may call it a write, and then must not follow one that may have had its effect.
         let may_have_acted = last.effect != Effect::Read && failure.executed != Executed::No;
-        let ask = &Ask {
-            arguments: ask.arguments.clone(),
+        let request = &SkillRequest {
+            arguments: request.arguments.clone(),
             max_effect: if may_have_acted {
-                ask.max_effect.min(Effect::Idempotent)
+                request.max_effect.min(Effect::Idempotent)
             } else {
-                ask.max_effect
+                request.max_effect
             },
-            ..*ask
+            ..*request
         };
         is_new
-            .then(|| self.move_on(call, ask, skill, route, &last.route.version.number, failure))
+            .then(|| self.move_on(call, request, skill, route, &last.route.version.number, failure))
             .flatten()
     }
 
     pub fn skill(&self, name: &str) -> Option<Arc<Skill>> {
-        self.current.table.load().find(name).cloned()
+        self.routing.table.load().find(name).cloned()
     }
 
     /// The error suggests only what `caller` may call.
@@ -129,7 +131,7 @@ impl Pipeline {
         is_shown: impl Fn(&Published) -> bool,
     ) -> Result<Arc<Skill>, Failure> {
         self.skill(name).ok_or_else(|| {
-            match (self.current.is_loaded(), self.current.table.load()) {
+            match (self.routing.is_loaded(), self.routing.table.load()) {
                 (true, table) => table.not_found(name, |id| {
                     caller.may_name(id)
                         && table.find(id.as_str()).is_none_or(|skill| {
@@ -143,7 +145,7 @@ impl Pipeline {
 
     /// Whether a listing should show this version to `caller`.
     pub fn may_call(&self, caller: &Caller, published: &Published) -> bool {
-        let may_run = |terms: &Arc<Terms>| match self.plan(caller, None, terms) {
+        let may_run = |compiled: &Arc<CompiledContract>| match self.plan(caller, None, compiled) {
             Ok(effect) => published.judge(caller, effect).is_ok(),
             Err(failure) => {
                 failure.error != Code::PermissionDenied
@@ -152,7 +154,7 @@ impl Pipeline {
         };
         caller.may_name(&published.stored.skill)
             && if published.is_flow {
-                published.terms().is_ok_and(may_run)
+                published.compiled().is_ok_and(may_run)
             } else {
                 published.admits(caller)
             }
@@ -161,7 +163,7 @@ impl Pipeline {
     fn move_on(
         &self,
         call: &Call,
-        ask: &Ask,
+        request: &SkillRequest,
         skill: Arc<Skill>,
         mut route: Route,
         from: &Version,
@@ -172,8 +174,8 @@ impl Pipeline {
                 format!("{from} gave {}, so {} answered", why.error.name(), route.version.number)
             });
         }
-        let target = self.accept(call, ask, skill, route).ok()?;
-        note_route(call, ask, &target.route);
+        let target = self.accept(call, request, skill, route).ok()?;
+        note_route(call, request, &target.route);
         Some(target)
     }
 
@@ -181,7 +183,7 @@ impl Pipeline {
     fn accept(
         &self,
         call: &Call,
-        ask: &Ask,
+        request: &SkillRequest,
         skill: Arc<Skill>,
         route: Route,
     ) -> Result<Target, Failure> {
@@ -191,18 +193,21 @@ impl Pipeline {
                 format!("this router cannot enforce the contract of {}: {flaw}", skill.id),
             )
         };
-        let terms = route.version.published.terms().map_err(unusable)?.clone();
-        let (spec, session) = (terms.contract.spec(), call.options.session.as_deref());
+        let compiled = route.version.published.compiled().map_err(unusable)?.clone();
+        let spec = compiled.contract.spec();
+        let session = call.options.session.as_deref();
         let effect = if spec.flow.is_some() {
-            self.plan(&call.caller, session, &terms)?
+            self.plan(&call.caller, session, &compiled)?
         } else {
-            terms.effect
+            compiled.effect
         };
         route.version.published.authorise(&call.caller, effect)?;
 
         // A fallback skill need not know the capabilities of the skill that it stands in for.
-        if let Some(unknown) =
-            ask.required.iter().find(|name| !ask.is_fallback && !spec.capabilities.contains(name))
+        if let Some(unknown) = request
+            .required
+            .iter()
+            .find(|name| !request.is_fallback && !spec.capabilities.contains(name))
         {
             let detail = format!(
                 "X-Skill-Require names {:?}, but the capabilities are [{}]",
@@ -212,27 +217,28 @@ impl Pipeline {
             return Err(Failure::new(Code::InvalidParameters, detail)
                 .hint("Require only capabilities that the skill has."));
         }
-        let checked = terms.checker.arguments(&ask.arguments).map_err(Failure::bad_arguments)?;
-        let arguments = checked.rewritten.map_or_else(|| ask.arguments.clone(), Bytes::from);
-        if ask.depth == 0 {
-            let mut trail = call.trail();
-            (trail.checked_arguments, trail.repairs) = (Some(arguments.clone()), checked.repairs);
+        let checked =
+            compiled.checker.arguments(&request.arguments).map_err(Failure::bad_arguments)?;
+        let arguments = checked.rewritten.map_or_else(|| request.arguments.clone(), Bytes::from);
+        if request.depth == 0 {
+            let mut state = call.state();
+            state.checked_arguments = Some(arguments.clone());
+            state.repairs = checked.repairs;
         }
-        let (visible_arguments, arguments) = match spec.injected.is_empty() {
-            true => (arguments.clone(), arguments),
-            false => {
-                route.version.published.judge(&call.caller, effect)?;
-                let whole =
-                    terms.checker.inject(&arguments, &call.caller.inject).ok_or_else(|| {
-                        call.caller.denied(format_args!(
-                            "call {}: its hidden arguments do not fit the contract",
-                            skill.id
-                        ))
-                    })?;
-                (arguments, whole.into())
-            }
+        let (visible_arguments, arguments) = if spec.injected.is_empty() {
+            (arguments.clone(), arguments)
+        } else {
+            route.version.published.judge(&call.caller, effect)?;
+            let whole =
+                compiled.checker.inject(&arguments, &call.caller.inject).ok_or_else(|| {
+                    call.caller.denied(format_args!(
+                        "call {}: its hidden arguments do not fit the contract",
+                        skill.id
+                    ))
+                })?;
+            (arguments, whole.into())
         };
-        if effect > ask.max_effect {
+        if effect > request.max_effect {
             return Err(Failure::new(
                 Code::Unavailable,
                 format!(
@@ -241,12 +247,12 @@ impl Pipeline {
                 ),
             ));
         }
-        Ok(Target { skill, route, terms, effect, arguments, visible_arguments })
+        Ok(Target { skill, route, compiled, effect, arguments, visible_arguments })
     }
 }
 
-fn note_route(call: &Call, ask: &Ask, route: &Route) {
-    if ask.depth == 0 {
-        call.trail().version = Some(route.version.clone());
+fn note_route(call: &Call, request: &SkillRequest, route: &Route) {
+    if request.depth == 0 {
+        call.state().version = Some(route.version.clone());
     }
 }

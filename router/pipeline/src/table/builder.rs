@@ -7,7 +7,7 @@ use std::time::Duration;
 use skillway_contracts::{SkillId, Version};
 use skillway_registry::{Change, Key, Offer, Record, Release, StoredContract, VersionState};
 
-use super::{Limits, Published, Skill, SkillVersion, Table};
+use super::{Published, Skill, SkillCounters, SkillVersion, Table};
 use crate::config::{Config, Overrides};
 use crate::counters::Meter;
 use crate::fleet::{BreakerSettings, Instance, Probing, Replica};
@@ -33,7 +33,7 @@ pub struct Builder {
 }
 
 struct Entry {
-    limits: Arc<Limits>,
+    counters: Arc<SkillCounters>,
     overrides: Arc<Overrides>,
     release: Option<Release>,
     versions: BTreeMap<Version, VersionEntry>,
@@ -86,7 +86,7 @@ impl Builder {
 
     fn entry(&mut self, skill: &SkillId) -> &mut Entry {
         let new = || Entry {
-            limits: Limits::new().into(),
+            counters: SkillCounters::new().into(),
             overrides: self.config.overrides_for(skill).into(),
             release: None,
             versions: BTreeMap::new(),
@@ -207,14 +207,18 @@ impl Builder {
     /// The next snapshot, if anything has changed.
     pub fn build(&mut self) -> Option<Table> {
         let changed = std::mem::take(&mut self.changed);
-        changed.iter().for_each(|skill| self.build_skill(skill));
+        for skill in &changed {
+            self.build_skill(skill);
+        }
         (!changed.is_empty()).then(|| self.table.clone())
     }
 
     fn build_skill(&mut self, id: &SkillId) {
         let Some(entry) = self.entries.get_mut(id) else { return };
         entry.follow_overrides(self.config.overrides_for(id));
-        let (mut versions, mut refused, mut is_lapsing) = (Vec::new(), Vec::new(), false);
+        let mut versions = Vec::new();
+        let mut refused = Vec::new();
+        let mut is_lapsing = false;
         for (number, version) in &mut entry.versions {
             let new = |address: &str| {
                 new_replica(self.instances.at(address), id, number, &entry.overrides)
@@ -254,22 +258,27 @@ impl Builder {
             .versions
             .retain(|_, version| version.published.is_some() || !version.offers.is_empty());
 
-        _ = if is_lapsing { self.lapsing.insert(id.clone()) } else { self.lapsing.remove(id) };
-        _ = if refused.is_empty() {
-            self.table.refused.remove(id)
+        if is_lapsing {
+            self.lapsing.insert(id.clone());
         } else {
-            self.table.refused.insert(id.clone(), refused)
-        };
-        let needs_tending = |it: &Release| {
+            self.lapsing.remove(id);
+        }
+        if refused.is_empty() {
+            self.table.refused.remove(id);
+        } else {
+            self.table.refused.insert(id.clone(), refused);
+        }
+        let needs_controller = |it: &Release| {
             it.canary.is_some()
                 || it.shadow.is_some()
                 || !it.reviews.is_empty()
                 || !it.graces.is_empty()
         };
-        _ = match entry.release.as_ref().is_some_and(needs_tending) {
-            true => self.table.releasing.insert(id.clone()),
-            false => self.table.releasing.remove(id),
-        };
+        if entry.release.as_ref().is_some_and(needs_controller) {
+            self.table.releasing.insert(id.clone());
+        } else {
+            self.table.releasing.remove(id);
+        }
         if versions.is_empty() {
             self.table.skills.remove(id);
             if self.table.aliases.get(&id.alias()) == Some(id) {
@@ -283,7 +292,7 @@ impl Builder {
                 id: id.clone(),
                 versions,
                 release: entry.release.clone(),
-                limits: entry.limits.clone(),
+                counters: entry.counters.clone(),
                 overrides: entry.overrides.clone(),
                 redactor: Default::default(),
             };
@@ -351,9 +360,9 @@ impl VersionEntry {
         );
         self.seniority.retain(|address, _| self.replicas.contains_key(address));
         let offered: HashSet<&String> = sound.iter().map(|offer| &offer.address).collect();
-        self.replicas
-            .iter()
-            .for_each(|(address, replica)| replica.set_lapsed(!offered.contains(address)));
+        for (address, replica) in &self.replicas {
+            replica.set_lapsed(!offered.contains(address));
+        }
         self.replicas.keys().any(|address| !offered.contains(address))
     }
 }

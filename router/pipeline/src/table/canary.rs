@@ -7,7 +7,7 @@ use skillway_contracts::{Selector, Version};
 use skillway_registry::Canary;
 
 use super::Skill;
-use crate::counters::canary_stats::{MAX_STEPS, Side};
+use crate::counters::canary_stats::{MAX_STEPS, VersionStats};
 use crate::identity::Caller;
 
 impl Skill {
@@ -16,7 +16,7 @@ impl Skill {
     }
 
     /// Whether chance alone decides which side takes this call, which is what makes them comparable.
-    pub fn is_trying(&self, caller: &Caller, selector: Option<&Selector>) -> bool {
+    pub fn is_in_trial(&self, caller: &Caller, selector: Option<&Selector>) -> bool {
         self.canary().is_some_and(|canary| {
             selector.is_none_or(|it| it.matches(&canary.version) && it.matches(self.stable()))
                 && self.version(&canary.version).is_some_and(|version| version.is_live())
@@ -24,12 +24,13 @@ impl Skill {
         })
     }
 
-    pub fn observe(&self, version: &Version, note: impl FnOnce(&mut Side)) {
+    pub fn observe(&self, version: &Version, note: impl FnOnce(&mut VersionStats)) {
         let Some(canary) = self.canary() else { return };
-        let mut evidence = self.limits.trials.0.lock();
+        let mut evidence = self.counters.canary_stats.0.lock();
         let evidence = evidence.get_or_insert_default();
         if canary.since_ms > evidence.since_ms {
-            (evidence.since_ms, evidence.steps) = (canary.since_ms, BTreeMap::new());
+            evidence.since_ms = canary.since_ms;
+            evidence.steps = BTreeMap::new();
         }
         if canary.since_ms == evidence.since_ms {
             let step = evidence.steps.entry(canary.step_since_ms).or_default();
@@ -42,8 +43,8 @@ impl Skill {
 
     /// Names this trial and the side that `version` is on.
     pub fn trial_tag(&self, version: &Version) -> String {
-        let (since_ms, is_canary) =
-            self.canary().map_or((0, false), |it| (it.since_ms, it.version == *version));
+        let since_ms = self.canary().map_or(0, |canary| canary.since_ms);
+        let is_canary = self.canary().is_some_and(|canary| canary.version == *version);
         sha256(&[self.id.as_str().as_bytes(), &since_ms.to_be_bytes(), &[is_canary.into()]])[..10]
             .into()
     }

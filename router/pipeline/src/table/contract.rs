@@ -23,7 +23,7 @@ pub struct Published {
     pub is_flow: bool,
     overrides: Arc<Overrides>,
     outline: Outline,
-    terms: OnceLock<Result<Arc<Terms>, String>>,
+    compiled: OnceLock<Result<Arc<CompiledContract>, String>>,
     /// The digest of the last version that it was compared with, and the outcome.
     breaks: Mutex<Option<(String, bool)>>,
 }
@@ -45,7 +45,7 @@ struct Source {
     method: Method,
 }
 
-pub struct Terms {
+pub struct CompiledContract {
     pub contract: Contract,
     pub version: String,
     pub checker: Checker,
@@ -72,13 +72,20 @@ pub struct Mapping {
     pub result: Option<Template>,
 }
 
-type Unsound = Box<dyn std::error::Error>;
+type CompileError = Box<dyn std::error::Error>;
 
 impl Published {
     pub(super) fn new(stored: StoredContract, overrides: Arc<Overrides>) -> Self {
         let outline: Outline = serde_json::from_str(stored.text.get()).unwrap_or_default();
-        let (terms, breaks) = Default::default();
-        Self { stored, is_flow: outline.flow.is_some(), outline, overrides, terms, breaks }
+
+        Self {
+            stored,
+            is_flow: outline.flow.is_some(),
+            outline,
+            overrides,
+            compiled: OnceLock::new(),
+            breaks: Mutex::default(),
+        }
     }
 
     /// Judges a version that is not a flow, without compiling it.
@@ -123,26 +130,29 @@ impl Published {
     }
 
     /// An error means that a later release published something which this one cannot enforce.
-    pub fn terms(&self) -> Result<&Arc<Terms>, &str> {
+    pub fn compiled(&self) -> Result<&Arc<CompiledContract>, &str> {
         let compile = || {
-            Terms::new(&self.stored, &self.overrides)
+            CompiledContract::new(&self.stored, &self.overrides)
                 .map(Arc::new)
                 .map_err(|error| error.to_string())
         };
-        self.terms.get_or_init(compile).as_ref().map_err(String::as_str)
+        self.compiled.get_or_init(compile).as_ref().map_err(String::as_str)
     }
 
-    /// The error from [`Self::terms`], if that has been tried.
-    pub fn known_flaw(&self) -> Option<&String> {
-        self.terms.get()?.as_ref().err()
+    /// The error from [`Self::compiled`], if that has been tried.
+    pub fn compile_error(&self) -> Option<&String> {
+        self.compiled.get()?.as_ref().err()
     }
 }
 
-impl Terms {
-    fn new(stored: &StoredContract, overrides: &Overrides) -> Result<Self, Unsound> {
+impl CompiledContract {
+    fn new(stored: &StoredContract, overrides: &Overrides) -> Result<Self, CompileError> {
         let contract = stored.parse()?;
-        let (spec, own, set) = (contract.spec(), contract.retry_policy(), &overrides.retry_policy);
-        let (effect, steps) = (contract.effect(), spec.flow.iter().flat_map(|flow| &flow.steps));
+        let spec = contract.spec();
+        let own = contract.retry_policy();
+        let set = &overrides.retry_policy;
+        let effect = contract.effect();
+        let steps = spec.flow.iter().flat_map(|flow| &flow.steps);
         let promised_p95 = spec
             .qos
             .p95_latency_ms
@@ -208,7 +218,7 @@ impl Mapping {
         version: &Option<String>,
         arguments: &Option<Value>,
         result: &Option<Value>,
-    ) -> Result<Self, Unsound> {
+    ) -> Result<Self, CompileError> {
         Ok(Self {
             version: version.as_deref().map(Selector::parse).transpose()?,
             arguments: arguments.as_ref().map(Template::new).transpose()?,

@@ -18,7 +18,7 @@ const EVICT_EVERY: Duration = Duration::from_millis(250);
 
 /// The newest snapshot, and how far it can be trusted.
 #[derive(Default)]
-pub struct Current {
+pub struct Routing {
     pub table: ArcSwap<Table>,
     /// Changes after every update of the table.
     pub freshness: watch::Sender<Freshness>,
@@ -38,7 +38,7 @@ impl Freshness {
     }
 }
 
-impl Current {
+impl Routing {
     pub fn is_loaded(&self) -> bool {
         self.freshness.borrow().confirmed_at.is_some()
     }
@@ -52,7 +52,7 @@ impl Current {
 pub async fn follow(
     registry: Registry,
     mut builder: Builder,
-    current: Arc<Current>,
+    routing: Arc<Routing>,
     mut configs: watch::Receiver<Arc<Config>>,
 ) {
     // As a stream, a wait for the feed survives being interrupted by the timer.
@@ -63,7 +63,7 @@ pub async fn follow(
     evictions.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut restoring = JoinSet::new();
     loop {
-        let mut freshness = current.freshness.borrow().clone();
+        let mut freshness = routing.freshness.borrow().clone();
         tokio::select! {
             biased;
             _ = evictions.tick(), if builder.has_lapsed_replicas() => builder.evict(),
@@ -73,7 +73,7 @@ pub async fn follow(
                 Update::Current(changes) => {
                     let lost: Vec<Lost> = changes.into_iter().filter_map(|change| builder.apply(change)).collect();
                     if !lost.is_empty() {
-                        tracing::warn!("the registry has lost {} records; writing them back", lost.len());
+                        tracing::warn!(records = lost.len(), "the registry has lost records; writing them back");
                         restoring.spawn(restore(registry.clone(), lost));
                     }
                     if freshness.outage.is_some() {
@@ -82,16 +82,16 @@ pub async fn follow(
                     freshness = Freshness { confirmed_at: Some(Instant::now()), outage: None };
                 }
                 Update::Away(error) if freshness.outage.is_none() => {
-                    tracing::warn!("{error}; routing by the last table");
+                    tracing::warn!(%error, "routing by the last table");
                     freshness.outage = Some(error.to_string());
                 }
                 _ => {}
             },
         }
         if let Some(table) = builder.build() {
-            current.table.store(table.into());
+            routing.table.store(table.into());
         }
-        current.freshness.send_replace(freshness);
+        routing.freshness.send_replace(freshness);
     }
 }
 
@@ -107,7 +107,7 @@ async fn restore(registry: Registry, mut lost: Vec<Lost>) {
             };
             match outcome {
                 Err(Error::Away(_)) => sleep(Duration::from_secs(1)).await,
-                Err(error) => return tracing::warn!("{error}"),
+                Err(error) => return tracing::warn!(%error, "cannot write a record back"),
                 Ok(()) => return,
             }
         }

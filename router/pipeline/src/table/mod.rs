@@ -13,8 +13,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use builder::Builder;
-pub use contract::{Mapping, Published, Terms};
-pub use follow::{Current, follow};
+pub use contract::{CompiledContract, Mapping, Published};
+pub use follow::{Routing, follow};
 pub use resolve::{Canary, Route};
 use skillway_contracts::text::{clip, nearest};
 use skillway_contracts::{Redactor, SkillId, Version};
@@ -24,7 +24,7 @@ use tower::retry::budget::TpsBudget;
 use crate::clock::now_ms;
 use crate::config::Overrides;
 use crate::counters::Meter;
-use crate::counters::canary_stats::Trials;
+use crate::counters::canary_stats::CanaryStats;
 use crate::counters::usage::Usage;
 use crate::fleet::Replica;
 use crate::outcome::{Code, Failure};
@@ -50,7 +50,7 @@ pub struct Skill {
     pub versions: Vec<Arc<SkillVersion>>,
     pub release: Option<Release>,
     pub overrides: Arc<Overrides>,
-    pub limits: Arc<Limits>,
+    pub counters: Arc<SkillCounters>,
     redactor: OnceLock<Redactor>,
 }
 
@@ -62,14 +62,14 @@ pub struct SkillVersion {
 }
 
 /// What all versions of a skill share, and what outlives any one snapshot.
-pub struct Limits {
+pub struct SkillCounters {
     /// Retries and hedges: 20% of recent calls, plus 10 a second.
-    pub budget: TpsBudget,
+    pub retry_budget: TpsBudget,
     pub in_flight: AtomicU32,
     /// Calls that were refused before they had a version.
     pub meter: Meter,
     pub usage: Usage,
-    pub trials: Trials,
+    pub canary_stats: CanaryStats,
 }
 
 /// One of the calls that a skill may have under way.
@@ -81,13 +81,13 @@ impl Drop for Slot<'_> {
     }
 }
 
-impl Limits {
+impl SkillCounters {
     fn new() -> Self {
         Self {
             meter: Meter::new(),
             usage: Usage::default(),
-            trials: Trials::default(),
-            budget: TpsBudget::new(Duration::from_secs(10), 10, 0.2),
+            canary_stats: CanaryStats::default(),
+            retry_budget: TpsBudget::new(Duration::from_secs(10), 10, 0.2),
             in_flight: 0.into(),
         }
     }
@@ -136,11 +136,11 @@ impl Table {
         let of_skill = |skill: &Arc<Skill>| {
             let mut hasher = DefaultHasher::new();
             let canary = skill.release.as_ref().and_then(|release| release.canary.as_ref());
-            let routes = [Canary::Never, Canary::ByLot(0)].map(|side| skill.route(None, side).ok());
-            routes
-                .iter()
-                .flatten()
-                .for_each(|route| route.version.published.stored.digest.hash(&mut hasher));
+            let routes =
+                [Canary::Never, Canary::ByDraw(0)].map(|side| skill.route(None, side).ok());
+            for route in routes.iter().flatten() {
+                route.version.published.stored.digest.hash(&mut hasher);
+            }
             canary.map(|canary| canary.percent).hash(&mut hasher);
             skill
                 .release
@@ -172,8 +172,8 @@ impl Skill {
     pub fn enter(&self) -> Result<Slot<'_>, Failure> {
         let limit =
             self.overrides.max_concurrency.map_or(DEFAULT_MAX_CONCURRENCY, |limit| limit.0 as u32);
-        let (before, slot) =
-            (self.limits.in_flight.fetch_add(1, Relaxed), Slot(&self.limits.in_flight));
+        let before = self.counters.in_flight.fetch_add(1, Relaxed);
+        let slot = Slot(&self.counters.in_flight);
         (before < limit).then_some(slot).ok_or_else(|| {
             Failure::overloaded(format!("{} is at its limit of {limit} calls at once", self.id))
         })

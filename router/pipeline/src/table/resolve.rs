@@ -19,20 +19,20 @@ pub enum Canary<'a> {
     /// Every router puts a session on the same side.
     BySession(&'a str),
     /// A number below 100, drawn for this call.
-    ByLot(u8),
+    ByDraw(u8),
 }
 
 pub struct Route {
     pub version: Arc<SkillVersion>,
     /// For a canary, the stable version that could take the call if it fails.
-    pub backstop: Option<Arc<SkillVersion>>,
+    pub stable_backup: Option<Arc<SkillVersion>>,
     /// Set when it is not the version that the caller would expect.
     pub reason: Option<String>,
 }
 
 impl Route {
     fn to(version: &Arc<SkillVersion>) -> Self {
-        Self { version: version.clone(), backstop: None, reason: None }
+        Self { version: version.clone(), stable_backup: None, reason: None }
     }
 }
 
@@ -83,7 +83,8 @@ impl Skill {
 
     /// What the caller's owner should hear, who may have no webhook.
     pub fn notice(&self, caller: &Caller, version: &Version) -> Option<String> {
-        let (release, id) = (self.release.as_ref()?, &self.id);
+        let release = self.release.as_ref()?;
+        let id = &self.id;
         let is_asked = |review: &Review| {
             review.consumers.get(&caller.name).is_some_and(|it| it.answer.is_none())
         };
@@ -139,7 +140,8 @@ impl Skill {
 
     /// For when stable has no instance and no stand-in: what an operator could run to end the outage.
     pub fn release_advice(&self) -> Option<String> {
-        let (id, stable) = (&self.id, self.stable());
+        let id = &self.id;
+        let stable = self.stable();
         let other = &self
             .in_service()
             .find(|version| version.number != *stable && version.is_live())?
@@ -169,10 +171,10 @@ impl Skill {
         if let Some(canary) =
             self.canary_for(canary).filter(is_allowed).filter(|version| version.is_live())
         {
-            let backstop = stand_in
+            let stable_backup = stand_in
                 .or(stable)
                 .filter(|version| version.number != canary.number && version.is_live());
-            return Ok(Route { backstop: backstop.cloned(), ..Route::to(canary) });
+            return Ok(Route { stable_backup: stable_backup.cloned(), ..Route::to(canary) });
         }
         if let Some(stand_in) = stand_in {
             let reason = format!(
@@ -198,7 +200,7 @@ impl Skill {
         let canary = self.release.as_ref()?.canary.as_ref()?;
         let lot = match choice {
             Canary::Never => return None,
-            Canary::ByLot(lot) => u32::from(lot),
+            Canary::ByDraw(lot) => u32::from(lot),
             // The percentage is left out, so raising it only adds sessions.
             Canary::BySession(session) => {
                 let hash = sha256(&[
@@ -213,12 +215,15 @@ impl Skill {
     }
 
     pub fn no_such_version(&self, selector: Option<&Selector>) -> Failure {
-        let label = |version: &Arc<SkillVersion>| match self.is_rolled_back(&version.number) {
-            true => format!("{} (rolled back)", version.number),
-            false if *self.state_of(&version.number) == VersionState::Draft => {
-                format!("{} (a draft)", version.number)
+        let label = |version: &Arc<SkillVersion>| {
+            let number = &version.number;
+            if self.is_rolled_back(number) {
+                format!("{number} (rolled back)")
+            } else if *self.state_of(number) == VersionState::Draft {
+                format!("{number} (a draft)")
+            } else {
+                number.to_string()
             }
-            false => version.number.to_string(),
         };
         let wanted = selector.map_or_else(|| self.stable().to_string(), ToString::to_string);
         if let Some(Selector::Exact(number)) = selector

@@ -4,12 +4,12 @@ use bytes::Bytes;
 use skillway_proto::MAX_MESSAGE_BYTES;
 
 use super::LinkError;
-use crate::memory_budget::{Held, RESULTS};
+use crate::memory_budget::{BudgetedBuffer, RESULTS};
 
 const HEADER_BYTES: usize = 5;
 
 /// Holds the start of a message whose end has not arrived.
-pub(super) struct Frames(Held);
+pub(super) struct Frames(BudgetedBuffer);
 
 impl Default for Frames {
     fn default() -> Self {
@@ -68,7 +68,8 @@ mod tests {
             .flat_map(|message| [&[0, 0, 0, 0, message.len() as u8], *message].concat())
             .collect();
         for size in 1..=body.len() {
-            let (mut frames, mut found) = (Frames::default(), Vec::new());
+            let mut frames = Frames::default();
+            let mut found = Vec::new();
             for chunk in body.chunks(size) {
                 frames.feed(Bytes::copy_from_slice(chunk), |message| found.push(message)).unwrap();
             }

@@ -22,10 +22,10 @@ use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::frames::Frames;
-use super::shared_stream::Pipe;
+use super::shared_stream::SharedStream;
 use super::{Link, LinkError};
 use crate::transport::ProgressSink;
-use crate::transport::write_coalescing::Corked;
+use crate::transport::write_coalescing::CoalescingSocket;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// The router keeps the deadline. The worker's copy is later, so that the two do not race.
@@ -41,7 +41,7 @@ pub struct H2Link {
     tls: Option<skillway_tls::Client>,
     connection: Mutex<Option<Connecting>>,
     /// What its last answer to a probe said.
-    offers_a_stream: AtomicBool,
+    offers_shared_stream: AtomicBool,
 }
 
 struct Methods {
@@ -58,7 +58,7 @@ struct Connection {
     spent: Arc<AtomicBool>,
     /// Each request under way holds a clone.
     streams: Arc<()>,
-    pipe: Arc<OnceLock<Arc<Pipe>>>,
+    shared_stream: Arc<OnceLock<Arc<SharedStream>>>,
 }
 
 impl H2Link {
@@ -78,8 +78,15 @@ impl H2Link {
             })
         };
         let methods = methods().filter(|_| skillway_proto::is_address(address));
-        let (connection, offers_a_stream) = Default::default();
-        Self { address: address.into(), methods, authorization, tls, connection, offers_a_stream }
+
+        Self {
+            address: address.into(),
+            methods,
+            authorization,
+            tls,
+            connection: Mutex::default(),
+            offers_shared_stream: AtomicBool::new(false),
+        }
     }
 
     fn methods(&self) -> Result<&Methods, LinkError> {
@@ -122,29 +129,31 @@ impl H2Link {
         headers.insert(TE, HeaderValue::from_static("trailers"));
         headers.extend(self.authorization.clone().map(|value| (AUTHORIZATION, value)));
         let mut request = http::Request::new(());
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (http::Method::POST, uri.clone(), headers);
+        *request.method_mut() = http::Method::POST;
+        *request.uri_mut() = uri.clone();
+        *request.headers_mut() = headers;
         request
     }
 
     /// The open connection's pipe. The first call to ask for it starts it, and goes the usual way.
-    fn pipe(&self) -> Option<Arc<Pipe>> {
-        let methods = self.methods.as_ref().filter(|_| self.offers_a_stream.load(Relaxed))?;
+    fn shared_stream(&self) -> Option<Arc<SharedStream>> {
+        let methods = self.methods.as_ref().filter(|_| self.offers_shared_stream.load(Relaxed))?;
         let current = self.connection.lock();
         let connection = current.as_ref()?.peek().filter(|made| is_open(made))?.as_ref().ok()?;
         let open = || {
-            let (spent, stream) = (connection.spent.clone(), connection.streams.clone());
+            let spent = connection.spent.clone();
+            let stream = connection.streams.clone();
             let on_end = move || {
                 spent.store(true, Relaxed);
                 drop(stream);
             };
-            Pipe::open(
+            SharedStream::open(
                 connection.requests.clone(),
                 self.head(&methods.stream, HeaderMap::new()),
                 on_end,
             )
         };
-        Some(connection.pipe.get_or_init(open).clone())
+        Some(connection.shared_stream.get_or_init(open).clone())
     }
 
     /// A stream of its own, which is what every worker serves.
@@ -230,13 +239,13 @@ async fn connect(
             .enable_push(false);
         // Cancelling is routine here, and replies that cross a cancellation must not end the connection.
         settings.max_concurrent_reset_streams(10_000).max_local_error_reset_streams(None);
-        let (socket, cork) = Corked::pair(socket);
+        let (socket, coalescer) = CoalescingSocket::pair(socket);
         let (requests, mut driver) = settings.handshake(socket).await?;
         let mut pings = driver.ping_pong().ok_or("no ping handle")?;
         let spent = Arc::new(AtomicBool::new(false));
         let ended = spent.clone();
         let driver = AbortOnDropHandle::new(tokio::spawn(async move {
-            let _ = cork.drive(driver).await;
+            let _ = coalescer.drive(driver).await;
             ended.store(true, Relaxed);
         }));
         // The kernel accepts connections for a process that is frozen or about to exit. A write sent
@@ -247,7 +256,7 @@ async fn connect(
             requests,
             spent,
             streams: Arc::default(),
-            pipe: Arc::default(),
+            shared_stream: Arc::default(),
         })
     };
     match tokio::time::timeout(CONNECT_TIMEOUT, connect).await {
@@ -332,7 +341,7 @@ impl Link for H2Link {
     async fn probe(&self, request: wire::ProbeRequest) -> Result<wire::ProbeResponse, LinkError> {
         let reply: wire::ProbeResponse =
             self.request(&self.methods()?.probe, HeaderMap::new(), request, |_| false).await?;
-        self.offers_a_stream.store(reply.streams, Relaxed);
+        self.offers_shared_stream.store(reply.streams, Relaxed);
         Ok(reply)
     }
 
@@ -346,8 +355,8 @@ impl Link for H2Link {
         let time_left = time_left + DEADLINE_SLACK;
         // A large request would hold up those behind it.
         let is_small = progress.is_none() && request.arguments.len() <= STREAMED_BYTES;
-        let request = match is_small.then(|| self.pipe()).flatten() {
-            Some(pipe) => match pipe.send(request, &trace, time_left) {
+        let request = match is_small.then(|| self.shared_stream()).flatten() {
+            Some(shared_stream) => match shared_stream.send(request, &trace, time_left) {
                 Ok(pending) => return pending.answer().await,
                 Err(request) => request,
             },

@@ -17,8 +17,8 @@ const MAX_BYTES: usize = 128 << 10;
 /// A write this large is worth a system call of its own.
 const LARGE_BYTES: usize = 32 << 10;
 
-/// A socket on which flushing does nothing. What uses it must run inside [`Corked::drive`].
-pub struct Corked<S>(Arc<Mutex<Inner<S>>>);
+/// A socket on which flushing does nothing. What uses it must run inside [`CoalescingSocket::drive`].
+pub struct CoalescingSocket<S>(Arc<Mutex<Inner<S>>>);
 
 struct Inner<S> {
     socket: S,
@@ -32,7 +32,7 @@ struct Inner<S> {
 static STALLED: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
 /// Whether ending the process now would lose nothing that has been written.
-pub fn all_is_sent() -> bool {
+pub fn is_everything_sent() -> bool {
     Arc::strong_count(&STALLED) == 1
 }
 
@@ -53,7 +53,7 @@ impl<S: AsyncWrite + Unpin> Inner<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> Corked<S> {
+impl<S: AsyncWrite + Unpin> CoalescingSocket<S> {
     /// Two handles to `socket`: one for the protocol, and one to drive it with.
     pub fn pair(socket: S) -> (Self, Self) {
         let inner = Inner { socket, gathered: BytesMut::new(), failure: None, stall: None };
@@ -80,7 +80,7 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Corked<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for CoalescingSocket<S> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context,
@@ -90,7 +90,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Corked<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for CoalescingSocket<S> {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -100,7 +100,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
         cx: &mut Context,
         parts: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        let (inner, length) = (&mut *self.0.lock(), parts.iter().map(|part| part.len()).sum());
+        let inner = &mut *self.0.lock();
+        let length = parts.iter().map(|part| part.len()).sum();
         inner.check()?;
         if length >= LARGE_BYTES || inner.gathered.len() + length > MAX_BYTES {
             ready!(inner.poll_drain(cx))?;
@@ -111,7 +112,9 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
         if inner.gathered.capacity() - inner.gathered.len() < length {
             inner.gathered.reserve(LARGE_BYTES);
         }
-        parts.iter().for_each(|part| inner.gathered.extend_from_slice(part));
+        for part in parts {
+            inner.gathered.extend_from_slice(part);
+        }
         Poll::Ready(Ok(length))
     }
 
@@ -140,35 +143,38 @@ mod tests {
     #[tokio::test]
     async fn writes_leave_together_when_the_connection_pauses() {
         let (near, mut far) = duplex(100);
-        let ((mut socket, cork), mut read) = (Corked::pair(near), [0; 8]);
-        cork.drive(async {
-            for part in [b"ab", b"cd"] {
-                socket.write_all(part).await.unwrap();
-                socket.flush().await.unwrap();
-            }
-            assert!(far.read(&mut read).now_or_never().is_none());
-            assert_eq!(far.read(&mut read).await.unwrap(), 4);
-        })
-        .await;
+        let (mut socket, coalescer) = CoalescingSocket::pair(near);
+        let mut read = [0; 8];
+        coalescer
+            .drive(async {
+                for part in [b"ab", b"cd"] {
+                    socket.write_all(part).await.unwrap();
+                    socket.flush().await.unwrap();
+                }
+                assert!(far.read(&mut read).now_or_never().is_none());
+                assert_eq!(far.read(&mut read).await.unwrap(), 4);
+            })
+            .await;
     }
 
     #[tokio::test]
     async fn unread_bytes_are_known_of_and_a_failure_reaches_the_next_write() {
         let (near, far) = duplex(1);
-        let (mut socket, cork) = Corked::pair(near);
-        cork.drive(socket.write_all(b"ab")).await.unwrap();
-        assert!(!all_is_sent());
+        let (mut socket, coalescer) = CoalescingSocket::pair(near);
+        coalescer.drive(socket.write_all(b"ab")).await.unwrap();
+        assert!(!is_everything_sent());
         drop(far);
-        cork.drive(async {}).await;
+        coalescer.drive(async {}).await;
         assert_eq!(socket.write(b"c").await.unwrap_err().kind(), io::ErrorKind::BrokenPipe);
     }
 
     #[tokio::test]
     async fn a_slow_reader_gets_every_byte_in_order() {
         let (near, mut far) = duplex(1000);
-        let ((mut socket, cork), mut random) = (Corked::pair(near), fastrand::Rng::with_seed(1));
+        let (mut socket, coalescer) = CoalescingSocket::pair(near);
+        let mut random = fastrand::Rng::with_seed(1);
         let parts: Vec<_> = (0..100).map(|n| vec![n; random.usize(..LARGE_BYTES + 5000)]).collect();
-        let writing = cork.drive(async {
+        let writing = coalescer.drive(async {
             for part in &parts {
                 socket.write_all(part).await.unwrap();
                 assert!(socket.0.lock().gathered.len() <= MAX_BYTES);

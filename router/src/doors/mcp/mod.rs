@@ -31,7 +31,7 @@ use skillway_control::body;
 use skillway_control::catalog::Filters;
 use skillway_control::refusal::{Refusal, bad_query};
 use skillway_control::routes::{App, PublicUrl, Who};
-use skillway_control::state::Shared;
+use skillway_control::state::RouterState;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::memory_budget::RESULTS;
 use skillway_proto::MAX_ARGUMENT_BYTES;
@@ -73,7 +73,7 @@ struct Parameters<'a> {
 pub(crate) struct Door(Arc<Service>, Arc<Cancellable>);
 
 impl Door {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(shared: Arc<RouterState>) -> Self {
         // The port's own guard has judged Host and Origin by now.
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)
@@ -178,15 +178,15 @@ async fn post(
 }
 
 /// Yields whenever the tools that would be listed have changed, and ends when the router drains.
-fn list_changes(shared: Arc<Shared>) -> impl Stream<Item = ()> {
-    let current = shared.pipeline.current.clone();
-    let start = (current.freshness.subscribe(), current.table.load().fingerprint());
+fn list_changes(shared: Arc<RouterState>) -> impl Stream<Item = ()> {
+    let routing = shared.pipeline.routing.clone();
+    let start = (routing.freshness.subscribe(), routing.table.load().fingerprint());
     let changes = stream::unfold(start, move |(mut updates, known)| {
-        let current = current.clone();
+        let routing = routing.clone();
         async move {
-            updates.wait_for(|_| current.table.load().fingerprint() != known).await.ok()?;
+            updates.wait_for(|_| routing.table.load().fingerprint() != known).await.ok()?;
             sleep(SETTLE).await;
-            Some(((), (updates, current.table.load().fingerprint())))
+            Some(((), (updates, routing.table.load().fingerprint())))
         }
     });
     changes.take_until(shared.closing.clone().cancelled_owned())

@@ -14,7 +14,7 @@ use rmcp::model::{ClientCapabilities, Implementation};
 use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
-use skillway_control::state::Shared;
+use skillway_control::state::RouterState;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::memory_budget::RESULTS;
 use skillway_pipeline::outcome::Outcome;
@@ -75,20 +75,18 @@ impl<'a> PlainCall<'a> {
             && !headers.contains_key("mcp-session-id");
         let Message { jsonrpc, method, id, params } =
             serde_json::from_slice(body).ok().filter(|_| is_usual)?;
-        let (id, meta, is_stateless) = (id.get(), &params._meta, revision == STATELESS);
-        let keeps_its_revision = match is_stateless {
-            true => {
-                meta.revision == Some(STATELESS)
-                    && meta.capabilities.is_some()
-                    && only("mcp-method")? == method
-                    && only("mcp-name")? == params.name
-            }
-            // With a session id, a notification may come to cancel it.
-            false => {
-                EARLIER.contains(&revision)
-                    && meta.revision.is_none()
-                    && !headers.contains_key("x-session-id")
-            }
+        let id = id.get();
+        let meta = &params._meta;
+        let is_stateless = revision == STATELESS;
+        let keeps_its_revision = if is_stateless {
+            meta.revision == Some(STATELESS)
+                && meta.capabilities.is_some()
+                && only("mcp-method")? == method
+                && only("mcp-name")? == params.name
+        } else {
+            EARLIER.contains(&revision)
+                && meta.revision.is_none()
+                && !headers.contains_key("x-session-id")
         };
         let is_an_id = id.parse::<i64>().is_ok() || (id.starts_with('"') && !id.contains('\\'));
         (jsonrpc == "2.0" && method == "tools/call" && is_an_id && keeps_its_revision).then(|| {
@@ -102,7 +100,7 @@ impl<'a> PlainCall<'a> {
 
     pub(crate) async fn answer(
         mut self,
-        shared: &Shared,
+        shared: &RouterState,
         caller: Arc<Caller>,
         headers: &HeaderMap,
     ) -> Response {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use skillway_contracts::views::{self, Provider};
 use skillway_contracts::{Checker, Contract};
 use skillway_control::catalog::{Filters, listing, offered};
-use skillway_control::state::Shared;
+use skillway_control::state::RouterState;
 use skillway_pipeline::call::CallOptions;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::{Code, Failure};
@@ -100,7 +100,7 @@ impl Request {
 }
 
 pub(super) async fn find(
-    shared: &Arc<Shared>,
+    shared: &Arc<RouterState>,
     caller: Arc<Caller>,
     filters: Filters,
     headers: &HeaderMap,
@@ -124,12 +124,13 @@ pub(super) async fn find(
 }
 
 pub(super) fn describe(
-    shared: &Shared,
+    shared: &RouterState,
     caller: &Caller,
     headers: &HeaderMap,
     name: &str,
 ) -> Result<Value, Failure> {
-    let (skill, mut options) = (shared.pipeline.find(caller, name)?, CallOptions::default());
+    let skill = shared.pipeline.find(caller, name)?;
+    let mut options = CallOptions::default();
     options.read(headers)?;
     let published = offered(shared, caller, &skill, options.session.as_deref())
         .ok_or_else(|| caller.denied(format_args!("call {}", skill.id)))?;

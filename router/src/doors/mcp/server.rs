@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use skillway_contracts::json::{has_long_integer, sha256};
 use skillway_contracts::views::{self, Provider};
 use skillway_control::catalog::{Mode, listing};
-use skillway_control::state::Shared;
+use skillway_control::state::RouterState;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::{Failure, Outcome};
 use skillway_proto::v1::Progress;
@@ -51,7 +51,7 @@ const OPTIONS: [(&str, &str); 9] = [
 type Context = RequestContext<RoleServer>;
 
 #[derive(Clone)]
-pub(super) struct Server(pub(super) Arc<Shared>, pub(super) Arc<Cancellable>);
+pub(super) struct Server(pub(super) Arc<RouterState>, pub(super) Arc<Cancellable>);
 
 /// Calls that `notifications/cancelled` can end. A request id alone could be any client's, so only
 /// those that come with an `X-Session-Id` are here.
@@ -80,22 +80,19 @@ fn typed<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
 /// The request's headers, overridden by its `_meta`, and the rest of what came over HTTP.
 fn read(context: &Context) -> Result<(HeaderMap, Incoming), ErrorData> {
     let head: &Parts = context.extensions.get().ok_or_else(|| internal("not an HTTP request"))?;
-    let (mut headers, incoming) = (
-        head.headers.clone(),
-        head.extensions.get::<Incoming>().ok_or_else(|| internal("not routed"))?,
-    );
+    let mut headers = head.headers.clone();
+    let incoming = head.extensions.get::<Incoming>().ok_or_else(|| internal("not routed"))?;
     for (key, value) in context.meta.iter().filter(|(_, value)| !value.is_null()) {
         let Some((_, header)) = OPTIONS.iter().find(|(known, _)| *known == key.replace('_', "-"))
         else {
             // An option that is passed over, such as a misspelt idempotency key, would fail silently.
-            match key.starts_with("skillway/") {
-                true => {
-                    return Err(ErrorData::invalid_params(
-                        format!("{key:?} is not one of {:?}", &OPTIONS.map(|option| option.0)[..7]),
-                        None,
-                    ));
-                }
-                false => continue,
+            if key.starts_with("skillway/") {
+                return Err(ErrorData::invalid_params(
+                    format!("{key:?} is not one of {:?}", &OPTIONS.map(|option| option.0)[..7]),
+                    None,
+                ));
+            } else {
+                continue;
             }
         };
         let text = match value {
@@ -135,11 +132,9 @@ impl Server {
             // Progress must only rise, though a retry or the next step of a flow starts again.
             if let Some(token) = token.clone().filter(|_| done > reached && done.is_finite()) {
                 let mut report = ProgressNotificationParam::new(token, done);
-                (reached, report.total, report.message) = (
-                    done,
-                    Some(total).filter(|total| *total > 0.0),
-                    Some(message).filter(|text| !text.is_empty()),
-                );
+                reached = done;
+                report.total = Some(total).filter(|total| *total > 0.0);
+                report.message = Some(message).filter(|text| !text.is_empty());
                 let _ = context.peer.notify_progress(report).await;
             }
         };
@@ -229,8 +224,8 @@ impl ServerHandler for Server {
                 Err(error)
             }
             outcome => respond(outcome.map(|answer| {
-                let (marker, result) =
-                    (answer.meta.call_id.clone() + "/result", answer.result.clone());
+                let marker = answer.meta.call_id.clone() + "/result";
+                let result = answer.result.clone();
                 let mut reply = reply::success(answer);
                 if reply.get("structuredContent").is_some()
                     && serde_json::from_slice(&result).is_ok_and(has_long_integer)

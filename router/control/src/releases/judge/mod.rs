@@ -9,7 +9,7 @@
 mod tests;
 
 use serde::Serialize;
-use skillway_pipeline::counters::canary_stats::{Evidence, Side, Step, Tally};
+use skillway_pipeline::counters::canary_stats::{Evidence, Step, Tally, VersionStats};
 use skillway_registry::Canary;
 
 /// How many times as often the canary might go wrong. The evidence is the mean over these.
@@ -22,7 +22,7 @@ const SUSPICIOUS: f64 = 3.0;
 struct Measure {
     name: &'static str,
     /// It takes the p95 past which a call is slow.
-    tally: fn(&Side, f64) -> Tally,
+    tally: fn(&VersionStats, f64) -> Tally,
     /// Fewer bad events than this, or a smaller gap between the rates, decide nothing.
     min_events: u64,
     min_gap: f64,
@@ -91,10 +91,11 @@ struct Comparison {
 
 impl Measure {
     fn compare<'a>(&self, steps: impl Iterator<Item = &'a Step>, slow_ms: f64) -> Comparison {
-        let (mut logs, mut sums) = ([0.0; RATIOS.len()], [Tally::default(); 2]);
+        let mut logs = [0.0; RATIOS.len()];
+        let mut sums = [Tally::default(); 2];
         for step in steps {
-            let [stable, canary] =
-                [&step.stable, &step.canary].map(|side| (self.tally)(side, slow_ms));
+            let stable = (self.tally)(&step.stable, slow_ms);
+            let canary = (self.tally)(&step.canary, slow_ms);
             let share = canary.of as f64 / (canary.of + stable.of).max(1) as f64;
             for (log, ratio) in logs.iter_mut().zip(RATIOS) {
                 *log += canary.bad as f64 * ratio.ln()
@@ -115,8 +116,9 @@ impl Measure {
 
 impl std::fmt::Display for Comparison {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let [canary, stable] = [self.canary, self.stable]
-            .map(|it| format!("{} of {} ({:.1}%)", it.bad, it.of, 100.0 * it.rate()));
+        let describe = |it: Tally| format!("{} of {} ({:.1}%)", it.bad, it.of, 100.0 * it.rate());
+        let canary = describe(self.canary);
+        let stable = describe(self.stable);
         write!(
             f,
             "{}: {canary} on the canary, against {stable} on stable",
@@ -126,12 +128,14 @@ impl std::fmt::Display for Comparison {
 }
 
 pub fn judge(evidence: &Evidence, trial: &Canary, now_ms: i64) -> Verdict {
-    let (mut stable, mut canary) = (Side::default(), Side::default());
+    let mut stable = VersionStats::default();
+    let mut canary = VersionStats::default();
     for step in evidence.steps.values() {
         stable.add(&step.stable);
         canary.add(&step.canary);
     }
-    let (stable_p95_ms, canary_p95_ms) = (stable.latency.p95_ms(), canary.latency.p95_ms());
+    let stable_p95_ms = stable.latency.p95_ms();
+    let canary_p95_ms = canary.latency.p95_ms();
     let slow_ms = stable_p95_ms.map_or(f64::MAX, |p95| (p95 * 1.5).max(p95 + 10.0));
     let measures: Vec<Comparison> =
         MEASURES.iter().map(|measure| measure.compare(evidence.steps.values(), slow_ms)).collect();
@@ -145,7 +149,8 @@ pub fn judge(evidence: &Evidence, trial: &Canary, now_ms: i64) -> Verdict {
     };
     let plan = trial.auto.clone().unwrap_or_default();
     let step = evidence.steps.get(&trial.step_since_ms).cloned().unwrap_or_default();
-    let (on_stable, on_canary) = (step.stable.faults.of, step.canary.faults.of);
+    let on_stable = step.stable.faults.of;
+    let on_canary = step.canary.faults.of;
     let time_left_ms =
         plan.step_ms.saturating_sub(now_ms.saturating_sub(trial.step_since_ms).max(0) as u64);
     let (decision, why) = if let Some(comparison) = worse(CONVINCING, true) {

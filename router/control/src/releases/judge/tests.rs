@@ -24,18 +24,17 @@ fn roll_out(seed: u64, world: impl Fn(i64, bool) -> Behaviour) -> Option<u64> {
         Plan::Auto(Auto::default()),
         0,
     );
-    let (mut trial, mut steps) =
-        (release.unwrap().canary.unwrap(), Auto::default().steps.into_iter().skip(1));
-    let (mut rng, mut evidence, mut calls) =
-        (fastrand::Rng::with_seed(seed), Evidence::default(), 0);
+    let mut trial = release.unwrap().canary.unwrap();
+    let mut steps = Auto::default().steps.into_iter().skip(1);
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut evidence = Evidence::default();
+    let mut calls = 0;
     for second in 1..3600 {
         let step = evidence.steps.entry(trial.step_since_ms).or_default();
         for _ in 0..200 {
             let is_canary = rng.u8(..100) < trial.percent;
-            let (side, behaviour) = (
-                if is_canary { &mut step.canary } else { &mut step.stable },
-                world(second, is_canary),
-            );
+            let side = if is_canary { &mut step.canary } else { &mut step.stable };
+            let behaviour = world(second, is_canary);
             calls += u64::from(is_canary);
             side.faults.note(rng.f64() < behaviour.faults);
             side.bad_arguments.note(rng.f64() < behaviour.bad_arguments);
@@ -52,7 +51,8 @@ fn roll_out(seed: u64, world: impl Fn(i64, bool) -> Behaviour) -> Option<u64> {
         match judge(&evidence, &trial, second * 1000).decision {
             Decision::RollBack => return Some(calls),
             Decision::Advance => {
-                (trial.percent, trial.step_since_ms) = (steps.next()?, second * 1000)
+                trial.percent = steps.next()?;
+                trial.step_since_ms = second * 1000;
             }
             Decision::Hold => {}
         }

@@ -39,16 +39,16 @@ pub(crate) async fn list(
     };
     let describe = |name: String| {
         let mut consumer = json!(registered.get(&name).cloned().unwrap_or_default());
-        (consumer["registered"], consumer["name"]) =
-            (registered.contains_key(&name).into(), name.into());
+        consumer["registered"] = registered.contains_key(&name).into();
+        consumer["name"] = name.into();
         consumer
     };
     Ok(Json(json!({"consumers": names.into_iter().map(describe).collect::<Vec<_>>()})))
 }
 
 pub(crate) async fn register(State(shared): App, Path(name): Path<String>, body: Body) -> Reply {
-    let (written, shelf): (Value, _) =
-        (body::json(body).await?, consumers::shelf(&shared.registry));
+    let written: Value = body::json(body).await?;
+    let shelf = consumers::shelf(&shared.registry);
     let consumer =
         Consumer::deserialize(&written).map_err(|error| bad_request(error.to_string()))?;
     let stored = json!(consumer);
@@ -93,7 +93,7 @@ pub(crate) async fn remove(
         )
     })?;
     shelf.put(&name, None).await?;
-    let table = shared.pipeline.current.table.load_full();
+    let table = shared.pipeline.routing.table.load_full();
     for skill in table.releasing.iter().filter_map(|id| shared.pipeline.skill(id.as_str())) {
         // One that still calls the skill keeps its say.
         if !consumers::of(&skill, &shared.registry).await?.contains(&name) {

@@ -17,7 +17,7 @@ use crate::refusal::{Refusal, Reply, bad_request, version_in};
 use crate::releases::moves::{Asking, change_release, in_force, must_agree};
 use crate::releases::usage;
 use crate::routes::{App, Who};
-use crate::state::Shared;
+use crate::state::RouterState;
 
 /// A version is in use for this long after a call asked for it.
 const IN_USE_MS: i64 = 7 * 86_400_000;
@@ -35,7 +35,7 @@ struct Publish {
 
 /// The contract, and how it differs from the highest version below it that is in service.
 fn examine(
-    shared: &Shared,
+    shared: &RouterState,
     document: Value,
 ) -> Result<(Contract, Option<(Version, Diff)>), Refusal> {
     let unsound = |error: skillway_contracts::ContractError| bad_request(error.to_string());
@@ -66,7 +66,8 @@ pub(crate) async fn publish(State(shared): App, Extension(caller): Who, body: Bo
     }
     let (contract, compared) =
         shared.off_the_call_path(move |shared| examine(shared, contract)).await??;
-    let (id, version) = (contract.id(), contract.version());
+    let id = contract.id();
+    let version = contract.version();
     let known = shared.pipeline.skill(id.as_str());
     let is_new = known.as_ref().is_none_or(|skill| skill.version(version).is_none());
     if known.as_ref().is_some_and(|skill| *skill.state_of(version) == VersionState::Retired) {
@@ -151,8 +152,8 @@ struct Mark {
 }
 
 /// The flows and fallbacks that can reach no other version of the skill.
-fn dependents(shared: &Shared, skill: &Skill, version: &Version) -> Vec<String> {
-    let table = shared.pipeline.current.table.load_full();
+fn dependents(shared: &RouterState, skill: &Skill, version: &Version) -> Vec<String> {
+    let table = shared.pipeline.routing.table.load_full();
     let needs_it = |name: &str, selector: &Option<String>| {
         let selector = selector.as_deref().and_then(|text| Selector::parse(text).ok());
         let mut reachable = skill
@@ -191,11 +192,13 @@ pub(crate) async fn mark(
     body: Body,
 ) -> Reply {
     let Mark { state, force, reason } = body::json(body).await?;
-    let (skill, version) = (shared.pipeline.find(&caller, &id)?, version_in(&version)?);
+    let skill = shared.pipeline.find(&caller, &id)?;
+    let version = version_in(&version)?;
     let published = skill
         .version(&version)
         .ok_or_else(|| skill.no_such_version(Some(&Selector::Exact(version.clone()))))?;
-    let (is_retiring, is_last) = (state == VersionState::Retired, skill.versions.len() == 1);
+    let is_retiring = state == VersionState::Retired;
+    let is_last = skill.versions.len() == 1;
     let in_use = |how: String, hint| {
         Refusal::conflict(format!("{} {version} is in use: {how}", skill.id), hint)
     };

@@ -67,8 +67,8 @@ pub(crate) async fn change(
     Path((id, action)): Path<(String, String)>,
     body: Body,
 ) -> Reply {
-    let (request, skill): (Move, _) =
-        (body::json(body).await?, shared.pipeline.find(&caller, &id)?);
+    let request: Move = body::json(body).await?;
+    let skill = shared.pipeline.find(&caller, &id)?;
     if request.r#override.as_ref().is_some_and(|reason| reason.trim().is_empty()) {
         return Err(bad_request("an override needs its reason").into());
     }
@@ -121,8 +121,8 @@ impl Move {
         release: &Release,
         asking: &Asking,
     ) -> Result<Release, Refusal> {
-        let (now_ms, percent) =
-            (now_ms(), || self.percent.ok_or_else(|| bad_request("percent is required")));
+        let now_ms = now_ms();
+        let percent = || self.percent.ok_or_else(|| bad_request("percent is required"));
         let on_trial = release
             .canary
             .as_ref()
@@ -177,8 +177,8 @@ fn may_shadow(skill: &Skill, to: &Version) -> Result<(), Refusal> {
             .version(number)
             .ok_or_else(|| skill.no_such_version(Some(&Selector::Exact(number.clone()))))?;
         // A flow's effect is known only call by call, and each copy is checked then.
-        if !version.published.terms().is_ok_and(|terms| {
-            terms.effect == skillway_contracts::model::Effect::Read || version.published.is_flow
+        if !version.published.compiled().is_ok_and(|compiled| {
+            compiled.effect == skillway_contracts::model::Effect::Read || version.published.is_flow
         }) {
             return Err(Refusal::conflict(
                 format!("{} {number} is not a read, so its calls must not be copied", skill.id),
@@ -238,8 +238,8 @@ pub(crate) async fn set_overrides(
     Path(id): Path<String>,
     body: Body,
 ) -> Reply {
-    let (NewOverrides { overrides, reason }, skill) =
-        (body::json(body).await?, shared.pipeline.find(&caller, &id)?);
+    let NewOverrides { overrides, reason } = body::json(body).await?;
+    let skill = shared.pipeline.find(&caller, &id)?;
     let overrides = Some(overrides).filter(|it| !it.is_null());
     if let Some(Err(error)) =
         overrides.as_ref().map(serde_path_to_error::deserialize::<_, Overrides>)

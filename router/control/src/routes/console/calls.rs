@@ -12,7 +12,7 @@ use skillway_pipeline::identity::Caller;
 
 use crate::refusal::{Refusal, Reply, query};
 use crate::routes::{App, Who};
-use crate::state::Shared;
+use crate::state::RouterState;
 
 /// How far back in the log these look. `skillway failures` reads all of it.
 const MAX_LOG_BYTES: u64 = 32 << 20;
@@ -47,7 +47,7 @@ impl Filter {
     }
 }
 
-async fn log_of(shared: &Shared, caller: &Caller) -> Result<PathBuf, Refusal> {
+async fn log_of(shared: &RouterState, caller: &Caller) -> Result<PathBuf, Refusal> {
     // Off loopback, an open router cannot tell one caller's calls from another's.
     if caller.is_anonymous() && !caller.admin {
         return Err(caller.denied("read the call log").into());
@@ -66,8 +66,9 @@ pub(crate) async fn list(
     Extension(caller): Who,
     filter: Result<Query<Filter>, QueryRejection>,
 ) -> Reply {
-    let (filter, log) = (query(filter)?, log_of(&shared, &caller).await?);
-    let list = move |_: &Shared| {
+    let filter = query(filter)?;
+    let log = log_of(&shared, &caller).await?;
+    let list = move |_: &RouterState| {
         let calls = filter
             .lines(&log, &caller)
             .filter(|line| line.feedback.is_none())
@@ -89,8 +90,9 @@ pub(crate) async fn failures(
     Extension(caller): Who,
     filter: Result<Query<Filter>, QueryRejection>,
 ) -> Reply {
-    let (filter, log) = (query(filter)?, log_of(&shared, &caller).await?);
-    let mine = move |_: &Shared| {
+    let filter = query(filter)?;
+    let log = log_of(&shared, &caller).await?;
+    let mine = move |_: &RouterState| {
         let slim = |mut line: Line| {
             line.raw_arguments = String::new();
             line.text = if line.ok && line.path.as_deref() != Some("fallback") {
@@ -100,9 +102,11 @@ pub(crate) async fn failures(
             };
             line
         };
-        let (lines, mut miner): (Vec<Line>, _) =
-            (filter.lines(&log, &caller).map(slim).collect(), Miner::default());
-        lines.into_iter().rev().for_each(|line| miner.add(line));
+        let lines: Vec<Line> = filter.lines(&log, &caller).map(slim).collect();
+        let mut miner = Miner::default();
+        for line in lines.into_iter().rev() {
+            miner.add(line);
+        }
         Json(json!(miner.finish(filter.limit.unwrap_or(10).min(100))))
     };
     Ok(shared.off_the_call_path(mine).await?)

@@ -18,7 +18,7 @@ use crate::observe::health::{Severity, Unwell};
 use crate::refusal::{Reply, query};
 use crate::releases::report;
 use crate::routes::{App, Who, status};
-use crate::state::Shared;
+use crate::state::RouterState;
 
 fn traffic(rates: &Rates) -> Value {
     json!({"calls_per_second": rates.calls, "faults_per_second": rates.faults, "p95_ms": rates.latency.p95_ms()})
@@ -51,9 +51,11 @@ pub(crate) async fn list(
     Extension(caller): Who,
     page: Result<Query<Page>, QueryRejection>,
 ) -> Reply {
-    let (page, (rates, routers)) = (query(page)?, shared.pulse.take().await);
-    let list = move |shared: &Shared| {
-        let (table, idle) = (shared.pipeline.current.table.load_full(), Rates::default());
+    let page = query(page)?;
+    let (rates, routers) = shared.live_traffic.take().await;
+    let list = move |shared: &RouterState| {
+        let table = shared.pipeline.routing.table.load_full();
+        let idle = Rates::default();
         let unwell = health::unwell(&table);
         let by_id: std::collections::HashMap<&str, &Unwell> =
             unwell.iter().map(|it| (it.id.as_str(), it)).collect();
@@ -70,14 +72,16 @@ pub(crate) async fn list(
             .map(|(id, skill)| (id, skill, by_id.get(id).copied(), rates.get(id).unwrap_or(&idle)))
             .collect();
         let mut total = Rates::default();
-        all.iter().for_each(|(.., rates)| total.add(rates));
+        for (.., rates) in &all {
+            total.add(rates);
+        }
         let count = |state| {
             all.iter()
                 .filter(|(_, _, unwell, _)| unwell.is_some_and(|it| it.state == state))
                 .count()
         };
         let mut summary = json!({
-            "registry": status::registry(shared), "config_error": shared.settings.flaw.lock().as_ref().filter(|_| caller.admin),
+            "registry": status::registry(shared), "config_error": shared.settings.error.lock().as_ref().filter(|_| caller.admin),
             "routers": routers, "instances": health::count_instances(&table), "total": all.len(), "traffic": traffic(&total),
             "down": count(Severity::Down), "degraded": count(Severity::Degraded), "warning": count(Severity::Warning),
         });

@@ -18,20 +18,20 @@ use crate::market::{Entry, Submission, Submitted};
 use crate::refusal::{Refusal, Reply, bad_request, query, version_in};
 use crate::releases::usage;
 use crate::routes::{App, Who};
-use crate::state::Shared;
+use crate::state::RouterState;
 use crate::{body, catalog, market};
 
 /// Of skills that are not in the catalog, which nothing else would bound.
 const MAX_SUBMITTED: u64 = 1000;
 
-fn may_see(shared: &Shared, caller: &Caller, id: &SkillId) -> bool {
+fn may_see(shared: &RouterState, caller: &Caller, id: &SkillId) -> bool {
     shared.pipeline.skill(id.as_str()).map_or_else(
         || caller.admin || caller.may_name(id),
         |skill| catalog::may_see(shared, caller, &skill),
     )
 }
 
-fn id_for(shared: &Shared, caller: &Caller, name: &str) -> Result<SkillId, Failure> {
+fn id_for(shared: &RouterState, caller: &Caller, name: &str) -> Result<SkillId, Failure> {
     let id = shared
         .pipeline
         .find(caller, name)
@@ -56,21 +56,21 @@ fn signature(caller: &Caller, named: Option<String>) -> Result<String, Failure> 
     }
 }
 
-async fn usage_of(shared: &Shared, id: &str) -> Result<usage::Record, Refusal> {
+async fn usage_of(shared: &RouterState, id: &str) -> Result<usage::Record, Refusal> {
     Ok(match shared.pipeline.skill(id) {
         Some(skill) => usage::of(&skill, &shared.registry).await?,
         None => shared.registry.shelf("usage").get(id).await?.unwrap_or_default(),
     })
 }
 
-fn stable_contract(shared: &Shared, id: &str) -> Option<Value> {
+fn stable_contract(shared: &RouterState, id: &str) -> Option<Value> {
     let skill = shared.pipeline.skill(id)?;
     serde_json::from_str(skill.version(skill.stable())?.published.stored.text.get()).ok()
 }
 
-async fn card(shared: &Shared, id: &str, entry: &Entry) -> Result<Value, Refusal> {
-    let (usage, contract) =
-        (usage_of(shared, id).await?, stable_contract(shared, id).unwrap_or_default());
+async fn card(shared: &RouterState, id: &str, entry: &Entry) -> Result<Value, Refusal> {
+    let usage = usage_of(shared, id).await?;
+    let contract = stable_contract(shared, id).unwrap_or_default();
     let shown = entry.listing.as_ref().or(entry.submission.as_ref().filter(|_| contract.is_null()));
     Ok(json!({
         "id": id,
@@ -96,12 +96,13 @@ pub(crate) async fn list(
     Extension(caller): Who,
     page: Result<Query<Page>, QueryRejection>,
 ) -> Reply {
-    let (page, entries) = (query(page)?, market::entries(&shared.registry).all().await?);
+    let page = query(page)?;
+    let entries = market::entries(&shared.registry).all().await?;
     let question = futures_util::future::OptionFuture::from(
-        (!page.q.trim().is_empty()).then(|| shared.finder.question(page.q.clone())),
+        (!page.q.trim().is_empty()).then(|| shared.search_index.question(page.q.clone())),
     )
     .await;
-    let choose = move |shared: &Shared| {
+    let choose = move |shared: &RouterState| {
         let is_found = |id: &str, entry: &Entry| {
             page.finds(id)
                 || entry
@@ -130,7 +131,7 @@ pub(crate) async fn list(
                 .flat_map(|question| catalog::best(shared, &caller, question, 200, None))
                 .map(|(skill, _)| skill.id.to_string()),
         );
-        let table = shared.pipeline.current.table.load_full();
+        let table = shared.pipeline.routing.table.load_full();
         ids.extend(
             table
                 .skills()
@@ -155,7 +156,7 @@ pub(crate) async fn list(
     Ok(Json(json!({"matching": matching, "skills": cards})))
 }
 
-async fn page_of(shared: &std::sync::Arc<Shared>, id: &SkillId, entry: Entry) -> Reply {
+async fn page_of(shared: &std::sync::Arc<RouterState>, id: &SkillId, entry: Entry) -> Reply {
     let submitted = async |submission: &Option<Submission>| match submission {
         Some(it) => Ok::<_, Refusal>(
             market::contracts(&shared.registry).get(&it.digest).await?.map(|it| it.contract),
@@ -168,16 +169,18 @@ async fn page_of(shared: &std::sync::Arc<Shared>, id: &SkillId, entry: Entry) ->
         .or(waiting.clone());
     let contract =
         contract.ok_or_else(|| Refusal::not_found(format!("there is no skill {id}"), ""))?;
-    let (mut page, sampled) = (card(shared, id.as_str(), &entry).await?, contract.clone());
+    let mut page = card(shared, id.as_str(), &entry).await?;
+    let sampled = contract.clone();
     page["sample_arguments"] = shared
         .off_the_call_path(move |_| sample_arguments(&Contract::from_value(sampled).ok()?))
         .await?
         .into();
-    (page["alias"], page["contract"], page["submitted_contract"]) =
-        (id.alias().into(), contract, waiting.into());
-    page.as_object_mut()
-        .into_iter()
-        .for_each(|page| page.extend(json!(entry).as_object().cloned().unwrap_or_default()));
+    page["alias"] = id.alias().into();
+    page["contract"] = contract;
+    page["submitted_contract"] = waiting.into();
+    for page in page.as_object_mut().into_iter() {
+        page.extend(json!(entry).as_object().cloned().unwrap_or_default());
+    }
     Ok(Json(page))
 }
 
@@ -214,9 +217,10 @@ pub(crate) async fn act(
     Path((name, action)): Path<(String, String)>,
     body: Body,
 ) -> Reply {
-    let (request, id): (Act, _) = (body::json(body).await?, id_for(&shared, &caller, &name)?);
-    let (by, skill) =
-        (signature(&caller, request.r#as.clone())?, shared.pipeline.find(&caller, id.as_str()));
+    let request: Act = body::json(body).await?;
+    let id = id_for(&shared, &caller, &name)?;
+    let by = signature(&caller, request.r#as.clone())?;
+    let skill = shared.pipeline.find(&caller, id.as_str());
     let change = |stored: Option<Entry>| {
         let mut entry = stored.map_or_else(|| skill.clone().map(|_| Entry::default()), Ok)?;
         match action.as_str() {
@@ -225,7 +229,8 @@ pub(crate) async fn act(
                 entry.review(&by, request.digest.as_deref(), request.approve, &request.note)?
             }
             "report-drift" => {
-                let (skill, version) = (skill.clone()?, version_in(&request.version)?);
+                let skill = skill.clone()?;
+                let version = version_in(&request.version)?;
                 skill.version(&version).ok_or_else(|| {
                     skill.no_such_version(Some(&skillway_contracts::Selector::Exact(
                         version.clone(),
@@ -270,14 +275,16 @@ pub(crate) async fn submit(State(shared): App, Extension(caller): Who, body: Bod
         .as_str()
         .map_or_else(|| Contract::from_value(contract.clone()), Contract::from_yaml)
         .map_err(|error| bad_request(format!("contract: {error}")))?;
-    let (id, author) = (contract.id(), signature(&caller, r#as)?);
+    let id = contract.id();
+    let author = signature(&caller, r#as)?;
     if !may_see(&shared, &caller, id) {
         return Err(caller.denied(format_args!("submit {id}")).into());
     }
     let submission =
         Submission::new(&name, &description, &author, &contract, &report).map_err(bad_request)?;
-    let (entries, contracts, mut replaced) =
-        (market::entries(&shared.registry), market::contracts(&shared.registry), None);
+    let entries = market::entries(&shared.registry);
+    let contracts = market::contracts(&shared.registry);
+    let mut replaced = None;
     if contracts.count().await? >= MAX_SUBMITTED {
         return Err(
             bad_request(format!("the marketplace holds its {MAX_SUBMITTED} contracts")).into()
@@ -309,8 +316,8 @@ pub(crate) async fn authors(State(shared): App, Extension(caller): Who) -> Reply
     let mut all = BTreeMap::<String, Standing>::new();
     for (id, entry) in market::entries(&shared.registry).all().await? {
         if let Some(author) = entry.author() {
-            let (teams, standing) =
-                (usage_of(&shared, &id).await?.teams.len(), all.entry(author.into()).or_default());
+            let teams = usage_of(&shared, &id).await?.teams.len();
+            let standing = all.entry(author.into()).or_default();
             standing.points += market::points_for(teams);
             if SkillId::parse(&id).is_ok_and(|id| may_see(&shared, &caller, &id)) {
                 standing
@@ -320,8 +327,8 @@ pub(crate) async fn authors(State(shared): App, Extension(caller): Who) -> Reply
         }
         for report in entry.drift_reports.iter().filter(|it| it.fixed_by.is_some()) {
             let standing = all.entry(report.by.clone()).or_default();
-            (standing.guardian, standing.points) =
-                (standing.guardian + 1, standing.points + market::GUARDIAN_POINTS);
+            standing.guardian += 1;
+            standing.points += market::GUARDIAN_POINTS;
         }
     }
     let mut all = Vec::from_iter(all);

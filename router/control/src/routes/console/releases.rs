@@ -15,7 +15,7 @@ use crate::refusal::{Reply, query, version_in};
 use crate::releases::report::event_for;
 use crate::releases::{diff_of, report};
 use crate::routes::{App, Who};
-use crate::state::Shared;
+use crate::state::RouterState;
 
 fn versions(skill: &Skill) -> Value {
     let describe = |it: &Arc<SkillVersion>| json!({"version": it.number, "state": skill.state_of(&it.number), "instances": it.replicas.len()});
@@ -28,8 +28,8 @@ pub(crate) async fn list(
     page: Result<Query<Page>, QueryRejection>,
 ) -> Reply {
     let page = query(page)?;
-    let list = move |shared: &Shared| {
-        let table = shared.pipeline.current.table.load_full();
+    let list = move |shared: &RouterState| {
+        let table = shared.pipeline.routing.table.load_full();
         let last_event =
             |skill: &Skill| skill.release.as_ref().and_then(|release| release.last_event.clone());
         let has_a_story =
@@ -49,11 +49,11 @@ pub(crate) async fn list(
             )
         });
         let describe = |skill: &Arc<Skill>| {
-            let (mut report, reviews) =
-                (report::report(skill), skill.release.iter().flat_map(|release| &release.reviews));
+            let mut report = report::report(skill);
+            let reviews = skill.release.iter().flat_map(|release| &release.reviews);
             report["under_review"] = reviews.map(|(version, it)| json!({"version": version, "waiting": it.waiting_for().len(), "waiting_for_you": it.waiting_for().contains(&caller.name.as_str())})).collect();
-            (report["versions"], report["last_event"]) =
-                (versions(skill), json!(last_event(skill).map(|it| event_for(&caller, it))));
+            report["versions"] = versions(skill);
+            report["last_event"] = json!(last_event(skill).map(|it| event_for(&caller, it)));
             report
         };
         Json(
@@ -74,10 +74,8 @@ pub(crate) async fn show(
     Path(id): Path<String>,
     against: Result<Query<Against>, QueryRejection>,
 ) -> Reply {
-    let (skill, named) = (
-        catalog::visible(&shared, &caller, &id)?,
-        query(against)?.to.as_deref().map(version_in).transpose()?,
-    );
+    let skill = catalog::visible(&shared, &caller, &id)?;
+    let named = query(against)?.to.as_deref().map(version_in).transpose()?;
     let release = skill.latest_release(None);
     let on_trial = skill
         .canary()
@@ -93,7 +91,7 @@ pub(crate) async fn show(
     report["versions"] = versions(&skill);
     let history = shared.registry.history(&skill.id).await?.into_iter().rev().take(200);
     report["history"] = history.map(|event| json!(event_for(&caller, event))).collect();
-    let compare = move |_: &Shared| {
+    let compare = move |_: &RouterState| {
         pair.and_then(|(from, to)| {
             Some(json!({"diff": diff_of(&skill, &from, &to)?, "from": from, "to": to}))
         })

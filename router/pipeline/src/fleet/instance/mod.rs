@@ -34,7 +34,7 @@ pub struct Probing {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Reach {
+enum Reachability {
     Answering,
     /// It takes no connections, though calls on an older one may still finish.
     Closed(String),
@@ -46,10 +46,10 @@ pub struct Instance {
     pub address: String,
     pub link: Box<dyn Link>,
     pub(super) probing: Probing,
-    reach: Mutex<Reach>,
+    reachability: Mutex<Reachability>,
     /// Fires when it, or one of its replicas, may have gone silent.
-    pub(super) reach_changed: Notify,
-    /// `reach` is not `Answering`. Kept apart so that choosing takes no lock.
+    pub(super) reachability_changed: Notify,
+    /// `reachability` is not `Answering`. Kept apart so that choosing takes no lock.
     down: AtomicBool,
     misses: AtomicU32,
     last_miss: Mutex<Option<Instant>>,
@@ -64,22 +64,20 @@ pub struct Instance {
 
 impl Instance {
     pub fn new(address: String, link: Box<dyn Link>, probing: Probing) -> Arc<Self> {
-        let (down, misses, last_miss, sent, heard, watched, wanted, replicas) = Default::default();
-        let (reach, reach_changed) = (Mutex::new(Reach::Answering), Notify::new());
         Arc::new(Self {
             address,
             link,
             probing,
-            reach,
-            reach_changed,
-            down,
-            misses,
-            last_miss,
-            sent,
-            heard,
-            watched,
-            wanted,
-            replicas,
+            reachability: Mutex::new(Reachability::Answering),
+            reachability_changed: Notify::new(),
+            down: AtomicBool::new(false),
+            misses: AtomicU32::new(0),
+            last_miss: Mutex::default(),
+            sent: AtomicU64::new(0),
+            heard: AtomicU64::new(0),
+            watched: AtomicBool::new(false),
+            wanted: AtomicBool::new(false),
+            replicas: Mutex::default(),
         })
     }
 
@@ -96,7 +94,7 @@ impl Instance {
     }
 
     pub fn is_silent(&self) -> bool {
-        self.is_down() && matches!(*self.reach.lock(), Reach::Silent(_))
+        self.is_down() && matches!(*self.reachability.lock(), Reachability::Silent(_))
     }
 
     pub fn has_missed(&self) -> bool {
@@ -104,25 +102,27 @@ impl Instance {
     }
 
     pub(super) fn trouble(&self) -> Option<String> {
-        match &*self.reach.lock() {
-            Reach::Answering => None,
-            Reach::Closed(reason) | Reach::Silent(reason) => Some(reason.clone()),
+        match &*self.reachability.lock() {
+            Reachability::Answering => None,
+            Reachability::Closed(reason) | Reachability::Silent(reason) => Some(reason.clone()),
         }
     }
 
-    fn set_reach(&self, next: Reach) {
-        let mut reach = self.reach.lock();
-        self.down.store(next != Reach::Answering, Relaxed);
-        let before = std::mem::replace(&mut *reach, next.clone());
-        drop(reach);
+    fn set_reachability(&self, next: Reachability) {
+        let mut reachability = self.reachability.lock();
+        self.down.store(next != Reachability::Answering, Relaxed);
+        let before = std::mem::replace(&mut *reachability, next.clone());
+        drop(reachability);
         if std::mem::discriminant(&before) == std::mem::discriminant(&next) {
             return;
         }
-        self.reach_changed.notify_waiters();
+        self.reachability_changed.notify_waiters();
         match next {
-            Reach::Answering => tracing::info!("the worker at {} answers again", self.address),
-            Reach::Closed(reason) | Reach::Silent(reason) => {
-                tracing::warn!("the worker at {} is out: {reason:?}", self.address)
+            Reachability::Answering => {
+                tracing::info!(instance = %self.address, "the worker answers again")
+            }
+            Reachability::Closed(reason) | Reachability::Silent(reason) => {
+                tracing::warn!(instance = %self.address, ?reason, "the worker is out")
             }
         }
     }
@@ -140,7 +140,7 @@ impl Instance {
     }
 
     pub fn note_unreachable(self: &Arc<Self>, reason: String) {
-        self.set_reach(Reach::Closed(reason));
+        self.set_reachability(Reachability::Closed(reason));
         self.watch();
     }
 
@@ -152,12 +152,13 @@ impl Instance {
             }
             _ => wire::ProbeRequest::default(),
         };
-        let (started, heard) = (Instant::now(), self.heard.load(Relaxed));
+        let started = Instant::now();
+        let heard = self.heard.load(Relaxed);
         let reason = match timeout(self.probing.timeout, self.link.probe(request)).await {
             Ok(Ok(reply)) => {
                 self.note_reply();
                 if self.is_down() {
-                    self.set_reach(Reach::Answering);
+                    self.set_reachability(Reachability::Answering);
                 }
                 confirm(replicas, &reply.health);
                 return Ok(());
@@ -182,7 +183,7 @@ impl Instance {
         if last_miss.is_none_or(|last| started >= last) {
             *last_miss = Some(Instant::now());
             if self.misses.fetch_add(1, Relaxed) + 1 >= MISSES_TO_EJECT {
-                self.set_reach(Reach::Silent(reason.into()));
+                self.set_reachability(Reachability::Silent(reason.into()));
                 // The connection itself may be what is dead.
                 self.link.disconnect();
             }
@@ -243,7 +244,8 @@ async fn keep_watch(instance: Weak<Instance>, mut watch: Watch) {
 
 impl Watch {
     fn new(instance: &Instance) -> Self {
-        let (sent, heard) = (instance.sent.load(Relaxed), instance.heard.load(Relaxed));
+        let sent = instance.sent.load(Relaxed);
+        let heard = instance.heard.load(Relaxed);
         Self { sent, heard, owed: true, rechecked_at: Instant::now() }
     }
 
@@ -252,17 +254,22 @@ impl Watch {
         instance.wanted.store(false, SeqCst);
         let all: Vec<Arc<Replica>> =
             instance.replicas.lock().iter().filter_map(Weak::upgrade).collect();
-        let (mut unwell, mut awaited) = (Vec::new(), None);
+        let mut unwell = Vec::new();
+        let mut awaited = None;
         for replica in &all {
             let (is_unwell, is_awaited) = replica.concerns();
-            unwell.extend(is_unwell.then(|| replica.clone()));
+            if is_unwell {
+                unwell.push(replica.clone());
+            }
             awaited = awaited.or(is_awaited.then_some(replica));
         }
-        let (sent, heard) = (instance.sent.load(Relaxed), instance.heard.load(Relaxed));
+        let sent = instance.sent.load(Relaxed);
+        let heard = instance.heard.load(Relaxed);
         let is_quiet = self.owed && heard == self.heard;
         // Calls that a hedge has overtaken are no longer waiting, but went unanswered all the same.
         self.owed = awaited.is_some() || (sent != self.sent && heard == self.heard);
-        (self.sent, self.heard) = (sent, heard);
+        self.sent = sent;
+        self.heard = heard;
 
         let is_ailing = instance.is_down() || !unwell.is_empty();
         let is_suspect = instance.has_missed() && !instance.is_down();
@@ -275,10 +282,12 @@ impl Watch {
             let _ = instance.probe(&unwell).await;
             self.heard = instance.heard.load(Relaxed);
         }
-        match (instance.has_missed() && !instance.is_down(), self.owed) {
-            (true, _) => Some(Duration::from_millis(10)),
-            (_, true) => Some(QUIET),
-            _ => (is_ailing || instance.is_down()).then_some(RECHECK),
+        if instance.has_missed() && !instance.is_down() {
+            Some(Duration::from_millis(10))
+        } else if self.owed {
+            Some(QUIET)
+        } else {
+            (is_ailing || instance.is_down()).then_some(RECHECK)
         }
     }
 }

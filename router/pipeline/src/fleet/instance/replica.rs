@@ -100,14 +100,14 @@ impl Replica {
         max_in_flight: u32,
     ) -> Arc<Self> {
         let now = Instant::now();
-        let (health, last_fault) = Default::default();
+
         let state = State {
-            health,
+            health: Health::default(),
             confirmed_at: None,
             lapsed: false,
             breaker: Breaker::new(breaker, now),
             load: Load::new(now),
-            last_fault,
+            last_fault: String::new(),
         };
         let replica = Arc::new(Self {
             instance,
@@ -126,8 +126,12 @@ impl Replica {
         let now = Instant::now();
         // Another call can take the last place between the look and the claim.
         for _ in 0..4 {
-            let (index, chosen) =
-                balance::choose(replicas.len(), |index| replicas[index].look(need, now), now, rng)?;
+            let (index, chosen) = balance::choose(
+                replicas.len(),
+                |index| replicas[index].candidate_for(need, now),
+                now,
+                rng,
+            )?;
             if let Some(permit) = replicas[index].claim(chosen.class.out, now) {
                 return Some(permit);
             }
@@ -135,7 +139,7 @@ impl Replica {
         None
     }
 
-    fn look(self: &Arc<Self>, need: &Need, now: Instant) -> Option<Candidate> {
+    fn candidate_for(self: &Arc<Self>, need: &Need, now: Instant) -> Option<Candidate> {
         let is_among = |list: &[Arc<Self>]| list.iter().any(|other| Arc::ptr_eq(other, self));
         if self.instance.is_down() || is_among(need.barred) {
             return None;
@@ -181,7 +185,7 @@ impl Replica {
 
     /// Whether a call that goes elsewhere would find this replica worth going to.
     pub fn could_serve(self: &Arc<Self>, required: &[String]) -> bool {
-        self.look(&Need { required, tried: &[], barred: &[] }, Instant::now())
+        self.candidate_for(&Need { required, tried: &[], barred: &[] }, Instant::now())
             .is_some_and(|candidate| !candidate.class.out)
     }
 
@@ -240,7 +244,10 @@ impl Replica {
 
     /// Takes the worker's own word.
     pub fn confirm(&self, health: Health) {
-        self.update(|state| (state.health, state.confirmed_at) = (health, Some(Instant::now())));
+        self.update(|state| {
+            state.health = health;
+            state.confirmed_at = Some(Instant::now());
+        });
     }
 
     /// Takes the registry's word.
@@ -267,7 +274,7 @@ impl Replica {
         let is_stuck = state.health.reason == NOT_ANSWERING;
         drop(state);
         if is_stuck {
-            self.instance.reach_changed.notify_waiters();
+            self.instance.reachability_changed.notify_waiters();
         }
         if needs_watching {
             self.instance.watch();
@@ -277,7 +284,7 @@ impl Replica {
     /// Completes when its instance has stopped answering probes, or says that its own child has.
     pub async fn silence(&self) {
         loop {
-            let changed = self.instance.reach_changed.notified();
+            let changed = self.instance.reachability_changed.notified();
             if self.instance.is_silent() || self.state.lock().health.reason == NOT_ANSWERING {
                 return;
             }
@@ -380,7 +387,8 @@ impl Drop for Permit {
         }
         let moved = state.breaker.settle(self.pass, succeeded, now);
         if moved == Some(BreakerState::Closed) {
-            (state.load.cold_at, state.load.fault_rate) = (now, 0.0);
+            state.load.cold_at = now;
+            state.load.fault_rate = 0.0;
         }
         if newly_slow {
             // The next call asks the worker how it is.
@@ -389,16 +397,16 @@ impl Drop for Permit {
         let fault = moved.map(|_| state.last_fault.clone());
         drop(state);
 
-        let address = &instance.address;
+        let instance = &instance.address;
         match moved.zip(fault) {
             Some((BreakerState::Closed, _)) => {
-                tracing::info!("{skill} {version} on {address} is back; its breaker closed")
+                tracing::info!(%skill, %version, %instance, "the breaker closed")
             }
             Some((_, fault)) => tracing::warn!(
-                "{skill} {version} on {address} is out; its breaker opened after {fault:?}"
+                %skill, %version, %instance, ?fault, "the breaker opened"
             ),
             None if newly_slow => tracing::warn!(
-                "{skill} {version} on {address} is taking over twice its promised p95"
+                %skill, %version, %instance, "calls take over twice the promised p95"
             ),
             None => {}
         }

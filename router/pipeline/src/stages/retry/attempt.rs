@@ -11,12 +11,12 @@ use skillway_proto::v1::{self as wire};
 use skillway_registry::{Health, Status};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::{Leg, worker_error};
+use super::{RetryLoop, worker_error};
 use crate::effects::AttemptRecord;
 use crate::fleet::{Permit, Replica, Verdict, health_from_wire};
 use crate::memory_budget::RESULTS;
 use crate::outcome::{Answer, Code, Content, Executed, Failure, Meta, Outcome, Path};
-use crate::table::Terms;
+use crate::table::CompiledContract;
 use crate::transport::LinkError;
 
 #[allow(
@@ -46,7 +46,7 @@ enum Event {
     TimedOut,
 }
 
-impl Leg<'_> {
+impl RetryLoop<'_> {
     /// `has_spare` says that another attempt could follow this one.
     pub(super) async fn attempt(&self, mut permit: Permit, has_spare: bool) -> Ending {
         let replica = permit.replica.clone();
@@ -61,7 +61,7 @@ impl Leg<'_> {
         let event =
             match handshake.and_then(|()| replica.suits(permit.accepts_degraded, &self.required)) {
                 Ok(()) => {
-                    self.call.trail().attempts[index].counted = true;
+                    self.call.state().attempts[index].counted = true;
                     self.send(&permit, span.headers(), has_spare).await
                 }
                 Err(reason) => Event::NotSent(reason),
@@ -72,8 +72,9 @@ impl Leg<'_> {
             span.fail(failure.error.name());
             failure.meta = self.meta(&replica);
         }
-        let record = &mut self.call.trail().attempts[index];
-        (record.outcome, record.detail) = (label, detail);
+        let record = &mut self.call.state().attempts[index];
+        record.outcome = label;
+        record.detail = detail;
         record.counted = !matches!(ending, Ending::Passed { .. });
         record.duration_ms =
             Some(((self.call.elapsed_ms() - record.start_ms) * 1000.0).round() / 1000.0);
@@ -82,8 +83,9 @@ impl Leg<'_> {
 
     fn open_record(&self, replica: &Replica) -> usize {
         let Meta { skill, version, instance, .. } = self.meta(replica);
-        let (start_ms, detail) = (self.call.elapsed_ms(), String::new());
-        let attempts = &mut self.call.trail().attempts;
+        let start_ms = self.call.elapsed_ms();
+        let detail = String::new();
+        let attempts = &mut self.call.state().attempts;
         attempts.push(AttemptRecord {
             skill,
             version,
@@ -98,22 +100,30 @@ impl Leg<'_> {
     }
 
     fn meta(&self, replica: &Replica) -> Meta {
-        let (skill, version, instance) =
-            (replica.skill.to_string(), replica.version.clone(), replica.instance.address.clone());
+        let skill = replica.skill.to_string();
+        let version = replica.version.clone();
+        let instance = replica.instance.address.clone();
         Meta { skill, version, instance, ..Meta::default() }
     }
 
     async fn send(&self, permit: &Permit, trace: http::HeaderMap, has_spare: bool) -> Event {
-        let (call, replica) = (self.call, &permit.replica);
+        let call = self.call;
+        let replica = &permit.replica;
         let scoped = |key: &String| {
             let asked =
-                call.trail().skill.as_ref().map(|skill| skill.id.to_string()).unwrap_or_default();
+                call.state().skill.as_ref().map(|skill| skill.id.to_string()).unwrap_or_default();
             sha256(
-                &[call.caller.name.as_str(), &asked, self.ask.step, replica.skill.as_str(), key]
-                    .map(str::as_bytes),
+                &[
+                    call.caller.name.as_str(),
+                    &asked,
+                    self.request.step,
+                    replica.skill.as_str(),
+                    key,
+                ]
+                .map(str::as_bytes),
             )
         };
-        let request = wire::InvokeRequest {
+        let invocation = wire::InvokeRequest {
             skill: replica.skill.to_string(),
             version: replica.version.clone(),
             arguments: self.target.arguments.clone(),
@@ -126,13 +136,13 @@ impl Leg<'_> {
         let now = Instant::now();
         let until = self
             .target
-            .terms
+            .compiled
             .attempt_timeout
             .map_or(self.deadline, |limit| self.deadline.min(now + limit));
         replica.instance.note_sent();
         tokio::select! {
             biased;
-            reply = replica.instance.link.invoke(request, trace, until.saturating_duration_since(now), call.progress.as_ref()) => match reply {
+            reply = replica.instance.link.invoke(invocation, trace, until.saturating_duration_since(now), call.progress.as_ref()) => match reply {
                 Ok(response) => Event::Replied(response),
                 Err(LinkError::Broken(cause)) => Event::Broke(cause),
                 Err(LinkError::Status(code, message)) => Event::Status(code, message),
@@ -144,7 +154,7 @@ impl Leg<'_> {
                 }
             },
             () = self.time_up(until) => Event::TimedOut,
-            () = self.rescue(replica, has_spare), if self.target.terms.effect.is_retry_safe() => Event::WentSilent,
+            () = self.rescue(replica, has_spare), if self.target.compiled.effect.is_retry_safe() => Event::WentSilent,
         }
     }
 
@@ -212,7 +222,7 @@ impl Leg<'_> {
             Event::NoRoom => {
                 permit.verdict = Verdict::Unused;
                 let failure = RESULTS.refusal().executed(Executed::Yes);
-                let failure = if self.target.terms.effect.is_retry_safe() {
+                let failure = if self.target.compiled.effect.is_retry_safe() {
                     failure
                 } else {
                     failure.for_a_write()
@@ -230,7 +240,8 @@ impl Leg<'_> {
                     format!("{name} did not answer in {} ms", took.as_millis()),
                 );
                 // Running out of time is the instance's fault only if it had its fair share of it.
-                let Terms { timeout, attempt_timeout, promised_p95, .. } = &*self.target.terms;
+                let CompiledContract { timeout, attempt_timeout, promised_p95, .. } =
+                    &*self.target.compiled;
                 let had_its_time =
                     [Some(*timeout / 2), *attempt_timeout, promised_p95.map(|p95| p95 * 4)]
                         .into_iter()
@@ -276,7 +287,7 @@ impl Leg<'_> {
             }
             Some(Reply::Error(error)) => {
                 permit.verdict = Verdict::Answered;
-                let failure = worker_error::own(&error, &self.target.terms.contract);
+                let failure = worker_error::own(&error, &self.target.compiled.contract);
                 ("error", failure.error.name().into(), Ending::Answered(Err(failure)))
             }
             Some(Reply::Result(result)) => {
@@ -301,20 +312,22 @@ impl Leg<'_> {
         permit: &mut Permit,
         took: Duration,
     ) -> (&'static str, String, Ending) {
-        let terms = &self.target.terms;
+        let compiled = &self.target.compiled;
         let mut meta = Meta { path: Some(Path::Healthy), ..self.meta(&permit.replica) };
         if health.status == Status::Degraded {
-            let lost = terms
+            let lost = compiled
                 .contract
                 .spec()
                 .capabilities
                 .iter()
                 .filter(|name| !health.capabilities.contains(name));
-            (meta.path, meta.reason, meta.missing_capabilities) =
-                (Some(Path::Degraded), health.reason.clone(), lost.cloned().collect());
+            meta.path = Some(Path::Degraded);
+            meta.reason = health.reason.clone();
+            meta.missing_capabilities = lost.cloned().collect();
         }
         let checked =
-            match terms.checker.result(&result, &terms.fields_of(&meta.missing_capabilities)) {
+            match compiled.checker.result(&result, &compiled.fields_of(&meta.missing_capabilities))
+            {
                 Ok(checked) => checked,
                 Err(problems) => {
                     let failure = Failure::new(
@@ -329,13 +342,13 @@ impl Leg<'_> {
                     );
                 }
             };
-        permit.verdict = Verdict::Served { took, promised_p95: terms.promised_p95 };
+        permit.verdict = Verdict::Served { took, promised_p95: compiled.promised_p95 };
         // A capability can go during the call. A write's answer is given even so, since it has run.
         if let Some(lost) = self
             .required
             .iter()
             .find(|name| meta.missing_capabilities.contains(name))
-            .filter(|_| terms.effect.is_retry_safe())
+            .filter(|_| compiled.effect.is_retry_safe())
         {
             let failure =
                 Failure::new(Code::Unavailable, format!("{lost} is lost ({})", health.reason));
@@ -345,7 +358,8 @@ impl Leg<'_> {
                 self.failed(failure.executed(Executed::Yes), true),
             );
         }
-        (meta.fallback_used, meta.filled_defaults) = (!checked.filled.is_empty(), checked.filled);
+        meta.fallback_used = !checked.filled.is_empty();
+        meta.filled_defaults = checked.filled;
         (
             "ok",
             String::new(),
@@ -373,7 +387,7 @@ impl Leg<'_> {
     /// Every failed attempt passes through here, which is what keeps a write from running twice.
     fn failed(&self, failure: Failure, at_once: bool) -> Ending {
         Ending::Failed {
-            failure: if self.target.terms.effect.is_retry_safe() {
+            failure: if self.target.compiled.effect.is_retry_safe() {
                 failure
             } else {
                 failure.for_a_write()

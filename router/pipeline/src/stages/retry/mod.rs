@@ -15,11 +15,11 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tower::retry::budget::Budget;
 
 use super::Pipeline;
-use super::target::{Ask, Target};
+use super::target::{SkillRequest, Target};
 use crate::call::Call;
 use crate::fleet::{Need, Permit, Replica};
 use crate::outcome::{Code, Executed, Failure, Outcome};
-use crate::table::Terms;
+use crate::table::CompiledContract;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
@@ -29,9 +29,9 @@ const MAX_PASSES: u32 = 32;
 const MAX_RESERVE: Duration = Duration::from_secs(5);
 
 /// One call's dealings with one version.
-pub(super) struct Leg<'a> {
+pub(super) struct RetryLoop<'a> {
     pub(super) call: &'a Call,
-    pub(super) ask: &'a Ask<'a>,
+    pub(super) request: &'a SkillRequest<'a>,
     pub(super) target: &'a Target,
     pub(super) deadline: Instant,
     /// Those of the required capabilities that this version declares.
@@ -49,33 +49,34 @@ struct Progress {
     last_fault: Option<Failure>,
 }
 
-impl<'a> Leg<'a> {
+impl<'a> RetryLoop<'a> {
     pub(super) fn new(
         pipeline: &'a Pipeline,
         call: &'a Call,
-        ask: &'a Ask<'a>,
+        request: &'a SkillRequest<'a>,
         target: &'a Target,
         deadline: Instant,
     ) -> Self {
-        let declared = &target.terms.contract.spec().capabilities;
+        let declared = &target.compiled.contract.spec().capabilities;
         let required =
-            ask.required.iter().filter(|name| declared.contains(name)).cloned().collect();
-        Self { call, ask, target, deadline, required, pipeline }
+            request.required.iter().filter(|name| declared.contains(name)).cloned().collect();
+        Self { call, request, target, deadline, required, pipeline }
     }
 
     pub(super) fn chain(&self) -> &[Fallback] {
-        if self.ask.is_fallback { &[] } else { &self.target.terms.contract.spec().fallback }
+        if self.request.is_fallback { &[] } else { &self.target.compiled.contract.spec().fallback }
     }
 
     /// Whether this is a canary, and stable could take this very call now.
     pub(super) fn stable_could_serve(&self) -> bool {
-        self.target.route.backstop.as_ref().is_some_and(|stable| {
-            let may_follow = |terms: &Terms| {
-                terms.effect.is_retry_safe() || self.target.effect != Effect::Idempotent
+        self.target.route.stable_backup.as_ref().is_some_and(|stable| {
+            let may_follow = |compiled: &CompiledContract| {
+                compiled.effect.is_retry_safe() || self.target.effect != Effect::Idempotent
             };
             stable.could_serve(&self.required)
-                && stable.published.terms().is_ok_and(|terms| {
-                    may_follow(terms) && terms.checker.arguments(&self.ask.arguments).is_ok()
+                && stable.published.compiled().is_ok_and(|compiled| {
+                    may_follow(compiled)
+                        && compiled.checker.arguments(&self.request.arguments).is_ok()
                 })
         })
     }
@@ -83,7 +84,7 @@ impl<'a> Leg<'a> {
     /// When to give up on this version if something else, which needs time of its own, could answer.
     /// Never for a write, since that would turn a slow success into an unknown outcome.
     pub(super) fn handover(&self) -> Option<Instant> {
-        let has_other = self.target.route.backstop.is_some()
+        let has_other = self.target.route.stable_backup.is_some()
             || self.chain().iter().any(|entry| entry.skill.is_some());
         let reserve =
             (self.deadline.saturating_duration_since(self.call.started) / 4).min(MAX_RESERVE);
@@ -96,7 +97,7 @@ impl<'a> Leg<'a> {
         let could_serve = |name: &String| {
             self.pipeline
                 .skill(name)
-                .filter(|skill| self.ask.is_in_flow || self.call.caller.may_name(&skill.id))
+                .filter(|skill| self.request.is_in_flow || self.call.caller.may_name(&skill.id))
                 .is_some_and(|skill| skill.versions.iter().any(|version| version.could_serve(&[])))
         };
         self.stable_could_serve()
@@ -109,7 +110,7 @@ impl<'a> Leg<'a> {
 
     pub(super) async fn run(self) -> Outcome {
         let _slot = self.target.skill.enter()?;
-        self.target.skill.limits.budget.deposit();
+        self.target.skill.counters.retry_budget.deposit();
         let mut progress = Progress::default();
         while progress.passes < MAX_PASSES && Instant::now() < self.deadline {
             let Some(permit) = self.choose(&mut progress).await else { break };
@@ -155,10 +156,10 @@ impl<'a> Leg<'a> {
 
     /// One attempt, joined by a second on another instance if it is a hedged call and takes too long.
     async fn race(&self, permit: Permit, progress: &mut Progress) -> Ending {
-        let attempts_left = self.target.terms.max_attempts - progress.attempts;
+        let attempts_left = self.target.compiled.max_attempts - progress.attempts;
         let first_replica = permit.replica.clone();
         let mut first = pin!(self.attempt(permit, attempts_left > 1));
-        let Some(patience) = self.target.terms.hedge_after.filter(|_| attempts_left > 1) else {
+        let Some(patience) = self.target.compiled.hedge_after.filter(|_| attempts_left > 1) else {
             return progress.note(first_replica, first.await);
         };
         if let Ok(ending) = timeout(patience, &mut first).await {
@@ -166,8 +167,9 @@ impl<'a> Leg<'a> {
         }
         let barred =
             [&progress.full[..], &progress.tried, std::slice::from_ref(&first_replica)].concat();
-        let Some(permit) =
-            self.pick(progress, &barred).filter(|_| self.target.skill.limits.budget.withdraw())
+        let Some(permit) = self
+            .pick(progress, &barred)
+            .filter(|_| self.target.skill.counters.retry_budget.withdraw())
         else {
             return progress.note(first_replica, first.await);
         };
@@ -197,7 +199,7 @@ impl<'a> Leg<'a> {
         at_once: bool,
         progress: &Progress,
     ) -> Option<Duration> {
-        if !failure.allows_another_try() || progress.attempts >= self.target.terms.max_attempts {
+        if !failure.allows_another_try() || progress.attempts >= self.target.compiled.max_attempts {
             return None;
         }
         // Stable is a better second try than another canary, and so is a backup once time is short.
@@ -208,7 +210,7 @@ impl<'a> Leg<'a> {
         {
             return None;
         }
-        let growth = self.target.terms.backoff_factor.powi(progress.attempts as i32 - 1);
+        let growth = self.target.compiled.backoff_factor.powi(progress.attempts as i32 - 1);
         let backoff = Duration::from_secs_f64(
             (FIRST_BACKOFF.as_secs_f64() * growth).min(MAX_BACKOFF.as_secs_f64()),
         );
@@ -228,14 +230,15 @@ impl<'a> Leg<'a> {
             + Duration::from_millis(
                 failure.retry_after_ms.filter(|_| !has_fresh()).unwrap_or(0).into(),
             );
-        (Instant::now() + pause < self.deadline && self.target.skill.limits.budget.withdraw())
-            .then_some(pause)
+        (Instant::now() + pause < self.deadline
+            && self.target.skill.counters.retry_budget.withdraw())
+        .then_some(pause)
     }
 
     /// The failure of a call that reached no instance.
     fn nothing_usable(&self) -> Failure {
-        let Target { skill, terms, route, .. } = self.target;
-        let name = format!("{} {}", skill.id, terms.version);
+        let Target { skill, compiled, route, .. } = self.target;
+        let name = format!("{} {}", skill.id, compiled.version);
         if Instant::now() >= self.deadline {
             return Failure::new(
                 Code::Timeout,

@@ -64,7 +64,8 @@ pub(super) fn tidy(text: &str) -> String {
     let mut kept = Vec::new();
     let mut in_python_frames = false;
     for line in text.lines() {
-        let (trimmed, is_indented) = (line.trim(), line.starts_with([' ', '\t']));
+        let trimmed = line.trim();
+        let is_indented = line.starts_with([' ', '\t']);
         if trimmed.eq_ignore_ascii_case("stack backtrace:")
             || (trimmed.starts_with("goroutine ") && trimmed.ends_with("]:"))
         {

@@ -18,10 +18,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::LinkError;
 use super::frames::{Frames, over_the_limit};
-use crate::memory_budget::{Held, RESULTS};
+use crate::memory_budget::{BudgetedBuffer, RESULTS};
 
 /// Dropping it ends the stream.
-pub(super) struct Pipe {
+pub(super) struct SharedStream {
     shared: Arc<Shared>,
     _driver: AbortOnDropHandle<()>,
 }
@@ -44,18 +44,18 @@ struct State {
 
 struct Waiter {
     answer: oneshot::Sender<Result<Bytes, LinkError>>,
-    pieces: Held,
+    pieces: BudgetedBuffer,
 }
 
 /// A call on the pipe. Dropping it before the answer tells the worker that it is cancelled.
 pub(super) struct Pending {
-    pipe: Arc<Pipe>,
+    shared_stream: Arc<SharedStream>,
     id: u64,
     answer: oneshot::Receiver<Result<Bytes, LinkError>>,
     is_over: bool,
 }
 
-impl Pipe {
+impl SharedStream {
     /// It takes no call until the worker has accepted `request`, and none ever if the worker does not.
     /// `on_end` is called if it was open and has ended.
     pub(super) fn open(
@@ -86,18 +86,16 @@ impl Pipe {
     ) -> Result<Pending, wire::InvokeRequest> {
         let header =
             |name| trace.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().into();
-        let (traceparent, tracestate) = if trace.is_empty() {
-            Default::default()
-        } else {
-            (header("traceparent"), header("tracestate"))
-        };
+        let traceparent = header("traceparent");
+        let tracestate = header("tracestate");
         let (answer, answered) = oneshot::channel();
         let mut state = self.shared.state.lock();
         if !state.is_open {
             return Err(request);
         }
         state.last_id += 1;
-        let (id, timeout_ms) = (state.last_id, time_left.as_millis() as u64);
+        let id = state.last_id;
+        let timeout_ms = time_left.as_millis() as u64;
         state.waiting.insert(id, Waiter { answer, pieces: RESULTS.buffer() });
         self.shared.push(
             &mut state,
@@ -110,7 +108,7 @@ impl Pipe {
             },
         );
         drop(state);
-        Ok(Pending { pipe: self, id, answer: answered, is_over: false })
+        Ok(Pending { shared_stream: self, id, answer: answered, is_over: false })
     }
 }
 
@@ -152,7 +150,8 @@ impl Shared {
             }
         };
         let reading = async {
-            let (mut frames, mut end) = (Frames::default(), Ok(()));
+            let mut frames = Frames::default();
+            let mut end = Ok(());
             while let Some(chunk) = input.data().await.transpose().map_err(broken)? {
                 let _ = input.flow_control().release_capacity(chunk.len());
                 let mut state = self.state.lock();
@@ -234,9 +233,9 @@ impl Drop for Pending {
         if self.is_over {
             return;
         }
-        let mut state = self.pipe.shared.state.lock();
+        let mut state = self.shared_stream.shared.state.lock();
         if state.waiting.remove(&self.id).is_some() {
-            self.pipe
+            self.shared_stream
                 .shared
                 .push(&mut state, &wire::StreamRequest { id: self.id, ..Default::default() });
         }

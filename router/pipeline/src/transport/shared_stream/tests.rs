@@ -9,11 +9,15 @@ struct Far {
     read: std::collections::VecDeque<wire::StreamRequest>,
 }
 
-async fn connect(grpc_status: Option<&str>) -> (Arc<Pipe>, Far) {
+async fn connect(grpc_status: Option<&str>) -> (Arc<SharedStream>, Far) {
     let (near, far) = tokio::io::duplex(1 << 20);
     let (requests, driver) = h2::client::handshake(near).await.unwrap();
     tokio::spawn(driver);
-    let pipe = Pipe::open(requests, http::Request::post("http://worker/").body(()).unwrap(), || {});
+    let shared_stream = SharedStream::open(
+        requests,
+        http::Request::post("http://worker/").body(()).unwrap(),
+        || {},
+    );
     let mut server = h2::server::handshake(far).await.unwrap();
     let (request, mut respond) = server.accept().await.unwrap().unwrap();
     tokio::spawn(async move { server.accept().await.map(drop) });
@@ -21,14 +25,14 @@ async fn connect(grpc_status: Option<&str>) -> (Arc<Pipe>, Far) {
         .iter()
         .fold(http::Response::builder(), |head, code| head.header("grpc-status", *code));
     let output = respond.send_response(head.body(()).unwrap(), false).unwrap();
-    while !pipe.shared.state.lock().is_open && !pipe._driver.is_finished() {
+    while !shared_stream.shared.state.lock().is_open && !shared_stream._driver.is_finished() {
         tokio::task::yield_now().await;
     }
-    (pipe, Far { input: request.into_body(), output, read: Default::default() })
+    (shared_stream, Far { input: request.into_body(), output, read: Default::default() })
 }
 
-fn send(pipe: &Arc<Pipe>) -> Option<Pending> {
-    pipe.clone().send(Default::default(), &HeaderMap::new(), Duration::from_secs(1)).ok()
+fn send(shared_stream: &Arc<SharedStream>) -> Option<Pending> {
+    shared_stream.clone().send(Default::default(), &HeaderMap::new(), Duration::from_secs(1)).ok()
 }
 
 impl Far {
@@ -49,9 +53,11 @@ impl Far {
 
 #[tokio::test]
 async fn a_small_answer_passes_the_pieces_of_a_large_one() {
-    let (pipe, mut far) = connect(None).await;
-    let (large, small) = (send(&pipe).unwrap(), send(&pipe).unwrap());
-    let (first, second) = (far.next().await.id, far.next().await.id);
+    let (shared_stream, mut far) = connect(None).await;
+    let large = send(&shared_stream).unwrap();
+    let small = send(&shared_stream).unwrap();
+    let first = far.next().await.id;
+    let second = far.next().await.id;
     let answer = wire::InvokeResponse {
         outcome: Some(Outcome::Result("[1, 2, 3]".into())),
         ..Default::default()
@@ -71,18 +77,19 @@ async fn a_small_answer_passes_the_pieces_of_a_large_one() {
 
 #[tokio::test]
 async fn a_dropped_call_is_cancelled_at_the_worker() {
-    let (pipe, mut far) = connect(None).await;
-    drop(send(&pipe));
-    let (call, cancellation) = (far.next().await, far.next().await);
+    let (shared_stream, mut far) = connect(None).await;
+    drop(send(&shared_stream));
+    let call = far.next().await;
+    let cancellation = far.next().await;
     assert!(call.request.is_some() && cancellation.request.is_none() && call.id == cancellation.id);
-    assert!(pipe.shared.state.lock().waiting.is_empty());
+    assert!(shared_stream.shared.state.lock().waiting.is_empty());
 }
 
 #[tokio::test]
 async fn only_a_goodbye_makes_a_sent_call_safe_to_send_elsewhere() {
     for says_goodbye in [true, false] {
-        let (pipe, mut far) = connect(None).await;
-        let call = send(&pipe).unwrap();
+        let (shared_stream, mut far) = connect(None).await;
+        let call = send(&shared_stream).unwrap();
         far.next().await;
         far.say(wire::StreamResponse { goodbye: says_goodbye, ..Default::default() });
         far.output.send_trailers(HeaderMap::new()).unwrap();
@@ -91,15 +98,15 @@ async fn only_a_goodbye_makes_a_sent_call_safe_to_send_elsewhere() {
             LinkError::Broken(_) => assert!(!says_goodbye),
             other => panic!("{other}"),
         }
-        assert!(send(&pipe).is_none());
+        assert!(send(&shared_stream).is_none());
     }
 }
 
 #[tokio::test]
 async fn a_call_that_never_left_is_known_to_be_unsent() {
-    let (pipe, _far) = connect(None).await;
-    let call = send(&pipe).unwrap();
-    pipe.shared.close(&LinkError::Broken("reset".into()));
+    let (shared_stream, _far) = connect(None).await;
+    let call = send(&shared_stream).unwrap();
+    shared_stream.shared.close(&LinkError::Broken("reset".into()));
     assert!(matches!(call.answer().await, Err(LinkError::NeverSent(_))));
 }
 

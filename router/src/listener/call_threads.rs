@@ -13,28 +13,26 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 const STACK_BYTES: usize = 16 << 20;
 
 /// Dropping it ends the threads, and whatever runs on them.
-pub(crate) struct Cores {
+pub(crate) struct CallThreads {
     /// Each connection holds a clone of its core's.
     handles: Vec<Arc<Handle>>,
     _stop: DropGuard,
 }
 
-impl Cores {
+impl CallThreads {
     pub(crate) fn start() -> std::io::Result<Arc<Self>> {
         let stop = CancellationToken::new();
-        let mut cores = Self { handles: Vec::new(), _stop: stop.clone().drop_guard() };
+        let mut call_threads = Self { handles: Vec::new(), _stop: stop.clone().drop_guard() };
         for _ in 0..Handle::current().metrics().num_workers() {
-            let (runtime, stopped) = (
-                Builder::new_current_thread().enable_all().build()?,
-                stop.clone().cancelled_owned(),
-            );
-            cores.handles.push(runtime.handle().clone().into());
+            let runtime = Builder::new_current_thread().enable_all().build()?;
+            let stopped = stop.clone().cancelled_owned();
+            call_threads.handles.push(runtime.handle().clone().into());
             std::thread::Builder::new()
                 .name("calls".into())
                 .stack_size(STACK_BYTES)
                 .spawn(move || runtime.block_on(stopped))?;
         }
-        Ok(cores.into())
+        Ok(call_threads.into())
     }
 
     /// It counts as one connection more until it is dropped.
