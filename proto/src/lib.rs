@@ -1,8 +1,12 @@
 //! Skillway's wire protocol, generated from `protos/skillway/v1/skillway.proto`.
 
+mod undecodable;
+
 use std::time::Duration;
 
 use prost::Message;
+#[doc(hidden)]
+pub use undecodable::Undecodable;
 
 /// Package `skillway.v1`. Messages may gain fields: build them with `..Default::default()`.
 #[allow(missing_docs, clippy::all, clippy::unwrap_used)]

@@ -25,6 +25,8 @@ const MAX_LARGE_ANSWERS: u64 = 1024;
 const RECOUNT_EVERY: Duration = Duration::from_secs(2);
 /// Allows for clocks that differ, and for storing the answer.
 const OVERDUE_AFTER_MS: i64 = 10_000;
+/// A commit that took longer may have been sent twice, with the first copy still on its way.
+const PROMPT_COMMIT: Duration = Duration::from_millis(500);
 
 /// What became of an attempt to claim a key.
 #[derive(Debug)]
@@ -52,7 +54,10 @@ pub struct Ticket {
     key: String,
     call: String,
     arguments: String,
+    sent: Option<String>,
     deadline_ms: i64,
+    /// While a claim may yet reach the registry, the condition on this router's presence that it carries.
+    claim_in_transit: Arc<parking_lot::Mutex<Option<Condition>>>,
 }
 
 impl Ticket {
@@ -60,7 +65,27 @@ impl Ticket {
     pub fn new(key: &str, call_id: &str, arguments: &str, timeout: Duration) -> Self {
         let deadline_ms =
             now_ms().saturating_add(timeout.as_millis().try_into().unwrap_or(i64::MAX));
-        Self { key: key.into(), call: call_id.into(), arguments: arguments.into(), deadline_ms }
+        Self {
+            key: key.into(),
+            call: call_id.into(),
+            arguments: arguments.into(),
+            sent: None,
+            deadline_ms,
+            claim_in_transit: Arc::default(),
+        }
+    }
+
+    /// Adds a digest of the arguments before their repairs and defaults, which differ by version.
+    pub fn sent_as(self, digest: &str) -> Self {
+        Self { sent: Some(digest.into()), ..self }
+    }
+
+    fn repeats(&self, arguments: &str, sent: &Option<String>) -> bool {
+        self.arguments == arguments || (sent.is_some() && self.sent == *sent)
+    }
+
+    fn claim_key(&self) -> String {
+        format!("{}{}", keys::CLAIMS, self.key)
     }
 }
 
@@ -69,6 +94,8 @@ struct ClaimRecord {
     call: String,
     router: String,
     arguments: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sent: Option<String>,
     deadline_ms: i64,
     done: bool,
     answer: Option<Box<RawValue>>,
@@ -93,19 +120,20 @@ pub struct Claims {
     keys: AtomicU64,
     large_answers: AtomicU64,
     _presence: AbortOnDropHandle<()>,
-    present: watch::Receiver<bool>,
+    /// The lease of its presence record, once that is written.
+    present: watch::Receiver<Option<LeaseId>>,
+    /// That record as last read. Every claim requires it unchanged, so rewriting it voids those that
+    /// are still on their way.
+    presence_seen: parking_lot::Mutex<Option<Entry>>,
 }
 
 impl Registry {
     /// Keys last for `ttl`, or a little longer. Past `max_keys` of them, new ones are refused.
     pub fn claims(&self, ttl: Duration, max_keys: u64) -> Claims {
         let router = random_id();
-        let (announce, present) = watch::channel(false);
-        let presence = tokio::spawn(stay_present(
-            self.store.clone(),
-            format!("{}{router}", keys::ROUTERS),
-            announce,
-        ));
+        let (announce, present) = watch::channel(None);
+        let presence =
+            tokio::spawn(stay_present(self.store.clone(), presence_key(&router), announce));
         Claims {
             store: self.store.clone(),
             router,
@@ -118,20 +146,29 @@ impl Registry {
             large_answers: AtomicU64::default(),
             _presence: AbortOnDropHandle::new(presence),
             present,
+            presence_seen: Default::default(),
         }
     }
 }
 
-async fn stay_present(store: Arc<dyn Store>, key: String, present: watch::Sender<bool>) {
+fn presence_key(router: &str) -> String {
+    format!("{}{router}", keys::ROUTERS)
+}
+
+fn put_presence(key: &str, lease: Option<LeaseId>) -> Op {
+    Op::put(key, encode(&serde_json::Map::new()), lease)
+}
+
+async fn stay_present(store: Arc<dyn Store>, key: String, present: watch::Sender<Option<LeaseId>>) {
     let mut lease = Lease::hold(store.clone());
     loop {
         let current = *lease.current.borrow_and_update();
-        let put = Op::put(&key, encode(&serde_json::Map::new()), current);
+        let put = put_presence(&key, current);
         if current.is_some() && store.commit(Vec::new(), vec![put]).await.is_err() {
             pause().await;
             continue;
         }
-        present.send_replace(current.is_some());
+        present.send_replace(current);
         let _ = lease.current.changed().await;
     }
 }
@@ -141,32 +178,48 @@ impl Claims {
     /// so release it.
     pub async fn claim(&self, ticket: &Ticket) -> Result<Claim, Error> {
         // Without its presence record, this router's running calls would look abandoned.
-        let _ = self.present.clone().wait_for(|present| *present).await;
+        let _ = self.present.clone().wait_for(Option::is_some).await;
         // The registry may have been emptied and not yet been told again.
         if let Some(first) =
             self.running.lock().get(&ticket.key).filter(|first| first.call != ticket.call)
         {
-            return Ok(if first.arguments == ticket.arguments {
+            return Ok(if ticket.repeats(&first.arguments, &first.sent) {
                 Claim::Running
             } else {
                 Claim::Mismatch
             });
         }
         self.recount().await?;
-        let key = format!("{}{}", keys::CLAIMS, ticket.key);
-        for _ in 0..3 {
+        for _ in 0..4 {
             let has_room = self.keys.load(Relaxed) < self.max_keys;
-            if has_room && self.write(ticket, None, false, None).await? {
+            if has_room && self.write_claim(ticket).await? {
                 self.keys.fetch_add(1, Relaxed);
                 return Ok(Claim::Won);
             }
-            match self.store.get(&key).await? {
+            let claim_key = ticket.claim_key();
+            let found =
+                self.store.get_many(&[claim_key.clone(), presence_key(&self.router)]).await?;
+            *self.presence_seen.lock() = found.iter().find(|entry| entry.key != claim_key).cloned();
+            match found.into_iter().find(|entry| entry.key == claim_key) {
                 Some(entry) => return self.judge(ticket, entry).await,
                 None if !has_room => return Ok(Claim::Full),
                 None => {}
             }
         }
-        Ok(Claim::Running)
+        Err(Error::Away("the key kept changing hands".into()))
+    }
+
+    async fn write_claim(&self, ticket: &Ticket) -> Result<bool, Error> {
+        let presence =
+            Condition::unchanged(&presence_key(&self.router), self.presence_seen.lock().as_ref());
+        let conditions = vec![Condition::unchanged(&ticket.claim_key(), None), presence.clone()];
+        let earlier = ticket.claim_in_transit.lock().replace(presence);
+        let started = Instant::now();
+        let is_written = self.write(ticket, conditions, None).await?;
+        if earlier.is_none() && started.elapsed() < PROMPT_COMMIT {
+            ticket.claim_in_transit.lock().take();
+        }
+        Ok(is_written)
     }
 
     async fn judge(&self, ticket: &Ticket, entry: Entry) -> Result<Claim, Error> {
@@ -174,7 +227,7 @@ impl Claims {
         Ok(if first.call == ticket.call {
             // Our own write, resent after its reply was lost.
             Claim::Won
-        } else if first.arguments != ticket.arguments {
+        } else if !ticket.repeats(&first.arguments, &first.sent) {
             Claim::Mismatch
         } else if let Some(answer) = first.answer {
             Claim::Answered(answer)
@@ -185,8 +238,7 @@ impl Claims {
                 .filter(|large| large.call == first.call)
                 .map_or(Claim::AnswerDropped, |large| Claim::Answered(large.answer))
         } else {
-            let alive =
-                self.store.get(&format!("{}{}", keys::ROUTERS, first.router)).await?.is_some();
+            let alive = self.store.get(&presence_key(&first.router)).await?.is_some();
             let overdue = now_ms() > first.deadline_ms.saturating_add(OVERDUE_AFTER_MS);
             if alive && !overdue { Claim::Running } else { Claim::Abandoned }
         })
@@ -218,7 +270,7 @@ impl Claims {
 
     /// What is on record for the ticket's key, without claiming it.
     pub async fn find(&self, ticket: &Ticket) -> Result<Option<Claim>, Error> {
-        match self.store.get(&format!("{}{}", keys::CLAIMS, ticket.key)).await? {
+        match self.store.get(&ticket.claim_key()).await? {
             Some(entry) => self.judge(ticket, entry).await.map(Some),
             None => Ok(None),
         }
@@ -226,17 +278,22 @@ impl Claims {
 
     /// Stores the answer that repeats will get.
     pub async fn finish(&self, ticket: &Ticket, answer: &RawValue) -> Result<(), Error> {
-        let entry = self.store.get(&format!("{}{}", keys::CLAIMS, ticket.key)).await?;
-        // With no record at all the registry has lost it, and it is worth writing again.
-        if entry.as_ref().is_none_or(|entry| is_held_by(entry, ticket)) {
-            self.write(ticket, entry.as_ref(), true, Some(answer)).await?;
+        let key = ticket.claim_key();
+        loop {
+            let entry = self.store.get(&key).await?;
+            // With no record at all the registry has lost it, and it is worth writing again.
+            let is_ours = entry.as_ref().is_none_or(|entry| is_held_by(entry, ticket));
+            let unchanged = vec![Condition::unchanged(&key, entry.as_ref())];
+            if !is_ours || self.write(ticket, unchanged, Some(answer)).await? {
+                return Ok(());
+            }
         }
-        Ok(())
     }
 
-    /// Frees the key of a call that did not run.
+    /// Frees the key of a call that may be made again, even if its claim has yet to arrive.
     pub async fn release(&self, ticket: &Ticket) -> Result<(), Error> {
-        let key = format!("{}{}", keys::CLAIMS, ticket.key);
+        self.void_claim_in_transit(ticket).await?;
+        let key = ticket.claim_key();
         if let Some(entry) = self.store.get(&key).await?.filter(|entry| is_held_by(entry, ticket)) {
             self.store
                 .commit(vec![Condition::unchanged(&key, Some(&entry))], vec![Op::Delete(key)])
@@ -245,14 +302,24 @@ impl Claims {
         Ok(())
     }
 
+    async fn void_claim_in_transit(&self, ticket: &Ticket) -> Result<(), Error> {
+        let Some(presence) = ticket.claim_in_transit.lock().clone() else { return Ok(()) };
+        let lease = self.present.borrow().ok_or(Error::LeaseGone)?;
+        // If the condition fails, the record has changed already, which is all that is wanted.
+        let rewrite = put_presence(&presence_key(&self.router), Some(lease));
+        self.store.commit(vec![presence], vec![rewrite]).await?;
+        Ok(())
+    }
+
+    /// With an `answer`, the call is done.
     async fn write(
         &self,
         ticket: &Ticket,
-        over: Option<&Entry>,
-        done: bool,
+        conditions: Vec<Condition>,
         answer: Option<&RawValue>,
     ) -> Result<bool, Error> {
-        let Ticket { key, call, arguments, deadline_ms } = ticket.clone();
+        let Ticket { key, call, arguments, sent, deadline_ms, .. } = ticket.clone();
+        let done = answer.is_some();
         let (small, large) = match answer {
             Some(answer) if answer.get().len() <= SMALL_ANSWER_BYTES => {
                 (Some(answer.to_owned()), None)
@@ -266,11 +333,12 @@ impl Claims {
             call,
             router: self.router.clone(),
             arguments,
+            sent,
             deadline_ms,
             done,
             answer: small,
         });
-        let claim_key = format!("{}{key}", keys::CLAIMS);
+        let claim_key = ticket.claim_key();
         let running_for = Duration::from_millis(if done {
             0
         } else {
@@ -283,7 +351,7 @@ impl Claims {
             ops.extend(large.clone().map(|large| {
                 Op::put(&format!("{}{key}", keys::LARGE_ANSWERS), large, Some(lease))
             }));
-            match self.store.commit(vec![Condition::unchanged(&claim_key, over)], ops).await {
+            match self.store.commit(conditions.clone(), ops).await {
                 Err(Error::LeaseGone) if stale.is_none() => stale = Some(lease),
                 outcome => return outcome,
             }

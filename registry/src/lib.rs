@@ -76,6 +76,14 @@ impl Registry {
         Ok(Self { store: Arc::new(store::Embedded::open(state)?) })
     }
 
+    /// For tests: the same registry, with each write held up by `delay` on its way there and back.
+    #[doc(hidden)]
+    pub fn delayed(&self, delay: impl Fn() -> std::time::Duration + Send + Sync + 'static) -> Self {
+        Self {
+            store: Arc::new(store::Delayed { store: self.store.clone(), delay: Box::new(delay) }),
+        }
+    }
+
     /// Puts back a contract that the registry has lost, so that its version cannot be reused.
     pub async fn restore_contract(&self, contract: &StoredContract) -> Result<(), Error> {
         let key = Key::Contract(contract.skill.clone(), contract.version.clone()).to_string();

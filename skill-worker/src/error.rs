@@ -56,7 +56,9 @@ impl SkillError {
 
 impl<E: std::error::Error> From<E> for SkillError {
     fn from(error: E) -> Self {
-        Self::fault(error.to_string())
+        let type_name = std::any::type_name::<E>().split('<').next().unwrap_or_default();
+        let error_class = type_name.replace("::", ".");
+        Self(wire::SkillError { error_class, ..Self::fault(error.to_string()).0 })
     }
 }
 

@@ -13,6 +13,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
@@ -192,11 +193,11 @@ impl Client {
     }
 
     /// Shakes hands with whatever must be the host of `address`, a `HOST:PORT`.
-    pub async fn connect(
+    pub async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         address: &str,
-        socket: TcpStream,
-    ) -> io::Result<client::TlsStream<TcpStream>> {
+        socket: S,
+    ) -> io::Result<client::TlsStream<S>> {
         let host =
             address.rsplit_once(':').map_or(address, |parts| parts.0).trim_matches(['[', ']']);
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;

@@ -118,8 +118,7 @@ impl HttpSkill {
         let answer = reader.read(request.send().await).await?;
         // The router checks too, but by then it is too late to ask a backup.
         if let (Ok(result), true) = (&answer, self.sources.len() > 1) {
-            let wrong_shape =
-                |problems| reader.failure(format_args!("answered in the wrong shape: {problems}"));
+            let wrong_shape = |problems| reader.bad_reply("answered in the wrong shape", problems);
             self.checker.result(result, &[]).map_err(wrong_shape)?;
         }
         Ok(answer)

@@ -18,8 +18,11 @@ use crate::environment::Environment;
 
 /// A source did not answer properly.
 pub(super) struct Failure {
-    /// Holds neither a URL nor a secret.
+    /// It becomes the skill's health, which every caller sees. So it holds no URL, no secret and
+    /// nothing from the call or its reply.
     pub(super) reason: String,
+    /// For this call's own caller.
+    particulars: Option<String>,
     pub(super) never_sent: bool,
     /// The `host:port` that could not be reached.
     pub(super) unreachable: Option<String>,
@@ -29,7 +32,11 @@ pub(super) struct Failure {
 impl Failure {
     /// The fault to report when no source answered.
     pub(super) fn all_of(failures: &[Self]) -> SkillError {
-        let reasons: Vec<&str> = failures.iter().map(|failure| failure.reason.as_str()).collect();
+        let in_full = |failure: &Self| match &failure.particulars {
+            Some(particulars) => format!("{}: {particulars}", failure.reason),
+            None => failure.reason.clone(),
+        };
+        let reasons: Vec<String> = failures.iter().map(in_full).collect();
         let soonest = failures.iter().map(|failure| failure.retry_after.unwrap_or_default()).min();
         let fault = SkillError::fault(reasons.join("; ")).retry_after(soonest.unwrap_or_default());
         if failures.iter().all(|failure| failure.never_sent) { fault.not_started() } else { fault }
@@ -51,7 +58,19 @@ pub(super) struct Reader<'a> {
 impl Reader<'_> {
     pub(super) fn failure(&self, what: impl Display) -> Failure {
         let reason = self.environment.redact(&format!("endpoint {} {what}", self.source.index + 1));
-        Failure { reason, never_sent: false, unreachable: None, retry_after: None }
+        Failure {
+            reason,
+            particulars: None,
+            never_sent: false,
+            unreachable: None,
+            retry_after: None,
+        }
+    }
+
+    /// `particulars` may quote the reply.
+    pub(super) fn bad_reply(&self, what: &str, particulars: impl Display) -> Failure {
+        let particulars = Some(self.environment.redact(&particulars.to_string()));
+        Failure { particulars, ..self.failure(what) }
     }
 
     fn broken(&self, error: reqwest::Error) -> Failure {
@@ -109,7 +128,7 @@ impl Reader<'_> {
             Err(_) if body.is_empty() => b"null".into(),
             Err(_) if is_text => Value::from(String::from_utf8_lossy(&body)).to_string().into(),
             Err(error) => {
-                return Err(self.failure(format_args!("did not answer with JSON: {error}")));
+                return Err(self.bad_reply("did not answer with JSON", error));
             }
         };
         match self.source.pick.as_ref().map(|pick| pick.render(&body)) {
@@ -119,7 +138,7 @@ impl Reader<'_> {
                 Err(self.failure("answered with nothing at the endpoint's result path"))
             }
             Some(Err(error)) => {
-                Err(self.failure(format_args!("answered with JSON that cannot be used: {error}")))
+                Err(self.bad_reply("answered with JSON that cannot be used", error))
             }
         }
     }

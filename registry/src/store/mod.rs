@@ -1,5 +1,6 @@
 //! A byte store with leases, watches and compare-and-swap.
 
+mod delayed;
 mod disk;
 mod embedded;
 mod etcd;
@@ -10,6 +11,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 
 use crate::Error;
+pub(crate) use delayed::Delayed;
 pub(crate) use embedded::Embedded;
 pub(crate) use etcd::Etcd;
 pub use etcd::EtcdOptions;

@@ -156,7 +156,7 @@ impl Code {
         )
     }
 
-    fn usual_hint(&self) -> &'static str {
+    pub(crate) fn usual_hint(&self) -> &'static str {
         match self {
             Self::InvalidParameters => "Correct the arguments and call again.",
             Self::PermissionDenied => "Do not call again. Tell the user that this is not allowed.",
@@ -180,9 +180,10 @@ impl Code {
 }
 
 /// Whether the skill ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Executed {
+    #[default]
     No,
     Unknown,
     Yes,
@@ -246,6 +247,10 @@ impl Failure {
         }))
     }
 
+    pub fn outcome_unknown(detail: &str) -> Self {
+        Self::new(Code::OutcomeUnknown, detail).executed(Executed::Unknown)
+    }
+
     pub fn bad_arguments(problems: Problems) -> Self {
         let mut failure =
             Self::new(Code::InvalidParameters, problems.to_string()).hint(problems.hint());
@@ -277,28 +282,24 @@ impl Failure {
         self
     }
 
-    /// What an outage amounts to when it befalls a `write`. Once that may have run, nothing may invite
-    /// the caller, or the pipeline, to run it again.
-    pub fn for_a_write(mut self) -> Self {
-        match self.executed {
-            Executed::No => return self,
-            Executed::Unknown => {
-                self.error = Code::OutcomeUnknown;
-                self.hint = Code::OutcomeUnknown.usual_hint().into();
-            }
-            Executed::Yes => {
-                self.hint =
-                    "It did run, so do not call again. Tell the user that its answer was lost."
-                        .into()
-            }
-        }
+    /// Takes away all that would make a caller, or a proxy on its way, send the call again.
+    pub(crate) fn forbid_retry(&mut self) {
         self.retryable = false;
         self.retry_after_ms = None;
-        self
+        // Clients and meshes retry the statuses of these two by themselves.
+        if matches!(self.error, Code::Unavailable | Code::Timeout) {
+            self.error = Code::ExecutionFailed;
+        }
     }
 
-    /// Whether it is both safe and useful to turn to another instance, version or fallback.
-    pub fn allows_another_try(&self) -> bool {
+    /// Whether the caller may send the same call again, so that its idempotency key must be free.
+    pub(crate) fn may_be_repeated(&self) -> bool {
+        self.retryable || self.executed == Executed::No
+    }
+
+    /// Whether another instance, version or fallback could do better. Whether one may be tried is for
+    /// the call's record of effects to say.
+    pub(crate) fn is_transient(&self) -> bool {
         self.error.is_outage() && self.retryable
     }
 }

@@ -200,9 +200,9 @@ impl Port {
             self.elsewhere.spawn(self.routes.clone().oneshot(Request::from_parts(head, body)));
         AbortOnDropHandle::new(handling).map(|handled| {
             handled
+                // It may have been an MCP call or a release's move, and have taken effect.
                 .map_err(|_| {
-                    Refusal::from(Failure::new(
-                        Code::Unavailable,
+                    Refusal::from(Failure::outcome_unknown(
                         "the router could not finish the request",
                     ))
                 })

@@ -91,6 +91,7 @@ impl Line {
             .checked_arguments
             .take()
             .filter(|arguments| arguments.len() <= MAX_ARGUMENT_BYTES);
+        let executed = state.effects.under("").any_skill;
         let mut line = Self {
             format: FORMAT,
             time: jiff::Timestamp::now(),
@@ -113,7 +114,7 @@ impl Line {
             arguments_bytes: call.arguments.len(),
             checked_arguments: checked.map(|arguments| start_of(&arguments, MAX_ARGUMENT_BYTES)),
             repairs: std::mem::take(&mut state.repairs),
-            attempts: std::mem::take(&mut state.attempts),
+            attempts: std::mem::take(&mut state.effects.attempts),
             duration_ms: call.elapsed_ms(),
             ..Self::default()
         };
@@ -133,7 +134,9 @@ impl Line {
                 line.executed = Some(failure.executed);
                 &failure.meta
             }
-            None => return Self { error: Some("cancelled".into()), ..line },
+            None => {
+                return Self { error: Some("cancelled".into()), executed: Some(executed), ..line };
+            }
         };
         Self {
             path: meta.path,

@@ -12,13 +12,13 @@ use indexmap::IndexMap;
 pub use log::CallLog;
 pub use options::CallOptions;
 use parking_lot::{Mutex, MutexGuard};
-use serde::Serialize;
+use serde_json::value::RawValue;
 use skillway_contracts::text::clip;
 use skillway_telemetry::Span;
 use tokio::time::Instant;
 
 use crate::counters::UNROUTED;
-use crate::effects::AttemptRecord;
+use crate::effects::{EffectRecord, Effects};
 use crate::identity::Caller;
 use crate::outcome::{Meta, Outcome, Path};
 use crate::table::{Skill, SkillVersion};
@@ -37,7 +37,6 @@ pub struct Call {
     door: &'static str,
     state: Mutex<CallState>,
     log: Option<CallLog>,
-    is_finished: bool,
 }
 
 /// What the pipeline has found out and done so far.
@@ -50,29 +49,24 @@ pub struct CallState {
     pub trial_tag: Option<String>,
     pub checked_arguments: Option<Bytes>,
     pub repairs: Vec<skillway_contracts::Problem>,
-    pub attempts: Vec<AttemptRecord>,
+    pub effects: EffectRecord,
     pub flow: FlowProgress,
+    /// A flow has begun, for the caller's skill or for a fallback.
+    pub has_flow: bool,
+    is_recorded: bool,
 }
 
-/// How far a flow has come, its inner flows included. This is what is stored to continue it.
-#[derive(Clone, Debug, Default, Serialize, serde::Deserialize)]
-#[serde(default)]
+/// How far a flow has come, its inner flows included.
+#[derive(Clone, Debug, Default)]
 pub struct FlowProgress {
-    /// The outermost flow's version.
+    /// The outermost flow's version. Empty unless the caller's own skill is a flow that has begun.
     pub version: String,
     /// By step path, the digest of each flow that was begun.
     pub contracts: IndexMap<String, String>,
     /// By step path, the results so far.
-    pub results: IndexMap<String, Box<serde_json::value::RawValue>>,
+    pub results: IndexMap<String, Box<RawValue>>,
     /// What was less than healthy about them.
     pub meta: Meta,
-    /// The steps that completed and must not be repeated.
-    pub writes: Vec<String>,
-    /// A step that must not be repeated may have run, but left no result.
-    pub is_in_doubt: bool,
-    /// In this call, a write ran and answered with an error of its own.
-    #[serde(skip)]
-    pub has_tried_a_write: bool,
 }
 
 fn next_id() -> String {
@@ -100,7 +94,6 @@ impl Call {
             arguments: Bytes::new(),
             options: CallOptions::default(),
             caller,
-            is_finished: false,
             started: Instant::now(),
             span,
             progress: None,
@@ -113,7 +106,7 @@ impl Call {
     /// One that the router makes for itself, and that shows in no log or count.
     pub fn unrecorded(skill: &str, caller: Arc<Caller>) -> Self {
         let mut call = Self::new("shadow", skill, &http::HeaderMap::new(), caller, None);
-        call.is_finished = true;
+        call.state.get_mut().is_recorded = true;
         call
     }
 
@@ -128,12 +121,17 @@ impl Call {
         self.state.lock()
     }
 
+    /// All that has been done for `step`. For the empty step, that is the whole call.
+    pub(crate) fn effects_under(&self, step: &str) -> Effects {
+        self.state().effects.under(step)
+    }
+
     pub fn elapsed_ms(&self) -> f64 {
         self.started.elapsed().as_micros() as f64 / 1000.0
     }
 
     /// Completes the outcome's metadata, and records the call.
-    pub fn finish(mut self, mut outcome: Outcome) -> Outcome {
+    pub fn finish(&self, mut outcome: Outcome) -> Outcome {
         let meta = match &mut outcome {
             Ok(answer) => &mut answer.meta,
             Err(failure) => &mut failure.meta,
@@ -152,33 +150,36 @@ impl Call {
     }
 
     /// With no outcome, its caller gave it up.
-    fn record(&mut self, outcome: Option<&Outcome>) {
-        self.is_finished = true;
+    fn record(&self, outcome: Option<&Outcome>) {
         let took = self.started.elapsed();
-        let state = self.state.get_mut();
-        let meter = state
+        let mut state = self.state();
+        state.is_recorded = true;
+        let meter = match (&state.version, &state.skill) {
+            (Some(version), _) => &version.meter,
+            (None, Some(skill)) => &skill.counters.meter,
+            (None, None) => &UNROUTED,
+        };
+        let promised_p95 = state
             .version
             .as_ref()
-            .map(|it| &*it.meter)
-            .or(state.skill.as_ref().map(|it| &it.counters.meter));
-        let promised =
-            state.version.as_ref().and_then(|it| it.published.compiled().ok()?.promised_p95);
-        let label = meter.unwrap_or(&UNROUTED).record(outcome, took, promised);
-        let id = state.skill.as_ref().map_or("", |skill| skill.id.as_str());
-        skillway_telemetry::record_call(
-            id,
-            outcome.is_none_or(Result::is_err).then_some(label),
-            took,
-        );
+            .and_then(|version| version.published.compiled().ok()?.promised_p95);
+        let label = meter.record(outcome, took, promised_p95);
+        let skill_id = state.skill.as_ref().map_or("", |skill| skill.id.as_str());
+        let error = outcome.is_none_or(Result::is_err).then_some(label);
+        skillway_telemetry::record_call(skill_id, error, took);
         if let Some((skill, version)) = state.skill.as_ref().zip(state.version.as_ref()) {
             let pinned = self.options.version.as_ref().map(|_| &version.number);
             skill.counters.usage.note(&self.caller, pinned, outcome);
         }
         if self.span.is_recording() {
-            self.span.rename(id);
+            self.span.rename(skill_id);
+        }
+        drop(state);
+
+        if self.span.is_recording() {
             self.span.set("gen_ai.tool.call.id", &self.id());
         }
-        if let Some(log) = self.log.take() {
+        if let Some(log) = &self.log {
             log.record(self, outcome);
         }
     }
@@ -187,7 +188,8 @@ impl Call {
         meta.call_id = self.id();
         let state = self.state();
         meta.repairs.clone_from(&state.repairs);
-        meta.attempts = state.attempts.iter().filter(|attempt| attempt.counted).count() as u32;
+        meta.attempts =
+            state.effects.attempts.iter().filter(|attempt| attempt.counted).count() as u32;
         let Some((skill, version)) = state.skill.as_ref().zip(state.version.as_ref()) else {
             return;
         };
@@ -202,7 +204,7 @@ impl Call {
 /// A call that is dropped unfinished was given up by its caller, and is logged all the same.
 impl Drop for Call {
     fn drop(&mut self) {
-        if !self.is_finished {
+        if !self.state.get_mut().is_recorded {
             self.record(None);
         }
     }

@@ -5,9 +5,11 @@
 
 mod balance;
 mod breaker;
+mod fault;
 mod instance;
 mod load;
 
 pub use breaker::{BreakerSettings, BreakerState};
+pub use fault::Fault;
 pub use instance::replica::{Need, Permit, Replica, Report, Verdict, health_from_wire};
 pub use instance::{Instance, Probing};

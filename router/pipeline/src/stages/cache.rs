@@ -63,8 +63,9 @@ impl Cache {
             return;
         }
         if !answer.meta.missing_capabilities.is_empty() {
-            self.get(call, arguments, compiled)
-                .and_then(|(cached, age)| fill(compiled, answer, &cached, age));
+            if let Some((cached, age)) = self.get(call, arguments, compiled) {
+                fill(compiled, answer, &cached, age);
+            }
         } else if !answer.meta.fallback_used
             && answer.result.len() <= MAX_RESULT_BYTES
             && let Some(key) = key(call, arguments, compiled)

@@ -10,14 +10,14 @@ use tokio::time::Instant;
 use super::Pipeline;
 use super::target::{SkillRequest, Target};
 use crate::call::Call;
-use crate::outcome::{Answer, Code, Executed, Failure, Meta, Outcome, Path};
-use crate::table::{CompiledContract, Mapping};
+use crate::outcome::{Answer, Code, Failure, Meta, Outcome, Path};
+use crate::table::Mapping;
 
 /// Why an entry gave no answer.
 enum Miss {
     /// On to the next entry.
     Skipped(String),
-    /// A backup's own error, or a write that may have run: this is the call's outcome.
+    /// A backup's own error, or a write that may have run: this is the request's outcome.
     Final(Failure),
 }
 
@@ -25,183 +25,156 @@ struct Chain<'a> {
     pipeline: &'a Pipeline,
     call: &'a Call,
     request: &'a SkillRequest<'a>,
-    /// What a backup gets unless the entry maps them. It is given hidden arguments of its own.
-    visible_arguments: &'a Bytes,
-    compiled: &'a CompiledContract,
-    effect: Effect,
+    /// The version that could not answer.
+    primary: &'a Target,
     deadline: Instant,
 }
 
 impl Pipeline {
-    pub(super) async fn fall_back(
+    pub(super) async fn run_with_fallbacks(
         &self,
         call: &Call,
         request: &SkillRequest<'_>,
-        target: &Target,
+        mut target: Target,
         deadline: Instant,
-        mut failure: Failure,
     ) -> Outcome {
-        // Its mappings are written for arguments that keep the contract.
-        let request = &SkillRequest { arguments: target.arguments.clone(), ..*request };
-        let chain = Chain {
-            pipeline: self,
-            call,
-            request,
-            compiled: &target.compiled,
-            visible_arguments: &target.visible_arguments,
-            effect: target.effect,
-            deadline,
+        let failure = match self.run_across_versions(call, request, &mut target, deadline).await {
+            Ok(answer) => return Ok(answer),
+            Err(failure) => failure,
         };
+        let may_fall_back = failure.is_transient()
+            && !call.effects_under(request.step).may_have_written()
+            && !request.is_fallback;
+        if !may_fall_back {
+            return Err(failure);
+        }
+        let chain = Chain { pipeline: self, call, request, primary: &target, deadline };
+        Box::pin(chain.walk(failure)).await
+    }
+}
+
+impl Chain<'_> {
+    async fn walk(&self, mut primary_failure: Failure) -> Outcome {
+        let compiled = &self.primary.compiled;
         let mut misses = Vec::new();
-        for (entry, mapping) in
-            target.compiled.contract.spec().fallback.iter().zip(&target.compiled.mappings)
-        {
-            match chain.try_entry(entry, mapping).await {
+        for (entry, mapping) in compiled.contract.spec().fallback.iter().zip(&compiled.mappings) {
+            match self.try_entry(entry, mapping).await {
                 Ok(mut answer) => {
-                    answer.meta.path = Some(Path::Fallback);
-                    answer.meta.fallback_used = true;
-                    answer.meta.because(&clip(&failure.detail, 300));
+                    mark_as_fallback(&mut answer.meta);
+                    answer.meta.because(&clip(&primary_failure.detail, 300));
                     return Ok(answer);
                 }
-                Err(Miss::Final(mut own)) => {
-                    own.meta.path = Some(Path::Fallback);
-                    own.meta.fallback_used = true;
-                    return Err(own);
+                Err(Miss::Final(mut failure)) => {
+                    mark_as_fallback(&mut failure.meta);
+                    return Err(failure);
                 }
                 Err(Miss::Skipped(why)) => misses.push(why),
             }
         }
         if !misses.is_empty() {
-            failure.detail +=
+            primary_failure.detail +=
                 &format!(". No fallback could answer: {}", clip(&misses.join("; "), 500));
         }
-        Err(failure)
+        Err(primary_failure)
     }
-}
 
-impl Chain<'_> {
     async fn try_entry(&self, entry: &Fallback, mapping: &Mapping) -> Result<Answer, Miss> {
-        let own = Meta {
-            skill: self.compiled.contract.id().to_string(),
-            version: self.compiled.version.clone(),
+        if let Some(skill) = &entry.skill {
+            return self.try_skill(skill, mapping).await;
+        }
+        let Target { compiled, arguments, .. } = self.primary;
+        let mut meta = Meta {
+            skill: compiled.contract.id().to_string(),
+            version: compiled.version.clone(),
             ..Meta::default()
         };
-        if let Some(skill) = &entry.skill {
-            self.try_skill(skill, mapping).await
-        } else if let Some(cache) = &entry.cache {
-            let cached = self
-                .pipeline
-                .cache
-                .get(self.call, &self.request.arguments, self.compiled)
-                .filter(|(_, age)| *age <= cache.max_age());
-            let (result, age) =
-                cached.ok_or_else(|| Miss::Skipped("nothing recent is cached".into()))?;
-            Ok(Answer::new(result, Meta { cache_age_ms: Some(age.as_millis() as u64), ..own }))
-        } else {
-            let result = entry.value.clone().unwrap_or_default().to_string().into();
-            self.fit(Answer::new(result, own), &[])
-                .map_err(|why| Miss::Skipped(format!("the fixed value {why}")))
+        if let Some(cache) = &entry.cache {
+            let cached = self.pipeline.cache.get(self.call, arguments, compiled);
+            let (result, age) = cached
+                .filter(|(_, age)| *age <= cache.max_age())
+                .ok_or_else(|| Miss::Skipped("nothing recent is cached".into()))?;
+            meta.cache_age_ms = Some(age.as_millis() as u64);
+            return Ok(Answer::new(result, meta));
         }
+        let result = entry.value.clone().unwrap_or_default().to_string().into();
+        self.fit(Answer::new(result, meta), &[])
+            .map_err(|why| Miss::Skipped(format!("the fixed value {why}")))
     }
 
     async fn try_skill(&self, name: &str, mapping: &Mapping) -> Result<Answer, Miss> {
         let skip = |why: &str| Miss::Skipped(format!("{name}: {}", clip(why, 160)));
-        let input = if mapping.arguments.is_some() {
-            &self.request.arguments
-        } else {
-            self.visible_arguments
+        // Without a mapping, the backup is given hidden arguments of its own.
+        let input = match mapping.arguments {
+            Some(_) => &self.primary.arguments,
+            None => &self.primary.visible_arguments,
         };
-        let arguments = map(mapping.arguments.as_ref(), input, None).map_err(|why| skip(&why))?;
         let step = format!("{}/{name}", self.request.step);
         let request = SkillRequest {
             skill: name,
             version: mapping.version.as_ref(),
-            arguments,
+            arguments: map(mapping.arguments.as_ref(), input, None).map_err(|why| skip(&why))?,
             is_fallback: true,
             depth: self.request.depth + 1,
             step: &step,
-            max_effect: self.effect,
+            max_effect: self.primary.effect,
+            replaces_write: self.primary.counts_as_write(),
             ..*self.request
         };
-        let mut target =
-            self.pipeline.target(self.call, &request).map_err(|failure| skip(&failure.detail))?;
+        let mut backup =
+            self.pipeline.resolve(self.call, &request).map_err(|failure| skip(&failure.detail))?;
 
         // What a write lacks must be known before it runs.
-        let declared = &target.compiled.contract.spec().capabilities;
-        if let Some(lacked) = request
-            .required
-            .iter()
-            .find(|name| self.effect == Effect::Write && !declared.contains(name))
+        let declared = &backup.compiled.contract.spec().capabilities;
+        if self.primary.effect == Effect::Write
+            && let Some(lacked) = request.required.iter().find(|name| !declared.contains(name))
         {
             return Err(skip(&format!("it lacks {lacked}")));
         }
 
-        let deadline = self.deadline.min(Instant::now() + target.compiled.timeout);
-        // An idempotent stand-in may itself be repeated, but once it may have done a write's work, nothing else may.
-        let does_a_write = self.effect == Effect::Write && target.effect != Effect::Read;
-        let outcome = self.pipeline.reach(self.call, &request, &mut target, deadline).await;
-        if outcome.is_err() {
-            // A stand-in flow that has written cannot be continued: the skill itself might be back by then.
-            let progress = &mut self.call.state().flow;
-            progress.is_in_doubt |=
-                progress.writes.iter().any(|path| path.starts_with(&format!("{step}/")));
-        }
-        let mut answer = match outcome {
-            Ok(answer) => answer,
-            Err(failure)
-                if does_a_write
-                    && failure.error.is_outage()
-                    && failure.executed != Executed::No =>
-            {
-                return Err(Miss::Final(failure.for_a_write()));
+        let deadline = backup.deadline_within(self.deadline);
+        let outcome =
+            self.pipeline.run_across_versions(self.call, &request, &mut backup, deadline).await;
+        let may_go_on = !self.call.effects_under(&step).may_have_written();
+        let answer = outcome.map_err(|failure| {
+            if may_go_on && (failure.is_transient() || failure.error == Code::RateLimited) {
+                skip(&failure.detail)
+            } else {
+                Miss::Final(failure)
             }
-            Err(failure)
-                if failure.allows_another_try()
-                    || (failure.error == Code::RateLimited && failure.executed == Executed::No) =>
-            {
-                return Err(skip(&failure.detail));
+        })?;
+        self.adapt(answer, &backup, mapping).map_err(|why| {
+            if may_go_on {
+                skip(&format!("its result {why}"))
+            } else {
+                Miss::Final(Failure::new(
+                    Code::InvalidResult,
+                    format!("the result of {name} {why}"),
+                ))
             }
-            Err(failure) => return Err(Miss::Final(failure)),
-        };
+        })
+    }
+
+    /// Turns a backup's answer into one of the primary's.
+    fn adapt(
+        &self,
+        mut answer: Answer,
+        backup: &Target,
+        mapping: &Mapping,
+    ) -> Result<Answer, String> {
         let lost = std::mem::take(&mut answer.meta.missing_capabilities);
-        let kept: Vec<String> = target
-            .compiled
-            .contract
-            .spec()
-            .capabilities
-            .iter()
-            .filter(|name| !lost.contains(name))
-            .cloned()
-            .collect();
-        let mapped = map(mapping.result.as_ref(), &self.request.arguments, Some(&answer.result));
-        mapped
-            .and_then(|result| {
-                self.fit(
-                    if mapping.result.is_some() {
-                        Answer::new(result, answer.meta)
-                    } else {
-                        answer
-                    },
-                    &kept,
-                )
-            })
-            .map_err(|why| {
-                if !does_a_write {
-                    skip(&format!("its result {why}"))
-                } else {
-                    Miss::Final(
-                        Failure::new(Code::InvalidResult, format!("the result of {name} {why}"))
-                            .executed(Executed::Yes)
-                            .for_a_write(),
-                    )
-                }
-            })
+        let mut kept = backup.compiled.contract.spec().capabilities.clone();
+        kept.retain(|name| !lost.contains(name));
+        if let Some(template) = &mapping.result {
+            let result = map(Some(template), &self.primary.arguments, Some(&answer.result))?;
+            answer = Answer::new(result, answer.meta);
+        }
+        self.fit(answer, &kept)
     }
 
     /// Holds an answer to the contract that the caller knows. It has a capability if its source
     /// `declared` one of that name, or if the fields are there.
     fn fit(&self, mut answer: Answer, declared: &[String]) -> Result<Answer, String> {
-        let contract = &self.compiled.contract;
+        let contract = &self.primary.compiled.contract;
         let members: Members = serde_json::from_slice(&answer.result).unwrap_or_default();
         let is_missing = |name: &&String| {
             !declared.contains(name)
@@ -217,9 +190,10 @@ impl Chain<'_> {
         {
             return Err(format!("lacks {required}"));
         }
-        let mut absent = self.compiled.fields_of(&answer.meta.missing_capabilities);
+        let mut absent = self.primary.compiled.fields_of(&answer.meta.missing_capabilities);
         absent.retain(|field| !members.contains_key(field));
         let checked = self
+            .primary
             .compiled
             .checker
             .result(&answer.result, &absent)
@@ -227,6 +201,11 @@ impl Chain<'_> {
         answer.meta.filled_defaults.extend(checked.filled);
         Ok(Answer { result: checked.rewritten.map_or(answer.result, Bytes::from), ..answer })
     }
+}
+
+fn mark_as_fallback(meta: &mut Meta) {
+    meta.path = Some(Path::Fallback);
+    meta.fallback_used = true;
 }
 
 /// Fills a template over `$.input` and `$.result`. With no template, the result or else the input passes as it is.

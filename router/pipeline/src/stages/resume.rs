@@ -1,126 +1,206 @@
-//! Continuing a failed flow from its failed step.
+//! Ends a failed call with what it has done, and lets a flow go on from its failed step.
 //!
 //! The results so far stay in the registry, beside the idempotency keys and under the same limits. The
 //! caller holds only a random token for them, so there is nothing for it to alter.
 
 use std::time::Duration;
 
-use serde_json::value::to_raw_value;
-use skillway_contracts::Selector;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use skillway_contracts::json::{digest, sha256};
+use skillway_contracts::model::Effect;
+use skillway_contracts::{Selector, SkillId};
 use skillway_registry::{Claim, Ticket};
 use tokio::time::timeout;
 
-use super::Pipeline;
-use super::idempotency::REGISTRY_PATIENCE;
-use super::target::SkillRequest;
-use crate::call::{Call, FlowProgress};
-use crate::outcome::{Code, Failure};
+use super::target::{SkillRequest, Target};
+use super::{Pipeline, REGISTRY_PATIENCE};
+use crate::call::{Call, CallState, FlowProgress};
+use crate::effects::{Action, Execution};
+use crate::outcome::{Code, Executed, Failure, Meta, Outcome};
 
-impl Pipeline {
-    /// A token is good only for the same caller, flow and arguments.
-    fn ticket(
-        &self,
-        call: &Call,
-        token: &str,
-        arguments: &[u8],
-        holder: &str,
-    ) -> Result<Ticket, Failure> {
-        let skill = self.find(&call.caller, &call.skill)?;
-        let inject = serde_json::json!(call.caller.inject).to_string();
-        let key = sha256(
-            &["flow", &call.caller.name, &inject, skill.id.as_str(), token].map(str::as_bytes),
-        );
-        Ok(Ticket::new(&key, holder, &digest(arguments).unwrap_or_default(), Duration::ZERO))
+/// A flow's progress as the registry keeps it. Every field that is added must have a default.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Checkpoint {
+    version: String,
+    contracts: IndexMap<String, String>,
+    results: IndexMap<String, Box<RawValue>>,
+    meta: Meta,
+    /// The paths of the steps that completed and must not be repeated.
+    writes: Vec<String>,
+    /// Those of the `idempotent` steps that completed.
+    idempotent: Vec<String>,
+}
+
+impl Checkpoint {
+    fn of(state: &CallState) -> Self {
+        let FlowProgress { version, contracts, results, meta } = state.flow.clone();
+        let mut checkpoint = Self { version, contracts, results, meta, ..Self::default() };
+        for action in state.effects.actions().filter(|it| it.execution == Execution::Completed) {
+            if action.counts_as_write {
+                checkpoint.writes.push(action.step.clone());
+            } else if action.effect == Effect::Idempotent {
+                checkpoint.idempotent.push(action.step.clone());
+            }
+        }
+        checkpoint
     }
 
-    /// Puts the stored progress in the call's trail, and returns the version that made it.
-    pub(super) async fn load_progress(
+    fn restore(self, state: &mut CallState) {
+        let Self { version, contracts, results, meta, writes, idempotent } = self;
+        state.flow = FlowProgress { version, contracts, results, meta };
+        for (effect, steps) in [(Effect::Write, writes), (Effect::Idempotent, idempotent)] {
+            for step in steps {
+                state.effects.inherited.push(Action {
+                    step,
+                    effect,
+                    counts_as_write: effect == Effect::Write,
+                    execution: Execution::Completed,
+                });
+            }
+        }
+    }
+}
+
+/// Whether going on would skip some work, and would skip every write that may have run.
+fn can_be_resumed(state: &CallState) -> bool {
+    let results = &state.flow.results;
+    let would_be_skipped = |action: &Action| results.keys().any(|step| action.is_under(step));
+    let mut writes = state.effects.actions().filter(|action| action.may_have_written());
+    !results.is_empty() && writes.all(would_be_skipped)
+}
+
+/// A token is good only for the same caller, flow and arguments.
+fn ticket(call: &Call, flow: &SkillId, token: &str, arguments: &[u8], holder: &str) -> Ticket {
+    let hidden = serde_json::json!(call.caller.inject).to_string();
+    let key =
+        sha256(&["flow", &call.caller.name, &hidden, flow.as_str(), token].map(str::as_bytes));
+    Ticket::new(&key, holder, &digest(arguments).unwrap_or_default(), Duration::ZERO)
+}
+
+impl Pipeline {
+    /// Runs the caller's own request.
+    pub(super) async fn run_resumable(
         &self,
         call: &Call,
+        request: &SkillRequest<'_>,
+        target: Target,
+    ) -> Outcome {
+        let skill = target.skill.clone();
+        let is_resumable = target.is_flow() && target.effect != Effect::Read;
+        let steps_inherited = call.state().flow.results.len();
+        let deadline = target.deadline_of(call);
+
+        let outcome = self.run_with_fallbacks(call, request, target, deadline).await;
+        let mut failure = match outcome {
+            Ok(answer) => return Ok(answer),
+            Err(failure) => call.effects_under("").apply_to(failure),
+        };
+        if is_resumable {
+            let token = self.token_for(call, request, &skill.id, steps_inherited, &failure);
+            failure.resume_token = Box::pin(token).await;
+        }
+        if failure.resume_token.is_some() && call.effects_under("").may_have_written() {
+            failure.hint =
+                "Earlier steps took effect, so do not start it again. To go on from the \
+                failed step, send the same call with resume_token as X-Skill-Resume."
+                    .into();
+        }
+        Err(failure)
+    }
+
+    async fn token_for(
+        &self,
+        call: &Call,
+        request: &SkillRequest<'_>,
+        flow: &SkillId,
+        steps_inherited: usize,
+        failure: &Failure,
+    ) -> Option<String> {
+        let checkpoint = {
+            let state = call.state();
+            let got_no_further = state.flow.results.len() == steps_inherited
+                && state.effects.since(0).writes == Executed::No;
+            // A token beside a key that is good for another try would be a second way to the same write.
+            let frees_key = call.options.idempotency_key.is_some() && failure.may_be_repeated();
+            if got_no_further || frees_key {
+                return call.options.resume.clone();
+            }
+            if failure.failed_step.is_none() || !can_be_resumed(&state) {
+                return None;
+            }
+            Checkpoint::of(&state)
+        };
+        let saving = self.save_checkpoint(call, flow, &request.arguments, &checkpoint);
+        timeout(REGISTRY_PATIENCE, saving).await.ok().flatten()
+    }
+
+    /// Returns its token, if it could be kept.
+    async fn save_checkpoint(
+        &self,
+        call: &Call,
+        flow: &SkillId,
+        arguments: &[u8],
+        checkpoint: &Checkpoint,
+    ) -> Option<String> {
+        let token = format!("{:016x}{:016x}", getrandom::u64().ok()?, getrandom::u64().ok()?);
+        let own = ticket(call, flow, &token, arguments, &call.id());
+        let Claim::Won = self.claims.claim(&own).await.ok()? else { return None };
+        self.claims.finish(&own, &to_raw_value(checkpoint).ok()?).await.ok()?;
+        // One that is too large is dropped without an error, and a token must not promise it.
+        let kept = self.claims.find(&ticket(call, flow, &token, arguments, "")).await.ok()?;
+        matches!(kept, Some(Claim::Answered(_))).then_some(token)
+    }
+
+    /// Gives the call what the one with this token had done, and returns the version that did it.
+    pub(super) async fn load_checkpoint(
+        &self,
+        call: &Call,
+        flow: &SkillId,
         token: &str,
         arguments: &[u8],
     ) -> Result<Selector, Failure> {
-        let ticket = self.ticket(call, token, arguments, "")?;
+        let ticket = ticket(call, flow, token, arguments, "");
         let Ok(Ok(found)) = timeout(REGISTRY_PATIENCE, self.claims.find(&ticket)).await else {
-            return Err(Failure::overloaded(
-                "the registry is away, so the flow's progress cannot be read",
-            ));
+            let detail = "the registry is away, so the flow's progress cannot be read";
+            return Err(Failure::overloaded(detail));
         };
-        let progress: Option<FlowProgress> = match found {
-            Some(Claim::Answered(stored)) => serde_json::from_str(stored.get()).ok(),
-            Some(Claim::Mismatch) => {
-                let failure = Failure::new(
-                    Code::InvalidParameters,
-                    "a flow can be continued only with the arguments that it began with",
-                );
-                return Err(failure.hint("Send the same arguments as in the call that failed."));
+        let unknown_token = || {
+            let detail = "X-Skill-Resume is not a token of this flow, or it has expired";
+            Failure::new(Code::InvalidParameters, detail)
+                .hint("Its completed steps still stand. Check them before you start it again.")
+        };
+        let checkpoint: Checkpoint = match found {
+            Some(Claim::Answered(stored)) => {
+                serde_json::from_str(stored.get()).map_err(|_| unknown_token())?
             }
-            _ => None,
+            Some(Claim::Mismatch) => {
+                let detail = "a flow can be continued only with the arguments that it began with";
+                return Err(Failure::new(Code::InvalidParameters, detail)
+                    .hint("Send the same arguments as in the call that failed."));
+            }
+            _ => return Err(unknown_token()),
         };
-        let Some((version, progress)) =
-            progress.and_then(|progress| Some((progress.version.parse().ok()?, progress)))
-        else {
-            let failure = Failure::new(
-                Code::InvalidParameters,
-                "X-Skill-Resume is not a token of this flow, or it has expired",
-            );
-            return Err(failure
-                .hint("Its completed steps still stand. Check them before you start it again."));
-        };
-        call.state().flow = progress;
+        let version = checkpoint.version.parse().map_err(|_| unknown_token())?;
+        checkpoint.restore(&mut call.state());
         Ok(Selector::Exact(version))
     }
+}
 
-    /// Adds a token to a flow's failure, if going on from there is safe and the progress can be kept.
-    pub(super) async fn offer_to_resume(
-        &self,
-        call: &Call,
-        request: &SkillRequest<'_>,
-        done_before: usize,
-        mut failure: Failure,
-    ) -> Failure {
-        let progress = call.state().flow.clone();
-        if progress.is_in_doubt
-            || progress.results.is_empty()
-            || progress.version.is_empty()
-            || failure.failed_step.is_none()
-        {
-            return failure;
-        }
-        failure.resume_token = match call
-            .options
-            .resume
-            .clone()
-            .filter(|_| progress.results.len() == done_before && !progress.has_tried_a_write)
-        {
-            Some(same) => Some(same),
-            None => {
-                timeout(REGISTRY_PATIENCE, self.save(call, request, &progress)).await.ok().flatten()
-            }
-        };
-        if failure.resume_token.is_some() && !progress.writes.is_empty() {
-            failure = failure.hint("Earlier steps took effect, so do not start it again. To go on from the failed step, send the same call with resume_token as X-Skill-Resume.");
-        }
-        failure
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    async fn save(
-        &self,
-        call: &Call,
-        request: &SkillRequest<'_>,
-        progress: &FlowProgress,
-    ) -> Option<String> {
-        let token = format!("{:016x}{:016x}", getrandom::u64().ok()?, getrandom::u64().ok()?);
-        let ticket = self.ticket(call, &token, &request.arguments, &call.id()).ok()?;
-        let Claim::Won = self.claims.claim(&ticket).await.ok()? else { return None };
-        self.claims.finish(&ticket, &to_raw_value(progress).ok()?).await.ok()?;
-        // Progress that is too large is dropped without an error, and a token must not promise it.
-        let kept = self
-            .claims
-            .find(&self.ticket(call, &token, &request.arguments, "").ok()?)
-            .await
-            .ok()?;
-        matches!(kept, Some(Claim::Answered(_))).then_some(token)
+    /// These are the bytes that users have stored. Add to them; never edit them.
+    #[test]
+    fn a_checkpoint_of_format_1_keeps_its_writes() {
+        let stored = r#"{"version":"1.0.0","contracts":{"":"d"},"results":{"/charge":{"id":7}},"meta":{"path":"healthy"},"writes":["/charge"],"is_in_doubt":false}"#;
+        let mut state = CallState::default();
+        serde_json::from_str::<Checkpoint>(stored).unwrap().restore(&mut state);
+        assert_eq!(state.flow.results["/charge"].get(), r#"{"id":7}"#);
+        assert!(state.effects.under("/charge").may_have_written());
+        assert!(can_be_resumed(&state));
     }
 }

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use skillway_contracts::model::Effect;
 use skillway_contracts::{Selector, Version, drift};
 use tokio::time::Instant;
 
 use super::Pipeline;
 use super::target::SkillRequest;
-use crate::call::Call;
+use crate::call::{Call, FlowProgress};
 use crate::outcome::{Code, Meta, Outcome, Path};
+use crate::table::Skill;
 
 /// Past this many, a call is not copied.
 pub(super) const MAX_AT_ONCE: usize = 16;
@@ -31,59 +31,77 @@ fn comparable(outcome: &Outcome) -> Option<drift::Answer> {
     }
 }
 
-impl Pipeline {
-    /// Returns at once: the copies are sent after the caller has its answer.
-    pub(super) fn shadow(self: &Arc<Self>, call: &Call, outcome: &Outcome) -> Option<()> {
-        let state = call.state();
-        let (skill, old) = state.skill.as_ref().zip(state.version.as_ref())?;
-        let shadow = skill.release.as_ref()?.shadow.as_ref()?;
-        let is_chosen = old.number == *skill.stable() && fastrand::u8(..100) < shadow.percent;
-        let has_run =
-            outcome.as_ref().err().is_none_or(|failure| matches!(failure.error, Code::Own(_)));
-        let slot =
-            (is_chosen && has_run).then(|| self.shadows.clone().try_acquire_owned().ok())??;
+/// One answered call, and the two versions that it is to be repeated on.
+struct Comparison {
+    skill: Arc<Skill>,
+    call: Call,
+    stable: Version,
+    shadow: Version,
+    shadow_since_ms: i64,
+    first_outcome: Outcome,
+}
 
-        let pipeline = self.clone();
-        let skill = skill.clone();
-        let first = outcome.clone();
-        let versions = [old.number.clone(), shadow.version.clone()];
-        let since_ms = shadow.since_ms;
-        let arguments = state.checked_arguments.clone()?;
-        let caller = call.caller.clone();
-        tokio::spawn(async move {
-            let _slot = slot;
-            let first = comparable(&first)?;
-            let copy = Call::unrecorded(skill.id.as_str(), caller);
-            let [again, new] =
-                versions.map(|version| pipeline.repeat(&copy, version, arguments.clone()));
-            // The old version goes last, so that whatever changes meanwhile counts as noise.
-            let new = comparable(&new.await)?;
-            let again = comparable(&again.await)?;
-            skill.counters.canary_stats.observe_drift(since_ms, &first, &again, &new);
-            Some(())
-        });
-        Some(())
+impl Comparison {
+    /// `None` unless the call is one of the share that is copied.
+    fn of(call: &Call, outcome: &Outcome) -> Option<Self> {
+        let state = call.state();
+        let skill = state.skill.as_ref()?;
+        let shadow = skill.release.as_ref()?.shadow.as_ref()?;
+        let answered_by = &state.version.as_ref()?.number;
+        let was_answered =
+            outcome.as_ref().err().is_none_or(|failure| matches!(failure.error, Code::Own(_)));
+        let is_chosen = was_answered
+            && call.options.idempotency_key.is_none()
+            && answered_by == skill.stable()
+            && fastrand::u8(..100) < shadow.percent;
+        if !is_chosen {
+            return None;
+        }
+        let mut copy = Call::unrecorded(skill.id.as_str(), call.caller.clone());
+        copy.arguments = state.checked_arguments.clone()?;
+        Some(Self {
+            skill: skill.clone(),
+            call: copy,
+            stable: answered_by.clone(),
+            shadow: shadow.version.clone(),
+            shadow_since_ms: shadow.since_ms,
+            first_outcome: outcome.clone(),
+        })
     }
 
-    async fn repeat(&self, call: &Call, version: Version, arguments: Bytes) -> Outcome {
-        let version = Some(&Selector::Exact(version));
-        let is_fallback = true;
-        let is_in_flow = false;
-        let max_effect = Effect::Read;
+    async fn run(&self, pipeline: &Pipeline) {
+        let Some(first) = comparable(&self.first_outcome) else { return };
+        let Some(new) = comparable(&self.repeat_on(&self.shadow, pipeline).await) else { return };
+        // The old version goes last, so that whatever changes meanwhile counts as noise.
+        let Some(again) = comparable(&self.repeat_on(&self.stable, pipeline).await) else { return };
+        self.skill.counters.canary_stats.observe_drift(self.shadow_since_ms, &first, &again, &new);
+    }
+
+    async fn repeat_on(&self, version: &Version, pipeline: &Pipeline) -> Outcome {
+        let version = Selector::Exact(version.clone());
         let request = SkillRequest {
-            skill: &call.skill,
-            version,
-            required: &[],
-            arguments,
-            is_fallback,
-            is_in_flow,
+            version: Some(&version),
+            is_fallback: true,
             depth: 1,
-            step: "",
-            max_effect,
+            max_effect: Effect::Read,
+            ..SkillRequest::of(&self.call)
         };
-        let target = self.target(call, &request)?;
+        let target = pipeline.resolve(&self.call, &request)?;
         let deadline = Instant::now() + target.compiled.timeout;
-        call.state().flow = Default::default();
-        self.run_version(call, &request, &target, deadline).await
+        self.call.state().flow = FlowProgress::default();
+        pipeline.run_version(&self.call, &request, &target, deadline).await
+    }
+}
+
+impl Pipeline {
+    /// Returns at once: the copies are sent after the caller has its answer.
+    pub(super) fn send_shadow_copies(self: &Arc<Self>, call: &Call, outcome: &Outcome) {
+        let Some(comparison) = Comparison::of(call, outcome) else { return };
+        let Ok(slot) = self.shadow_calls.clone().try_acquire_owned() else { return };
+        let pipeline = self.clone();
+        tokio::spawn(async move {
+            let _slot = slot;
+            comparison.run(&pipeline).await;
+        });
     }
 }

@@ -1,19 +1,21 @@
-//! From a name to a version that may be called with these arguments.
+//! From a request to the version that will take it: the choice, authorisation and the argument check.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use skillway_contracts::model::Effect;
 use skillway_contracts::text::{clip, list};
 use skillway_contracts::{Selector, Version};
+use tokio::time::Instant;
 
 use super::Pipeline;
 use crate::call::Call;
-use crate::identity::Caller;
-use crate::outcome::{Code, Executed, Failure};
-use crate::table::{Canary, CompiledContract, Published, Route, Skill};
+use crate::outcome::{Code, Failure};
+use crate::table::{Canary, CompiledContract, Route, Skill, SkillVersion};
 
 /// What is asked of one skill: by the caller, or on the caller's behalf by a fallback entry or a flow.
+#[derive(Clone)]
 pub(super) struct SkillRequest<'a> {
     pub(super) skill: &'a str,
     pub(super) version: Option<&'a Selector>,
@@ -25,142 +27,134 @@ pub(super) struct SkillRequest<'a> {
     pub(super) is_in_flow: bool,
     /// How many flows and fallbacks lie between the caller and this.
     pub(super) depth: usize,
-    /// Where it is in a flow, as `/outer/inner`.
+    /// Which ones those are, as `/outer/inner`. The record of effects is read by it.
     pub(super) step: &'a str,
     /// The strongest effect that whoever asks has reckoned with.
     pub(super) max_effect: Effect,
+    /// It is asked to do the work of a `write`.
+    pub(super) replaces_write: bool,
 }
 
-/// A version that has accepted an [`SkillRequest`].
+impl<'a> SkillRequest<'a> {
+    /// The caller's own request.
+    pub(super) fn of(call: &'a Call) -> Self {
+        let arguments = if call.arguments.is_empty() {
+            Bytes::from_static(b"{}")
+        } else {
+            call.arguments.clone()
+        };
+        Self {
+            skill: &call.skill,
+            version: call.options.version.as_ref(),
+            required: &call.options.required,
+            arguments,
+            is_fallback: false,
+            is_in_flow: false,
+            depth: 0,
+            step: "",
+            max_effect: Effect::Write,
+            replaces_write: false,
+        }
+    }
+
+    pub(super) fn is_the_callers(&self) -> bool {
+        self.depth == 0
+    }
+}
+
+/// A version that has accepted a [`SkillRequest`].
 pub(super) struct Target {
     pub(super) skill: Arc<Skill>,
     pub(super) route: Route,
     pub(super) compiled: Arc<CompiledContract>,
-    /// The contract's, or for a flow its strongest step's.
+    /// The contract's, or for a flow its strongest step's. It says what may be tried, and never what ran.
     pub(super) effect: Effect,
+    /// It is a fallback for a `write`, or one side of a rollout whose other side is one. A repeat could
+    /// reach that write, so that being `idempotent` makes it safe to repeat only as itself.
+    pub(super) replaces_write: bool,
     /// As this version's check left them, with the hidden ones added.
     pub(super) arguments: Bytes,
     /// The same without the hidden ones.
     pub(super) visible_arguments: Bytes,
 }
 
+impl Target {
+    pub(super) fn counts_as_write(&self) -> bool {
+        self.effect == Effect::Write || (self.effect == Effect::Idempotent && self.replaces_write)
+    }
+
+    pub(super) fn is_flow(&self) -> bool {
+        self.route.version.published.is_flow
+    }
+
+    /// For the caller's own request, whose timeout the caller can shorten.
+    pub(super) fn deadline_of(&self, call: &Call) -> Instant {
+        call.started + self.compiled.timeout.min(call.options.timeout.unwrap_or(Duration::MAX))
+    }
+
+    /// For a step or a fallback that starts now.
+    pub(super) fn deadline_within(&self, outer: Instant) -> Instant {
+        outer.min(Instant::now() + self.compiled.timeout)
+    }
+}
+
 impl Pipeline {
-    pub(super) fn target(&self, call: &Call, request: &SkillRequest) -> Result<Target, Failure> {
+    pub(super) fn resolve(&self, call: &Call, request: &SkillRequest) -> Result<Target, Failure> {
+        let skill = self.find_allowed(call, request)?;
+        self.choose_version(call, request, skill)
+    }
+
+    /// The part of [`Self::resolve`] that does not depend on the version.
+    pub(super) fn find_allowed(
+        &self,
+        call: &Call,
+        request: &SkillRequest,
+    ) -> Result<Arc<Skill>, Failure> {
         let skill = self.find(&call.caller, request.skill)?;
-        if request.depth == 0 {
+        if request.is_the_callers() {
             call.state().skill = Some(skill.clone());
         }
         if !request.is_in_flow && !call.caller.may_name(&skill.id) {
             return Err(call.caller.denied(format_args!("call {}", skill.id)));
         }
-        let canary = call
-            .options
-            .session
-            .as_deref()
-            .map_or_else(|| Canary::ByDraw(fastrand::u8(..100)), Canary::BySession);
-        let route = skill.route_for(&call.caller.name, request.version, canary)?;
-        let number = route.version.number.clone();
-        let has_stable_backup = route.stable_backup.is_some();
-        note_route(call, request, &route);
-        let accepted = self.accept(call, request, skill.clone(), route);
-        if request.depth == 0 && skill.is_in_trial(&call.caller, request.version) {
-            call.state().trial_tag = Some(skill.trial_tag(&number));
-            let is_bad =
-                accepted.as_ref().is_err_and(|refusal| refusal.error == Code::InvalidParameters);
-            skill.observe(&number, |side| side.bad_arguments.note(is_bad));
-        }
-        accepted.or_else(|refusal| {
-            // A canary that is stricter than stable must not cost callers their calls.
-            let stable =
-                skill.route(request.version, Canary::Never).ok().filter(|_| has_stable_backup);
-            stable
-                .and_then(|route| self.move_on(call, request, skill, route, &number, &refusal))
-                .ok_or(refusal)
-        })
+        Ok(skill)
     }
 
-    /// Where the call would go now, canaries aside, unless it has been there.
-    pub(super) fn next_target(
+    pub(super) fn choose_version(
         &self,
         call: &Call,
         request: &SkillRequest,
-        last: &Target,
-        tried: &[Version],
-        failure: &Failure,
-    ) -> Option<Target> {
-        let skill = self.skill(last.skill.id.as_str())?;
-        let route = skill.route_for(&call.caller.name, request.version, Canary::Never).ok()?;
-        // An instance may have joined since the snapshot that this call began with.
-        let is_new = !tried.contains(&route.version.number)
-            || (call.state().attempts.iter().all(|attempt| !attempt.counted)
-                && !Arc::ptr_eq(&route.version, &last.route.version));
-        // Another version may call it a write, and then must not follow one that may have had its effect.
-        let may_have_acted = last.effect != Effect::Read && failure.executed != Executed::No;
-        let request = &SkillRequest {
-            arguments: request.arguments.clone(),
-            max_effect: if may_have_acted {
-                request.max_effect.min(Effect::Idempotent)
-            } else {
-                request.max_effect
-            },
-            ..*request
+        skill: Arc<Skill>,
+    ) -> Result<Target, Failure> {
+        let canary = match &call.options.session {
+            Some(session) => Canary::BySession(session),
+            None => Canary::ByDraw(fastrand::u8(..100)),
         };
-        is_new
-            .then(|| self.move_on(call, request, skill, route, &last.route.version.number, failure))
-            .flatten()
+        let route = skill.route_for(&call.caller.name, request.version, canary)?;
+        let chosen = route.version.number.clone();
+        let has_stable_backup = route.stable_backup.is_some();
+        note_route(call, request, &route);
+
+        let accepted = self.accept(call, request, skill.clone(), route);
+        if request.is_the_callers() && skill.is_in_trial(&call.caller, request.version) {
+            call.state().trial_tag = Some(skill.trial_tag(&chosen));
+            let is_bad =
+                accepted.as_ref().is_err_and(|refusal| refusal.error == Code::InvalidParameters);
+            skill.observe(&chosen, |stats| stats.bad_arguments.note(is_bad));
+        }
+        // A canary that is stricter than stable must not cost callers their calls.
+        if let Err(refusal) = &accepted
+            && has_stable_backup
+            && let Ok(stable) = skill.route(request.version, Canary::Never)
+            && let Some(target) = self.reroute(call, request, skill, stable, &chosen, refusal)
+        {
+            return Ok(target);
+        }
+        accepted
     }
 
-    pub fn skill(&self, name: &str) -> Option<Arc<Skill>> {
-        self.routing.table.load().find(name).cloned()
-    }
-
-    /// The error suggests only what `caller` may call.
-    pub fn find(&self, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
-        self.find_among(caller, name, |published| self.may_call(caller, published))
-    }
-
-    /// For a flow's step. It suggests no flow, since judging one would come back here.
-    pub(super) fn find_step(&self, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
-        self.find_among(caller, name, |published| !published.is_flow && published.admits(caller))
-    }
-
-    fn find_among(
-        &self,
-        caller: &Caller,
-        name: &str,
-        is_shown: impl Fn(&Published) -> bool,
-    ) -> Result<Arc<Skill>, Failure> {
-        self.skill(name).ok_or_else(|| {
-            match (self.routing.is_loaded(), self.routing.table.load()) {
-                (true, table) => table.not_found(name, |id| {
-                    caller.may_name(id)
-                        && table.find(id.as_str()).is_none_or(|skill| {
-                            skill.versions.iter().any(|it| is_shown(&it.published))
-                        })
-                }),
-                _ => Failure::overloaded("this router has not been able to read the registry yet"),
-            }
-        })
-    }
-
-    /// Whether a listing should show this version to `caller`.
-    pub fn may_call(&self, caller: &Caller, published: &Published) -> bool {
-        let may_run = |compiled: &Arc<CompiledContract>| match self.plan(caller, None, compiled) {
-            Ok(effect) => published.judge(caller, effect).is_ok(),
-            Err(failure) => {
-                failure.error != Code::PermissionDenied
-                    && published.judge(caller, Effect::Write).is_ok()
-            }
-        };
-        caller.may_name(&published.stored.skill)
-            && if published.is_flow {
-                published.compiled().is_ok_and(may_run)
-            } else {
-                published.admits(caller)
-            }
-    }
-
-    fn move_on(
+    /// Offers the request to `route`, after the version `from` has failed it.
+    pub(super) fn reroute(
         &self,
         call: &Call,
         request: &SkillRequest,
@@ -179,7 +173,7 @@ impl Pipeline {
         Some(target)
     }
 
-    /// Authorises the call and checks its arguments.
+    /// Authorises the request and checks its arguments.
     fn accept(
         &self,
         call: &Call,
@@ -187,72 +181,109 @@ impl Pipeline {
         skill: Arc<Skill>,
         route: Route,
     ) -> Result<Target, Failure> {
-        let unusable = |flaw| {
-            Failure::new(
-                Code::Unavailable,
-                format!("this router cannot enforce the contract of {}: {flaw}", skill.id),
-            )
-        };
-        let compiled = route.version.published.compiled().map_err(unusable)?.clone();
-        let spec = compiled.contract.spec();
-        let session = call.options.session.as_deref();
-        let effect = if spec.flow.is_some() {
-            self.plan(&call.caller, session, &compiled)?
-        } else {
-            compiled.effect
-        };
-        route.version.published.authorise(&call.caller, effect)?;
+        let published = &route.version.published;
+        let compiled = published.compiled().map_err(|cause| {
+            let detail =
+                format!("this router cannot enforce the contract of {}: {cause}", skill.id);
+            Failure::new(Code::Unavailable, detail)
+        })?;
+        let effect = self.effect_of(call, compiled)?;
+        published.authorise_without_hidden(&call.caller, effect)?;
+        check_required_capabilities(request, compiled)?;
 
-        // A fallback skill need not know the capabilities of the skill that it stands in for.
-        if let Some(unknown) = request
-            .required
-            .iter()
-            .find(|name| !request.is_fallback && !spec.capabilities.contains(name))
-        {
-            let detail = format!(
-                "X-Skill-Require names {:?}, but the capabilities are [{}]",
-                clip(unknown, 60),
-                list(&spec.capabilities, 12)
-            );
-            return Err(Failure::new(Code::InvalidParameters, detail)
-                .hint("Require only capabilities that the skill has."));
+        let visible_arguments = check_arguments(call, request, compiled)?;
+        let mut arguments = visible_arguments.clone();
+        if !compiled.contract.spec().injected.is_empty() {
+            published.authorise(&call.caller, effect)?;
+            arguments = add_hidden_arguments(call, compiled, &visible_arguments)?;
         }
-        let checked =
-            compiled.checker.arguments(&request.arguments).map_err(Failure::bad_arguments)?;
-        let arguments = checked.rewritten.map_or_else(|| request.arguments.clone(), Bytes::from);
-        if request.depth == 0 {
-            let mut state = call.state();
-            state.checked_arguments = Some(arguments.clone());
-            state.repairs = checked.repairs;
-        }
-        let (visible_arguments, arguments) = if spec.injected.is_empty() {
-            (arguments.clone(), arguments)
-        } else {
-            route.version.published.judge(&call.caller, effect)?;
-            let whole =
-                compiled.checker.inject(&arguments, &call.caller.inject).ok_or_else(|| {
-                    call.caller.denied(format_args!(
-                        "call {}: its hidden arguments do not fit the contract",
-                        skill.id
-                    ))
-                })?;
-            (arguments, whole.into())
-        };
         if effect > request.max_effect {
-            return Err(Failure::new(
-                Code::Unavailable,
-                format!(
-                    "the effect of {} is stronger than that of the skill which uses it",
-                    skill.id
-                ),
-            ));
+            let detail = format!(
+                "the effect of {} is stronger than that of the skill which uses it",
+                skill.id
+            );
+            return Err(Failure::new(Code::Unavailable, detail));
         }
-        Ok(Target { skill, route, compiled, effect, arguments, visible_arguments })
+        let replaces_write = request.replaces_write
+            || (effect == Effect::Idempotent && self.rollout_has_a_write(call, request, &skill));
+        let compiled = compiled.clone();
+        Ok(Target { skill, route, compiled, effect, replaces_write, arguments, visible_arguments })
+    }
+
+    fn effect_of(&self, call: &Call, compiled: &CompiledContract) -> Result<Effect, Failure> {
+        if compiled.contract.spec().flow.is_some() {
+            self.plan(&call.caller, call.options.session.as_deref(), compiled)
+        } else {
+            Ok(compiled.effect)
+        }
+    }
+
+    /// Whether a rollout is running in which this request could reach a `write`, on either side.
+    fn rollout_has_a_write(&self, call: &Call, request: &SkillRequest, skill: &Skill) -> bool {
+        let Some(canary) = skill.canary() else { return false };
+        let is_write = |version: &Arc<SkillVersion>| {
+            let Ok(compiled) = version.published.compiled() else { return false };
+            self.effect_of(call, compiled).is_ok_and(|effect| effect == Effect::Write)
+        };
+        [skill.stable(), &canary.version]
+            .into_iter()
+            .filter(|number| request.version.is_none_or(|selector| selector.matches(number)))
+            .filter_map(|number| skill.version(number))
+            .any(is_write)
     }
 }
 
+fn check_required_capabilities(
+    request: &SkillRequest,
+    compiled: &CompiledContract,
+) -> Result<(), Failure> {
+    // A fallback skill need not know the capabilities of the skill that it stands in for.
+    if request.is_fallback {
+        return Ok(());
+    }
+    let declared = &compiled.contract.spec().capabilities;
+    let Some(unknown) = request.required.iter().find(|name| !declared.contains(name)) else {
+        return Ok(());
+    };
+    let detail = format!(
+        "X-Skill-Require names {:?}, but the capabilities are [{}]",
+        clip(unknown, 60),
+        list(declared, 12)
+    );
+    Err(Failure::new(Code::InvalidParameters, detail)
+        .hint("Require only capabilities that the skill has."))
+}
+
+/// Returns the arguments with their repairs and defaults.
+fn check_arguments(
+    call: &Call,
+    request: &SkillRequest,
+    compiled: &CompiledContract,
+) -> Result<Bytes, Failure> {
+    let checked = compiled.checker.arguments(&request.arguments).map_err(Failure::bad_arguments)?;
+    let arguments = checked.rewritten.map_or_else(|| request.arguments.clone(), Bytes::from);
+    if request.is_the_callers() {
+        let mut state = call.state();
+        state.checked_arguments = Some(arguments.clone());
+        state.repairs = checked.repairs;
+    }
+    Ok(arguments)
+}
+
+fn add_hidden_arguments(
+    call: &Call,
+    compiled: &CompiledContract,
+    visible: &Bytes,
+) -> Result<Bytes, Failure> {
+    let whole = compiled.checker.inject(visible, &call.caller.inject).ok_or_else(|| {
+        let id = compiled.contract.id();
+        call.caller.denied(format_args!("call {id}: its hidden arguments do not fit the contract"))
+    })?;
+    Ok(whole.into())
+}
+
 fn note_route(call: &Call, request: &SkillRequest, route: &Route) {
-    if request.depth == 0 {
+    if request.is_the_callers() {
         call.state().version = Some(route.version.clone());
     }
 }

@@ -93,17 +93,20 @@ impl Published {
         let Outline { effect, endpoints, .. } = &self.outline;
         let only_gets =
             !endpoints.is_empty() && endpoints.iter().all(|it| it.method == Method::Get);
-        self.judge(caller, effect.unwrap_or(if only_gets { Effect::Read } else { Effect::Write }))
-            .is_ok()
+        self.authorise(
+            caller,
+            effect.unwrap_or(if only_gets { Effect::Read } else { Effect::Write }),
+        )
+        .is_ok()
     }
 
     /// What `caller` lacks to call this, given what a call does.
-    pub fn judge(&self, caller: &Caller, effect: Effect) -> Result<(), Failure> {
+    pub fn authorise(&self, caller: &Caller, effect: Effect) -> Result<(), Failure> {
         self.demand(caller, effect, &self.outline.injected)
     }
 
     /// The same, short of the hidden arguments, which come after the caller's own are checked.
-    pub fn authorise(&self, caller: &Caller, effect: Effect) -> Result<(), Failure> {
+    pub fn authorise_without_hidden(&self, caller: &Caller, effect: Effect) -> Result<(), Failure> {
         self.demand(caller, effect, &[])
     }
 

@@ -215,6 +215,12 @@ impl SkillVersion {
     pub fn could_serve(&self, required: &[String]) -> bool {
         self.published.is_flow || self.replicas.iter().any(|replica| replica.could_serve(required))
     }
+
+    /// Whether its workers say that they serve it no more, while the registry still says that one does.
+    pub(crate) fn is_being_withdrawn(&self) -> bool {
+        !self.is_live() && self.replicas.iter().any(|replica| replica.is_being_withdrawn())
+    }
+
     /// Whether any instance is registered for it, well or not. A flow needs none.
     pub fn is_live(&self) -> bool {
         self.published.is_flow || self.replicas.iter().any(|replica| !replica.is_leaving())

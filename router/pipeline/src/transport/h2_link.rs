@@ -16,12 +16,14 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderValue, Uri};
 use parking_lot::Mutex;
 use prost::Message;
-use skillway_proto::{STREAMED_BYTES, v1 as wire};
+use skillway_proto::{STREAMED_BYTES, Undecodable, v1 as wire};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
+use tonic::Code;
 
 use super::frames::Frames;
+use super::read_to_end::ReadToEnd;
 use super::shared_stream::SharedStream;
 use super::{Link, LinkError};
 use crate::transport::ProgressSink;
@@ -171,23 +173,61 @@ impl H2Link {
                 .map(|value| (http::HeaderName::from_static("grpc-timeout"), value)),
         );
         if let Some(progress) = progress {
-            let interim = |earlier: &wire::InvokeResponse| {
-                earlier.progress.clone().map(|report| progress.try_send(report)).is_some()
+            let is_report = |message: &wire::InvokeResponse| {
+                let Some(report) = &message.progress else { return false };
+                let _ = progress.try_send(report.clone());
+                true
             };
-            match self
-                .request(
-                    &self.methods()?.invoke_with_progress,
-                    headers.clone(),
-                    request.clone(),
-                    interim,
-                )
-                .await
-            {
-                Err(LinkError::Status(tonic::Code::Unimplemented, _)) => {}
-                outcome => return outcome,
+            let method = &self.methods()?.invoke_with_progress;
+            let outcome = self.invoke_method(method, headers.clone(), &request, is_report).await;
+            let lacks_method = match &outcome {
+                Err(LinkError::Status(Code::Unimplemented, _)) => self
+                    .control_request(method, 1)
+                    .await
+                    .is_some_and(|(code, _)| code == Code::Unimplemented),
+                _ => false,
+            };
+            if !lacks_method {
+                return outcome;
             }
         }
-        self.request(&self.methods()?.invoke, headers, request, |_| false).await
+        self.invoke_method(&self.methods()?.invoke, headers, &request, |_| false).await
+    }
+
+    async fn invoke_method(
+        &self,
+        method: &Uri,
+        headers: HeaderMap,
+        request: &wire::InvokeRequest,
+        is_interim: impl Fn(&wire::InvokeResponse) -> bool,
+    ) -> Result<wire::InvokeResponse, LinkError> {
+        let outcome = self.request(method, headers, request, is_interim).await;
+        let Err(LinkError::Status(code @ (Code::ResourceExhausted | Code::OutOfRange), message)) =
+            &outcome
+        else {
+            return outcome;
+        };
+        // gRPC libraries name the size that they refuse, which spares other errors a large request.
+        let size = request.encoded_len();
+        if message.contains(&size.to_string())
+            && self.control_request(method, size).await == Some((*code, message.clone()))
+        {
+            return Err(LinkError::TooLarge(message.clone()));
+        }
+        outcome
+    }
+
+    /// The status that `method` gives to `size` bytes that no skill can be started with.
+    ///
+    /// A status may come from the worker's gRPC library, before any skill ran, or be passed on from
+    /// the skill's own backend. Only getting it again for these bytes proves the former.
+    async fn control_request(&self, method: &Uri, size: usize) -> Option<(Code, String)> {
+        let reply: Result<wire::InvokeResponse, LinkError> =
+            self.request(method, HeaderMap::new(), &Undecodable(size), |_| false).await;
+        match reply {
+            Err(LinkError::Status(code, message)) => Some((code, message)),
+            _ => None,
+        }
     }
 
     /// The reply is the last message that `is_interim` does not take.
@@ -195,20 +235,15 @@ impl H2Link {
         &self,
         uri: &Uri,
         headers: HeaderMap,
-        message: impl Message,
+        message: &impl Message,
         is_interim: impl Fn(&R) -> bool,
     ) -> Result<R, LinkError> {
         let request = self.head(uri, headers);
         let mut reply = None;
         let take =
             |message: Bytes| reply = R::decode(message).ok().filter(|message| !is_interim(message));
-        exchange(
-            self.connection_with_room().await?,
-            request,
-            skillway_proto::frame(&message),
-            take,
-        )
-        .await?;
+        exchange(self.connection_with_room().await?, request, skillway_proto::frame(message), take)
+            .await?;
         reply.ok_or_else(LinkError::garbled)
     }
 }
@@ -228,6 +263,7 @@ async fn connect(
     let connect = async {
         let socket = TcpStream::connect(&address).await?;
         socket.set_nodelay(true)?;
+        let socket = ReadToEnd::new(socket);
         let socket: Box<dyn Socket> = match tls {
             Some(tls) => Box::new(tls.connect(&address, socket).await?),
             None => Box::new(socket),
@@ -340,7 +376,7 @@ impl Link for H2Link {
 
     async fn probe(&self, request: wire::ProbeRequest) -> Result<wire::ProbeResponse, LinkError> {
         let reply: wire::ProbeResponse =
-            self.request(&self.methods()?.probe, HeaderMap::new(), request, |_| false).await?;
+            self.request(&self.methods()?.probe, HeaderMap::new(), &request, |_| false).await?;
         self.offers_shared_stream.store(reply.streams, Relaxed);
         Ok(reply)
     }

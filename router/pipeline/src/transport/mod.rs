@@ -2,6 +2,7 @@
 
 mod frames;
 mod h2_link;
+mod read_to_end;
 mod shared_stream;
 pub mod write_coalescing;
 
@@ -27,6 +28,9 @@ pub enum LinkError {
     /// The request may have been acted on.
     #[error("{0}")]
     Broken(String),
+    /// It is certain that the worker takes no request of this size.
+    #[error("{0}")]
+    TooLarge(String),
     /// The worker answered, and this router has no room for so much now.
     #[error("there is no room for its reply")]
     NoRoom,

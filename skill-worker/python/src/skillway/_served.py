@@ -111,7 +111,7 @@ class Served:
             detail = f"{type(error).__name__}: {error}"
             for root in roots.values():
                 detail = root.hide(detail)
-            return {"error": _on_wire(Fault(_without_secrets(detail)), has_started)}
+            return {"error": _on_wire(Fault(_without_secrets(detail)), has_started, type(error).__name__)}
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -136,7 +136,7 @@ def _sendable(text: object, limit: int) -> str:
     return str(text)[:limit].encode(errors="replace").decode()
 
 
-def _on_wire(error: SkillError, has_started: bool) -> Any:
+def _on_wire(error: SkillError, has_started: bool, error_class: str = "") -> Any:
     return message("SkillError")(
         code=_sendable(error.code, 100),
         detail=_sendable(error.detail, 4000),
@@ -144,4 +144,5 @@ def _on_wire(error: SkillError, has_started: bool) -> Any:
         fault=isinstance(error, Fault),
         not_started=error.not_started or not has_started,
         retry_after_ms=max(0, min(int(error.retry_after_ms), 2**32 - 1)),
+        error_class=_sendable(error_class, 100),
     )

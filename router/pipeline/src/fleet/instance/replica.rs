@@ -15,6 +15,7 @@ use tokio::time::Instant;
 use super::Instance;
 use crate::fleet::balance::{Candidate, Class};
 use crate::fleet::breaker::{Breaker, Pass};
+use crate::fleet::fault::Fault;
 use crate::fleet::load::Load;
 use crate::fleet::{BreakerSettings, BreakerState, balance};
 
@@ -38,7 +39,13 @@ struct State {
     lapsed: bool,
     breaker: Breaker,
     load: Load,
-    last_fault: String,
+    last_fault: Option<Fault>,
+}
+
+impl State {
+    fn last_fault(&self) -> String {
+        self.last_fault.as_ref().map(Fault::to_string).unwrap_or_default()
+    }
 }
 
 /// What a call asks of a replica.
@@ -107,7 +114,7 @@ impl Replica {
             lapsed: false,
             breaker: Breaker::new(breaker, now),
             load: Load::new(now),
-            last_fault: String::new(),
+            last_fault: None,
         };
         let replica = Arc::new(Self {
             instance,
@@ -194,7 +201,7 @@ impl Replica {
         let state = self.state.lock();
         let open = || {
             (state.breaker.state() != BreakerState::Closed)
-                .then(|| format!("its breaker is open after: {}", state.last_fault))
+                .then(|| format!("its breaker is open after: {}", state.last_fault()))
         };
         self.instance.trouble().or_else(|| shortfall(&state.health, required)).or_else(open)
     }
@@ -305,6 +312,11 @@ impl Replica {
             && [DRAINING, NOT_SERVED].contains(&health.reason.as_str())
     }
 
+    pub(crate) fn is_being_withdrawn(&self) -> bool {
+        let state = self.state.lock();
+        state.health.reason == NOT_SERVED && !state.lapsed
+    }
+
     pub fn report(&self) -> Report {
         let state = self.state.lock();
         let (status, reason) = match self.instance.trouble() {
@@ -317,7 +329,7 @@ impl Replica {
             reason,
             capabilities: (status == Status::Degraded).then(|| state.health.capabilities.clone()),
             breaker: state.breaker.state(),
-            last_fault: state.last_fault.clone(),
+            last_fault: state.last_fault(),
             registered: !state.lapsed,
             in_flight: state.load.in_flight,
             latency_ms: state.load.latency.map(|seconds| (seconds * 1e4).round() / 10.0),
@@ -341,7 +353,7 @@ pub enum Verdict {
     },
     /// It gave a proper answer that is not a result.
     Answered,
-    Faulted(String),
+    Faulted(Fault),
     /// Nothing, except that it had not answered yet.
     Abandoned,
     /// Nothing at all.
@@ -372,8 +384,8 @@ impl Drop for Permit {
                 Some(true)
             }
             Verdict::Answered => Some(true),
-            Verdict::Faulted(cause) => {
-                state.last_fault = std::mem::take(cause);
+            Verdict::Faulted(fault) => {
+                state.last_fault = Some(fault.clone());
                 Some(false)
             }
             Verdict::Abandoned => {
@@ -394,7 +406,7 @@ impl Drop for Permit {
             // The next call asks the worker how it is.
             state.confirmed_at = None;
         }
-        let fault = moved.map(|_| state.last_fault.clone());
+        let fault = moved.map(|_| state.last_fault());
         drop(state);
 
         let instance = &instance.address;
@@ -403,7 +415,7 @@ impl Drop for Permit {
                 tracing::info!(%skill, %version, %instance, "the breaker closed")
             }
             Some((_, fault)) => tracing::warn!(
-                %skill, %version, %instance, ?fault, "the breaker opened"
+                %skill, %version, %instance, %fault, "the breaker opened"
             ),
             None if newly_slow => tracing::warn!(
                 %skill, %version, %instance, "calls take over twice the promised p95"

@@ -1,50 +1,20 @@
-//! One approach to one instance: the handshake, the request, and what the reply amounts to.
+//! One approach to one instance: the handshake and the request. It is the only writer of the call's
+//! record of effects.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use skillway_contracts::json::sha256;
-use skillway_contracts::text::clip;
-use skillway_proto::v1::invoke_response::Outcome as Reply;
-use skillway_proto::v1::{self as wire};
-use skillway_registry::{Health, Status};
+use skillway_proto::v1 as wire;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
-use super::{RetryLoop, worker_error};
-use crate::effects::AttemptRecord;
-use crate::fleet::{Permit, Replica, Verdict, health_from_wire};
-use crate::memory_budget::RESULTS;
-use crate::outcome::{Answer, Code, Content, Executed, Failure, Meta, Outcome, Path};
-use crate::table::CompiledContract;
+use super::RetryLoop;
+use super::interpret::{Ending, Event, Finding, meta_of};
+use crate::effects::{Action, AttemptRecord, Execution};
+use crate::fleet::{Permit, Replica};
 use crate::transport::LinkError;
 
-#[allow(
-    clippy::large_enum_variant,
-    reason = "the large variant is the usual one, and boxing it would cost every call"
-)]
-pub(super) enum Ending {
-    /// A result, or the skill's own error.
-    Answered(Outcome),
-    /// Nothing ran, and it does not count as an attempt.
-    Passed { is_full: bool },
-    /// `at_once` when the trouble is this instance's alone, so that waiting would help nothing.
-    Failed { failure: Failure, at_once: bool },
-}
-
-/// What happened on the wire.
-#[allow(clippy::large_enum_variant, reason = "as above")]
-enum Event {
-    /// The handshake failed or the request did not leave.
-    NotSent(String),
-    Replied(wire::InvokeResponse),
-    Broke(String),
-    /// The worker's gRPC layer answered with an error.
-    Status(tonic::Code, String),
-    NoRoom,
-    WentSilent,
-    TimedOut,
-}
+const LOOK_FOR_RESCUE_EVERY: Duration = Duration::from_millis(250);
 
 impl RetryLoop<'_> {
     /// `has_spare` says that another attempt could follow this one.
@@ -58,104 +28,109 @@ impl RetryLoop<'_> {
             .await
             .unwrap_or_else(|_| Err("the deadline passed".into()));
         let sent_at = Instant::now();
-        let event =
-            match handshake.and_then(|()| replica.suits(permit.accepts_degraded, &self.required)) {
-                Ok(()) => {
-                    self.call.state().attempts[index].counted = true;
-                    self.send(&permit, span.headers(), has_spare).await
-                }
-                Err(reason) => Event::NotSent(reason),
-            };
-        let (label, detail, mut ending) = self.interpret(event, &mut permit, sent_at.elapsed());
+        let is_suited =
+            handshake.and_then(|()| replica.suits(permit.accepts_degraded, &self.required));
+        let event = match is_suited {
+            Ok(()) => {
+                self.record_sending(index);
+                self.send(&permit, span.headers(), has_spare).await
+            }
+            Err(reason) => Event::NotSent(reason),
+        };
 
-        if let Ending::Answered(Err(failure)) | Ending::Failed { failure, .. } = &mut ending {
+        let mut finding = self.interpret(event, &permit, sent_at.elapsed());
+        self.close_record(index, &mut finding);
+        permit.verdict = finding.verdict;
+        if let Ending::Answered(Err(failure)) | Ending::Failed { failure, .. } = &mut finding.ending
+        {
             span.fail(failure.error.name());
-            failure.meta = self.meta(&replica);
+            failure.meta = meta_of(&replica);
         }
-        let record = &mut self.call.state().attempts[index];
-        record.outcome = label;
-        record.detail = detail;
-        record.counted = !matches!(ending, Ending::Passed { .. });
-        record.duration_ms =
-            Some(((self.call.elapsed_ms() - record.start_ms) * 1000.0).round() / 1000.0);
-        ending
+        finding.ending
     }
 
     fn open_record(&self, replica: &Replica) -> usize {
-        let Meta { skill, version, instance, .. } = self.meta(replica);
-        let start_ms = self.call.elapsed_ms();
-        let detail = String::new();
-        let attempts = &mut self.call.state().attempts;
-        attempts.push(AttemptRecord {
-            skill,
-            version,
-            instance,
+        let action = Action {
+            step: self.request.step.into(),
+            effect: self.target.compiled.effect,
+            counts_as_write: self.target.counts_as_write(),
+            execution: Execution::NotStarted,
+        };
+        let record = AttemptRecord {
+            skill: replica.skill.to_string(),
+            version: replica.version.clone(),
+            instance: replica.instance.address.clone(),
             outcome: "cancelled",
-            detail,
+            detail: String::new(),
             counted: false,
-            start_ms,
+            start_ms: self.call.elapsed_ms(),
             duration_ms: None,
-        });
+            action,
+        };
+        let attempts = &mut self.call.state().effects.attempts;
+        attempts.push(record);
         attempts.len() - 1
     }
 
-    fn meta(&self, replica: &Replica) -> Meta {
-        let skill = replica.skill.to_string();
-        let version = replica.version.clone();
-        let instance = replica.instance.address.clone();
-        Meta { skill, version, instance, ..Meta::default() }
+    /// Before the request leaves, so that the record is true even if the attempt is dropped.
+    fn record_sending(&self, index: usize) {
+        let record = &mut self.call.state().effects.attempts[index];
+        record.counted = true;
+        record.action.execution = Execution::InDoubt;
+    }
+
+    fn close_record(&self, index: usize, finding: &mut Finding) {
+        let record = &mut self.call.state().effects.attempts[index];
+        let took_ms = self.call.elapsed_ms() - record.start_ms;
+        record.action.execution = finding.execution;
+        record.outcome = finding.label;
+        record.detail = std::mem::take(&mut finding.detail);
+        record.counted = !matches!(finding.ending, Ending::Passed { .. });
+        record.duration_ms = Some((took_ms * 1000.0).round() / 1000.0);
     }
 
     async fn send(&self, permit: &Permit, trace: http::HeaderMap, has_spare: bool) -> Event {
-        let call = self.call;
         let replica = &permit.replica;
-        let scoped = |key: &String| {
-            let asked =
-                call.state().skill.as_ref().map(|skill| skill.id.to_string()).unwrap_or_default();
-            sha256(
-                &[
-                    call.caller.name.as_str(),
-                    &asked,
-                    self.request.step,
-                    replica.skill.as_str(),
-                    key,
-                ]
-                .map(str::as_bytes),
-            )
-        };
-        let invocation = wire::InvokeRequest {
-            skill: replica.skill.to_string(),
-            version: replica.version.clone(),
+        let compiled = &self.target.compiled;
+        let now = Instant::now();
+        let until =
+            compiled.attempt_timeout.map_or(self.deadline, |limit| self.deadline.min(now + limit));
+        let time_left = until.saturating_duration_since(now);
+        let progress = self.call.progress.as_ref();
+
+        replica.instance.note_sent();
+        let reply =
+            replica.instance.link.invoke(self.invocation(permit), trace, time_left, progress);
+        tokio::select! {
+            biased;
+            reply = reply => event_of(reply, replica),
+            () = self.time_up(until) => Event::TimedOut,
+            () = self.rescue(replica, has_spare), if compiled.effect.is_retry_safe() => Event::WentSilent,
+        }
+    }
+
+    fn invocation(&self, permit: &Permit) -> wire::InvokeRequest {
+        wire::InvokeRequest {
+            skill: permit.replica.skill.to_string(),
+            version: permit.replica.version.clone(),
             arguments: self.target.arguments.clone(),
             accept_degraded: permit.accepts_degraded,
             required_capabilities: self.required.clone(),
-            call_id: call.id(),
-            idempotency_key: call.options.idempotency_key.as_ref().map(scoped).unwrap_or_default(),
-            caller: call.caller.name.clone(),
-        };
-        let now = Instant::now();
-        let until = self
-            .target
-            .compiled
-            .attempt_timeout
-            .map_or(self.deadline, |limit| self.deadline.min(now + limit));
-        replica.instance.note_sent();
-        tokio::select! {
-            biased;
-            reply = replica.instance.link.invoke(invocation, trace, until.saturating_duration_since(now), call.progress.as_ref()) => match reply {
-                Ok(response) => Event::Replied(response),
-                Err(LinkError::Broken(cause)) => Event::Broke(cause),
-                Err(LinkError::Status(code, message)) => Event::Status(code, message),
-                Err(LinkError::NoRoom) => Event::NoRoom,
-                Err(LinkError::NeverSent(cause)) => Event::NotSent(cause),
-                Err(LinkError::Unreachable(cause)) => {
-                    replica.instance.note_unreachable(cause.clone());
-                    Event::NotSent(cause)
-                }
-            },
-            () = self.time_up(until) => Event::TimedOut,
-            () = self.rescue(replica, has_spare), if self.target.compiled.effect.is_retry_safe() => Event::WentSilent,
+            call_id: self.call.id(),
+            idempotency_key: self.key_for_backend().unwrap_or_default(),
+            caller: self.call.caller.name.clone(),
         }
+    }
+
+    /// The caller's key, made unique across callers, skills and steps.
+    fn key_for_backend(&self) -> Option<String> {
+        let key = self.call.options.idempotency_key.as_ref()?;
+        let state = self.call.state();
+        let called = state.skill.as_ref().map_or("", |skill| skill.id.as_str());
+        let invoked = self.target.skill.id.as_str();
+        Some(sha256(
+            &[&self.call.caller.name, called, self.request.step, invoked, key].map(str::as_bytes),
+        ))
     }
 
     async fn time_up(&self, until: Instant) {
@@ -173,226 +148,27 @@ impl RetryLoop<'_> {
     async fn rescue(&self, replica: &Arc<Replica>, has_spare: bool) {
         loop {
             replica.silence().await;
-            let has_stand_in = self.chain().iter().any(|entry| entry.skill.is_none())
-                || self.another_could_serve();
-            if has_stand_in
-                || (has_spare
-                    && self.replicas().iter().any(|other| other.could_serve(&self.required)))
-            {
+            let has_other_replica =
+                has_spare && self.replicas().iter().any(|other| other.could_serve(&self.required));
+            if has_other_replica || self.has_stored_fallback() || self.another_could_serve() {
                 return;
             }
-            sleep(Duration::from_millis(250)).await;
+            sleep(LOOK_FOR_RESCUE_EVERY).await;
         }
     }
+}
 
-    /// The label and detail for the log, and the ending. It also gives the permit its verdict.
-    fn interpret(
-        &self,
-        event: Event,
-        permit: &mut Permit,
-        took: Duration,
-    ) -> (&'static str, String, Ending) {
-        let name = &self.target.skill.id;
-        let (label, failure, at_once) = match event {
-            Event::NotSent(reason) => {
-                permit.verdict = Verdict::Unused;
-                return ("not_sent", reason, Ending::Passed { is_full: false });
-            }
-            Event::Replied(response) => return self.interpret_reply(response, permit, took),
-            Event::Broke(cause) => {
-                let detail = format!(
-                    "the worker for {name} was lost during the call: {}",
-                    worker_error::tidy(&cause)
-                );
-                ("broken", Failure::new(Code::Unavailable, detail), self.replicas().len() > 1)
-            }
-            Event::Status(code, message) if worker_error::is_about_size(code, &message) => {
-                permit.verdict = Verdict::Unused;
-                let failure = Failure::new(
-                    Code::TooLarge,
-                    format!("the arguments are more than the worker for {name} takes"),
-                );
-                return ("error", message, Ending::Answered(Err(failure)));
-            }
-            Event::Status(code, message) => {
-                let detail =
-                    format!("the worker answered {code:?}: {}", worker_error::tidy(&message));
-                ("fault", Failure::new(Code::ExecutionFailed, detail), false)
-            }
-            Event::NoRoom => {
-                permit.verdict = Verdict::Unused;
-                let failure = RESULTS.refusal().executed(Executed::Yes);
-                let failure = if self.target.compiled.effect.is_retry_safe() {
-                    failure
-                } else {
-                    failure.for_a_write()
-                };
-                return ("error", failure.detail.clone(), Ending::Answered(Err(failure)));
-            }
-            Event::WentSilent => (
-                "rescued",
-                Failure::new(Code::Unavailable, format!("the worker for {name} stopped answering")),
-                true,
-            ),
-            Event::TimedOut => {
-                let failure = Failure::new(
-                    Code::Timeout,
-                    format!("{name} did not answer in {} ms", took.as_millis()),
-                );
-                // Running out of time is the instance's fault only if it had its fair share of it.
-                let CompiledContract { timeout, attempt_timeout, promised_p95, .. } =
-                    &*self.target.compiled;
-                let had_its_time =
-                    [Some(*timeout / 2), *attempt_timeout, promised_p95.map(|p95| p95 * 4)]
-                        .into_iter()
-                        .flatten()
-                        .any(|fair| took >= fair);
-                if !had_its_time {
-                    return (
-                        "timeout",
-                        failure.detail.clone(),
-                        self.failed(failure.executed(Executed::Unknown), true),
-                    );
-                }
-                ("timeout", failure, true)
-            }
-        };
-        self.fault(label, failure.executed(Executed::Unknown), at_once, permit)
-    }
-
-    fn interpret_reply(
-        &self,
-        response: wire::InvokeResponse,
-        permit: &mut Permit,
-        took: Duration,
-    ) -> (&'static str, String, Ending) {
-        let replica = permit.replica.clone();
-        let reported = if let Some(Reply::Refused(health)) = &response.outcome {
-            Some(health)
-        } else {
-            response.health.as_ref()
-        };
-        let health = reported.map_or_else(Health::default, health_from_wire);
-        replica.instance.note_reply();
-        replica.confirm(health.clone());
-        match response.outcome {
-            Some(Reply::Refused(_)) => {
-                permit.verdict = Verdict::Unused;
-                let unsuited = replica.suits(permit.accepts_degraded, &self.required).err();
-                let is_full = unsuited.is_none();
-                ("refused", unsuited.unwrap_or_else(|| "busy".into()), Ending::Passed { is_full })
-            }
-            Some(Reply::Error(error)) if error.fault => {
-                self.fault("fault", worker_error::fault(&error), false, permit)
-            }
-            Some(Reply::Error(error)) => {
-                permit.verdict = Verdict::Answered;
-                let failure = worker_error::own(&error, &self.target.compiled.contract);
-                ("error", failure.error.name().into(), Ending::Answered(Err(failure)))
-            }
-            Some(Reply::Result(result)) => {
-                let content = Content::of(response.content, response.result_is_content);
-                self.interpret_result(result, content, &health, permit, took)
-            }
-            None => {
-                let failure = Failure::new(
-                    Code::InvalidResult,
-                    "the worker's reply has neither a result nor an error",
-                );
-                self.fault("invalid_result", failure.executed(Executed::Unknown), false, permit)
-            }
-        }
-    }
-
-    fn interpret_result(
-        &self,
-        result: Bytes,
-        content: Content,
-        health: &Health,
-        permit: &mut Permit,
-        took: Duration,
-    ) -> (&'static str, String, Ending) {
-        let compiled = &self.target.compiled;
-        let mut meta = Meta { path: Some(Path::Healthy), ..self.meta(&permit.replica) };
-        if health.status == Status::Degraded {
-            let lost = compiled
-                .contract
-                .spec()
-                .capabilities
-                .iter()
-                .filter(|name| !health.capabilities.contains(name));
-            meta.path = Some(Path::Degraded);
-            meta.reason = health.reason.clone();
-            meta.missing_capabilities = lost.cloned().collect();
-        }
-        let checked =
-            match compiled.checker.result(&result, &compiled.fields_of(&meta.missing_capabilities))
-            {
-                Ok(checked) => checked,
-                Err(problems) => {
-                    let failure = Failure::new(
-                        Code::InvalidResult,
-                        format!("{} broke its contract: {problems}", meta.skill),
-                    );
-                    return self.fault(
-                        "invalid_result",
-                        failure.executed(Executed::Yes),
-                        false,
-                        permit,
-                    );
-                }
-            };
-        permit.verdict = Verdict::Served { took, promised_p95: compiled.promised_p95 };
-        // A capability can go during the call. A write's answer is given even so, since it has run.
-        if let Some(lost) = self
-            .required
-            .iter()
-            .find(|name| meta.missing_capabilities.contains(name))
-            .filter(|_| compiled.effect.is_retry_safe())
-        {
-            let failure =
-                Failure::new(Code::Unavailable, format!("{lost} is lost ({})", health.reason));
-            return (
-                "lacking",
-                failure.detail.clone(),
-                self.failed(failure.executed(Executed::Yes), true),
-            );
-        }
-        meta.fallback_used = !checked.filled.is_empty();
-        meta.filled_defaults = checked.filled;
-        (
-            "ok",
-            String::new(),
-            Ending::Answered(Ok(Answer {
-                result: checked.rewritten.map_or(result, Bytes::from),
-                content,
-                meta,
-            })),
-        )
-    }
-
-    /// A failure that counts against the replica.
-    fn fault(
-        &self,
-        label: &'static str,
-        failure: Failure,
-        at_once: bool,
-        permit: &mut Permit,
-    ) -> (&'static str, String, Ending) {
-        let detail = clip(&failure.detail, 300).into_owned();
-        permit.verdict = Verdict::Faulted(detail.clone());
-        (label, detail, self.failed(failure, at_once))
-    }
-
-    /// Every failed attempt passes through here, which is what keeps a write from running twice.
-    fn failed(&self, failure: Failure, at_once: bool) -> Ending {
-        Ending::Failed {
-            failure: if self.target.compiled.effect.is_retry_safe() {
-                failure
-            } else {
-                failure.for_a_write()
-            },
-            at_once,
+fn event_of(reply: Result<wire::InvokeResponse, LinkError>, replica: &Replica) -> Event {
+    match reply {
+        Ok(response) => Event::Replied(response),
+        Err(LinkError::Broken(cause)) => Event::Broke(cause),
+        Err(LinkError::Status(code, message)) => Event::Status(code, message),
+        Err(LinkError::TooLarge(message)) => Event::TooLarge(message),
+        Err(LinkError::NoRoom) => Event::NoRoom,
+        Err(LinkError::NeverSent(cause)) => Event::NotSent(cause),
+        Err(LinkError::Unreachable(cause)) => {
+            replica.instance.note_unreachable(cause.clone());
+            Event::NotSent(cause)
         }
     }
 }

@@ -1,15 +1,16 @@
 //! Gets an answer from one version's instances: choosing, retrying and hedging within a deadline.
 
 mod attempt;
+mod interpret;
 mod worker_error;
 
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use attempt::Ending;
 use futures_util::future::{Either, join_all, select};
-use skillway_contracts::model::{Effect, Fallback};
+use interpret::Ending;
+use skillway_contracts::model::Fallback;
 use skillway_contracts::text::list;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tower::retry::budget::Budget;
@@ -18,8 +19,7 @@ use super::Pipeline;
 use super::target::{SkillRequest, Target};
 use crate::call::Call;
 use crate::fleet::{Need, Permit, Replica};
-use crate::outcome::{Code, Executed, Failure, Outcome};
-use crate::table::CompiledContract;
+use crate::outcome::{Code, Failure, Outcome};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
@@ -30,12 +30,12 @@ const MAX_RESERVE: Duration = Duration::from_secs(5);
 
 /// One call's dealings with one version.
 pub(super) struct RetryLoop<'a> {
-    pub(super) call: &'a Call,
-    pub(super) request: &'a SkillRequest<'a>,
-    pub(super) target: &'a Target,
-    pub(super) deadline: Instant,
+    call: &'a Call,
+    request: &'a SkillRequest<'a>,
+    target: &'a Target,
+    deadline: Instant,
     /// Those of the required capabilities that this version declares.
-    pub(super) required: Vec<String>,
+    required: Vec<String>,
     pipeline: &'a Pipeline,
 }
 
@@ -63,70 +63,81 @@ impl<'a> RetryLoop<'a> {
         Self { call, request, target, deadline, required, pipeline }
     }
 
-    pub(super) fn chain(&self) -> &[Fallback] {
+    fn chain(&self) -> &[Fallback] {
         if self.request.is_fallback { &[] } else { &self.target.compiled.contract.spec().fallback }
     }
 
+    fn may_have_written(&self) -> bool {
+        self.call.effects_under(self.request.step).may_have_written()
+    }
+
     /// Whether this is a canary, and stable could take this very call now.
-    pub(super) fn stable_could_serve(&self) -> bool {
-        self.target.route.stable_backup.as_ref().is_some_and(|stable| {
-            let may_follow = |compiled: &CompiledContract| {
-                compiled.effect.is_retry_safe() || self.target.effect != Effect::Idempotent
-            };
-            stable.could_serve(&self.required)
-                && stable.published.compiled().is_ok_and(|compiled| {
-                    may_follow(compiled)
-                        && compiled.checker.arguments(&self.request.arguments).is_ok()
-                })
-        })
+    fn stable_could_serve(&self) -> bool {
+        let Some(stable) = &self.target.route.stable_backup else { return false };
+        let Ok(compiled) = stable.published.compiled() else { return false };
+        compiled.effect <= self.call.effects_under(self.request.step).strongest_to_follow()
+            && !self.may_have_written()
+            && stable.could_serve(&self.required)
+            && compiled.checker.arguments(&self.request.arguments).is_ok()
     }
 
     /// When to give up on this version if something else, which needs time of its own, could answer.
     /// Never for a write, since that would turn a slow success into an unknown outcome.
-    pub(super) fn handover(&self) -> Option<Instant> {
+    fn handover(&self) -> Option<Instant> {
         let has_other = self.target.route.stable_backup.is_some()
             || self.chain().iter().any(|entry| entry.skill.is_some());
+        if !has_other || self.target.counts_as_write() {
+            return None;
+        }
         let reserve =
             (self.deadline.saturating_duration_since(self.call.started) / 4).min(MAX_RESERVE);
-        (has_other && self.target.effect.is_retry_safe())
-            .then(|| self.deadline - reserve)
-            .filter(|at| *at > Instant::now())
+        Some(self.deadline - reserve).filter(|at| *at > Instant::now())
     }
 
-    pub(super) fn another_could_serve(&self) -> bool {
+    /// Whether stable or a fallback skill could take the call now.
+    fn another_could_serve(&self) -> bool {
         let could_serve = |name: &String| {
             self.pipeline
                 .skill(name)
                 .filter(|skill| self.request.is_in_flow || self.call.caller.may_name(&skill.id))
                 .is_some_and(|skill| skill.versions.iter().any(|version| version.could_serve(&[])))
         };
-        self.stable_could_serve()
-            || self.chain().iter().filter_map(|entry| entry.skill.as_ref()).any(could_serve)
+        let mut backups = self.chain().iter().filter_map(|entry| entry.skill.as_ref());
+        self.stable_could_serve() || (!self.may_have_written() && backups.any(could_serve))
     }
 
-    pub(super) fn replicas(&self) -> &[Arc<Replica>] {
+    /// Whether the cache or a fixed value could answer.
+    fn has_stored_fallback(&self) -> bool {
+        !self.may_have_written() && self.chain().iter().any(|entry| entry.skill.is_none())
+    }
+
+    fn replicas(&self) -> &[Arc<Replica>] {
         &self.target.route.version.replicas
     }
 
     pub(super) async fn run(self) -> Outcome {
         let _slot = self.target.skill.enter()?;
         self.target.skill.counters.retry_budget.deposit();
+        let earlier_attempts = self.call.state().effects.attempts.len();
+        self.retry_until_answered().await.map_err(|failure| {
+            failure.executed(self.call.state().effects.since(earlier_attempts).any_skill)
+        })
+    }
+
+    async fn retry_until_answered(&self) -> Outcome {
         let mut progress = Progress::default();
         while progress.passes < MAX_PASSES && Instant::now() < self.deadline {
             let Some(permit) = self.choose(&mut progress).await else { break };
-            let (mut failure, at_once) = match self.race(permit, &mut progress).await {
+            match self.race(permit, &mut progress).await {
                 Ending::Answered(outcome) => return outcome,
-                Ending::Passed { .. } => continue,
-                Ending::Failed { failure, at_once } => (failure, at_once),
-            };
-            failure.executed = failure
-                .executed
-                .max(progress.last_fault.as_ref().map_or(Executed::No, |earlier| earlier.executed));
-            let pause = self.pause_before_retry(&failure, at_once, &progress);
-            progress.last_fault = Some(failure);
-            match pause {
-                Some(pause) => sleep(pause).await,
-                None => break,
+                Ending::Passed { .. } => {}
+                Ending::Failed { failure, at_once } => {
+                    let Some(pause) = self.pause_before_retry(&failure, at_once, &progress) else {
+                        return Err(failure);
+                    };
+                    progress.last_fault = Some(failure);
+                    sleep(pause).await;
+                }
             }
         }
         Err(progress.last_fault.unwrap_or_else(|| self.nothing_usable()))
@@ -199,7 +210,8 @@ impl<'a> RetryLoop<'a> {
         at_once: bool,
         progress: &Progress,
     ) -> Option<Duration> {
-        if !failure.allows_another_try() || progress.attempts >= self.target.compiled.max_attempts {
+        let is_safe = self.target.compiled.effect.is_retry_safe() || !self.may_have_written();
+        if !is_safe || progress.attempts >= self.target.compiled.max_attempts {
             return None;
         }
         // Stable is a better second try than another canary, and so is a backup once time is short.

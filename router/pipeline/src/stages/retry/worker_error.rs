@@ -6,30 +6,18 @@ use skillway_contracts::text::clip;
 use skillway_contracts::{Contract, RESERVED_ERRORS};
 use skillway_proto::v1 as wire;
 
-use crate::outcome::{Code, Executed, Failure};
+use crate::outcome::{Code, Failure};
 
 const MAX_DETAIL_BYTES: usize = 1000;
 const MAX_HINT_BYTES: usize = 400;
 const MAX_CODE_BYTES: usize = 64;
 
-/// Whether a gRPC library refused a request for its size, which it does before any handler runs.
-pub(super) fn is_about_size(code: tonic::Code, message: &str) -> bool {
-    let phrases = ["eceived message larger than max", "decoded message length too large"];
-    matches!(code, tonic::Code::ResourceExhausted | tonic::Code::OutOfRange)
-        && phrases.iter().any(|phrase| message.contains(phrase))
-}
-
 pub(super) fn fault(error: &wire::SkillError) -> Failure {
-    let executed = if error.not_started { Executed::No } else { Executed::Unknown };
-    let mut failure = with_advice(
-        Failure::new(Code::ExecutionFailed, tidy(&error.detail)).executed(executed),
-        error,
-        None,
-    );
+    let mut detail = tidy(&error.detail);
     if !["", "execution_failed"].contains(&error.code.as_str()) {
-        failure.detail = format!("{}: {}", clip(&error.code, MAX_CODE_BYTES), failure.detail);
+        detail = format!("{}: {detail}", clip(&error.code, MAX_CODE_BYTES));
     }
-    failure
+    with_advice(Failure::new(Code::ExecutionFailed, detail), error, None)
 }
 
 pub(super) fn own(error: &wire::SkillError, contract: &Contract) -> Failure {
@@ -41,8 +29,7 @@ pub(super) fn own(error: &wire::SkillError, contract: &Contract) -> Failure {
         reserved if RESERVED_ERRORS.contains(&reserved) => Code::Own(format!("skill_{reserved}")),
         own => Code::Own(clip(own, MAX_CODE_BYTES).into()),
     };
-    let executed = if error.not_started { Executed::No } else { Executed::Yes };
-    let mut failure = Failure::new(code, tidy(&error.detail)).executed(executed);
+    let mut failure = Failure::new(code, tidy(&error.detail));
     if error.retry_after_ms > 0 {
         failure = failure.hint("Wait for retry_after_ms, then call again.");
     }

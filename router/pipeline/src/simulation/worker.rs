@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::Value;
 use skillway_contracts::Contract;
+use skillway_contracts::model::Effect;
 use skillway_proto::v1::invoke_response::Outcome;
 use skillway_proto::{DRAINING, v1 as wire};
 use tokio::sync::Notify;
@@ -31,8 +32,17 @@ pub(super) enum Condition {
     LosingReplies,
     /// It is well, but its lease is gone.
     Unlisted,
+    /// It answers with an error of its own, and does nothing.
+    Declining,
+    /// The same, with a time after which to try again.
+    Throttling,
+    /// It does the work, and the router has no room for the reply.
+    Verbose,
+    /// Each request meets one of [`MISHAPS`], or none.
+    Flaky,
 }
 
+/// What can befall a whole worker.
 pub(super) const CONDITIONS: [Condition; 11] = {
     use Condition::*;
     [
@@ -50,30 +60,95 @@ pub(super) const CONDITIONS: [Condition; 11] = {
     ]
 };
 
-/// What the workers have seen, by each call's `entry` argument.
+const MISHAPS: [Condition; 8] = {
+    use Condition::*;
+    [Failing, BackendRefusing, WrongShape, Slow, LosingReplies, Declining, Throttling, Verbose]
+};
+
+/// What the workers have really done, which no router can see.
 #[derive(Default)]
-pub(super) struct Record {
-    /// Requests that were not refused.
+pub(super) struct Ledger {
+    /// By each call's `entry` argument, the requests that were not refused.
     pub(super) attempts: HashMap<u64, u32>,
-    /// Those that took effect.
-    pub(super) effects: HashMap<u64, u32>,
+    /// By the same, those that started a skill.
+    pub(super) runs: HashMap<u64, Vec<Run>>,
+}
+
+#[derive(Debug)]
+pub(super) struct Run {
+    pub(super) call_id: String,
+    /// The `step` argument, by which a flow tells its pieces of work apart.
+    pub(super) step: String,
+    /// That of the version which ran.
+    pub(super) effect: Effect,
+    pub(super) took_effect: bool,
+}
+
+impl Ledger {
+    pub(super) fn runs_of(&self, entry: u64) -> &[Run] {
+        self.runs.get(&entry).map_or(&[], Vec::as_slice)
+    }
 }
 
 pub(super) struct Worker {
     pub(super) address: String,
     pub(super) contracts: Vec<Contract>,
-    pub(super) condition: Mutex<Condition>,
+    condition: Mutex<Condition>,
     /// Not a `watch` channel, which wakes its waiters in a random order.
-    pub(super) changed: Notify,
-    pub(super) record: Arc<Mutex<Record>>,
+    changed: Notify,
+    ledger: Arc<Mutex<Ledger>>,
 }
 
 pub(super) struct Wire {
-    pub(super) worker: Arc<Worker>,
-    pub(super) connected: AtomicBool,
+    worker: Arc<Worker>,
+    connected: AtomicBool,
 }
 
 impl Worker {
+    pub(super) fn new(
+        address: String,
+        contracts: Vec<Contract>,
+        ledger: Arc<Mutex<Ledger>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            address,
+            contracts,
+            condition: Condition::Well.into(),
+            changed: Notify::new(),
+            ledger,
+        })
+    }
+
+    pub(super) fn set(&self, condition: Condition) {
+        *self.condition.lock() = condition;
+        self.changed.notify_waiters();
+    }
+
+    fn condition_for_request(&self) -> Condition {
+        match *self.condition.lock() {
+            Condition::Flaky if fastrand::u8(..3) == 0 => fastrand::choice(MISHAPS).unwrap(),
+            condition => condition,
+        }
+    }
+
+    fn write_down(&self, request: &wire::InvokeRequest, condition: Condition) {
+        let arguments: Value = serde_json::from_slice(&request.arguments).unwrap();
+        let entry = arguments["entry"].as_u64().unwrap();
+        let mut ledger = self.ledger.lock();
+        *ledger.attempts.entry(entry).or_default() += 1;
+        if condition == Condition::BackendRefusing {
+            return;
+        }
+        let contract =
+            self.contracts.iter().find(|contract| contract.id().as_str() == request.skill);
+        ledger.runs.entry(entry).or_default().push(Run {
+            call_id: request.call_id.clone(),
+            step: arguments["step"].as_str().unwrap_or_default().into(),
+            effect: contract.unwrap().effect(),
+            took_effect: !matches!(condition, Condition::Declining | Condition::Throttling),
+        });
+    }
+
     fn health(&self, skill: &str, version: &str) -> wire::Health {
         let (status, reason) = match *self.condition.lock() {
             Condition::Degraded => (wire::Status::Degraded, "feed_down"),
@@ -106,6 +181,10 @@ impl Worker {
 }
 
 impl Wire {
+    pub(super) fn to(worker: Arc<Worker>) -> Self {
+        Self { worker, connected: AtomicBool::new(false) }
+    }
+
     async fn deliver(&self) -> Result<(), LinkError> {
         if *self.worker.condition.lock() == Condition::Killed {
             self.disconnect();
@@ -146,7 +225,7 @@ impl Link for Wire {
         _: Option<&crate::transport::ProgressSink>,
     ) -> Result<wire::InvokeResponse, LinkError> {
         self.deliver().await?;
-        let condition = *self.worker.condition.lock();
+        let condition = self.worker.condition_for_request();
         let health = self.worker.health(&request.skill, &request.version);
         let reply = |outcome| {
             Ok(wire::InvokeResponse {
@@ -168,24 +247,23 @@ impl Link for Wire {
             return reply(Outcome::Refused(health.clone()));
         }
 
-        let entry =
-            serde_json::from_slice::<Value>(&request.arguments).unwrap()["entry"].as_u64().unwrap();
-        *self.worker.record.lock().attempts.entry(entry).or_default() += 1;
+        self.worker.write_down(&request, condition);
         if condition == Condition::BackendRefusing {
             return fault(true);
         }
-        *self.worker.record.lock().effects.entry(entry).or_default() += 1;
-        self.worker
-            .spend(Duration::from_millis(if condition == Condition::Slow {
-                fastrand::u64(100..5000)
-            } else {
-                fastrand::u64(2..30)
-            }))
-            .await?;
+        let milliseconds = if condition == Condition::Slow { 100..5000 } else { 2..30 };
+        self.worker.spend(Duration::from_millis(fastrand::u64(milliseconds))).await?;
+        let decline = |retry_after_ms| {
+            let code = "declined".into();
+            reply(Outcome::Error(wire::SkillError { code, retry_after_ms, ..Default::default() }))
+        };
         match condition {
             Condition::Failing => fault(false),
+            Condition::Declining => decline(0),
+            Condition::Throttling => decline(50),
             Condition::WrongShape => reply(Outcome::Result("[]".into())),
             Condition::LosingReplies => Err(LinkError::Broken("reset".into())),
+            Condition::Verbose => Err(LinkError::NoRoom),
             _ => reply(Outcome::Result(r#"{"extra": 1}"#.into())),
         }
     }

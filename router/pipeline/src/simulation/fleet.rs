@@ -1,0 +1,133 @@
+//! Routers and made-up workers around one registry.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use skillway_contracts::{Contract, SkillId, Version};
+use skillway_registry::{Health, Offering, Plan, Publication, PublishOptions, Registry, Release};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::TICK;
+use super::worker::{Condition, Ledger, Wire, Worker};
+use crate::Pipeline;
+use crate::call::Call;
+use crate::config::Config;
+use crate::identity::Caller;
+use crate::transport::Connector;
+
+const ROUTERS: usize = 2;
+
+pub(super) struct Fleet {
+    registry: Registry,
+    workers: Vec<(Arc<Worker>, Option<Publication>)>,
+    pub(super) routers: Vec<Arc<Pipeline>>,
+    pub(super) ledger: Arc<Mutex<Ledger>>,
+    _following: Vec<AbortOnDropHandle<()>>,
+}
+
+/// A contract of the domain `sim` at 1.0.0, with `keys` changed.
+pub(super) fn contract(keys: Value) -> Contract {
+    let mut document = json!({
+        "domain": "sim",
+        "version": "1.0.0",
+        "timeout_ms": 4000,
+        "output_schema": {"type": "object"},
+    });
+    document.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    Contract::from_value(document).unwrap()
+}
+
+pub(super) fn call(skill: &str, entry: u64) -> Call {
+    let mut call =
+        Call::new("simulation", skill, &http::HeaderMap::new(), Caller::anonymous(false), None);
+    call.arguments = json!({"entry": entry}).to_string().into();
+    call
+}
+
+impl Fleet {
+    /// One worker for each list of contracts. Each of `canaries` sends that share of a skill's calls to 1.1.0.
+    pub(super) async fn start(
+        contracts: Vec<Vec<Contract>>,
+        canaries: &[(String, u8)],
+        config: &str,
+        registry_delay: impl Fn() -> Duration + Send + Sync + 'static,
+    ) -> Self {
+        let registry = Registry::embedded(None).unwrap();
+        for (skill, percent) in canaries {
+            let stable = Release::first(Version::new(1, 0, 0), 0);
+            let release = stable.start(Version::new(1, 1, 0), Plan::Percent(*percent), 1).unwrap();
+            registry.restore_release(&SkillId::parse(skill).unwrap(), &release).await.unwrap();
+        }
+        let ledger = Arc::<Mutex<Ledger>>::default();
+        let workers: Vec<Arc<Worker>> = contracts
+            .into_iter()
+            .enumerate()
+            .map(|(index, contracts)| {
+                Worker::new(format!("worker:{index}"), contracts, ledger.clone())
+            })
+            .collect();
+
+        let reachable = workers.clone();
+        let connector: Connector = Arc::new(move |address| {
+            let worker = reachable.iter().find(|worker| worker.address == address).unwrap();
+            Box::new(Wire::to(worker.clone()))
+        });
+        let config = Arc::new(Config::parse(config).unwrap());
+        let distant_registry = registry.delayed(registry_delay);
+        let start_router = |_| {
+            let configs = watch::channel(config.clone()).1;
+            Pipeline::start(&distant_registry, Duration::from_secs(1), configs, connector.clone())
+        };
+        let (routers, _following) = (0..ROUTERS).map(start_router).unzip();
+
+        let workers = workers.into_iter().map(|worker| (worker, None)).collect();
+        let mut fleet = Self { registry, workers, routers, ledger, _following };
+        fleet.set_all(Condition::Well);
+        sleep(TICK).await;
+        fleet
+    }
+
+    pub(super) fn worker_count(&self) -> usize {
+        self.workers.len()
+    }
+
+    pub(super) fn set_all(&mut self, condition: Condition) {
+        for index in 0..self.workers.len() {
+            self.set(index, condition);
+        }
+    }
+
+    pub(super) fn set_any(&mut self, condition: Condition) {
+        self.set(fastrand::usize(..self.workers.len()), condition);
+    }
+
+    fn set(&mut self, index: usize, condition: Condition) {
+        let (worker, publication) = &mut self.workers[index];
+        worker.set(condition);
+        if matches!(condition, Condition::Killed | Condition::Unlisted) {
+            *publication = None;
+        } else if publication.is_none() {
+            let offer = |contract: &Contract| Offering::new(contract.clone(), Health::default());
+            let offerings = watch::channel(worker.contracts.iter().map(offer).collect()).1;
+            let address = worker.address.clone();
+            *publication =
+                Some(self.registry.publish(address, offerings, PublishOptions::default()));
+        }
+    }
+
+    pub(super) fn check_nothing_is_held(&self) {
+        for router in &self.routers {
+            for skill in router.routing.table.load().skills() {
+                let replicas = skill.versions.iter().flat_map(|version| &version.replicas);
+                let permits: u32 = replicas.map(|replica| replica.permits_out()).sum();
+                assert_eq!(permits, 0, "{}", skill.id);
+                assert_eq!(skill.counters.in_flight.load(Relaxed), 0, "{}", skill.id);
+            }
+        }
+    }
+}

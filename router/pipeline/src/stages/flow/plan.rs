@@ -1,0 +1,73 @@
+//! Checks, before anything runs, that every step of a flow leads somewhere.
+
+use skillway_contracts::model::Effect;
+use skillway_contracts::{SkillId, flows};
+
+use super::{cannot_run, steps_of};
+use crate::identity::Caller;
+use crate::outcome::Failure;
+use crate::stages::Pipeline;
+use crate::table::{Canary, CompiledContract};
+
+struct Planner<'a> {
+    pipeline: &'a Pipeline,
+    caller: &'a Caller,
+    canary: Canary<'a>,
+    outermost: &'a SkillId,
+    /// The flows that are being planned, outermost first.
+    nesting: Vec<SkillId>,
+    steps_seen: usize,
+}
+
+impl Pipeline {
+    /// Returns the strongest effect that the flow can have.
+    pub(in crate::stages) fn plan(
+        &self,
+        caller: &Caller,
+        session: Option<&str>,
+        flow: &CompiledContract,
+    ) -> Result<Effect, Failure> {
+        let mut planner = Planner {
+            pipeline: self,
+            caller,
+            // Without a session, either side of a canary may get a step.
+            canary: session.map_or(Canary::ByDraw(0), Canary::BySession),
+            outermost: flow.contract.id(),
+            nesting: Vec::new(),
+            steps_seen: 0,
+        };
+        planner.plan(flow)
+    }
+}
+
+impl Planner<'_> {
+    fn plan(&mut self, flow: &CompiledContract) -> Result<Effect, Failure> {
+        let id = flow.contract.id();
+        let outermost = self.outermost;
+        let unsound = |why: String| cannot_run(outermost, &why);
+        flows::enter(&mut self.nesting, id.clone()).map_err(unsound)?;
+        let mut strongest = Effect::Read;
+        for (step, mapping) in steps_of(flow) {
+            flows::count_step(&mut self.steps_seen).map_err(unsound)?;
+            let lost = |failure: Failure| unsound(format!("step {}: {}", step.id, failure.detail));
+            let skill = self.pipeline.find_step(self.caller, &step.skill).map_err(lost)?;
+            let route = skill
+                .route_for(&self.caller.name, mapping.version.as_ref(), self.canary)
+                .map_err(lost)?;
+            for version in route.stable_backup.iter().chain([&route.version]) {
+                let published = &version.published;
+                let compiled = published.compiled().map_err(|cause| unsound(cause.into()))?;
+                let effect = if published.is_flow { self.plan(compiled)? } else { compiled.effect };
+                published.authorise(self.caller, effect)?;
+                strongest = strongest.max(effect);
+            }
+        }
+        self.nesting.pop();
+        match flow.contract.stated_effect() {
+            Some(stated) if stated < strongest => {
+                Err(unsound(format!("{id} states a weaker effect than its steps have")))
+            }
+            stated => Ok(stated.unwrap_or(strongest)),
+        }
+    }
+}

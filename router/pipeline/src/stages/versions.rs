@@ -1,0 +1,145 @@
+//! Moves a request that one version has failed to another: from a canary to stable, or to the version
+//! that has taken over in a rolling deploy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use skillway_contracts::Version;
+use tokio::time::{Instant, timeout_at};
+
+use super::Pipeline;
+use super::flow::changed_since_resumed;
+use super::retry::RetryLoop;
+use super::target::{SkillRequest, Target};
+use crate::call::Call;
+use crate::outcome::{Failure, Outcome};
+use crate::table::{Canary, Skill};
+
+/// A canary, then stable, then the version that took over from it meanwhile.
+const MAX_VERSIONS_TRIED: usize = 3;
+/// The longest that a call waits for the table to learn what a worker has already said.
+const TABLE_PATIENCE: Duration = Duration::from_secs(1);
+
+impl Pipeline {
+    /// Leaves in `target` the version that was tried last.
+    pub(super) async fn run_across_versions(
+        &self,
+        call: &Call,
+        request: &SkillRequest<'_>,
+        target: &mut Target,
+        deadline: Instant,
+    ) -> Outcome {
+        self.check_rate_limit(call, &target.skill)?;
+        let mut tried = Vec::new();
+        loop {
+            let failure = match self.run_and_count_for_canary(call, request, target, deadline).await
+            {
+                Ok(mut answer) => {
+                    self.cache.complete(call, &target.arguments, &target.compiled, &mut answer);
+                    if let Some(reason) = &target.route.reason {
+                        answer.meta.because(reason);
+                    }
+                    return Ok(answer);
+                }
+                Err(failure) => failure,
+            };
+            tried.push(target.route.version.number.clone());
+            let may_move_on = failure.is_transient()
+                && !call.effects_under(request.step).may_have_written()
+                && !target.is_flow()
+                && tried.len() < MAX_VERSIONS_TRIED
+                && Instant::now() < deadline;
+            if !may_move_on {
+                return Err(failure);
+            }
+            Box::pin(self.wait_for_successor(target, deadline)).await;
+            match self.next_target(call, request, target, &tried, &failure) {
+                Some(next) => *target = next,
+                None => return Err(failure),
+            }
+        }
+    }
+
+    fn check_rate_limit(&self, call: &Call, skill: &Skill) -> Result<(), Failure> {
+        let limit = skill.overrides.rate_limit;
+        let whose =
+            if limit.is_some_and(|limit| limit.per_caller) { &call.caller.name } else { "" };
+        self.rate_limiters.take(whose, skill.id.as_str(), limit)
+    }
+
+    async fn run_and_count_for_canary(
+        &self,
+        call: &Call,
+        request: &SkillRequest<'_>,
+        target: &Target,
+        deadline: Instant,
+    ) -> Outcome {
+        let trial = target
+            .skill
+            .is_in_trial(&call.caller, request.version)
+            .then(|| (Instant::now(), call.state().effects.attempts.len()));
+        let outcome = self.run_version(call, request, target, deadline).await;
+        if let Some((started, earlier_attempts)) = trial {
+            let attempts = &call.state().effects.attempts[earlier_attempts..];
+            target.skill.observe(&target.route.version.number, |stats| {
+                stats.note_call(attempts, &outcome, started.elapsed())
+            });
+        }
+        outcome
+    }
+
+    pub(super) async fn run_version(
+        &self,
+        call: &Call,
+        request: &SkillRequest<'_>,
+        target: &Target,
+        deadline: Instant,
+    ) -> Outcome {
+        if target.is_flow() {
+            return self.run_flow(call, request, target, deadline).await;
+        }
+        // A step that was a flow when it wrote has since become a skill that would start from the top.
+        if call.effects_under(request.step).may_have_written() {
+            return Err(changed_since_resumed(&target.skill.id));
+        }
+        RetryLoop::new(self, call, request, target, deadline).run().await
+    }
+
+    /// A worker drops a version as soon as its successor is published, which can be a moment before
+    /// this router hears of either.
+    async fn wait_for_successor(&self, last: &Target, deadline: Instant) {
+        let version = &last.route.version;
+        let is_still_listed = || {
+            let skill = self.skill(last.skill.id.as_str());
+            skill.is_some_and(|skill| skill.versions.iter().any(|it| Arc::ptr_eq(it, version)))
+        };
+        if version.is_being_withdrawn() {
+            let mut updates = self.routing.freshness.subscribe();
+            let caught_up = updates.wait_for(|freshness| !freshness.is_up() || !is_still_listed());
+            let _ = timeout_at(deadline.min(Instant::now() + TABLE_PATIENCE), caught_up).await;
+        }
+    }
+
+    /// Where the request would go now, canaries aside, unless it has been there.
+    fn next_target(
+        &self,
+        call: &Call,
+        request: &SkillRequest,
+        last: &Target,
+        tried: &[Version],
+        failure: &Failure,
+    ) -> Option<Target> {
+        let skill = self.skill(last.skill.id.as_str())?;
+        let route = skill.route_for(&call.caller.name, request.version, Canary::Never).ok()?;
+        // An instance may have joined since the snapshot that this call began with.
+        let may_have_new_instances = !Arc::ptr_eq(&route.version, &last.route.version)
+            && call.state().effects.attempts.iter().all(|attempt| !attempt.counted);
+        if tried.contains(&route.version.number) && !may_have_new_instances {
+            return None;
+        }
+        let strongest = call.effects_under(request.step).strongest_to_follow();
+        let request =
+            SkillRequest { max_effect: request.max_effect.min(strongest), ..request.clone() };
+        self.reroute(call, &request, skill, route, &last.route.version.number, failure)
+    }
+}
