@@ -50,9 +50,8 @@ impl Command {
             .map(|contract| {
                 let value = contract.to_value();
                 // Indenting can take a large one past the limit on a file's size.
-                let text = Some(format!("{value:#}\n")).filter(|text| {
-                    skillway_contracts::Contract::from_json(text.as_bytes()).is_ok()
-                });
+                let text = Some(format!("{value:#}\n"))
+                    .filter(|text| text.len() <= skillway_contracts::MAX_CONTRACT_BYTES);
                 (
                     out.join(format!("{}.contract.json", contract.id())),
                     text.unwrap_or_else(|| value.to_string()),

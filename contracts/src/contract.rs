@@ -16,7 +16,7 @@ use crate::model::{Effect, Method, RetryPolicy, Spec, Validation};
 use crate::{Checker, SkillId, parse_version, rules, secrets};
 
 /// The largest contract, in bytes. etcd takes requests of up to 1.5 MiB.
-const MAX_CONTRACT_BYTES: usize = 512 << 10;
+pub const MAX_CONTRACT_BYTES: usize = 512 << 10;
 
 /// A sound contract. Clones share their content.
 #[derive(Clone, Debug)]

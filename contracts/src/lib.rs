@@ -10,6 +10,7 @@ pub mod drift;
 pub mod flows;
 mod id;
 pub mod json;
+pub mod keywords;
 mod lock;
 pub mod model;
 mod redact;
@@ -22,7 +23,7 @@ mod version;
 pub mod views;
 
 pub use check::{CheckedArguments, CheckedResult, Checker, Problem, Problems};
-pub use contract::{Contract, ContractError, format_schema};
+pub use contract::{Contract, ContractError, MAX_CONTRACT_BYTES, format_schema};
 pub use id::{BadId, SkillId};
 pub use lock::Lock;
 pub use redact::Redactor;

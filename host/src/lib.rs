@@ -11,5 +11,5 @@ pub mod openapi;
 mod unit;
 
 pub use attach::{Attachment, BadAttachment, attach};
-pub use folder::contract_files;
+pub use folder::{contract_files, python_for};
 pub use host::{Host, HostOptions, Inventory};

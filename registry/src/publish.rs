@@ -59,7 +59,8 @@ pub struct PublishOptions {
 
 /// A running publisher. Dropping it lets the lease lapse.
 pub struct Publication {
-    published: CancellationToken,
+    /// The digests of the offerings that were last written, once any have been.
+    published: watch::Receiver<Option<HashSet<String>>>,
     stop: CancellationToken,
     task: AbortOnDropHandle<()>,
 }
@@ -67,7 +68,15 @@ pub struct Publication {
 impl Publication {
     /// Completes once the first offerings are in the registry.
     pub async fn published(&self) {
-        self.published.cancelled().await;
+        self.published_all(&[]).await;
+    }
+
+    /// Completes once an offering for each of `contracts` is in the registry, taken or refused.
+    pub async fn published_all(&self, contracts: &[Contract]) {
+        let has_all =
+            |digests: &HashSet<String>| contracts.iter().all(|it| digests.contains(it.digest()));
+        let _ =
+            self.published.clone().wait_for(|digests| digests.as_ref().is_some_and(has_all)).await;
     }
 
     /// Removes the offers, giving up after two seconds if the registry is away.
@@ -100,12 +109,10 @@ impl Registry {
         options: PublishOptions,
     ) -> Publication {
         let publisher = self.publisher(address, options);
-        let (published, stop) = (CancellationToken::new(), CancellationToken::new());
-        let task = AbortOnDropHandle::new(tokio::spawn(publisher.run(
-            offerings,
-            published.clone(),
-            stop.clone(),
-        )));
+        let (announce, published) = watch::channel(None);
+        let stop = CancellationToken::new();
+        let task =
+            AbortOnDropHandle::new(tokio::spawn(publisher.run(offerings, announce, stop.clone())));
         Publication { published, stop, task }
     }
 }
@@ -129,7 +136,7 @@ impl Publisher {
     async fn run(
         mut self,
         mut offerings: watch::Receiver<Vec<Offering>>,
-        published: CancellationToken,
+        published: watch::Sender<Option<HashSet<String>>>,
         stop: CancellationToken,
     ) {
         let mut lease = Lease::hold(self.store.clone());
@@ -154,7 +161,8 @@ impl Publisher {
                         continue;
                     }
                     warned = false;
-                    published.cancel();
+                    let digests = wanted.iter().map(|offering| offering.contract.digest().into());
+                    published.send_replace(Some(digests.collect()));
                 }
                 tokio::select! {
                     biased;

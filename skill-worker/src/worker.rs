@@ -208,11 +208,13 @@ impl Serving {
         ));
     }
 
-    /// Completes once its skills are in the registry, or at once if it publishes to none.
+    /// Completes once its present skills are in the registry, or at once if it publishes to none.
     #[cfg(feature = "etcd")]
     pub async fn published(&self) {
         if let Some(publication) = &self.publication {
-            publication.published().await;
+            let served = self.catalog.all();
+            let contracts: Vec<Contract> = served.iter().map(|it| it.contract.clone()).collect();
+            publication.published_all(&contracts).await;
         }
     }
 

@@ -5,22 +5,8 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 use crate::Contract;
+use crate::keywords::{ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS};
 
-const ONE: [&str; 11] = [
-    "items",
-    "additionalProperties",
-    "not",
-    "if",
-    "then",
-    "else",
-    "contains",
-    "propertyNames",
-    "unevaluatedProperties",
-    "unevaluatedItems",
-    "additionalItems",
-];
-const LISTS: [&str; 4] = ["allOf", "anyOf", "oneOf", "prefixItems"];
-const MAPS: [&str; 4] = ["properties", "patternProperties", "dependentSchemas", "$defs"];
 const DROPPED: [&str; 12] = [
     HEADER_KEYWORD,
     "$schema",
@@ -42,9 +28,11 @@ const MAX_MERGES: usize = 256;
 /// Calls `each` on a schema and on every schema inside it. Names of properties are never taken for keywords.
 pub(super) fn visit(schema: &Value, each: &mut impl FnMut(&Value)) {
     each(schema);
-    let lists = LISTS.iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
-    let maps = MAPS.iter().filter_map(|keyword| schema[keyword].as_object()).flat_map(Map::values);
-    ONE.iter()
+    let lists = SCHEMA_LISTS.iter().filter_map(|keyword| schema[keyword].as_array()).flatten();
+    let maps =
+        SCHEMA_MAPS.iter().filter_map(|keyword| schema[keyword].as_object()).flat_map(Map::values);
+    ONE_SCHEMA
+        .iter()
         .filter_map(|keyword| schema.get(keyword))
         .chain(lists)
         .chain(maps)
@@ -140,11 +128,11 @@ impl Converter<'_> {
                 ("additionalProperties" | "unevaluatedProperties", Value::Bool(_)) => {
                     out[keyword] = value.clone()
                 }
-                (one, _) if ONE.contains(&one) => out[one] = self.schema(value),
-                (list, Value::Array(each)) if LISTS.contains(&list) => {
+                (one, _) if ONE_SCHEMA.contains(&one) => out[one] = self.schema(value),
+                (list, Value::Array(each)) if SCHEMA_LISTS.contains(&list) => {
                     out[list] = each.iter().map(|inner| self.schema(inner)).collect()
                 }
-                (map, Value::Object(each)) if MAPS.contains(&map) => {
+                (map, Value::Object(each)) if SCHEMA_MAPS.contains(&map) => {
                     out[map] = each
                         .iter()
                         .map(|(name, inner)| (name.clone(), self.schema(inner)))

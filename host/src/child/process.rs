@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
@@ -141,8 +142,9 @@ impl Process {
         }
     }
 
-    /// Waits for it to end, and says how it did.
-    pub(crate) async fn ended(&mut self) -> String {
+    /// Waits for it to end, and says how it did. Every caller may be shown that, so its last words are
+    /// left out once it `has_had_calls`, whose values they may quote.
+    pub(crate) async fn ended(&mut self, has_had_calls: &AtomicBool) -> String {
         let status = self
             .child
             .wait()
@@ -159,7 +161,13 @@ impl Process {
             None => String::new(),
         };
         self.last_words = None;
-        if said.is_empty() { format!("it ended ({status})") } else { format!("{said} ({status})") }
+        if said.is_empty() {
+            format!("it ended ({status})")
+        } else if has_had_calls.load(Ordering::SeqCst) {
+            format!("it ended ({status}); the worker's log has its last words")
+        } else {
+            format!("{said} ({status})")
+        }
     }
 
     /// Asks it to end, and after `patience` makes it.

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -14,7 +15,7 @@ use skillway_proto::v1::invoke_response::Outcome;
 use skillway_proto::v1::skill_worker_client::SkillWorkerClient;
 use skillway_proto::v1::skill_worker_progress_client::SkillWorkerProgressClient;
 use skillway_proto::v1::{self as wire, Status};
-use skillway_proto::{MAX_MESSAGE_BYTES, NOT_ANSWERING};
+use skillway_proto::{DRAINING, MAX_MESSAGE_BYTES, NOT_ANSWERING};
 use skillway_worker::{Call, Health, Skill, SkillError};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
@@ -40,6 +41,7 @@ type Name = (String, String);
 struct Connection {
     client: SkillWorkerClient<Channel>,
     streaming: SkillWorkerProgressClient<Channel>,
+    channel: Channel,
     authorization: AsciiMetadataValue,
 }
 
@@ -51,6 +53,8 @@ struct Shared {
     /// `None` while the child does not answer.
     health: Mutex<Option<HashMap<Name, wire::Health>>>,
     calls: TaskTracker,
+    /// Of this run of the child.
+    has_had_calls: AtomicBool,
 }
 
 pub(crate) async fn run(name: String, launch: Launch, reporter: Reporter) {
@@ -60,6 +64,7 @@ pub(crate) async fn run(name: String, launch: Launch, reporter: Reporter) {
         connection: Mutex::default(),
         health: Mutex::default(),
         calls: TaskTracker::new(),
+        has_had_calls: AtomicBool::new(false),
     });
     reporter
         .supervise(|| async {
@@ -92,6 +97,7 @@ async fn run_once(name: &str, launch: &Launch, shared: &Arc<Shared>) -> Result<S
         ("PYTHONDONTWRITEBYTECODE", "1"),
         ("PYTHONUNBUFFERED", "1"),
     ];
+    shared.has_had_calls.store(false, Ordering::SeqCst);
     let mut process = Process::spawn(name, launch, &settings, false, &mut Environment::default())?;
     shared.reporter.waiting("starting; it does not serve on SKILLWAY_LISTEN yet");
 
@@ -99,23 +105,20 @@ async fn run_once(name: &str, launch: &Launch, shared: &Arc<Shared>) -> Result<S
         Endpoint::from_shared(format!("http://{address}")).map_err(|e| text(&e))?.connect_lazy();
     let streaming = SkillWorkerProgressClient::new(channel.clone())
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let client = SkillWorkerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let client =
+        SkillWorkerClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let connection = Connection {
         client,
         streaming,
+        channel,
         authorization: format!("Bearer {token}").parse().map_err(|e| text(&e))?,
     };
     let reason = tokio::select! {
-        reason = process.ended() => reason,
+        reason = process.ended(&shared.has_had_calls) => reason,
         reason = watch(connection, shared) => reason,
         () = shared.reporter.stop.cancelled() => String::new(),
     };
     shared.connection.lock().take();
-    if shared.reporter.stop.is_cancelled() {
-        // A busy child would cancel the calls that it has been sent and has yet to read.
-        shared.calls.close();
-        let _ = timeout(Duration::from_secs(5), shared.calls.wait()).await;
-    }
     process.stop(DRAIN).await;
     Ok(reason)
 }
@@ -143,7 +146,9 @@ impl Connection {
         };
         if call.wants_progress() {
             match self.streaming.invoke(request(self)).await.map(tonic::Response::into_inner) {
-                Err(status) if status.code() == tonic::Code::Unimplemented => {}
+                Err(status)
+                    if status.code() == tonic::Code::Unimplemented
+                        && self.lacks_progress_method().await => {}
                 Err(status) => return Err(status),
                 Ok(mut messages) => loop {
                     match messages.message().await?.unwrap_or_default() {
@@ -156,6 +161,21 @@ impl Connection {
             }
         }
         self.client.invoke(request(self)).await.map(tonic::Response::into_inner)
+    }
+
+    /// A skill may pass on its backend's UNIMPLEMENTED after it has run. It cannot for a request that
+    /// never reaches it.
+    async fn lacks_progress_method(&self) -> bool {
+        let method =
+            http::uri::PathAndQuery::from_static("/skillway.v1.SkillWorkerProgress/Invoke");
+        let request = self.request(skillway_proto::Undecodable(1), Default::default());
+        let codec = tonic_prost::ProstCodec::<_, wire::InvokeResponse>::default();
+        let mut client = tonic::client::Grpc::new(self.channel.clone());
+        client.ready().await.is_ok()
+            && client
+                .unary(request, method, codec)
+                .await
+                .is_err_and(|it| it.code() == tonic::Code::Unimplemented)
     }
 
     async fn probe(&self) -> Option<HashMap<Name, wire::Health>> {
@@ -257,6 +277,8 @@ impl Inner {
         match health.status() {
             Status::Healthy => Health::healthy(),
             Status::Degraded => lost.fold(Health::degraded(&health.reason), Health::without),
+            // Routers would take the whole worker for leaving, though only this child is.
+            Status::Unavailable if health.reason == DRAINING => Health::unavailable("restarting"),
             Status::Unavailable | Status::Unspecified => Health::unavailable(&health.reason),
         }
     }
@@ -267,6 +289,7 @@ impl Inner {
             call.report(&self.health());
             return Err(SkillError::refusal());
         };
+        self.shared.has_had_calls.store(true, Ordering::SeqCst);
         let reply = tokio::select! {
             reply = connection.invoke(&self.name, &call) => reply.map_err(lost)?,
             () = call.cancelled() => return Err(SkillError::fault("cancelled")),

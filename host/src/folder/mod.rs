@@ -13,6 +13,7 @@ use skillway_contracts::Contract;
 use crate::child::Launch;
 use crate::mcp;
 pub(crate) use lock_file::LockFile;
+pub use programs::python_for;
 
 const SUFFIXES: [&str; 3] = [".contract.json", ".contract.yaml", ".contract.yml"];
 const MAX_DEPTH: usize = 8;

@@ -104,22 +104,25 @@ fn has_skills(path: &Path) -> bool {
         && text.lines().any(is_decorator)
 }
 
+/// The Python that runs the files under the absolute path `root`, unless one is `chosen`.
+pub fn python_for(root: &Path, chosen: Option<&str>) -> String {
+    let from_root = |name: String| {
+        if name.contains('/') { root.join(name).display().to_string() } else { name }
+    };
+    let configured = || settings(&root.join("skills.toml")).ok()?.python;
+    let beside = || Some(".venv/bin/python".to_owned()).filter(|python| root.join(python).exists());
+    chosen
+        .map(String::from)
+        .or_else(configured)
+        .or_else(beside)
+        .map_or_else(|| "python3".into(), from_root)
+}
+
 impl<'a> PythonFiles<'a> {
     pub(super) fn new(root: &Path, listing: &'a Listing, chosen: Option<&str>) -> Self {
-        let from_root = |name: String| {
-            if name.contains('/') { root.join(name).display().to_string() } else { name }
-        };
-        let configured = || settings(&root.join("skills.toml")).ok()?.python;
-        let beside =
-            || Some(".venv/bin/python".to_owned()).filter(|python| root.join(python).exists());
-        let interpreter = chosen
-            .map(String::from)
-            .or_else(configured)
-            .or_else(beside)
-            .map_or_else(|| "python3".into(), from_root);
         Self {
             listing,
-            interpreter,
+            interpreter: python_for(root, chosen),
             root: root.into(),
             with_skills: listing
                 .keys()

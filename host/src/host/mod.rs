@@ -1,5 +1,10 @@
-//! Keeps a folder's units running, and gathers what they provide.
+//! Keeps a folder's units running, and serves what they provide.
+//!
+//! No step of a reload waits for a set time. A unit serves until its replacement has come up, a version
+//! until its successor is published, and a program runs until no served skill or running call needs it.
 
+mod changes;
+mod hand_over;
 mod inventory;
 
 use std::collections::BTreeMap;
@@ -8,23 +13,23 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use skillway_contracts::Contract;
+use skillway_worker::Serving;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::folder::{self, Definition, Listing, LockFile, Origin};
-use crate::unit::{Reporter, State};
+use crate::folder::{self, Definition, LockFile, Origin};
+use crate::unit::{Provided, Reporter, State};
 use crate::{child, mcp};
+use changes::Changes;
+use hand_over::HandOver;
 pub use inventory::Inventory;
 use inventory::{Gathering, Served};
 
 /// Polling also works on the mounted and network folders that send no change events.
 const RELOAD_EVERY: Duration = Duration::from_millis(250);
-/// Saving empties a file, or moves it away, for a moment. It is believed only after this many looks.
-const MAX_DOUBTS: u32 = 4;
-/// A call that met a replaced program in its drain would have routers take the whole folder for leaving.
-const LINGER: Duration = Duration::from_secs(2);
 
 /// How to host a folder.
 #[derive(Clone, Debug, Default)]
@@ -40,17 +45,17 @@ pub struct HostOptions {
 pub struct Host {
     root: PathBuf,
     options: HostOptions,
-    listing: Listing,
-    doubts: u32,
+    changes: Changes,
     units: BTreeMap<Origin, Unit>,
     /// Units whose replacement has not come up yet, and which serve until it has.
     outgoing: BTreeMap<Origin, Unit>,
-    /// Units that are no longer in the inventory, but may still be in the one that is being served.
-    retired: Vec<Unit>,
+    hand_over: HandOver,
     unreadable: BTreeMap<Origin, String>,
     lock: LockFile,
     changed: Arc<Notify>,
     tasks: TaskTracker,
+    /// Every unit's own token is a child of this one.
+    stop: DropGuard,
 }
 
 struct Unit {
@@ -58,27 +63,45 @@ struct Unit {
     state: Arc<parking_lot::Mutex<State>>,
     /// For a contract file, what it serves by itself. Kept, because an HTTP skill remembers its sources' health.
     served: Option<Served>,
-    _stop: DropGuard,
+    /// Its program ends with the last clone.
+    running: Arc<DropGuard>,
+}
+
+impl Unit {
+    /// What it provides, as skills that keep its program running.
+    fn provides(&self) -> Option<Vec<Provided>> {
+        let keeping_it_running = |Provided { document, bind }: Provided| {
+            let running = self.running.clone();
+            let bind = move |contract: &Contract| {
+                let running = running.clone();
+                bind(contract).guard(move |_| {
+                    let _held = &running;
+                    std::future::ready(Ok(()))
+                })
+            };
+            Provided { document, bind: Arc::new(bind) }
+        };
+        let provides = self.state.lock().provides.clone()?;
+        Some(provides.into_iter().map(keeping_it_running).collect())
+    }
 }
 
 impl Host {
     /// Reads the folder and starts what it holds, without waiting for any of it.
     pub fn start(root: &Path, options: HostOptions) -> io::Result<Self> {
         let root = std::path::absolute(root)?;
-        let (listing, lock) = (folder::list(&root)?, LockFile::new(&root));
-        let (units, outgoing, retired, unreadable, changed, tasks) = Default::default();
         let mut host = Self {
+            changes: Changes::since(folder::list(&root)?),
+            lock: LockFile::new(&root),
             root,
             options,
-            listing,
-            doubts: 0,
-            units,
-            outgoing,
-            retired,
-            unreadable,
-            lock,
-            changed,
-            tasks,
+            units: BTreeMap::new(),
+            outgoing: BTreeMap::new(),
+            hand_over: HandOver::default(),
+            unreadable: BTreeMap::new(),
+            changed: Arc::default(),
+            tasks: TaskTracker::new(),
+            stop: CancellationToken::new().drop_guard(),
         };
         host.load();
         Ok(host)
@@ -99,32 +122,30 @@ impl Host {
         let _ = timeout(patience, settled).await;
     }
 
-    /// Waits until [`Host::inventory`] may have changed. Call it once the last one is being served:
-    /// two seconds later, the programs that it replaced are told to end.
-    pub async fn changed(&mut self) {
-        if !self.retired.is_empty() {
-            let retired = std::mem::take(&mut self.retired);
-            self.tasks.spawn(async move { (tokio::time::sleep(LINGER).await, drop(retired)) });
+    /// Has `serving` serve what the folder holds now, and returns that.
+    pub fn serve(&mut self, serving: &Serving) -> Inventory {
+        let mut inventory = self.inventory();
+        let skills = self.hand_over.begin(&inventory.contracts, &inventory.skills);
+        if let Err(error) = serving.replace(skills) {
+            inventory.problems.insert("folder".into(), error.to_string());
         }
-        while timeout(
-            if self.options.reload { RELOAD_EVERY } else { Duration::MAX },
-            self.changed.notified(),
-        )
-        .await
-        .is_err()
-        {
-            let Ok(listing) = folder::list(&self.root) else { continue };
-            let has_content = |listing: &Listing, file: &PathBuf| {
-                listing.get(file).is_some_and(|stamp| stamp.is_some_and(|(_, bytes)| bytes > 0))
-            };
-            let is_lost = |file| has_content(&self.listing, file) && !has_content(&listing, file);
-            if self.doubts < MAX_DOUBTS && self.listing.keys().any(is_lost) {
-                self.doubts += 1;
-                continue;
-            }
-            self.doubts = 0;
-            if listing != self.listing {
-                self.listing = listing;
+        let problems = inventory.problems.iter();
+        serving.set_broken(problems.map(|(name, problem)| (name.as_str(), problem.as_str())));
+        inventory
+    }
+
+    /// Waits until it is time to call [`Host::serve`] again.
+    pub async fn changed(&mut self, serving: &Serving) {
+        tokio::select! {
+            () = serving.published(), if self.hand_over.is_under_way() => self.hand_over.finish(),
+            () = self.units_or_files_changed() => {}
+        }
+    }
+
+    async fn units_or_files_changed(&mut self) {
+        let look_every = if self.options.reload { RELOAD_EVERY } else { Duration::MAX };
+        while timeout(look_every, self.changed.notified()).await.is_err() {
+            if folder::list(&self.root).is_ok_and(|seen| self.changes.look(seen)) {
                 return self.load();
             }
         }
@@ -138,9 +159,11 @@ impl Host {
             .for_each(|(origin, problem)| gathering.problem(origin.name(), problem));
         for (origin, unit) in &self.units {
             let mut state = unit.state.lock().clone();
-            match (&state.provides, self.outgoing.get(origin)) {
-                (None, Some(old)) => state.provides.clone_from(&old.state.lock().provides),
-                _ => self.retired.extend(self.outgoing.remove(origin)),
+            state.provides = unit.provides();
+            if state.provides.is_some() {
+                self.outgoing.remove(origin);
+            } else {
+                state.provides = self.outgoing.get(origin).and_then(Unit::provides);
             }
             match &unit.definition {
                 Definition::Contract(contract) => {
@@ -164,7 +187,7 @@ impl Host {
         let mut before = std::mem::take(&mut self.units);
         self.unreadable.clear();
         for (origin, definition) in
-            folder::read(&self.root, &self.listing, self.options.python.as_deref())
+            folder::read(&self.root, &self.changes.listing, self.options.python.as_deref())
         {
             let definition = match definition {
                 Ok(definition) => definition,
@@ -190,31 +213,30 @@ impl Host {
             };
             self.units.insert(origin, unit);
         }
-        self.retired.extend(before.into_values());
-        self.retired.extend(
-            self.outgoing
-                .extract_if(.., |origin, _| !self.units.contains_key(origin))
-                .map(|(_, unit)| unit),
-        );
+        self.outgoing.retain(|origin, _| self.units.contains_key(origin));
     }
 
     fn launch(&self, origin: &Origin, definition: Definition) -> Unit {
         let reporter = Reporter {
             state: Arc::default(),
             changed: self.changed.clone(),
-            stop: CancellationToken::new(),
+            stop: self.stop.token().child_token(),
         };
-        let (state, _stop, mut served) =
-            (reporter.state.clone(), reporter.stop.clone().drop_guard(), None);
+        let state = reporter.state.clone();
+        let running = Arc::new(reporter.stop.clone().drop_guard());
+        let mut served = None;
         match &definition {
             Definition::Program(launch, _) => {
-                drop(self.tasks.spawn(child::run(origin.name(), launch.clone(), reporter)))
+                self.tasks.spawn(child::run(origin.name(), launch.clone(), reporter));
             }
-            Definition::Mcp(server) => drop(self.tasks.spawn(mcp::run(server.clone(), reporter))),
+            Definition::Mcp(server) => {
+                self.tasks.spawn(mcp::run(server.clone(), reporter));
+            }
             Definition::Contract(contract) => {
-                (served, state.lock().is_settled) = (Served::by_itself(contract), true)
+                served = Served::by_itself(contract);
+                state.lock().is_settled = true;
             }
         }
-        Unit { definition, state, served, _stop }
+        Unit { definition, state, served, running }
     }
 }

@@ -5,6 +5,7 @@ mod progress;
 mod tool;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -46,6 +47,8 @@ struct Shared {
     peer: Mutex<Option<Peer<RoleClient>>>,
     secrets: Mutex<Environment>,
     calls: TaskTracker,
+    /// Over this connection.
+    has_had_calls: AtomicBool,
     relist: Notify,
     listeners: progress::Listeners,
 }
@@ -66,15 +69,15 @@ impl ClientHandler for Client {
 }
 
 pub(crate) async fn run(server: Server, reporter: Reporter) {
-    let (peer, secrets, calls, relist, listeners) = Default::default();
     let shared = Arc::new(Shared {
         server,
         reporter: reporter.clone(),
-        peer,
-        secrets,
-        calls,
-        relist,
-        listeners,
+        peer: Mutex::default(),
+        secrets: Mutex::default(),
+        calls: TaskTracker::new(),
+        has_had_calls: AtomicBool::new(false),
+        relist: Notify::new(),
+        listeners: progress::Listeners::default(),
     });
     shared.calls.close();
     // Some older servers exit, or fall silent for good, at a request that comes before `initialize`.
@@ -91,6 +94,7 @@ pub(crate) async fn run(server: Server, reporter: Reporter) {
 
 async fn run_once(shared: &Arc<Shared>, tries_discovery: bool) -> Result<String, String> {
     let mut secrets = Environment::default();
+    shared.has_had_calls.store(false, Ordering::SeqCst);
     match &shared.server.transport {
         Transport::Stdio(launch) => {
             let mut process =
@@ -105,12 +109,13 @@ async fn run_once(shared: &Arc<Shared>, tries_discovery: bool) -> Result<String,
             let transport =
                 AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_MESSAGE_BYTES);
             let reason = tokio::select! {
-                reason = process.ended() => return Ok(reason),
+                reason = process.ended(&shared.has_had_calls) => return Ok(reason),
                 reason = converse(shared, transport, tries_discovery) => reason,
             };
             // If it is ending, its own last words explain more than a closed pipe does.
-            let reason =
-                timeout(Duration::from_millis(300), process.ended()).await.unwrap_or(reason);
+            let reason = timeout(Duration::from_millis(300), process.ended(&shared.has_had_calls))
+                .await
+                .unwrap_or(reason);
             process.stop(Duration::from_secs(2)).await;
             Ok(reason)
         }

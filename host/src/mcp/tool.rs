@@ -89,6 +89,7 @@ async fn serve(
     // The tool would take a relative path from a folder of its own.
     arguments.extend(call.resolved_paths().map_err(SkillError::not_started)?);
     arguments.retain(|name, _| !unknown_roots.contains(name));
+    shared.has_had_calls.store(true, std::sync::atomic::Ordering::SeqCst);
     // Dropping the request is what tells the server that it is cancelled.
     let response = tokio::select! {
         response = shared.listeners.call(&peer, CallToolRequestParams::new(name).with_arguments(arguments), &call) => response,

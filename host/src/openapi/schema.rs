@@ -2,23 +2,10 @@
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
+use skillway_contracts::keywords::{ONE_SCHEMA, SCHEMA_LISTS, SCHEMA_MAPS};
 
 use super::Document;
 
-const ONE_SCHEMA: [&str; 10] = [
-    "items",
-    "additionalProperties",
-    "not",
-    "if",
-    "then",
-    "else",
-    "contains",
-    "propertyNames",
-    "unevaluatedProperties",
-    "unevaluatedItems",
-];
-const SCHEMA_LISTS: [&str; 4] = ["allOf", "anyOf", "oneOf", "prefixItems"];
-const SCHEMA_MAPS: [&str; 3] = ["properties", "patternProperties", "dependentSchemas"];
 /// They constrain nothing, and examples are where documents keep things that look like keys.
 const DROPPED: [&str; 10] = [
     "$recursiveAnchor",
