@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use skillway_contracts::json::sha256;
@@ -20,7 +21,7 @@ const TREND_PARTS: usize = 12;
 const MAX_SPANS: usize = 256;
 
 /// Whose mistake a failure is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Cause {
@@ -35,7 +36,7 @@ pub enum Cause {
 }
 
 /// Failures that are alike.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Cluster {
     /// The same in every run, whatever its rank.
@@ -59,7 +60,7 @@ pub struct Cluster {
 }
 
 /// What a [`Miner`] found.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Mined {
     /// All calls.

@@ -1,10 +1,16 @@
 //! `skillway consumer`.
 
+use crate::output::{or_blank, say, table, word};
+use serde_json::json;
+use skillway_contracts::text::list;
+use skillway_control::api::consumers::{
+    ConsumerChanged, ConsumerList, ListedConsumer, Pattern, Registration,
+};
+use skillway_control::api::reviews::{
+    AnswerKind, AnswerTaken, ConsumerStanding, ReviewAnswer, ReviewList, ReviewReport,
+};
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
-use crate::output::{items, plain, say, table};
 use crate::remote::Remote;
 use crate::{Verdict, contract, units};
 
@@ -22,9 +28,10 @@ pub(crate) enum Command {
             env = "SKILLWAY_SKILLS",
             value_name = "PATTERNS",
             value_delimiter = ',',
-            required = true
+            required = true,
+            value_parser = |text: &str| Pattern::try_from(text.to_owned())
         )]
-        skills: Vec<String>,
+        skills: Vec<Pattern>,
         /// Where to post its notices
         #[arg(long, env = "SKILLWAY_WEBHOOK", value_name = "URL", hide_env_values = true)]
         webhook: Option<String>,
@@ -85,26 +92,28 @@ pub(crate) struct Answer {
 }
 
 impl Answer {
-    async fn give(self, answer: &str, grace: Option<Duration>) -> Verdict {
-        let body = json!({"answer": answer, "version": self.version, "note": self.note, "consumer": self.consumer, "grace_ms": grace.map(|time| time.as_millis() as u64)});
-        self.remote.show(
-            self.remote.client()?.post(&["v1", "reviews", &self.id], &body).await,
-            |done| {
-                let next = match items(&done["waiting_for"]) {
-                    [] if done["started"] == true => "its rollout has started".into(),
-                    [] => "nobody stands in its way".into(),
-                    names => format!(
-                        "it waits for {}",
-                        skillway_contracts::text::list(names.iter().map(plain), 10)
-                    ),
-                };
-                say(format_args!(
-                    "{} {}: {answer} is recorded; {next}",
-                    plain(&done["skill"]),
-                    plain(&done["version"])
-                ));
-            },
-        )
+    async fn give(self, answer: AnswerKind, grace: Option<Duration>) -> Verdict {
+        let body = ReviewAnswer {
+            answer,
+            version: self.version,
+            grace_ms: grace.map(|time| time.as_millis() as u64),
+            note: self.note,
+            consumer: self.consumer,
+        };
+        let reply = self.remote.client()?.post(&["v1", "reviews", &self.id], &json!(body)).await;
+        self.remote.show(reply, |taken: &AnswerTaken| {
+            let next = match &taken.waiting_for[..] {
+                [] if taken.started => "its rollout has started".into(),
+                [] => "nobody stands in its way".into(),
+                names => format!("it waits for {}", list(names, 10)),
+            };
+            say(format_args!(
+                "{} {}: {} is recorded; {next}",
+                taken.skill,
+                or_blank(&taken.version),
+                word(answer)
+            ));
+        })
     }
 }
 
@@ -112,87 +121,85 @@ impl Command {
     pub(crate) async fn run(self) -> Verdict {
         match self {
             Self::Add { name, skills, webhook, webhook_env, secret_env, remote } => {
-                let body = json!({"skills": skills, "webhook": webhook, "webhook_env": webhook_env, "secret_env": secret_env});
-                remote.show(
-                    remote.client()?.post(&["v1", "admin", "consumers", &name], &body).await,
-                    |_| say(format_args!("{name} is registered")),
-                )
-            }
-            Self::Remove { name, remote } => remote
-                .show(remote.client()?.delete(&["v1", "admin", "consumers", &name]).await, |_| {
-                    say(format_args!("{name} is no longer registered"))
-                }),
-            Self::List { id, remote } => {
-                let query = Vec::from_iter(id.as_deref().map(|id| ("skill", id)));
-                let row = |it: &Value| {
-                    let skills = if it["registered"] == true {
-                        items(&it["skills"]).iter().map(plain).collect::<Vec<_>>().join(", ")
-                    } else {
-                        "(seen in traffic)".into()
-                    };
-                    [
-                        plain(&it["name"]),
-                        skills,
-                        it["webhook_env"]
-                            .as_str()
-                            .map_or_else(|| plain(&it["webhook"]), |name| format!("${name}")),
-                    ]
-                };
-                remote.show(
-                    remote.client()?.get(&["v1", "admin", "consumers"], &query).await,
-                    |report| match items(&report["consumers"]) {
-                        [] => say("No consumers yet. Register one with `skillway consumer add`."),
-                        consumers => {
-                            table(["CONSUMER", "SKILLS", "WEBHOOK"], consumers.iter().map(row))
-                        }
-                    },
-                )
-            }
-            Self::Pending(remote) => {
-                remote.show(remote.client()?.get(&["v1", "reviews"], &[]).await, |report| {
-                    match items(&report["reviews"]) {
-                        [] => say("No release is waiting for you."),
-                        reviews => reviews.iter().for_each(print_review),
-                    }
+                let body = json!(Registration { skills, webhook, webhook_env, secret_env });
+                let reply =
+                    remote.client()?.post(&["v1", "admin", "consumers", &name], &body).await;
+                remote.show(reply, |it: &ConsumerChanged| {
+                    say(format_args!("{} is registered", it.name))
                 })
             }
-            Self::Accept(answer) => answer.give("accept", None).await,
-            Self::Reject(answer) => answer.give("reject", None).await,
-            Self::Grace { answer, time } => answer.give("grace", Some(time)).await,
+            Self::Remove { name, remote } => {
+                let reply = remote.client()?.delete(&["v1", "admin", "consumers", &name]).await;
+                remote.show(reply, |it: &ConsumerChanged| {
+                    say(format_args!("{} is no longer registered", it.name))
+                })
+            }
+            Self::List { id, remote } => {
+                let query = Vec::from_iter(id.as_deref().map(|id| ("skill", id)));
+                remote.show(
+                    remote.client()?.get(&["v1", "admin", "consumers"], &query).await,
+                    print_consumers,
+                )
+            }
+            Self::Pending(remote) => remote.show(
+                remote.client()?.get(&["v1", "reviews"], &[]).await,
+                |pending: &ReviewList| {
+                    if pending.reviews.is_empty() {
+                        say("No release is waiting for you.");
+                    }
+                    pending.reviews.iter().for_each(print_review);
+                },
+            ),
+            Self::Accept(answer) => answer.give(AnswerKind::Accept, None).await,
+            Self::Reject(answer) => answer.give(AnswerKind::Reject, None).await,
+            Self::Grace { answer, time } => answer.give(AnswerKind::Grace, Some(time)).await,
         }
     }
 }
 
-pub(crate) fn print_review(review: &Value) {
-    let [skill, from, version, due] =
-        ["skill", "from", "version", "due"].map(|key| plain(&review[key]));
-    let state = match (review["released"] == true, review["overdue"] == true) {
-        (true, _) => "released by an override".into(),
-        (_, true) => format!("answers were due by {due}"),
-        _ => format!("answers are due by {due}"),
+fn print_consumers(list: &ConsumerList) {
+    let row = |consumer: &ListedConsumer| {
+        let patterns: Vec<&str> = consumer.skills.iter().map(Pattern::as_str).collect();
+        let skills =
+            if consumer.registered { patterns.join(", ") } else { "(seen in traffic)".into() };
+        let variable = consumer.webhook_env.as_ref().map(|name| format!("${name}"));
+        [consumer.name.clone(), skills, variable.unwrap_or(or_blank(&consumer.webhook))]
     };
-    say(format_args!("\n{skill} {from} to {version}: {state}"));
-    if let Ok(diff) = serde_json::from_value(review["diff"].clone()) {
-        say(contract::diff::text(&diff));
+    if list.consumers.is_empty() {
+        say("No consumers yet. Register one with `skillway consumer add`.");
+    } else {
+        table(["CONSUMER", "SKILLS", "WEBHOOK"], list.consumers.iter().map(row));
     }
-    let row = |it: &Value| {
-        let (logged, notice) = (&it["logged_calls"], &it["notice"]);
-        let calls = logged["checked"]
-            .as_u64()
-            .filter(|count| *count > 0)
-            .map(|count| format!("{} of {count}", logged["would_fail"]));
-        let told =
-            if notice["delivered"] == true { "delivered".into() } else { plain(&notice["error"]) };
-        [
-            plain(&it["name"]),
-            it["answer"].as_str().unwrap_or("none yet").into(),
-            calls.unwrap_or_default(),
-            told,
-            plain(&it["note"]),
-        ]
+}
+
+pub(crate) fn print_review(review: &ReviewReport) {
+    let due = or_blank(&review.due);
+    let state = if review.released {
+        "released by an override".into()
+    } else if review.overdue {
+        format!("answers were due by {due}")
+    } else {
+        format!("answers are due by {due}")
     };
+    say(format_args!("\n{} {} to {}: {state}", review.skill, review.from, review.version));
+    if let Some(diff) = &review.diff {
+        say(contract::diff::text(diff));
+    }
     table(
         ["CONSUMER", "ANSWER", "LOGGED CALLS THAT WOULD FAIL", "WEBHOOK", "NOTE"],
-        items(&review["consumers"]).iter().map(row),
+        review.consumers.iter().map(standing_row),
     );
+}
+
+fn standing_row(standing: &ConsumerStanding) -> [String; 5] {
+    let name = standing.name.clone();
+    let answer = standing.answer.map_or("none yet".into(), word);
+    let Some(private) = standing.private.clone() else {
+        return [name, answer, String::new(), String::new(), String::new()];
+    };
+    let logged = private.logged_calls;
+    let calls =
+        (logged.checked > 0).then(|| format!("{} of {}", logged.would_fail, logged.checked));
+    let told = if private.notice.delivered { "delivered".into() } else { private.notice.error };
+    [name, answer, or_blank(&calls), told, private.note]
 }

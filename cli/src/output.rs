@@ -39,8 +39,19 @@ pub(crate) fn items(value: &Value) -> &[Value] {
 }
 
 /// `1 skill`, `2 skills`.
-pub(crate) fn count(number: &Value, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub(crate) fn count(number: impl Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// Nothing for `None`.
+pub(crate) fn or_blank(value: &Option<impl Display>) -> String {
+    value.as_ref().map(ToString::to_string).unwrap_or_default()
+}
+
+/// The word for a variant, as the router's JSON has it.
+pub(crate) fn word(variant: impl serde::Serialize) -> String {
+    plain(&serde_json::json!(variant))
 }
 
 /// Columns, with no rules between them.

@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use skillway_client::{Client, Error};
+use skillway_control::api::calls::ErrorBody;
 
 use crate::{Verdict, output};
 
@@ -69,23 +71,43 @@ impl Remote {
         self.connection.client()
     }
 
-    /// Prints a report, as JSON or by `print`, or else the router's refusal.
-    pub(crate) fn show(&self, report: Result<Value, Error>, print: impl FnOnce(&Value)) -> Verdict {
-        match report {
-            Ok(report) if self.json => output::data(report),
-            Ok(report) => print(&report),
-            Err(refusal @ Error::Refused { .. }) => {
-                if let (Error::Refused { error, detail, hint }, true) = (&refusal, self.json) {
-                    output::data(
-                        serde_json::json!({"ok": false, "error": error, "detail": detail, "hint": hint}),
-                    );
-                }
-                output::note(refusal);
-                return Ok(false);
-            }
-            Err(error) => return Err(explain(error)),
+    /// Prints a report, as JSON or by `print`, and returns it. If the router refused, it prints why.
+    pub(crate) fn report<T: DeserializeOwned>(
+        &self,
+        reply: Result<Value, Error>,
+        print: impl FnOnce(&T),
+    ) -> anyhow::Result<Option<T>> {
+        let body = match reply {
+            Ok(body) => body,
+            Err(error) => return self.refused(error).map(|()| None),
+        };
+        let report = T::deserialize(&body).context("cannot read the router's answer")?;
+        if self.json {
+            output::data(body);
+        } else {
+            print(&report);
         }
-        Ok(true)
+        Ok(Some(report))
+    }
+
+    /// The same, for a command that has succeeded if there is a report.
+    pub(crate) fn show<T: DeserializeOwned>(
+        &self,
+        reply: Result<Value, Error>,
+        print: impl FnOnce(&T),
+    ) -> Verdict {
+        Ok(self.report(reply, print)?.is_some())
+    }
+
+    /// Prints a refusal, and passes any other error on.
+    pub(crate) fn refused(&self, error: Error) -> anyhow::Result<()> {
+        let message = error.to_string();
+        let Error::Refused { error, detail, hint } = error else { return Err(explain(error)) };
+        if self.json {
+            output::data(json!(ErrorBody { ok: false, error, detail, hint }));
+        }
+        output::note(message);
+        Ok(())
     }
 }
 

@@ -1,9 +1,11 @@
 //! `skillway list`, `skillway search` and `skillway status`.
 
-use serde_json::Value;
+use crate::output::{count, or_blank, say, table, word};
+use skillway_contracts::Lock;
 use skillway_contracts::text::clip;
+use skillway_control::api::catalog::{SearchResult, SearchResults, SkillList, SkillSummary};
+use skillway_control::api::status::{FleetStatus, Trouble, Unwell};
 
-use crate::output::{count, items, plain, say, table};
 use crate::remote::Remote;
 use crate::{Verdict, rollout};
 
@@ -11,15 +13,16 @@ use crate::{Verdict, rollout};
 const MAX_PROBLEMS_SHOWN: usize = 5;
 
 pub(crate) async fn list(remote: &Remote) -> Verdict {
-    remote.show(remote.client()?.skills().await, |report| {
-        let version = |version: &Value| format!("{} ({})", plain(&version["version"]), version["instances"]);
-        let row = |skill: &Value| {
-            let versions: Vec<String> = items(&skill["versions"]).iter().map(version).collect();
-            [plain(&skill["id"]), plain(&skill["alias"]), plain(&skill["stable"]), versions.join(", ")]
-        };
-        match items(&report["skills"]) {
-            [] => say("No skills yet. Serve some with `skillway dev DIR` or `skillway worker DIR --etcd URLS`."),
-            skills => table(["SKILL", "ALIAS", "STABLE", "VERSIONS (INSTANCES)"], skills.iter().map(row)),
+    let row = |skill: &SkillSummary| {
+        let versions: Vec<String> =
+            skill.versions.iter().map(|it| format!("{} ({})", it.version, it.instances)).collect();
+        [skill.id.clone(), skill.alias.clone(), skill.stable.to_string(), versions.join(", ")]
+    };
+    remote.show(remote.client()?.skills().await, |list: &SkillList| {
+        if list.skills.is_empty() {
+            say("No skills yet. Serve some with `skillway dev DIR` or `skillway worker DIR --etcd URLS`.");
+        } else {
+            table(["SKILL", "ALIAS", "STABLE", "VERSIONS (INSTANCES)"], list.skills.iter().map(row));
         }
     })
 }
@@ -38,73 +41,74 @@ pub(crate) struct Search {
 
 impl Search {
     pub(crate) async fn run(self) -> Verdict {
-        self.remote.show(
-            self.remote.client()?.search(&self.words.join(" "), self.limit).await,
-            |report| {
-                let row = |found: &Value| {
-                    let description = plain(&found["description"]);
-                    [
-                        plain(&found["id"]),
-                        plain(&found["score"]),
-                        clip(description.lines().next().unwrap_or_default(), 80).into(),
-                    ]
-                };
-                match items(&report["results"]) {
-                    [] => say("No skill has any of those words. `skillway list` shows them all."),
-                    results => table(["SKILL", "SCORE", "DESCRIPTION"], results.iter().map(row)),
-                }
-            },
-        )
+        let row = |found: &SearchResult| {
+            let first_line = found.description.as_deref().and_then(|text| text.lines().next());
+            [
+                found.id.clone(),
+                format!("{:?}", found.score),
+                clip(first_line.unwrap_or_default(), 80).into(),
+            ]
+        };
+        let reply = self.remote.client()?.search(&self.words.join(" "), self.limit).await;
+        self.remote.show(reply, |found: &SearchResults| {
+            if found.results.is_empty() {
+                say("No skill has any of those words. `skillway list` shows them all.");
+            } else {
+                table(["SKILL", "SCORE", "DESCRIPTION"], found.results.iter().map(row));
+            }
+        })
     }
 }
 
 pub(crate) async fn status(remote: &Remote) -> Verdict {
-    remote.show(remote.client()?.status().await, |report| {
-        let unwell = items(&report["unwell"]);
-        let summary =
-            if unwell.is_empty() { "all well".into() } else { format!("{} unwell", unwell.len()) };
-        say(format_args!(
-            "{} on {}, {summary}.",
-            count(&report["skills"], "skill"),
-            count(&report["instances"], "instance")
-        ));
-        let registry = &report["registry"];
-        if registry["up"] != true {
-            let age = registry["table_age_ms"]
-                .as_u64()
-                .map(|ms| format!("Routing by a table that is {} s old", ms / 1000));
-            say(format_args!(
-                "{}: {}",
-                age.as_deref().unwrap_or("No routing table yet"),
-                plain(&registry["error"])
-            ));
-        }
-        if let Some(flaw) = report["config_error"].as_str() {
-            say(format_args!("Keeping the old configuration: {flaw}"));
-        }
-        items(&report["rollouts"]).iter().for_each(|report| say(rollout::describe(report)));
-        if !unwell.is_empty() {
-            say("");
-            table(["STATE", "SKILL", "VERSION", "INSTANCE", "WHY"], unwell.iter().flat_map(rows));
-        }
-    })
+    remote.show(remote.client()?.status().await, print_status)
 }
 
-fn rows(skill: &Value) -> Vec<[String; 5]> {
-    let problems = items(&skill["problems"]);
-    let row = |problem: &Value| {
+fn print_status(status: &FleetStatus) {
+    let FleetStatus { registry, unwell, .. } = status;
+    let summary =
+        if unwell.is_empty() { "all well".into() } else { format!("{} unwell", unwell.len()) };
+    say(format_args!(
+        "{} on {}, {summary}.",
+        count(status.skills, "skill"),
+        count(status.instances, "instance")
+    ));
+    if !registry.up {
+        let table = match registry.table_age_ms {
+            Some(ms) => format!("Routing by a table that is {} s old", ms / 1000),
+            None => "No routing table yet".into(),
+        };
+        say(format_args!("{table}: {}", or_blank(&registry.error)));
+    }
+    if let Some(flaw) = &status.config_error {
+        say(format_args!("Keeping the old configuration: {flaw}"));
+    }
+    for running in &status.rollouts {
+        say(rollout::describe(running));
+    }
+    if !unwell.is_empty() {
+        say("");
+        table(["STATE", "SKILL", "VERSION", "INSTANCE", "WHY"], unwell.iter().flat_map(rows));
+    }
+}
+
+fn rows(skill: &Unwell) -> Vec<[String; 5]> {
+    let row = |problem: &Trouble| {
         // What could not be loaded has no version of its own.
-        let version = Some(plain(&problem["version"]))
-            .filter(|version| version != "0.0.0")
-            .unwrap_or_default();
-        let reason = plain(&problem["reason"]).replace('\n', " ");
-        [plain(&skill["state"]), plain(&skill["id"]), version, plain(&problem["instance"]), reason]
+        let version = Some(&problem.version).filter(|version| **version != Lock::UNVERSIONED);
+        let reason = problem.reason.replace('\n', " ");
+        [
+            word(skill.state),
+            skill.id.clone(),
+            or_blank(&version),
+            or_blank(&problem.instance),
+            reason,
+        ]
     };
-    let mut rows: Vec<_> = problems.iter().take(MAX_PROBLEMS_SHOWN).map(row).collect();
-    if problems.len() > rows.len() {
-        rows.push(row(
-            &serde_json::json!({"reason": format!("and {} more", problems.len() - rows.len())}),
-        ));
+    let mut rows: Vec<_> = skill.problems.iter().take(MAX_PROBLEMS_SHOWN).map(row).collect();
+    if skill.problems.len() > rows.len() {
+        let more = format!("and {} more", skill.problems.len() - rows.len());
+        rows.push([word(skill.state), skill.id.clone(), String::new(), String::new(), more]);
     }
     rows
 }

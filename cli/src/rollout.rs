@@ -1,11 +1,17 @@
 //! `skillway rollout`.
 
+use crate::output::{count, or_blank, say, table};
+use skillway_contracts::text::list;
+use skillway_control::api::releases::{
+    self as api, AutoPlan, AutoSettings, Differences, History, Move, NewOverrides, OverridesSet,
+    Rollout, RolloutReport,
+};
+use skillway_registry::{Event, RolloutState};
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
 use serde_json::{Value, json};
 
-use crate::output::{count, items, plain, say, table};
 use crate::remote::Remote;
 use crate::{Verdict, consumer, units};
 
@@ -120,57 +126,63 @@ pub(crate) struct Decision {
 
 impl Skill {
     /// A rollout that is held has not begun, which a script must be able to tell.
-    async fn make(self, action: &str, body: Value) -> Verdict {
-        let report =
-            self.remote.client()?.post(&["v1", "admin", "rollouts", &self.id, action], &body).await;
-        let is_held =
-            action == "start" && report.as_ref().is_ok_and(|report| !report["held"].is_null());
-        Ok(self.remote.show(report, print)? && !is_held)
+    async fn make(self, action: &str, body: Move) -> Verdict {
+        let reply = self
+            .remote
+            .client()?
+            .post(&["v1", "admin", "rollouts", &self.id, action], &json!(body))
+            .await;
+        let report = self.remote.report(reply, print)?;
+        Ok(report.is_some_and(|report| action != "start" || report.rollout.held.is_none()))
+    }
+}
+
+impl Start {
+    async fn run(self) -> Verdict {
+        let settings = AutoSettings {
+            steps: self.steps,
+            min_calls: self.min_calls,
+            step_ms: self.step_time.map(|time| time.as_millis() as u64),
+        };
+        let start = Move {
+            to: Some(self.to),
+            percent: self.percent,
+            auto: self.auto.then_some(AutoPlan::Settings(settings)),
+            ask: self.consent.ask,
+            r#override: self.consent.overriding,
+            ..Move::default()
+        };
+        self.skill.make("start", start).await
+    }
+}
+
+impl Decision {
+    async fn run(self, action: &str) -> Verdict {
+        self.skill
+            .make(action, Move { force: self.force, reason: self.reason, ..Move::default() })
+            .await
     }
 }
 
 impl Command {
     pub(crate) async fn run(self) -> Verdict {
         match self {
-            Self::Start(Start {
-                skill,
-                to,
-                percent,
-                auto,
-                steps,
-                min_calls,
-                step_time,
-                consent,
-            }) => {
-                let mut plan = json!({"steps": steps, "min_calls": min_calls, "step_ms": step_time.map(|time| time.as_millis() as u64)});
-                plan.as_object_mut()
-                    .into_iter()
-                    .for_each(|keys| keys.retain(|_, value| !value.is_null()));
-                skill.make("start", json!({"to": to, "percent": percent, "auto": auto.then_some(plan), "ask": consent.ask, "override": consent.overriding})).await
-            }
+            Self::Start(start) => start.run().await,
             Self::Set { skill, share } => {
-                skill.make("set", json!({"percent": share.percent})).await
+                skill.make("set", Move { percent: Some(share.percent), ..Move::default() }).await
             }
-            Self::Promote(Decision { skill, force, reason }) => {
-                skill.make("promote", json!({"force": force, "reason": reason})).await
-            }
-            Self::Rollback(Decision { skill, force, reason }) => {
-                skill.make("rollback", json!({"force": force, "reason": reason})).await
-            }
+            Self::Promote(decision) => decision.run("promote").await,
+            Self::Rollback(decision) => decision.run("rollback").await,
             Self::Shadow { skill, to, share } => {
-                skill.make("shadow", json!({"to": to, "percent": share.percent})).await
+                skill
+                    .make("shadow", Move { to, percent: Some(share.percent), ..Move::default() })
+                    .await
             }
             Self::Override { skill: Skill { id, remote }, settings } => {
-                let done = remote
-                    .client()?
-                    .post(&["v1", "admin", "overrides", &id], &json!({"overrides": settings}))
-                    .await;
-                remote.show(done, |done| {
-                    say(format_args!(
-                        "{}: the overrides are {}",
-                        plain(&done["skill"]),
-                        done["overrides"]
-                    ))
+                let body = json!(NewOverrides { overrides: settings, reason: String::new() });
+                let reply = remote.client()?.post(&["v1", "admin", "overrides", &id], &body).await;
+                remote.show(reply, |set: &OverridesSet| {
+                    say(format_args!("{}: the overrides are {}", set.skill, set.overrides))
                 })
             }
             Self::Status(Skill { id, remote }) => {
@@ -178,110 +190,110 @@ impl Command {
             }
             Self::History(Skill { id, remote }) => remote.show(
                 remote.client()?.get(&["v1", "admin", "history", &id], &[]).await,
-                |history| match items(&history["events"]) {
-                    [] => say("Nothing has been done to its releases yet."),
-                    events => table(
-                        ["TIME", "BY", "ACTION", "VERSION", "DETAIL"],
-                        events.iter().map(|event| {
-                            ["time", "by", "action", "version", "detail"]
-                                .map(|key| plain(&event[key]))
-                        }),
-                    ),
-                },
+                print_history,
             ),
         }
     }
 }
 
-fn print(report: &Value) {
-    say(describe(report));
-    let is_news = !report["auto"].is_null() || report["verdict"]["decision"] != "hold";
-    if let Some(why) = report["verdict"]["why"].as_str().filter(|_| is_news) {
-        say(format_args!("  so far: {why}"));
-    } else if report["last_event"]["by"] == "router" && report["canary"].is_null() {
-        say(format_args!("  why: {}", plain(&report["last_event"]["detail"])));
+fn print_history(history: &History) {
+    let row = |event: &Event| {
+        let Event { time, by, action, version, detail, .. } = event.clone();
+        [time.to_string(), by, action, version.to_string(), detail]
+    };
+    if history.events.is_empty() {
+        say("Nothing has been done to its releases yet.");
+    } else {
+        table(["TIME", "BY", "ACTION", "VERSION", "DETAIL"], history.events.iter().map(row));
     }
-    let shadow = &report["shadow"];
-    if !shadow.is_null() {
-        say(format_args!(
-            "  {} gets copies of {}% of calls:",
-            plain(&shadow["version"]),
-            shadow["percent"]
-        ));
-        print_drift(shadow);
+}
+
+fn print(report: &RolloutReport) {
+    let rollout = &report.rollout;
+    say(describe(rollout));
+    if let Some(verdict) = &report.verdict
+        && (rollout.auto.is_some() || verdict.decision != api::Decision::Hold)
+    {
+        say(format_args!("  so far: {}", verdict.why));
+    } else if let Some(event) = &report.last_event
+        && event.by == "router"
+        && rollout.canary.is_none()
+    {
+        say(format_args!("  why: {}", event.detail));
     }
-    for grace in items(&report["graces"]) {
+    if let Some(shadow) = &report.shadow {
+        say(format_args!("  {} gets copies of {}% of calls:", shadow.version, shadow.percent));
+        print_drift(&shadow.drift);
+    }
+    for grace in &report.graces {
         say(format_args!(
             "  {} stays on {} until {}",
-            plain(&grace["consumer"]),
-            plain(&grace["version"]),
-            plain(&grace["until"])
+            grace.consumer,
+            grace.version,
+            or_blank(&grace.until)
         ));
     }
-    if !report["overrides"].is_null() {
-        say(format_args!("  overrides: {}", report["overrides"]));
+    if let Some(overrides) = &report.overrides {
+        say(format_args!("  overrides: {overrides}"));
     }
-    items(&report["reviews"]).iter().for_each(consumer::print_review);
-    if !report["held"].is_null() {
+    report.reviews.iter().for_each(consumer::print_review);
+    if rollout.held.is_some() {
         say(
             "\nConsumers answer with skillway consumer accept, reject or grace. Start it again with --override REASON to go ahead without them.",
         );
     }
 }
 
-pub(crate) fn print_drift(drift: &Value) {
-    let findings = items(&drift["findings"]);
+pub(crate) fn print_drift(drift: &Differences) {
     say(format_args!(
         "  {} compared, {}",
-        count(&drift["compared"], "call"),
-        count(&findings.len().into(), "difference")
+        count(drift.compared, "call"),
+        count(drift.findings.len(), "difference")
     ));
-    findings.iter().for_each(|it| {
+    for finding in &drift.findings {
         say(format_args!(
             "  {} {} ({})",
-            plain(&it["where"]),
-            plain(&it["message"]),
-            count(&it["calls"], "call")
-        ))
-    });
-    if let ignored @ [_, ..] = items(&drift["ignored"]) {
+            finding.place,
+            finding.message,
+            count(finding.calls, "call")
+        ));
+    }
+    if !drift.ignored.is_empty() {
         say(format_args!(
             "  ignored, since the old version varies there too: {}",
-            skillway_contracts::text::list(ignored.iter().map(plain), 10)
+            list(&drift.ignored, 10)
         ));
     }
 }
 
-pub(crate) fn describe(report: &Value) -> String {
-    let side = |name: &str| {
-        format!(
-            "{} ({})",
-            plain(&report[name]),
-            count(&report[format!("{name}_instances")], "instance")
-        )
-    };
-    let state = match report["state"].as_str() {
-        _ if !report["held"].is_null() => format!(
-            "{} is held until its consumers agree, and then starts by itself",
-            plain(&report["held"])
-        ),
-        Some("running") if report["canary_instances"] != 0 && !report["auto"].is_null() => {
-            format!("{}% goes to {}, automatically", report["percent"], side("canary"))
+pub(crate) fn describe(rollout: &Rollout) -> String {
+    let instances = count(rollout.stable_instances, "instance");
+    format!(
+        "{}: stable is {} ({instances}); {}",
+        rollout.skill,
+        rollout.stable,
+        progress_of(rollout)
+    )
+}
+
+fn progress_of(rollout: &Rollout) -> String {
+    if let Some(held) = &rollout.held {
+        return format!("{held} is held until its consumers agree, and then starts by itself");
+    }
+    let percent = or_blank(&rollout.percent);
+    let canary = or_blank(&rollout.canary);
+    let manner = if rollout.auto.is_some() { ", automatically" } else { "" };
+    match (rollout.state, rollout.canary_instances.unwrap_or_default()) {
+        (RolloutState::Running, 0) => {
+            format!("{percent}% will go to {canary} once it has an instance")
         }
-        Some("running") if report["canary_instances"] == 0 => {
-            format!(
-                "{}% will go to {} once it has an instance",
-                report["percent"],
-                plain(&report["canary"])
-            )
+        (RolloutState::Running, instances) => {
+            format!("{percent}% goes to {canary} ({}){manner}", count(instances, "instance"))
         }
-        Some("running") => format!("{}% goes to {}", report["percent"], side("canary")),
-        Some("promoted") => format!("promoted from {}", plain(&report["previous"])),
-        Some("rolled_back") => format!(
-            "rolled back from {}",
-            items(&report["rolled_back"]).last().map(plain).unwrap_or_default()
-        ),
+        (RolloutState::Promoted, _) => format!("promoted from {}", or_blank(&rollout.previous)),
+        (RolloutState::RolledBack, _) => {
+            format!("rolled back from {}", or_blank(&rollout.rolled_back.last()))
+        }
         _ => "no rollout".into(),
-    };
-    format!("{}: stable is {}; {state}", plain(&report["skill"]), side("stable"))
+    }
 }

@@ -307,3 +307,22 @@ fn the_digest_of_a_stored_contract_never_changes() {
         "9ae4bbb282f298b156eca78ebe08824f8e23988d1f2e8717ba07fbe39a11a0c6"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_claim_that_arrives_after_its_release_leaves_the_key_free() {
+    let registry = Registry::embedded(None).unwrap();
+    let next_delay = std::sync::Arc::new(parking_lot::Mutex::new(Duration::ZERO));
+    let delay = next_delay.clone();
+    let claims = registry
+        .delayed(move || std::mem::take(&mut delay.lock()))
+        .claims(Duration::from_secs(60), 10);
+    let ticket = |key, call| Ticket::new(key, call, "arguments", Duration::from_secs(30));
+    assert!(matches!(claims.claim(&ticket("other", "call 1")).await, Ok(Claim::Won)));
+
+    *next_delay.lock() = Duration::from_secs(5);
+    let late = ticket("key", "call 2");
+    assert!(tokio::time::timeout(Duration::from_secs(1), claims.claim(&late)).await.is_err());
+    claims.release(&late).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(5)).await;
+    assert!(matches!(claims.claim(&ticket("key", "call 3")).await, Ok(Claim::Won)));
+}

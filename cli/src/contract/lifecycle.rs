@@ -1,10 +1,13 @@
 //! `skillway contract publish`, `deprecate` and `retire`.
 
+use crate::output::{note, or_blank, say};
+use serde_json::json;
+use skillway_control::api::contracts::{ContractPublished, NewContract, NewState, StateSet};
+use skillway_registry::VersionState;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
-use serde_json::{Value, json};
 use skillway_client::Error;
 use skillway_contracts::Contract;
 use skillway_contracts::text::list;
@@ -12,7 +15,6 @@ use skillway_lab::Report;
 
 use super::{archive, diff, files_in, read};
 use crate::Verdict;
-use crate::output::{items, note, plain, say};
 use crate::remote::Remote;
 use crate::rollout::Consent;
 
@@ -93,21 +95,21 @@ impl Publish {
             .find_map(|contract| self.objection(contract, &reports).transpose())
             .transpose()?
         {
-            return self.remote.show(
-                Err(Error::Refused {
-                    error: "not_published".into(),
-                    detail,
-                    hint: "Nothing was published.".into(),
-                }),
-                |_| {},
-            );
+            let hint = "Nothing was published.".into();
+            self.remote.refused(Error::Refused { error: "not_published".into(), detail, hint })?;
+            return Ok(false);
         }
-        let (client, mut ok) = (self.remote.client()?, true);
+        let client = self.remote.client()?;
+        let mut ok = true;
         for contract in contracts {
-            let body = json!({"contract": contract.to_value(), "draft": self.draft, "ask": self.consent.ask, "override": self.consent.overriding});
-            let outcome = client.post(&["v1", "admin", "contracts"], &body).await;
-            let has_passed = outcome.as_ref().is_ok_and(|outcome| outcome["ok"] == true);
-            self.remote.show(outcome, print_published)?;
+            let body = NewContract {
+                contract: contract.to_value(),
+                draft: self.draft,
+                ask: self.consent.ask,
+                r#override: self.consent.overriding.clone(),
+            };
+            let reply = client.post(&["v1", "admin", "contracts"], &json!(body)).await;
+            let has_passed = self.remote.report(reply, print_published)?.is_some_and(|it| it.ok);
             if let Some(dir) = self.keeping.dir().filter(|_| has_passed && !self.draft) {
                 archive::add(&dir, &contract, &reports)?
                     .iter()
@@ -119,20 +121,22 @@ impl Publish {
     }
 }
 
-fn print_published(outcome: &Value) {
-    let state = match (outcome["new"] == true, outcome["state"]["state"] == "draft") {
-        (_, true) => "is published as a draft",
-        (true, _) => "is published",
-        _ => "was published already",
+fn print_published(published: &ContractPublished) {
+    let state = if published.state == VersionState::Draft {
+        "is published as a draft"
+    } else if published.new {
+        "is published"
+    } else {
+        "was published already"
     };
-    say(format_args!("{} {} {state}", plain(&outcome["skill"]), plain(&outcome["version"])));
-    if let Ok(diff) = serde_json::from_value(outcome["diff"].clone()) {
-        say(format_args!("against {}:\n{}", plain(&outcome["from"]), diff::text(&diff)));
+    say(format_args!("{} {} {state}", published.skill, published.version));
+    if let Some(diff) = &published.diff {
+        say(format_args!("against {}:\n{}", or_blank(&published.from), diff::text(diff)));
     }
-    if let names @ [_, ..] = items(&outcome["waiting_for"]) {
+    if !published.waiting_for.is_empty() {
         say(format_args!(
             "Its release is held for {}. Run this again when they have agreed.",
-            list(names.iter().map(plain), 10)
+            list(&published.waiting_for, 10)
         ));
     }
 }
@@ -151,29 +155,23 @@ struct Named {
 }
 
 impl Named {
-    async fn mark(&self, mut body: Value) -> anyhow::Result<Result<Value, Error>> {
+    async fn mark(&self, state: VersionState, force: bool) -> anyhow::Result<Option<StateSet>> {
         let named = self
             .version
             .as_deref()
             .map(|version| (self.id.as_str(), version))
             .or(self.id.split_once('@'));
         let (id, version) = named.context("name the version too, as in weather.get 1.2.0")?;
-        body["reason"] = self.reason.clone().into();
-        Ok(self.remote.client()?.post(&["v1", "admin", "contracts", id, version], &body).await)
-    }
-
-    fn show(&self, outcome: Result<Value, Error>) -> Verdict {
-        self.remote.show(outcome, |it| {
-            say(format_args!(
-                "{} {} is {}{}",
-                plain(&it["skill"]),
-                plain(&it["version"]),
-                plain(&it["state"]["state"]),
-                it["state"]["until"]
-                    .as_str()
-                    .map(|day| format!(" until {day}"))
-                    .unwrap_or_default()
-            ))
+        let body = json!(NewState { state, force, reason: self.reason.clone() });
+        let reply =
+            self.remote.client()?.post(&["v1", "admin", "contracts", id, version], &body).await;
+        self.remote.report(reply, |set: &StateSet| {
+            let state = match set.state {
+                VersionState::Deprecated { until } => format!("deprecated until {until}"),
+                VersionState::Retired => "retired".into(),
+                _ => "active".into(),
+            };
+            say(format_args!("{} {} is {state}", set.skill, set.version));
         })
     }
 }
@@ -197,7 +195,11 @@ pub(crate) struct Deprecate {
 
 impl Deprecate {
     pub(crate) async fn run(self) -> Verdict {
-        self.named.show(self.named.mark(json!({"state": if self.undo { "active" } else { "deprecated" }, "until": self.until})).await?)
+        let state = match self.until {
+            Some(until) if !self.undo => VersionState::Deprecated { until },
+            _ => VersionState::Active,
+        };
+        Ok(self.named.mark(state, false).await?.is_some())
     }
 }
 
@@ -218,12 +220,14 @@ impl Retire {
         let flaws =
             dir.as_ref().map(|dir| archive::flaws(dir, None)).transpose()?.unwrap_or_default();
         ensure!(flaws.is_empty(), "the archive is not whole: {}", list(flaws, 3));
-        let outcome = self.named.mark(json!({"state": "retired", "force": self.force})).await?;
-        if let (Some(dir), Ok(outcome)) = (dir, &outcome) {
-            archive::add(&dir, &Contract::from_value(outcome["contract"].clone())?, &[])?
-                .iter()
-                .for_each(|path| note(format_args!("added {}", path.display())));
+        let Some(retired) = self.named.mark(VersionState::Retired, self.force).await? else {
+            return Ok(false);
+        };
+        if let Some(dir) = dir
+            && let Some(path) = archive::add(&dir, &Contract::from_value(retired.contract)?, &[])?
+        {
+            note(format_args!("added {}", path.display()));
         }
-        self.named.show(outcome)
+        Ok(true)
     }
 }

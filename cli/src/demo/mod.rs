@@ -101,12 +101,8 @@ pub(crate) async fn run() -> Verdict {
         ("rollback", "", json!({})),
     ] {
         say(format_args!("   > rollout {action} weather.get{flags}"));
-        say(format_args!(
-            "   < {}",
-            rollout::describe(
-                &client.post(&["v1", "admin", "rollouts", "weather.get", action], &body).await?
-            )
-        ));
+        let moved = client.post(&["v1", "admin", "rollouts", "weather.get", action], &body).await?;
+        say(format_args!("   < {}", rollout::describe(&serde_json::from_value(moved)?)));
         survey(client).await?;
     }
 

@@ -9,6 +9,7 @@ mod promises;
 mod sample;
 mod schemas;
 
+use schemars::JsonSchema;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +17,9 @@ use serde_json::Value;
 use crate::{Contract, ContractError, is_compatible};
 
 /// Whether every caller of the old version can use the new one. Mildest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum Verdict {
@@ -26,7 +29,9 @@ pub enum Verdict {
 }
 
 /// What one change means to callers. Gravest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Kind {
@@ -41,7 +46,7 @@ pub enum Kind {
 }
 
 /// One difference.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Change {
     /// What it means to callers.
@@ -56,13 +61,25 @@ pub struct Change {
 }
 
 impl Change {
+    /// A difference in what the two versions answer, which their contracts do not show.
+    pub fn behavioural(place: &str, message: &str) -> Self {
+        Self {
+            kind: Kind::Behavioural,
+            place: place.into(),
+            message: message.into(),
+            witness: None,
+        }
+    }
+
     fn new(kind: Kind, place: impl Into<String>, message: impl Into<String>) -> Self {
         Self { kind, place: place.into(), message: message.into(), witness: None }
     }
 }
 
 /// How far a version number must move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum Bump {
@@ -88,7 +105,7 @@ impl Bump {
 }
 
 /// All that differs between two contracts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Diff {
     /// That of the gravest change.

@@ -10,6 +10,7 @@ mod tests;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use skillway_contracts::Version;
@@ -86,7 +87,7 @@ pub struct Canary {
 }
 
 /// How a rollout moves by itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Auto {
@@ -116,7 +117,7 @@ pub enum Plan {
 }
 
 /// How a skill's last rollout stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 #[non_exhaustive]
@@ -128,7 +129,7 @@ pub enum RolloutState {
 }
 
 /// Where a version is in its life.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", tag = "state")]
 #[non_exhaustive]
 pub enum VersionState {
@@ -140,6 +141,7 @@ pub enum VersionState {
     /// In service, and its callers are told that it will not stay so.
     Deprecated {
         /// The day from which it may be gone.
+        #[schemars(with = "String")]
         until: jiff::civil::Date,
     },
     /// Out of the catalog for good.
@@ -147,10 +149,11 @@ pub enum VersionState {
 }
 
 /// An entry of a skill's history.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Event {
     /// When.
+    #[schemars(with = "String")]
     pub time: jiff::Timestamp,
     /// The caller, or `router` for what happened by itself.
     pub by: String,

@@ -3,27 +3,28 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 use skillway_contracts::{Contract, SkillId};
 use skillway_pipeline::call::CallOptions;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::Failure;
 use skillway_pipeline::table::{Published, Skill};
 
+use crate::api::catalog::SkippedTool;
 use crate::search::{Question, shown};
 use crate::state::RouterState;
 
-pub fn may_call_any(shared: &RouterState, caller: &Caller, skill: &Skill) -> bool {
-    skill.versions.iter().any(|version| shared.pipeline.may_call(caller, &version.published))
-}
-
 /// An admin may look at every skill, even one that it may not call.
-pub fn may_see(shared: &RouterState, caller: &Caller, skill: &Skill) -> bool {
-    caller.admin || may_call_any(shared, caller, skill)
+pub(crate) fn may_see(shared: &RouterState, caller: &Caller, skill: &Skill) -> bool {
+    caller.admin || shared.pipeline.may_call_any_version(caller, skill)
 }
 
-pub fn visible(shared: &RouterState, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
+pub(crate) fn visible(
+    shared: &RouterState,
+    caller: &Caller,
+    name: &str,
+) -> Result<Arc<Skill>, Failure> {
     let skill = shared.pipeline.find(caller, name)?;
     if may_see(shared, caller, &skill) {
         Ok(skill)
@@ -32,26 +33,28 @@ pub fn visible(shared: &RouterState, caller: &Caller, name: &str) -> Result<Arc<
     }
 }
 
-pub const DEFAULT_RESULTS: usize = 5;
+pub(crate) const DEFAULT_RESULTS: usize = 5;
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Filters {
+    /// `openai`, `anthropic`, `gemini`, `mcp` or `prompt`.
     pub format: Option<String>,
     pub mode: Option<Mode>,
     pub domain: Option<String>,
+    /// Only the skills that best fit these words.
     pub q: Option<String>,
     pub limit: Option<usize>,
     #[serde(default)]
     pub strict: bool,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     Search,
 }
 
-/// The same, if that call would be allowed.
+/// The contract that an unpinned call would meet, if that call would be allowed.
 pub fn offered(
     shared: &RouterState,
     caller: &Caller,
@@ -102,7 +105,7 @@ pub async fn listing<T: Send + 'static>(
     filters: Filters,
     headers: &HeaderMap,
     view: impl Fn(&Contract) -> Result<T, String> + Send + 'static,
-) -> Result<(Vec<T>, Vec<Value>), Failure> {
+) -> Result<(Vec<T>, Vec<SkippedTool>), Failure> {
     let mut options = CallOptions::default();
     options.read(headers)?;
     let question = futures_util::future::OptionFuture::from(
@@ -139,7 +142,7 @@ pub async fn listing<T: Send + 'static>(
             {
                 Ok(view) => views.push(view),
                 Err(reason) => {
-                    skipped.push(json!({"id": published.stored.skill, "reason": reason}))
+                    skipped.push(SkippedTool { id: published.stored.skill.to_string(), reason })
                 }
             }
         }

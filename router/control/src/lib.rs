@@ -4,6 +4,7 @@
     reason = "it is public only to the router's other crates and the command line"
 )]
 
+pub mod api;
 pub mod body;
 pub mod catalog;
 pub mod live_traffic;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skillway_contracts::text::clip;
@@ -23,9 +24,9 @@ fn unless(is_allowed: bool, objection: &str) -> Result<(), Objection> {
     is_allowed.then_some(()).ok_or_else(|| Objection(objection.into()))
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub(crate) struct Entry {
+pub struct Entry {
     /// The last submission that was approved.
     pub listing: Option<Submission>,
     /// One that waits for a review, or that a review turned down.
@@ -35,11 +36,12 @@ pub(crate) struct Entry {
     pub drift_reports: Vec<DriftReport>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Submission {
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Submission {
     pub name: String,
     pub description: String,
     pub author: String,
+    #[schemars(with = "String")]
     pub time: Timestamp,
     pub version: Version,
     pub digest: String,
@@ -49,26 +51,30 @@ pub(crate) struct Submission {
     pub review: Option<Review>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Review {
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "SubmissionReview")]
+pub struct Review {
     by: String,
     approved: bool,
     note: String,
+    #[schemars(with = "String")]
     time: Timestamp,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Rating {
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Rating {
     stars: u8,
     comment: String,
+    #[schemars(with = "String")]
     pub time: Timestamp,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct DriftReport {
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct DriftReport {
     pub by: String,
     version: Version,
     note: String,
+    #[schemars(with = "String")]
     time: Timestamp,
     /// Who confirmed that it was real and is mended.
     pub fixed_by: Option<String>,
@@ -151,6 +157,10 @@ impl Entry {
     /// Whoever was first listed for it.
     pub(crate) fn author(&self) -> Option<&str> {
         self.listing.as_ref().map(|listing| listing.author.as_str())
+    }
+
+    pub(crate) fn is_in_review(&self) -> bool {
+        self.submission.as_ref().is_some_and(|it| it.review.is_none())
     }
 
     pub(crate) fn average(&self) -> Option<f64> {

@@ -1,18 +1,16 @@
 //! How routes other than calls say no.
 
 use axum::Json;
-use axum::extract::Query;
-use axum::extract::rejection::QueryRejection;
 use axum::response::{IntoResponse, Response};
 use http::header::RETRY_AFTER;
 use http::{HeaderValue, StatusCode};
-use serde::Serialize;
-use serde_json::{Value, json};
 use skillway_contracts::{Version, parse_version};
 use skillway_pipeline::outcome::{Code, Failure, Meta};
 use skillway_registry::RolloutError;
 
-pub type Reply = Result<Json<Value>, Refusal>;
+use crate::api::calls::{CallError, ErrorBody};
+
+pub(crate) type Reply<T> = Result<Json<T>, Refusal>;
 
 pub enum Refusal {
     Call(Failure),
@@ -21,10 +19,6 @@ pub enum Refusal {
 
 pub fn bad_request(detail: impl Into<String>) -> Failure {
     Failure::new(Code::InvalidParameters, detail).hint("Correct the request.")
-}
-
-pub fn query<T>(query: Result<Query<T>, QueryRejection>) -> Result<T, Failure> {
-    query.map(|query| query.0).map_err(|error| bad_request(error.body_text()))
 }
 
 impl Refusal {
@@ -38,7 +32,7 @@ impl Refusal {
     }
 
     /// The request is sound, but the state of a release does not allow it.
-    pub fn conflict(detail: impl Into<String>, hint: &'static str) -> Self {
+    pub(crate) fn conflict(detail: impl Into<String>, hint: &'static str) -> Self {
         Self::Other {
             status: StatusCode::CONFLICT,
             error: "rollout_conflict",
@@ -89,8 +83,8 @@ impl IntoResponse for Refusal {
         match self {
             Self::Call(failure) => failure_response(failure),
             Self::Other { status, error, detail, hint } => {
-                (status, Json(json!({"ok": false, "error": error, "detail": detail, "hint": hint})))
-                    .into_response()
+                let body = ErrorBody { ok: false, error: error.into(), detail, hint: hint.into() };
+                (status, Json(body)).into_response()
             }
         }
     }
@@ -101,14 +95,8 @@ pub fn bad_query(detail: impl Into<String>) -> Failure {
 }
 
 fn failure_response(failure: Failure) -> Response {
-    #[derive(Serialize)]
-    struct Body<'a> {
-        ok: bool,
-        #[serde(flatten)]
-        failure: &'a Failure,
-    }
     let status = StatusCode::from_u16(failure.error.parts().1).unwrap_or(StatusCode::BAD_GATEWAY);
-    let mut response = (status, Json(Body { ok: false, failure: &failure })).into_response();
+    let mut response = (status, Json(CallError { ok: false, details: &failure })).into_response();
     if let Some(milliseconds) = failure.retry_after_ms {
         response.headers_mut().insert(RETRY_AFTER, milliseconds.div_ceil(1000).into());
     }

@@ -68,7 +68,7 @@ impl RouterState {
     }
 
     /// Runs `work` where it cannot hold up calls: with a large catalog or log it can take seconds.
-    pub async fn off_the_call_path<T: Send + 'static>(
+    pub(crate) async fn off_the_call_path<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> T + Send + 'static,
     ) -> Result<T, Failure> {

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use skillway_contracts::{Problem, Problems};
@@ -48,7 +49,9 @@ impl Content {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Path {
     Healthy,
@@ -66,7 +69,7 @@ impl Path {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Meta {
     pub call_id: String,
@@ -180,7 +183,9 @@ impl Code {
 }
 
 /// Whether the skill ran.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum Executed {
     #[default]
@@ -193,8 +198,9 @@ pub enum Executed {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure(Box<Details>);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Details {
+    #[schemars(with = "String")]
     pub error: Code,
     pub detail: String,
     pub hint: String,
@@ -274,7 +280,7 @@ impl Failure {
         self
     }
 
-    pub fn retry_after(mut self, pause: Duration) -> Self {
+    pub(crate) fn retry_after(mut self, pause: Duration) -> Self {
         if !pause.is_zero() {
             self.retry_after_ms = Some(pause.as_millis().try_into().unwrap_or(u32::MAX));
             self.retryable = true;

@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use hyper::body::{Body as _, Incoming};
 use skillway_control::refusal::Refusal;
-use skillway_control::routes::{Identity, PublicUrl, Role, RouteTable, Sandbox};
+use skillway_control::routes::{Access, Identity, PublicUrl, Role, RouteTable, Sandbox};
 use skillway_control::state::RouterState;
 use skillway_control::{body, routes};
 use skillway_pipeline::identity::Caller;
@@ -213,20 +213,16 @@ impl Port {
 
 #[rustfmt::skip]
 fn door_routes(shared: &Arc<RouterState>, role: Role) -> RouteTable {
-    const GET: Method = Method::GET;
-    const POST: Method = Method::POST;
-    use routes::Access::{Caller, Public};
-let both = Role::Everything;
-let public = Role::Calls;
-    let mut table = RouteTable::new(role);
-    // The port itself takes these two.
-    table.list(&POST, "/v1/skills/{id}/call", Caller);
-    table.list(&POST, grpc::CALL_PATH, Caller);
+    const METADATA: &str = "/.well-known/oauth-protected-resource";
+    const MCP_METADATA: &str = "/.well-known/oauth-protected-resource/mcp";
     let door = mcp::Door::new(shared.clone());
-    table.add(public, Caller, POST, "/mcp", move |who, request| door.post(who, request));
-    table.add(public, Caller, GET, "/mcp", mcp::announce_changes);
-
-    table.add(both, Public, GET, "/.well-known/oauth-protected-resource", mcp::resource_metadata);
-    table.add(both, Public, GET, "/.well-known/oauth-protected-resource/mcp", mcp::resource_metadata);
+    let mut table = RouteTable::new(role);
+    table.list_calls(grpc::CALL_PATH);
+    table.section(Role::Calls, Access::Caller)
+        .route(Method::POST, "/mcp", "MCP", move |who, request| door.post(who, request))
+        .route(Method::GET, "/mcp", "MCP's stream of changes", mcp::announce_changes);
+    table.section(Role::Everything, Access::Public)
+        .route(Method::GET, METADATA, "Where to get a token", mcp::resource_metadata)
+        .route(Method::GET, MCP_METADATA, "Where to get a token for MCP", mcp::resource_metadata);
     table
 }

@@ -54,6 +54,7 @@ ROWS = {
     "POST /v1/skills/{id}/call": by_skill(),
     "POST /mcp": caller(),
     "GET /mcp": caller(),
+    "GET /v1/openapi.json": caller(),
     "GET /v1/tools": caller(),
     "GET /v1/search": caller(),
     "GET /v1/skills": caller(),

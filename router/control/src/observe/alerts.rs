@@ -14,7 +14,8 @@ use skillway_pipeline::webhook;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use super::health::{Severity, examine};
+use super::health::examine;
+use crate::api::status::Condition;
 use crate::state::RouterState;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -26,8 +27,8 @@ const TRIES: u32 = 8;
 #[derive(Default)]
 struct Watched {
     /// `None` is well. A state must be seen twice running before it is told.
-    told: Option<Severity>,
-    seen: Option<Severity>,
+    told: Option<Condition>,
+    seen: Option<Condition>,
     /// The reading when each version was last judged, and the promises that it then broke.
     versions: HashMap<Version, (Reading, Vec<&'static str>)>,
 }
@@ -56,9 +57,9 @@ fn broken(qos: &Qos, window: &Reading) -> Vec<&'static str> {
 impl Watched {
     fn news(&mut self, skill: &Skill, table: &Table) -> Vec<Value> {
         let mut news = Vec::new();
-        let unwell = examine(skill, table).filter(|it| it.state != Severity::Warning);
+        let unwell = examine(skill, table).filter(|it| it.state != Condition::Warning);
         let state = unwell.as_ref().map(|it| it.state);
-        let name = |state: Option<Severity>| state.map_or(json!("healthy"), |it| json!(it));
+        let name = |state: Option<Condition>| state.unwrap_or(Condition::Healthy);
         if std::mem::replace(&mut self.seen, state) == state && state != self.told {
             let problems: Vec<_> = unwell.iter().flat_map(|it| &it.problems).take(20).collect();
             news.push(json!({"type": "skill.state", "skill": skill.id, "state": name(state), "was": name(self.told), "problems": problems}));

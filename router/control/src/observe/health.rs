@@ -2,50 +2,25 @@
 
 use std::collections::HashSet;
 
-use serde::Serialize;
 use skillway_contracts::Version;
 use skillway_pipeline::fleet::{BreakerState, Replica};
 use skillway_pipeline::table::{Skill, Table};
 use skillway_registry::Status;
 
-/// Worst first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Severity {
-    /// No instance can take the skill's unpinned calls.
-    Down,
-    /// Only degraded ones can.
-    Degraded,
-    /// Calls are served in full, but something needs a look.
-    Warning,
-}
-
-#[derive(Serialize)]
-pub struct Unwell {
-    pub id: String,
-    pub state: Severity,
-    pub problems: Vec<Problem>,
-}
-
-#[derive(Serialize)]
-pub struct Problem {
-    version: Version,
-    instance: Option<String>,
-    reason: String,
-}
+use crate::api::status::{Condition, Trouble, Unwell};
 
 fn refusals<'a>(
     table: &'a Table,
     id: &skillway_contracts::SkillId,
-) -> impl Iterator<Item = Problem> + 'a {
+) -> impl Iterator<Item = Trouble> + 'a {
     let refused = table.refused.get(id).into_iter().flatten().cloned();
-    refused.map(|(version, address, reason)| Problem { version, instance: Some(address), reason })
+    refused.map(|(version, address, reason)| Trouble { version, instance: Some(address), reason })
 }
 
 pub fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
     let mut problems = Vec::new();
     let mut note = |version: &Version, instance: Option<&String>, reason: String| {
-        problems.push(Problem { version: version.clone(), instance: instance.cloned(), reason });
+        problems.push(Trouble { version: version.clone(), instance: instance.cloned(), reason });
     };
     let is_live = |number| skill.version(number).is_some_and(|version| version.is_live());
     let stand_in = skill.stand_in();
@@ -95,10 +70,10 @@ pub fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
         .map(|report| report.status)
         .min()
     {
-        _ if serving.is_some_and(|version| version.published.is_flow) => Severity::Warning,
-        Some(Status::Healthy) => Severity::Warning,
-        Some(Status::Degraded) => Severity::Degraded,
-        _ => Severity::Down,
+        _ if serving.is_some_and(|version| version.published.is_flow) => Condition::Warning,
+        Some(Status::Healthy) => Condition::Warning,
+        Some(Status::Degraded) => Condition::Degraded,
+        _ => Condition::Down,
     };
     (!problems.is_empty()).then(|| Unwell { id: skill.id.to_string(), state, problems })
 }
@@ -123,14 +98,14 @@ pub fn unwell(table: &Table) -> Vec<Unwell> {
     let unpublished = table.refused.keys().filter(|id| table.find(id.as_str()).is_none());
     unwell.extend(unpublished.map(|id| Unwell {
         id: id.to_string(),
-        state: Severity::Down,
+        state: Condition::Down,
         problems: refusals(table, id).collect(),
     }));
     unwell.sort_by(|a, b| (a.state, &a.id).cmp(&(b.state, &b.id)));
     unwell
 }
 
-pub fn count_instances(table: &Table) -> usize {
+pub(crate) fn count_instances(table: &Table) -> usize {
     let replicas =
         table.each().flat_map(|skill| &skill.versions).flat_map(|version| &version.replicas);
     replicas.map(|replica| &replica.instance.address).collect::<HashSet<_>>().len()

@@ -9,7 +9,7 @@ use skillway_pipeline::counters::{Reading, UNROUTED};
 use skillway_pipeline::fleet::BreakerState;
 
 use super::health;
-use super::health::Severity;
+use crate::api::status::Condition;
 use crate::state::RouterState;
 
 struct Page(String);
@@ -115,9 +115,11 @@ pub fn page(shared: &RouterState) -> String {
         replicas.filter(|it| it.report().breaker != BreakerState::Closed).count(),
     );
     page.family("skills_unwell", "gauge", "Skills that status lists, by their state.");
-    for (state, name) in
-        [(Severity::Down, "down"), (Severity::Degraded, "degraded"), (Severity::Warning, "warning")]
-    {
+    for (state, name) in [
+        (Condition::Down, "down"),
+        (Condition::Degraded, "degraded"),
+        (Condition::Warning, "warning"),
+    ] {
         page.sample(
             "skills_unwell",
             &format!("state=\"{name}\""),

@@ -13,7 +13,7 @@ use skillway_registry::{Error, Registry, Shelf};
 
 use super::usage;
 
-pub const MAX_CONSUMERS: u64 = 1000;
+pub(crate) const MAX_CONSUMERS: u64 = 1000;
 /// A caller who has made an unpinned call within this time is a consumer, registered or not.
 const REMEMBERED_MS: i64 = 30 * 86_400_000;
 const USUAL_SECRET: &str = "SKILLWAY_WEBHOOK_SECRET";
@@ -23,18 +23,18 @@ const USUAL_SECRET: &str = "SKILLWAY_WEBHOOK_SECRET";
 #[serde(default)]
 pub struct Consumer {
     pub skills: Vec<Pattern>,
-    webhook: Option<String>,
-    webhook_env: Option<String>,
-    secret_env: Option<String>,
+    pub webhook: Option<String>,
+    pub webhook_env: Option<String>,
+    pub secret_env: Option<String>,
 }
 
-pub fn shelf(registry: &Registry) -> Shelf<'_, Consumer> {
+pub(crate) fn shelf(registry: &Registry) -> Shelf<'_, Consumer> {
     registry.shelf("consumers")
 }
 
 impl Consumer {
     /// Where its notices go and what signs them, if it has a webhook.
-    pub fn hook(&self) -> Result<Option<(reqwest::Url, String)>, String> {
+    pub(crate) fn hook(&self) -> Result<Option<(reqwest::Url, String)>, String> {
         let url = match (&self.webhook, &self.webhook_env) {
             (None, None) => return Ok(None),
             (Some(url), None) if Redactor::default().words(url) != *url => {

@@ -9,7 +9,7 @@ pub(super) fn shelf(registry: &Registry) -> Shelf<'_, Evidence> {
 }
 
 /// All routers' evidence about the trials that are on now, and the routers whose records are about none.
-pub async fn gather(
+pub(crate) async fn gather(
     skill: &Skill,
     registry: &Registry,
     router: &str,

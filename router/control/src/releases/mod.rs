@@ -10,17 +10,18 @@ pub mod judge;
 pub(crate) mod moves;
 mod notices;
 pub(crate) mod report;
+pub(crate) mod retirement;
+pub(crate) mod reviews;
 pub mod rollout_controller;
 pub mod usage;
 
-pub use notices::{describe_review, diff_of, narrow_to};
 use skillway_pipeline::table::Skill;
 use skillway_registry::{Error, Release};
 
 use crate::state::RouterState;
 
 /// Changes a release by compare-and-swap, unless `change` finds nothing to do.
-pub async fn amend(
+pub(crate) async fn amend(
     shared: &RouterState,
     skill: &Skill,
     mut change: impl FnMut(&Release) -> Option<Release>,

@@ -8,8 +8,9 @@ use skillway_contracts::diff::Verdict;
 use skillway_pipeline::table::Skill;
 use skillway_registry::Release;
 
-use super::{consumers, diff_of, evidence};
-use crate::refusal::Refusal;
+use super::reviews::diff_of;
+use super::{consumers, evidence};
+use crate::refusal::{Refusal, bad_request};
 use crate::state::RouterState;
 
 /// Waits, for two seconds at most, until this router's table has caught up.
@@ -37,6 +38,13 @@ pub(crate) async fn change_release(
     })
     .await;
     Ok(skill.under(written))
+}
+
+pub(crate) fn check_override(reason: Option<&str>) -> Result<(), Refusal> {
+    if reason.is_some_and(|reason| reason.trim().is_empty()) {
+        return Err(bad_request("an override needs its reason").into());
+    }
+    Ok(())
 }
 
 /// Whom to ask about a version, and what to tell them beyond its diff.

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::json;
 use skillway_contracts::Version;
-use skillway_contracts::diff::{Diff, Kind, diff};
 use skillway_contracts::json::sha256;
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::table::Skill;
 use skillway_pipeline::webhook;
 use skillway_registry::{Error, Notice, Review};
 
-use super::{amend, consumers, impact};
+use super::{amend, consumers, impact, reviews};
 use crate::state::RouterState;
 
 const MAX_TRIES: u32 = 60;
@@ -21,75 +20,6 @@ const MAX_PAUSE_MS: i64 = 3_600_000;
 const CLAIM_MS: i64 = 15_000;
 const MAX_AT_ONCE: usize = 32;
 const MAX_LOGS: usize = 16;
-
-/// `None` if either is not in the catalog. It can take a moment, so keep it off the call path.
-pub fn diff_of(skill: &Skill, from: &Version, to: &Version) -> Option<Diff> {
-    let contract = |number| skill.version(number)?.published.stored.parse().ok();
-    diff(&contract(from)?, &contract(to)?).ok()
-}
-
-/// A review, as notices and reports show it.
-pub fn describe_review(skill: &Skill, version: &Version, review: &Review) -> Value {
-    let id = &skill.id;
-    let from = &review.from;
-    let diff = diff_of(skill, &review.from, version);
-    let logged = |of: Option<&String>| {
-        let counts = review
-            .logged
-            .values()
-            .flatten()
-            .filter(|(caller, _)| of.is_none_or(|of| of == *caller));
-        let [checked, failing] = counts.fold([0, 0], |[a, b], (_, [c, d])| [a + c, b + d]);
-        json!({"checked": checked, "would_fail": failing})
-    };
-    let consumer = |(name, standing): (&String, &skillway_registry::Standing)| {
-        let (answer, grace_ms) = match standing.answer {
-            Some(skillway_registry::Answer::Grace(ms)) => (json!("grace"), Some(ms)),
-            answer => (json!(answer), None),
-        };
-        let Notice { delivered, attempts, error, .. } = &standing.notice;
-        json!({"name": name, "answer": answer, "grace_ms": grace_ms, "note": standing.note, "logged_calls": logged(Some(name)),
-            "notice": {"delivered": delivered, "attempts": attempts, "error": error}})
-    };
-    let breaking =
-        diff.iter().flat_map(|diff| &diff.changes).filter(|change| change.kind <= Kind::Unknown);
-    let mut advice: Vec<String> = breaking
-        .take(20)
-        .map(|change| format!("Adapt to this: {}: {}", change.place, change.message))
-        .collect();
-    advice.extend(
-        review.drift.iter().map(|(place, message)| format!("Adapt to this: {place} {message}")),
-    );
-    let mut diff = json!(diff);
-    let drifted = review.drift.iter().map(|(place, message)| json!({"kind": Kind::Behavioural, "where": place, "message": message, "witness": null}));
-    if let Some(changes) = diff.get_mut("changes").and_then(Value::as_array_mut) {
-        changes.extend(drifted);
-    }
-    advice.push(format!("Try the new version now, with X-Skill-Version: v{version}"));
-    advice.push(format!(
-        "Or stay on the old one for as long as it is served, with X-Skill-Version: v{from}"
-    ));
-    if review.released_ms.is_none() {
-        advice.push(format!(
-            "Then answer: skillway consumer accept|reject|grace {id} --version {version}"
-        ));
-    }
-    json!({
-        "skill": id, "from": from, "version": version, "diff": diff,
-        "due": jiff::Timestamp::from_millisecond(review.due_ms()).ok(), "overdue": now_ms() > review.due_ms() && !review.waiting_for().is_empty(),
-        "held": review.plan.is_some(), "overridden": review.overridden, "released": review.released_ms.is_some(), "waiting_for": review.waiting_for(),
-        "consumers": review.consumers.iter().map(consumer).collect::<Vec<_>>(),
-        "logged_calls": logged(None), "how_to_stay_compatible": advice,
-    })
-}
-
-/// Leaves, of the other consumers in a described review, only their names and answers.
-pub fn narrow_to(consumer: &str, described: &mut Value) {
-    let all = described["consumers"].as_array_mut().into_iter().flatten();
-    for other in all.filter(|it| it["name"] != consumer) {
-        *other = json!({"name": other["name"], "answer": other["answer"]});
-    }
-}
 
 /// Adds this router's log to the review's counts, unless it is there.
 pub(super) async fn count_impact(
@@ -161,29 +91,24 @@ pub(super) async fn deliver(
         return Ok(());
     };
     let opened_ms = review.released_ms.unwrap_or(review.opened_ms);
-    let about = (skill.clone(), version.clone());
-    let Ok(mut message) =
-        shared.off_the_call_path(move |_| describe_review(&about.0, &about.1, &review)).await
-    else {
-        return Ok(());
-    };
-    message["type"] = "release.review".into();
+    let reviewed = skill.clone();
+    let number = version.clone();
+    let describe = move |_: &RouterState| reviews::describe(&reviewed, &number, &review);
+    let Ok(report) = shared.off_the_call_path(describe).await else { return Ok(()) };
     let send = |(name, hook): (String, Result<(reqwest::Url, String), String>)| {
         let id = sha256(
             &[skill.id.as_str(), &version.to_string(), &name, &opened_ms.to_string()]
                 .map(str::as_bytes),
         );
-        let mut message = message.clone();
+        let mut message = json!(reviews::narrowed_to(&name, report.clone()));
+        message["type"] = "release.review".into();
         message["consumer"] = name.clone().into();
-        narrow_to(&name, &mut message);
         async move {
-            let outcome = async {
-                hook.map(|(url, secret)| async move {
-                    webhook::send(url, Some(&secret), &id[..32], &message).await
-                })?
-                .await
+            let outcome = match hook {
+                Ok((url, secret)) => webhook::send(url, Some(&secret), &id[..32], &message).await,
+                Err(why) => Err(why),
             };
-            (name, outcome.await)
+            (name, outcome)
         }
     };
     let outcomes: Vec<(String, Result<(), String>)> =

@@ -12,8 +12,9 @@ use skillway_registry::{Canary, Error, Release};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::judge::{Decision, judge};
+use super::judge::judge;
 use super::{amend, consumers, evidence, notices};
+use crate::api::releases::Decision;
 use crate::state::RouterState;
 
 const TICK: Duration = Duration::from_secs(1);

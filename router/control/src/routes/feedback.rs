@@ -1,97 +1,84 @@
 //! `POST /v1/feedback`: what only the caller can know, for canaries and for failure mining.
 
-use axum::body::Body;
 use axum::extract::State;
 use axum::{Extension, Json};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
 use skillway_contracts::Version;
 use skillway_contracts::json::sha256;
+use skillway_pipeline::outcome::Failure;
 use skillway_pipeline::table::{Canary, Skill};
 
-use super::{App, Who};
+use super::extract::{App, JsonBody, Who};
+use crate::api::calls::{Feedback, FeedbackTaken, RolloutSide};
+use crate::catalog;
 use crate::refusal::{Reply, bad_request};
-use crate::{body, catalog};
 
 const MAX_TEXT_BYTES: usize = 500;
 
-#[derive(Deserialize, Serialize)]
-#[serde(deny_unknown_fields)]
-struct Feedback {
-    call_id: Option<String>,
-    #[serde(alias = "session_id")]
-    session: Option<String>,
-    /// Without it, feedback on a session counts for every skill that has a canary.
-    skill: Option<String>,
-    right_skill: Option<bool>,
-    task_completed: Option<bool>,
-}
-
-impl Feedback {
-    /// The side of the skill's trial that this is about.
-    fn side<'a>(&self, skill: &'a Skill) -> Option<&'a Version> {
-        let sides = [&skill.canary()?.version, skill.stable()];
-        match (&self.call_id, &self.session) {
-            (Some(id), _) => sides.into_iter().find(|side| id.ends_with(&skill.trial_tag(side))),
-            (_, session) => Some(
-                sides
-                    [usize::from(skill.canary_for(Canary::BySession(session.as_ref()?)).is_none())],
-            ),
-        }
-    }
-}
-
-pub(super) async fn take(State(shared): App, Extension(caller): Who, body: Body) -> Reply {
-    let mut feedback: Feedback = body::json(body).await?;
-    let Some(subject) = feedback.call_id.clone().or(feedback.session.clone()) else {
-        return Err(bad_request("give call_id or session").into());
-    };
+/// The call or the session that it is about.
+fn subject_of(feedback: &Feedback) -> Result<String, Failure> {
+    let subjects = || feedback.call_id.iter().chain(&feedback.session);
+    let subject = subjects().next().ok_or_else(|| bad_request("give call_id or session"))?;
     if feedback.right_skill.or(feedback.task_completed).is_none() {
-        return Err(
-            bad_request("give right_skill, task_completed or both, as true or false").into()
-        );
+        return Err(bad_request("give right_skill, task_completed or both, as true or false"));
     }
-    if [&feedback.call_id, &feedback.session]
-        .into_iter()
-        .flatten()
-        .any(|text| text.len() > MAX_TEXT_BYTES)
-    {
+    if subjects().any(|text| text.len() > MAX_TEXT_BYTES) {
         return Err(bad_request(format!(
             "call_id and session may have up to {MAX_TEXT_BYTES} bytes"
-        ))
-        .into());
+        )));
     }
-    feedback.skill = feedback
-        .skill
-        .map(|name| catalog::visible(&shared, &caller, &name).map(|skill| skill.id.to_string()))
-        .transpose()?;
+    Ok(subject.clone())
+}
 
+/// The side of the skill's rollout that it is about.
+fn side_of<'a>(feedback: &Feedback, skill: &'a Skill) -> Option<&'a Version> {
+    let canary = &skill.canary()?.version;
+    if let Some(id) = &feedback.call_id {
+        return [canary, skill.stable()]
+            .into_iter()
+            .find(|side| id.ends_with(&skill.trial_tag(side)));
+    }
+    let is_on_canary = skill.canary_for(Canary::BySession(feedback.session.as_ref()?)).is_some();
+    Some(if is_on_canary { canary } else { skill.stable() })
+}
+
+pub(super) async fn take(
+    State(shared): App,
+    Extension(caller): Who,
+    JsonBody(mut feedback): JsonBody<Feedback>,
+) -> Reply<FeedbackTaken> {
+    let subject = subject_of(&feedback)?;
+    if let Some(name) = &mut feedback.skill {
+        *name = catalog::visible(&shared, &caller, name)?.id.to_string();
+    }
     let table = shared.pipeline.routing.table.load_full();
-    let mut counted = Vec::new();
-    let named = table
+    let on_trial = table
         .releasing
         .iter()
-        .filter(|id| feedback.skill.as_ref().is_none_or(|named| named == id.as_str()));
-    for skill in named.filter_map(|id| table.find(id.as_str())).filter(|skill| {
-        catalog::may_see(&shared, &caller, skill) && skill.is_in_trial(&caller, None)
-    }) {
-        let Some(version) = feedback.side(skill) else { continue };
-        let once = |kind: &str, is_good: Option<bool>| {
+        .filter(|id| feedback.skill.as_ref().is_none_or(|named| named == id.as_str()))
+        .filter_map(|id| table.find(id.as_str()))
+        .filter(|skill| {
+            catalog::may_see(&shared, &caller, skill) && skill.is_in_trial(&caller, None)
+        });
+
+    let mut counted_for = Vec::new();
+    for skill in on_trial {
+        let Some(version) = side_of(&feedback, skill) else { continue };
+        let is_first = |kind: &str| {
             let key = sha256(
                 &[&caller.name, &subject, &skill.trial_tag(version), kind].map(str::as_bytes),
             );
-            is_good.filter(|_| shared.counted_feedback.entry(key).or_insert(()).is_fresh())
+            shared.counted_feedback.entry(key).or_insert(()).is_fresh()
         };
-        let right_skill = once("skill", feedback.right_skill);
-        let task_completed = once("task", feedback.task_completed);
-        skill.observe(version, |side| {
-            right_skill.inspect(|is_right| side.wrong_skill.note(!is_right));
-            task_completed.inspect(|is_done| side.task_failed.note(!is_done));
-        });
-        counted.push(json!({"skill": skill.id, "version": version}));
+        if let Some(is_right) = feedback.right_skill.filter(|_| is_first("skill")) {
+            skill.observe(version, |stats| stats.wrong_skill.note(!is_right));
+        }
+        if let Some(is_done) = feedback.task_completed.filter(|_| is_first("task")) {
+            skill.observe(version, |stats| stats.task_failed.note(!is_done));
+        }
+        counted_for.push(RolloutSide { skill: skill.id.to_string(), version: version.clone() });
     }
-    for log in &shared.log {
+    if let Some(log) = &shared.log {
         log.record_feedback(&caller.name, &feedback);
     }
-    Ok(Json(json!({"ok": true, "counted_for": counted})))
+    Ok(Json(FeedbackTaken { ok: true, counted_for }))
 }

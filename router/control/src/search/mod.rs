@@ -36,7 +36,7 @@ impl SearchIndex {
         Self { indexed: RwLock::default(), embeddings }
     }
 
-    pub async fn question(&self, words: String) -> Question {
+    pub(crate) async fn question(&self, words: String) -> Question {
         let vector = match &self.embeddings {
             Some(embeddings) => embeddings.of_query(&words).await,
             None => None,
@@ -75,10 +75,7 @@ impl Indexed {
         for published in table.skills().into_iter().filter_map(|skill| shown(skill, None, "")) {
             let stored = &published.stored;
             if before.remove(&stored.skill).as_ref() != Some(&stored.digest) {
-                self.index.insert(
-                    &stored.skill,
-                    &serde_json::from_str(stored.text.get()).unwrap_or_default(),
-                );
+                self.index.insert(&stored.skill, &published.document());
             }
             self.digests.insert(stored.skill.clone(), stored.digest.clone());
         }

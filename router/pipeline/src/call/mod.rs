@@ -104,7 +104,7 @@ impl Call {
     }
 
     /// One that the router makes for itself, and that shows in no log or count.
-    pub fn unrecorded(skill: &str, caller: Arc<Caller>) -> Self {
+    pub(crate) fn unrecorded(skill: &str, caller: Arc<Caller>) -> Self {
         let mut call = Self::new("shadow", skill, &http::HeaderMap::new(), caller, None);
         call.state.get_mut().is_recorded = true;
         call
@@ -126,7 +126,7 @@ impl Call {
         self.state().effects.under(step)
     }
 
-    pub fn elapsed_ms(&self) -> f64 {
+    pub(crate) fn elapsed_ms(&self) -> f64 {
         self.started.elapsed().as_micros() as f64 / 1000.0
     }
 

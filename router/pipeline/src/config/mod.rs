@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 pub use callers::{CallerConfig, IssuerConfig, RateLimit};
 use indexmap::IndexMap;
 pub use overrides::{Overrides, ReleaseMode};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use skillway_contracts::SkillId;
 
@@ -130,7 +131,7 @@ impl TryFrom<f64> for Factor {
 }
 
 /// An id, an alias, or the start of an id followed by `*`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Pattern(String);
 
@@ -147,6 +148,10 @@ impl TryFrom<String> for Pattern {
 }
 
 impl Pattern {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub fn all() -> Vec<Self> {
         vec![Self("*".into())]
     }
@@ -204,7 +209,7 @@ impl Config {
     }
 
     /// For each setting, the value in the closest pattern that has one.
-    pub fn overrides_for(&self, skill: &SkillId) -> Overrides {
+    pub(crate) fn overrides_for(&self, skill: &SkillId) -> Overrides {
         let mut matching: Vec<_> = self
             .skills
             .iter()

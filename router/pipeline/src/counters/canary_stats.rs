@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use skillway_contracts::drift::{Answer, Drift};
 
@@ -12,9 +13,9 @@ use crate::effects::AttemptRecord;
 use crate::outcome::{Code, Outcome};
 
 /// Past this many changes of share, the oldest step is forgotten.
-pub const MAX_STEPS: usize = 24;
+pub(crate) const MAX_STEPS: usize = 24;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     pub bad: u64,
     pub of: u64,
@@ -49,7 +50,12 @@ pub struct VersionStats {
 
 impl VersionStats {
     /// A fault counts even if a retry hid it.
-    pub fn note_call(&mut self, attempts: &[AttemptRecord], outcome: &Outcome, took: Duration) {
+    pub(crate) fn note_call(
+        &mut self,
+        attempts: &[AttemptRecord],
+        outcome: &Outcome,
+        took: Duration,
+    ) {
         let has =
             |labels: &[&str]| attempts.iter().any(|attempt| labels.contains(&attempt.outcome));
         let error = outcome.as_ref().err().map(|failure| &failure.error);
@@ -97,7 +103,13 @@ pub struct Evidence {
 pub struct CanaryStats(pub Mutex<Option<Box<Evidence>>>);
 
 impl CanaryStats {
-    pub fn observe_drift(&self, since_ms: i64, old: &Answer, old_again: &Answer, new: &Answer) {
+    pub(crate) fn observe_drift(
+        &self,
+        since_ms: i64,
+        old: &Answer,
+        old_again: &Answer,
+        new: &Answer,
+    ) {
         let mut found = Drift::default();
         found.observe(old, old_again, new);
         let mut evidence = self.0.lock();

@@ -11,7 +11,7 @@ pub const BOUNDS_MS: [u64; 21] = [
     30_000, 60_000,
 ];
 
-pub fn bucket(took: Duration) -> usize {
+pub(crate) fn bucket(took: Duration) -> usize {
     let micros = took.as_micros() as u64;
     BOUNDS_MS.iter().take_while(|bound| micros > *bound * 1000).count()
 }

@@ -11,5 +11,6 @@ mod load;
 
 pub use breaker::{BreakerSettings, BreakerState};
 pub use fault::Fault;
-pub use instance::replica::{Need, Permit, Replica, Report, Verdict, health_from_wire};
+pub(crate) use instance::replica::health_from_wire;
+pub use instance::replica::{Need, Permit, Replica, Report, Verdict};
 pub use instance::{Instance, Probing};

@@ -59,7 +59,7 @@ impl Caller {
     }
 
     /// Judges what one version needs. The message says what is lacking.
-    pub fn meets<'a>(
+    pub(crate) fn meets<'a>(
         &self,
         effect: Effect,
         mut scopes: impl Iterator<Item = &'a String>,

@@ -94,7 +94,7 @@ impl Builder {
         self.entries.entry(skill.clone()).or_insert_with(new)
     }
 
-    pub fn reconfigure(&mut self, config: Arc<Config>) {
+    pub(crate) fn reconfigure(&mut self, config: Arc<Config>) {
         self.config = config;
         self.changed.extend(self.entries.keys().cloned());
     }
@@ -184,12 +184,12 @@ impl Builder {
         }
     }
 
-    pub fn has_lapsed_replicas(&self) -> bool {
+    pub(crate) fn has_lapsed_replicas(&self) -> bool {
         !self.lapsing.is_empty()
     }
 
     /// Drops the lapsed replicas that no longer answer.
-    pub fn evict(&mut self) {
+    pub(crate) fn evict(&mut self) {
         for skill in &self.lapsing {
             let Some(entry) = self.entries.get_mut(skill) else { continue };
             for VersionEntry { replicas, .. } in entry.versions.values_mut() {

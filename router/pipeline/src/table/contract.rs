@@ -75,6 +75,11 @@ pub struct Mapping {
 type CompileError = Box<dyn std::error::Error>;
 
 impl Published {
+    /// The contract as its author wrote it, read anew each time.
+    pub fn document(&self) -> serde_json::Value {
+        serde_json::from_str(self.stored.text.get()).unwrap_or_default()
+    }
+
     pub(super) fn new(stored: StoredContract, overrides: Arc<Overrides>) -> Self {
         let outline: Outline = serde_json::from_str(stored.text.get()).unwrap_or_default();
 
@@ -89,7 +94,7 @@ impl Published {
     }
 
     /// Judges a version that is not a flow, without compiling it.
-    pub fn admits(&self, caller: &Caller) -> bool {
+    pub(crate) fn admits(&self, caller: &Caller) -> bool {
         let Outline { effect, endpoints, .. } = &self.outline;
         let only_gets =
             !endpoints.is_empty() && endpoints.iter().all(|it| it.method == Method::Get);
@@ -101,12 +106,16 @@ impl Published {
     }
 
     /// What `caller` lacks to call this, given what a call does.
-    pub fn authorise(&self, caller: &Caller, effect: Effect) -> Result<(), Failure> {
+    pub(crate) fn authorise(&self, caller: &Caller, effect: Effect) -> Result<(), Failure> {
         self.demand(caller, effect, &self.outline.injected)
     }
 
     /// The same, short of the hidden arguments, which come after the caller's own are checked.
-    pub fn authorise_without_hidden(&self, caller: &Caller, effect: Effect) -> Result<(), Failure> {
+    pub(crate) fn authorise_without_hidden(
+        &self,
+        caller: &Caller,
+        effect: Effect,
+    ) -> Result<(), Failure> {
         self.demand(caller, effect, &[])
     }
 
@@ -207,7 +216,7 @@ impl CompiledContract {
     }
 
     /// The result properties that these capabilities cover.
-    pub fn fields_of(&self, capabilities: &[String]) -> Vec<String> {
+    pub(crate) fn fields_of(&self, capabilities: &[String]) -> Vec<String> {
         capabilities
             .iter()
             .flat_map(|capability| self.contract.fields_of(capability))

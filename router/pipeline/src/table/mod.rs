@@ -169,7 +169,7 @@ impl Table {
 }
 
 impl Skill {
-    pub fn enter(&self) -> Result<Slot<'_>, Failure> {
+    pub(crate) fn enter(&self) -> Result<Slot<'_>, Failure> {
         let limit =
             self.overrides.max_concurrency.map_or(DEFAULT_MAX_CONCURRENCY, |limit| limit.0 as u32);
         let before = self.counters.in_flight.fetch_add(1, Relaxed);
@@ -180,13 +180,11 @@ impl Skill {
     }
 
     /// Hides whatever any version marks as sensitive.
-    pub fn redactor(&self) -> &Redactor {
+    pub(crate) fn redactor(&self) -> &Redactor {
         self.redactor.get_or_init(|| {
             let mut redactor = Redactor::default();
             for version in &self.versions {
-                redactor.learn(
-                    &serde_json::from_str(version.published.stored.text.get()).unwrap_or_default(),
-                );
+                redactor.learn(&version.published.document());
             }
             redactor
         })
@@ -212,7 +210,7 @@ impl Skill {
 }
 
 impl SkillVersion {
-    pub fn could_serve(&self, required: &[String]) -> bool {
+    pub(crate) fn could_serve(&self, required: &[String]) -> bool {
         self.published.is_flow || self.replicas.iter().any(|replica| replica.could_serve(required))
     }
 

@@ -61,7 +61,7 @@ impl Skill {
     }
 
     /// The older version that a consumer is kept on for now.
-    pub fn grace_of(&self, consumer: &str) -> Option<&Arc<SkillVersion>> {
+    pub(crate) fn grace_of(&self, consumer: &str) -> Option<&Arc<SkillVersion>> {
         let grace = self.release.as_ref()?.graces.get(consumer)?;
         self.version(&grace.version)
             .filter(|_| jiff::Timestamp::now().as_millisecond() < grace.until_ms)
@@ -154,10 +154,7 @@ impl Skill {
 
     pub fn route(&self, selector: Option<&Selector>, canary: Canary) -> Result<Route, Failure> {
         if let Some(Selector::Exact(number)) = selector {
-            return self
-                .version(number)
-                .map(Route::to)
-                .ok_or_else(|| self.no_such_version(selector));
+            return self.exact_version(number).map(Route::to);
         }
         let is_allowed = |version: &&Arc<SkillVersion>| {
             selector.is_none_or(|selector| selector.matches(&version.number))
@@ -214,7 +211,12 @@ impl Skill {
         self.version(&canary.version).filter(|_| lot < canary.percent.into())
     }
 
-    pub fn no_such_version(&self, selector: Option<&Selector>) -> Failure {
+    pub fn exact_version(&self, number: &Version) -> Result<&Arc<SkillVersion>, Failure> {
+        self.version(number)
+            .ok_or_else(|| self.no_such_version(Some(&Selector::Exact(number.clone()))))
+    }
+
+    fn no_such_version(&self, selector: Option<&Selector>) -> Failure {
         let label = |version: &Arc<SkillVersion>| {
             let number = &version.number;
             if self.is_rolled_back(number) {

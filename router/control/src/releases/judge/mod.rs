@@ -8,9 +8,10 @@
 #[cfg(test)]
 mod tests;
 
-use serde::Serialize;
 use skillway_pipeline::counters::canary_stats::{Evidence, Step, Tally, VersionStats};
 use skillway_registry::Canary;
+
+use crate::api::releases::{CanaryVerdict, Comparison, Decision};
 
 /// How many times as often the canary might go wrong. The evidence is the mean over these.
 const RATIOS: [f64; 7] = [1.5, 2.0, 3.0, 5.0, 10.0, 30.0, 100.0];
@@ -63,32 +64,6 @@ const MEASURES: [Measure; 6] = [
     },
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Decision {
-    Hold,
-    Advance,
-    RollBack,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Verdict {
-    pub decision: Decision,
-    pub why: String,
-    measures: Vec<Comparison>,
-    stable_p95_ms: Option<f64>,
-    canary_p95_ms: Option<f64>,
-}
-
-#[derive(Debug, Serialize)]
-struct Comparison {
-    name: &'static str,
-    stable: Tally,
-    canary: Tally,
-    /// How many times likelier the counts are if the canary is worse.
-    evidence: f64,
-}
-
 impl Measure {
     fn compare<'a>(&self, steps: impl Iterator<Item = &'a Step>, slow_ms: f64) -> Comparison {
         let mut logs = [0.0; RATIOS.len()];
@@ -106,7 +81,7 @@ impl Measure {
         }
         let mean = logs.iter().map(|log| log.min(30.0).exp()).sum::<f64>() / RATIOS.len() as f64;
         Comparison {
-            name: self.name,
+            name: self.name.into(),
             stable: sums[0],
             canary: sums[1],
             evidence: (mean.min(1e9) * 100.0).round() / 100.0,
@@ -127,7 +102,7 @@ impl std::fmt::Display for Comparison {
     }
 }
 
-pub fn judge(evidence: &Evidence, trial: &Canary, now_ms: i64) -> Verdict {
+pub(crate) fn judge(evidence: &Evidence, trial: &Canary, now_ms: i64) -> CanaryVerdict {
     let mut stable = VersionStats::default();
     let mut canary = VersionStats::default();
     for step in evidence.steps.values() {
@@ -176,5 +151,5 @@ pub fn judge(evidence: &Evidence, trial: &Canary, now_ms: i64) -> Verdict {
             format!("no worse than stable after {} calls; {}", canary.faults.of, measures[0]),
         )
     };
-    Verdict { decision, why, measures, stable_p95_ms, canary_p95_ms }
+    CanaryVerdict { decision, why, measures, stable_p95_ms, canary_p95_ms }
 }

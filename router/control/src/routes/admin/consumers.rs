@@ -1,35 +1,30 @@
 //! Registering consumers, and seeing those that traffic has shown.
 
-use axum::body::Body;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::config::Pattern;
 use skillway_pipeline::identity::is_a_name;
 use skillway_registry::Release;
 
-use crate::body;
-use crate::refusal::{Refusal, Reply, bad_request, query};
-use crate::releases::consumers;
-use crate::releases::consumers::{Consumer, MAX_CONSUMERS};
+use crate::api::consumers::{
+    ConsumerChanged, ConsumerFilter, ConsumerList, ListedConsumer, Registration,
+};
+use crate::refusal::{Refusal, Reply, bad_request};
+use crate::releases::consumers::{self, Consumer, MAX_CONSUMERS};
 use crate::releases::moves::change_release;
-use crate::routes::{App, Who};
+use crate::routes::extract::{App, JsonBody, Parameters, Who};
 
-#[derive(Deserialize)]
-pub(crate) struct Filter {
-    skill: Option<String>,
-}
+const MAX_RECORD_BYTES: usize = 8 << 10;
 
 pub(crate) async fn list(
     State(shared): App,
     Extension(caller): Who,
-    filter: Result<Query<Filter>, QueryRejection>,
-) -> Reply {
+    Parameters(filter): Parameters<ConsumerFilter>,
+) -> Reply<ConsumerList> {
     let mut registered = consumers::shelf(&shared.registry).all().await?;
-    let names = match query(filter)?.skill {
+    let names = match filter.skill {
         Some(skill) => {
             let skill = shared.pipeline.find(&caller, &skill)?;
             registered.retain(|_, it| Pattern::any_matches(&it.skills, &skill.id));
@@ -38,53 +33,46 @@ pub(crate) async fn list(
         None => registered.keys().cloned().collect(),
     };
     let describe = |name: String| {
-        let mut consumer = json!(registered.get(&name).cloned().unwrap_or_default());
-        consumer["registered"] = registered.contains_key(&name).into();
-        consumer["name"] = name.into();
-        consumer
+        let stored = registered.remove(&name);
+        let registered = stored.is_some();
+        let Consumer { skills, webhook, webhook_env, secret_env } = stored.unwrap_or_default();
+        ListedConsumer { name, registered, skills, webhook, webhook_env, secret_env }
     };
-    Ok(Json(json!({"consumers": names.into_iter().map(describe).collect::<Vec<_>>()})))
+    Ok(Json(ConsumerList { consumers: names.into_iter().map(describe).collect() }))
 }
 
-pub(crate) async fn register(State(shared): App, Path(name): Path<String>, body: Body) -> Reply {
-    let written: Value = body::json(body).await?;
-    let shelf = consumers::shelf(&shared.registry);
-    let consumer =
-        Consumer::deserialize(&written).map_err(|error| bad_request(error.to_string()))?;
-    let stored = json!(consumer);
-    if let Some(key) = written
-        .as_object()
-        .into_iter()
-        .flat_map(|all| all.keys())
-        .find(|key| stored.get(key).is_none())
+pub(crate) async fn register(
+    State(shared): App,
+    Path(name): Path<String>,
+    JsonBody(request): JsonBody<Registration>,
+) -> Reply<ConsumerChanged> {
+    let Registration { skills, webhook, webhook_env, secret_env } = request;
+    let consumer = Consumer { skills, webhook, webhook_env, secret_env };
+    if !is_a_name(&name)
+        || consumer.skills.is_empty()
+        || json!(consumer).to_string().len() > MAX_RECORD_BYTES
     {
-        return Err(bad_request(format!(
-            "{:?} is not one of skills, webhook, webhook_env and secret_env",
-            skillway_contracts::text::clip(key, 60)
-        ))
-        .into());
-    }
-    if !is_a_name(&name) || consumer.skills.is_empty() || stored.to_string().len() > 8192 {
         return Err(bad_request(
             "a consumer needs its caller's name and some skills, in up to 8 KiB",
         )
         .into());
     }
     consumer.hook().map_err(bad_request)?;
+    let shelf = consumers::shelf(&shared.registry);
     if shelf.get(&name).await?.is_none() && shelf.count().await? >= MAX_CONSUMERS {
         return Err(
             bad_request(format!("there may be {MAX_CONSUMERS} registered consumers")).into()
         );
     }
     shelf.put(&name, Some(&consumer)).await?;
-    Ok(Json(json!({"ok": true, "name": name})))
+    Ok(Json(ConsumerChanged { ok: true, name }))
 }
 
 pub(crate) async fn remove(
     State(shared): App,
     Extension(caller): Who,
     Path(name): Path<String>,
-) -> Reply {
+) -> Reply<ConsumerChanged> {
     let shelf = consumers::shelf(&shared.registry);
     shelf.get(&name).await?.ok_or_else(|| {
         Refusal::not_found(
@@ -102,5 +90,5 @@ pub(crate) async fn remove(
             change_release(&shared, &skill, dismiss).await?;
         }
     }
-    Ok(Json(json!({"ok": true, "name": name})))
+    Ok(Json(ConsumerChanged { ok: true, name }))
 }

@@ -1,44 +1,29 @@
 //! Publishing a contract ahead of its workers, and deprecating and retiring a version.
 
-use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use skillway_contracts::diff::{Diff, diff};
-use skillway_contracts::text::list;
-use skillway_contracts::{Contract, Selector, Version};
+use skillway_contracts::{Contract, ContractError, Version};
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::table::Skill;
 use skillway_registry::{Release, VersionState};
 
-use crate::body;
+use crate::api::contracts::{ContractPublished, NewContract, NewState, StateSet};
 use crate::refusal::{Refusal, Reply, bad_request, version_in};
-use crate::releases::moves::{Asking, change_release, in_force, must_agree};
-use crate::releases::usage;
-use crate::routes::{App, Who};
+use crate::releases::moves::{Asking, change_release, check_override, in_force, must_agree};
+use crate::releases::{retirement, reviews};
+use crate::routes::extract::{App, JsonBody, Who};
 use crate::state::RouterState;
 
-/// A version is in use for this long after a call asked for it.
-const IN_USE_MS: i64 = 7 * 86_400_000;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Publish {
-    contract: Value,
-    #[serde(default)]
-    draft: bool,
-    #[serde(default)]
-    ask: bool,
-    r#override: Option<String>,
-}
+const DAY_MS: i64 = 86_400_000;
 
 /// The contract, and how it differs from the highest version below it that is in service.
 fn examine(
     shared: &RouterState,
     document: Value,
 ) -> Result<(Contract, Option<(Version, Diff)>), Refusal> {
-    let unsound = |error: skillway_contracts::ContractError| bad_request(error.to_string());
+    let unsound = |error: ContractError| bad_request(error.to_string());
     let contract = Contract::from_value(document).map_err(unsound)?;
     contract.compile().map_err(unsound)?;
     let Some(skill) = shared.pipeline.skill(contract.id().as_str()) else {
@@ -59,64 +44,72 @@ fn examine(
     }
 }
 
-pub(crate) async fn publish(State(shared): App, Extension(caller): Who, body: Body) -> Reply {
-    let Publish { contract, draft, ask, r#override } = body::json(body).await?;
-    if r#override.as_ref().is_some_and(|reason| reason.trim().is_empty()) {
-        return Err(bad_request("an override needs its reason").into());
+fn check_number_is_usable(skill: &Skill, version: &Version, as_draft: bool) -> Result<(), Refusal> {
+    let id = &skill.id;
+    match skill.state_of(version) {
+        VersionState::Retired => Err(Refusal::conflict(
+            format!("{id} {version} is retired, and its number cannot be used again"),
+            "Give it a new version.",
+        )),
+        VersionState::Draft => Ok(()),
+        _ if as_draft && skill.version(version).is_some() => Err(Refusal::conflict(
+            format!("{id} {version} is already published, so it cannot become a draft"),
+            "Publish a draft before you start its workers.",
+        )),
+        _ => Ok(()),
     }
-    let (contract, compared) =
-        shared.off_the_call_path(move |shared| examine(shared, contract)).await??;
+}
+
+/// Returns once this router's table has it, and says whether it is new.
+async fn store(
+    shared: &RouterState,
+    contract: &Contract,
+    as_draft: bool,
+    by: &str,
+) -> Result<bool, Refusal> {
     let id = contract.id();
     let version = contract.version();
     let known = shared.pipeline.skill(id.as_str());
-    let is_new = known.as_ref().is_none_or(|skill| skill.version(version).is_none());
-    if known.as_ref().is_some_and(|skill| *skill.state_of(version) == VersionState::Retired) {
-        return Err(Refusal::conflict(
-            format!("{id} {version} is retired, and its number cannot be used again"),
-            "Give it a new version.",
-        ));
+    if let Some(skill) = &known {
+        check_number_is_usable(skill, version, as_draft)?;
     }
-    if draft
-        && !is_new
-        && known.as_ref().is_some_and(|skill| *skill.state_of(version) != VersionState::Draft)
-    {
-        return Err(Refusal::conflict(
-            format!("{id} {version} is already published, so it cannot become a draft"),
-            "Publish a draft before you start its workers.",
-        ));
-    }
-    if draft && is_new {
+    let is_new = known.is_none_or(|skill| skill.version(version).is_none());
+    if as_draft && is_new {
         // Before the contract, so that there is no moment at which a range could reach it.
         let mark = |stored: Option<Release>| {
             let release = stored.unwrap_or_else(|| Release::first(version.clone(), now_ms()));
-            Ok::<_, Refusal>(
-                release.mark(version, VersionState::Draft, now_ms())?.by(&caller.name, ""),
-            )
+            Ok::<_, Refusal>(release.mark(version, VersionState::Draft, now_ms())?.by(by, ""))
         };
         shared.registry.update_release(id, mark).await?;
     }
-    shared
-        .registry
-        .publish_contract(&contract)
-        .await?
-        .map_err(|refusal| Refusal::conflict(refusal, ""))?;
-    in_force(&shared, id.as_str(), |skill| skill.version(version).is_some()).await;
+    shared.registry.publish_contract(contract).await?.map_err(|why| Refusal::conflict(why, ""))?;
+    in_force(shared, id.as_str(), |skill| skill.version(version).is_some()).await;
+    Ok(is_new)
+}
 
-    let skill = shared.pipeline.find(&caller, id.as_str())?;
+pub(crate) async fn publish(
+    State(shared): App,
+    Extension(caller): Who,
+    JsonBody(request): JsonBody<NewContract>,
+) -> Reply<ContractPublished> {
+    let NewContract { contract, draft, ask, r#override } = request;
+    check_override(r#override.as_deref())?;
+    let (contract, compared) =
+        shared.off_the_call_path(move |shared| examine(shared, contract)).await??;
+    let version = contract.version();
+    let is_new = store(&shared, &contract, draft, &caller.name).await?;
+
+    let skill = shared.pipeline.find(&caller, contract.id().as_str())?;
     let is_ahead =
         version > skill.stable() && skill.canary().is_none_or(|canary| canary.version != *version);
     let asking =
         if is_ahead { must_agree(&shared, &skill, version, ask).await? } else { Asking::default() };
-    let skill = change_release(&shared, &skill, |mut next| {
+    let comparison = compared.as_ref().map_or(String::new(), |(from, diff)| {
+        format!("{} with {from}", json!(diff.verdict).as_str().unwrap_or_default())
+    });
+    let record = |mut next: Release| {
         if is_new {
-            next = next.noting(
-                "publish",
-                version,
-                compared.as_ref().map_or(String::new(), |(from, diff)| {
-                    format!("{} with {from}", json!(diff.verdict)).replace('"', "")
-                }),
-                now_ms(),
-            );
+            next = next.noting("publish", version, &comparison, now_ms());
         }
         if is_ahead {
             next = asking.open(&next, version)?;
@@ -130,145 +123,66 @@ pub(crate) async fn publish(State(shared): App, Extension(caller): Who, body: Bo
             next = next.mark(version, VersionState::Active, now_ms())?;
         }
         Ok(next.by(&caller.name, r#override.as_deref().unwrap_or_default()))
-    })
-    .await?;
-    let release = skill.latest_release(None);
-    let waiting =
-        release.reviews.get(version).map(|review| review.waiting_for()).unwrap_or_default();
-    let (from, diff) = compared.unzip();
-    Ok(Json(
-        json!({"ok": draft || waiting.is_empty(), "skill": id, "version": version, "new": is_new, "state": release.state_of(version), "from": from, "diff": diff, "waiting_for": waiting}),
-    ))
-}
-
-#[derive(Deserialize)]
-struct Mark {
-    #[serde(flatten)]
-    state: VersionState,
-    #[serde(default)]
-    force: bool,
-    #[serde(default)]
-    reason: String,
-}
-
-/// The flows and fallbacks that can reach no other version of the skill.
-fn dependents(shared: &RouterState, skill: &Skill, version: &Version) -> Vec<String> {
-    let table = shared.pipeline.routing.table.load_full();
-    let needs_it = |name: &str, selector: &Option<String>| {
-        let selector = selector.as_deref().and_then(|text| Selector::parse(text).ok());
-        let mut reachable = skill
-            .versions
-            .iter()
-            .filter(|it| selector.as_ref().is_none_or(|selector| selector.matches(&it.number)));
-        table.find(name).is_some_and(|named| named.id == skill.id)
-            && reachable.clone().count() > 0
-            && reachable.all(|it| it.number == *version)
     };
-    let stored = table
-        .each()
-        .filter(|other| other.id != skill.id)
-        .flat_map(|other| &other.versions)
-        .map(|it| &it.published.stored);
-    let contracts =
-        stored.filter(|it| it.text.get().contains("\"skill\"")).filter_map(|it| it.parse().ok());
-    let depends =
-        |it: &Contract| {
-            it.spec().fallback.iter().any(|entry| {
-                entry.skill.as_ref().is_some_and(|name| needs_it(name, &entry.version))
-            }) || it
-                .spec()
-                .flow
-                .iter()
-                .flat_map(|flow| &flow.steps)
-                .any(|step| needs_it(&step.skill, &step.version))
-        };
-    contracts.filter(depends).map(|it| format!("{} {}", it.id(), it.version())).collect()
+    let release = change_release(&shared, &skill, record).await?.latest_release(None);
+
+    let waiting_for = release.reviews.get(version).map(reviews::waiting_for).unwrap_or_default();
+    let (from, diff) = compared.unzip();
+    Ok(Json(ContractPublished {
+        ok: draft || waiting_for.is_empty(),
+        skill: skill.id.to_string(),
+        version: version.clone(),
+        new: is_new,
+        state: release.state_of(version).clone(),
+        from,
+        diff,
+        waiting_for,
+    }))
+}
+
+fn check_new_state(skill: &Skill, version: &Version, state: &VersionState) -> Result<(), Refusal> {
+    // Somewhere on earth it is still yesterday.
+    let yesterday = jiff::Timestamp::from_millisecond(now_ms() - DAY_MS).unwrap_or_default();
+    match state {
+        VersionState::Draft => {
+            Err(bad_request("a version is a draft only from its publication").into())
+        }
+        VersionState::Retired => Ok(()),
+        _ if *skill.state_of(version) == VersionState::Draft => Err(Refusal::conflict(
+            format!("{} {version} is a draft", skill.id),
+            "Publish it without --draft, or retire it.",
+        )),
+        VersionState::Deprecated { until }
+            if *until < jiff::tz::Offset::UTC.to_datetime(yesterday).date() =>
+        {
+            Err(bad_request(format!("{until} is in the past")).into())
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(crate) async fn mark(
     State(shared): App,
     Extension(caller): Who,
     Path((id, version)): Path<(String, String)>,
-    body: Body,
-) -> Reply {
-    let Mark { state, force, reason } = body::json(body).await?;
+    JsonBody(request): JsonBody<NewState>,
+) -> Reply<StateSet> {
+    let NewState { state, force, reason } = request;
     let skill = shared.pipeline.find(&caller, &id)?;
     let version = version_in(&version)?;
-    let published = skill
-        .version(&version)
-        .ok_or_else(|| skill.no_such_version(Some(&Selector::Exact(version.clone()))))?;
+    let contract = skill.exact_version(&version)?.published.document();
+    check_new_state(&skill, &version, &state)?;
     let is_retiring = state == VersionState::Retired;
-    let is_last = skill.versions.len() == 1;
-    let in_use = |how: String, hint| {
-        Refusal::conflict(format!("{} {version} is in use: {how}", skill.id), hint)
-    };
-    if state == VersionState::Draft {
-        return Err(bad_request("a version is a draft only from its publication").into());
-    }
-    if !is_retiring && *skill.state_of(&version) == VersionState::Draft {
-        return Err(Refusal::conflict(
-            format!("{} {version} is a draft", skill.id),
-            "Publish it without --draft, or retire it.",
-        ));
-    }
-    if let VersionState::Deprecated { until } = state
-        && until.to_string()[..]
-            < jiff::Timestamp::from_millisecond(now_ms() - 86_400_000)
-                .unwrap_or_default()
-                .to_string()[..10]
-    {
-        return Err(bad_request(format!("{until} is in the past")).into());
-    }
     if is_retiring && !force {
-        let callers = usage::of(&skill, &shared.registry).await?.callers;
-        let last_ms = |it: &usage::Use| {
-            it.pinned_ms.get(&version).copied().max(is_last.then_some(it.unpinned_ms))
-        };
-        let recent: Vec<&String> = callers
-            .iter()
-            // Whoever retires it has usually just replayed calls against it.
-            .filter(|(name, _)| **name != caller.name || caller.is_anonymous())
-            .filter(|(_, it)| last_ms(it) > Some(now_ms() - IN_USE_MS))
-            .map(|(name, _)| name)
-            .collect();
-        if !recent.is_empty() {
-            return Err(in_use(
-                format!("{} asked for it in the last 7 days", list(recent, 10)),
-                "Wait until they have moved on, which a deprecation asks of them, or pass --force.",
-            ));
-        }
-        let about = (skill.clone(), version.clone());
-        let dependents =
-            shared.off_the_call_path(move |shared| dependents(shared, &about.0, &about.1)).await?;
-        if !dependents.is_empty() {
-            return Err(in_use(
-                format!("{} depends on it", list(dependents, 10)),
-                "Retire those first, or pass --force.",
-            ));
-        }
+        retirement::check_nobody_asks_for(&shared, &caller, &skill, &version).await?;
     }
-    let changed = change_release(&shared, &skill, |release| {
-        let skill = skill.under(release.clone());
-        let is_serving = (*skill.stable() == version
-            && (!is_last || published.is_live() && !published.published.is_flow))
-            || skill.stand_in().is_some_and(|it| it.number == version);
-        let roles = [
-            (is_serving, "it takes the calls that name no version"),
-            (skill.canary().is_some_and(|it| it.version == version), "it is the canary"),
-            (
-                release.graces.values().any(|it| it.version == version),
-                "a consumer has been given grace on it",
-            ),
-        ];
-        match roles.into_iter().find(|(holds, _)| *holds && is_retiring) {
-            Some((_, role)) => Err(in_use(role.into(), "See skillway rollout status.")),
-            None => Ok(release.mark(&version, state.clone(), now_ms())?.by(
-                &caller.name,
-                &if force { format!("forced {reason}") } else { reason.clone() },
-            )),
+    let reason = if force { format!("forced {reason}") } else { reason };
+    let record = |release: Release| {
+        if is_retiring {
+            retirement::check_it_has_no_role(&skill.under(release.clone()), &version)?;
         }
-    });
-    Ok(Json(
-        json!({"ok": true, "skill": changed.await?.id, "version": version, "state": state, "contract": published.published.stored.text}),
-    ))
+        Ok(release.mark(&version, state.clone(), now_ms())?.by(&caller.name, &reason))
+    };
+    change_release(&shared, &skill, record).await?;
+    Ok(Json(StateSet { ok: true, skill: skill.id.to_string(), version, state, contract }))
 }

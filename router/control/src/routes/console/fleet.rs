@@ -1,104 +1,133 @@
 //! `GET /v1/fleet`: every skill's health and traffic, trouble first.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::{Extension, Json};
-use serde_json::{Value, json};
 use skillway_pipeline::fleet::BreakerState;
-use skillway_pipeline::table::{Skill, SkillVersion};
+use skillway_pipeline::identity::Caller;
+use skillway_pipeline::table::{Skill, SkillVersion, Table};
 
-use super::Page;
+use crate::api::console::{Fleet, FleetSkill, FleetVersion, Page, Traffic};
+use crate::api::status::{Condition, Trouble};
 use crate::catalog;
 use crate::live_traffic::Rates;
 use crate::observe::health;
-use crate::observe::health::{Severity, Unwell};
-use crate::refusal::{Reply, query};
+use crate::refusal::Reply;
 use crate::releases::report;
-use crate::routes::{App, Who, status};
+use crate::routes::extract::{App, Parameters, Who};
+use crate::routes::status;
 use crate::state::RouterState;
 
-fn traffic(rates: &Rates) -> Value {
-    json!({"calls_per_second": rates.calls, "faults_per_second": rates.faults, "p95_ms": rates.latency.p95_ms()})
+const MAX_PROBLEMS: usize = 10;
+
+/// What is cheap to know of every skill. Only those on the page are described in full.
+struct Row {
+    id: String,
+    /// `None` if it could not be published.
+    skill: Option<Arc<Skill>>,
+    state: Condition,
+    problems: Vec<Trouble>,
+    rates: Rates,
 }
 
-fn row(id: &str, skill: Option<&Arc<Skill>>, unwell: Option<&Unwell>, rates: &Rates) -> Value {
-    let version = |it: &Arc<SkillVersion>| {
-        let open =
-            it.replicas.iter().filter(|replica| replica.report().breaker != BreakerState::Closed);
-        json!({"version": it.number, "instances": it.replicas.len(), "breakers_open": open.count(), "flow": it.published.is_flow})
-    };
+fn traffic(rates: &Rates) -> Traffic {
+    Traffic {
+        calls_per_second: rates.calls,
+        faults_per_second: rates.faults,
+        p95_ms: rates.latency.p95_ms(),
+    }
+}
+
+fn describe_version(version: &Arc<SkillVersion>) -> FleetVersion {
+    let breakers = version.replicas.iter().map(|replica| replica.report().breaker);
+    FleetVersion {
+        version: version.number.clone(),
+        instances: version.replicas.len(),
+        breakers_open: breakers.filter(|breaker| *breaker != BreakerState::Closed).count(),
+        flow: version.published.is_flow,
+    }
+}
+
+fn describe(row: Row) -> FleetSkill {
+    let skill = row.skill.as_deref();
     let stable = skill.and_then(|skill| skill.version(skill.stable()));
-    let contract: Value = stable
-        .and_then(|it| serde_json::from_str(it.published.stored.text.get()).ok())
-        .unwrap_or_default();
-    json!({
-        "id": id,
-        "published": skill.is_some(),
-        "state": unwell.map_or(json!("healthy"), |it| json!(it.state)),
-        "problems": unwell.iter().flat_map(|it| &it.problems).take(10).collect::<Vec<_>>(),
-        "versions": skill.iter().flat_map(|skill| &skill.versions).map(version).collect::<Vec<_>>(),
-        "rollout": skill.map(|skill| report::report(skill)),
-        "qos": contract["qos"],
-        "traffic": traffic(rates),
-    })
+    FleetSkill {
+        id: row.id,
+        published: skill.is_some(),
+        state: row.state,
+        problems: row.problems.into_iter().take(MAX_PROBLEMS).collect(),
+        versions: skill.iter().flat_map(|skill| &skill.versions).map(describe_version).collect(),
+        rollout: skill.map(report::rollout),
+        qos: stable.map(|it| it.published.document()["qos"].clone()).unwrap_or_default(),
+        traffic: traffic(&row.rates),
+    }
+}
+
+fn rows(
+    shared: &RouterState,
+    table: &Table,
+    caller: &Caller,
+    mut rates: BTreeMap<String, Rates>,
+) -> Vec<Row> {
+    let mut unwell: HashMap<_, _> =
+        health::unwell(table).into_iter().map(|it| (it.id.clone(), it)).collect();
+    let published = table.each().filter(|skill| catalog::may_see(shared, caller, skill));
+    let unpublished =
+        table.refused.keys().filter(|id| caller.admin && table.find(id.as_str()).is_none());
+    let row = |id: String| {
+        let unwell = unwell.remove(&id);
+        Row {
+            skill: table.find(&id).cloned(),
+            state: unwell.as_ref().map_or(Condition::Healthy, |it| it.state),
+            problems: unwell.map(|it| it.problems).unwrap_or_default(),
+            rates: rates.remove(&id).unwrap_or_default(),
+            id,
+        }
+    };
+    published.map(|skill| &skill.id).chain(unpublished).map(ToString::to_string).map(row).collect()
 }
 
 pub(crate) async fn list(
     State(shared): App,
     Extension(caller): Who,
-    page: Result<Query<Page>, QueryRejection>,
-) -> Reply {
-    let page = query(page)?;
+    Parameters(page): Parameters<Page>,
+) -> Reply<Fleet> {
     let (rates, routers) = shared.live_traffic.take().await;
     let list = move |shared: &RouterState| {
         let table = shared.pipeline.routing.table.load_full();
-        let idle = Rates::default();
-        let unwell = health::unwell(&table);
-        let by_id: std::collections::HashMap<&str, &Unwell> =
-            unwell.iter().map(|it| (it.id.as_str(), it)).collect();
-        let published = table
-            .each()
-            .filter(|skill| catalog::may_see(shared, &caller, skill))
-            .map(|skill| (skill.id.as_str(), Some(skill)));
-        let unpublished = unwell
-            .iter()
-            .filter(|it| caller.admin && table.find(&it.id).is_none())
-            .map(|it| (it.id.as_str(), None));
-        let mut all: Vec<_> = published
-            .chain(unpublished)
-            .map(|(id, skill)| (id, skill, by_id.get(id).copied(), rates.get(id).unwrap_or(&idle)))
-            .collect();
-        let mut total = Rates::default();
-        for (.., rates) in &all {
-            total.add(rates);
+        let mut rows = rows(shared, &table, &caller, rates);
+        let mut all_rates = Rates::default();
+        for row in &rows {
+            all_rates.add(&row.rates);
         }
-        let count = |state| {
-            all.iter()
-                .filter(|(_, _, unwell, _)| unwell.is_some_and(|it| it.state == state))
-                .count()
+        let count = |state| rows.iter().filter(|row| row.state == state).count();
+        let summary = Fleet {
+            registry: status::of_registry(shared),
+            config_error: shared.settings.error.lock().clone().filter(|_| caller.admin),
+            routers,
+            instances: health::count_instances(&table),
+            total: rows.len(),
+            traffic: traffic(&all_rates),
+            down: count(Condition::Down),
+            degraded: count(Condition::Degraded),
+            warning: count(Condition::Warning),
+            matching: 0,
+            skills: Vec::new(),
         };
-        let mut summary = json!({
-            "registry": status::registry(shared), "config_error": shared.settings.error.lock().as_ref().filter(|_| caller.admin),
-            "routers": routers, "instances": health::count_instances(&table), "total": all.len(), "traffic": traffic(&total),
-            "down": count(Severity::Down), "degraded": count(Severity::Degraded), "warning": count(Severity::Warning),
-        });
-        all.retain(|(id, ..)| page.finds(id));
+        rows.retain(|row| page.finds(&row.id));
         // Not by rate, which would shuffle the rows at every look.
-        all.sort_unstable_by_key(|(id, _, unwell, rates)| {
+        rows.sort_by_cached_key(|row| {
             (
-                unwell.is_none(),
-                unwell.map(|it| it.state),
-                Reverse((rates.faults > 0.0, rates.calls > 0.0)),
-                *id,
+                row.state,
+                Reverse(row.rates.faults > 0.0),
+                Reverse(row.rates.calls > 0.0),
+                row.id.clone(),
             )
         });
-        summary["matching"] = all.len().into();
-        summary["skills"] =
-            page.of(all).map(|(id, skill, unwell, rates)| row(id, skill, unwell, rates)).collect();
-        Json(summary)
+        Fleet { matching: rows.len(), skills: page.of(rows).map(describe).collect(), ..summary }
     };
-    Ok(shared.off_the_call_path(list).await?)
+    Ok(Json(shared.off_the_call_path(list).await?))
 }

@@ -1,28 +1,33 @@
 //! `/v1/market`: listings, ratings, submissions and authors' points.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use axum::body::Body;
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use futures_util::future::try_join_all;
+use indexmap::IndexSet;
+use serde_json::Value;
 use skillway_contracts::diff::sample_arguments;
 use skillway_contracts::{Contract, SkillId};
 use skillway_pipeline::identity::{Caller, is_a_name};
 use skillway_pipeline::outcome::Failure;
 
-use super::Page;
+use crate::api::console::Page;
+use crate::api::market::{
+    Author, AuthorList, AuthoredSkill, Card, Listing, MarketAction, MarketList, NewSubmission,
+};
 use crate::market::{Entry, Submission, Submitted};
-use crate::refusal::{Refusal, Reply, bad_request, query, version_in};
+use crate::refusal::{Refusal, Reply, bad_request, version_in};
 use crate::releases::usage;
-use crate::routes::{App, Who};
+use crate::routes::extract::{App, JsonBody, Parameters, Who};
+use crate::search::Question;
 use crate::state::RouterState;
-use crate::{body, catalog, market};
+use crate::{catalog, market};
 
 /// Of skills that are not in the catalog, which nothing else would bound.
 const MAX_SUBMITTED: u64 = 1000;
+const MAX_SEARCH_RESULTS: usize = 200;
 
 fn may_see(shared: &RouterState, caller: &Caller, id: &SkillId) -> bool {
     shared.pipeline.skill(id.as_str()).map_or_else(
@@ -65,216 +70,176 @@ async fn usage_of(shared: &RouterState, id: &str) -> Result<usage::Record, Refus
 
 fn stable_contract(shared: &RouterState, id: &str) -> Option<Value> {
     let skill = shared.pipeline.skill(id)?;
-    serde_json::from_str(skill.version(skill.stable())?.published.stored.text.get()).ok()
+    Some(skill.version(skill.stable())?.published.document())
 }
 
-async fn card(shared: &RouterState, id: &str, entry: &Entry) -> Result<Value, Refusal> {
+async fn card(shared: &RouterState, id: &str, entry: &Entry) -> Result<Card, Refusal> {
     let usage = usage_of(shared, id).await?;
-    let contract = stable_contract(shared, id).unwrap_or_default();
-    let shown = entry.listing.as_ref().or(entry.submission.as_ref().filter(|_| contract.is_null()));
-    Ok(json!({
-        "id": id,
-        "name": shown.map_or(id, |it| &it.name),
-        "description": shown.map_or(contract["description"].clone(), |it| json!(it.description)),
-        "version": shown.filter(|_| contract.is_null()).map_or(contract["version"].clone(), |it| json!(it.version)),
-        "author": entry.author(),
-        "listed": entry.listing.is_some(),
-        "in_review": entry.submission.as_ref().is_some_and(|it| it.review.is_none()),
-        "served": !contract.is_null(),
-        "teams": usage.teams.len(),
-        "next_milestone": market::next_milestone(usage.teams.len()),
-        "calls": usage.calls,
-        "failure_rate": (usage.calls > 0).then(|| usage.faults as f64 / usage.calls as f64),
-        "rating": entry.average(),
-        "rating_count": entry.ratings.len(),
-    }))
+    let served = stable_contract(shared, id);
+    let shown = entry.listing.as_ref().or(entry.submission.as_ref().filter(|_| served.is_none()));
+    let in_contract = |key: &str| served.as_ref()?[key].as_str().map(String::from);
+    let served_version = in_contract("version").and_then(|text| version_in(&text).ok());
+    Ok(Card {
+        id: id.into(),
+        name: shown.map_or(id, |it| &it.name).into(),
+        description: shown.map(|it| it.description.clone()).or(in_contract("description")),
+        version: served_version.or(shown.map(|it| it.version.clone())),
+        author: entry.author().map(String::from),
+        listed: entry.listing.is_some(),
+        in_review: entry.is_in_review(),
+        served: served.is_some(),
+        teams: usage.teams.len(),
+        next_milestone: market::next_milestone(usage.teams.len()),
+        calls: usage.calls,
+        failure_rate: (usage.calls > 0).then(|| usage.faults as f64 / usage.calls as f64),
+        rating: entry.average(),
+        rating_count: entry.ratings.len(),
+    })
 }
 
-/// With words, the best matches. Without, what waits for a review, then what is listed, then the rest.
+/// What waits for a review, then what is listed, then the best matches for the words, then the rest.
+fn matching_ids(
+    shared: &RouterState,
+    caller: &Caller,
+    entries: &BTreeMap<String, Entry>,
+    page: &Page,
+    question: Option<&Question>,
+) -> IndexSet<String> {
+    let is_found = |id: &str, entry: &Entry| {
+        let mut submissions = entry.listing.iter().chain(&entry.submission);
+        submissions.any(|it| page.finds(id) || page.finds(&it.name) || page.finds(&it.description))
+    };
+    let mut submitted: Vec<_> = entries
+        .iter()
+        .filter(|(id, entry)| is_found(id, entry))
+        .filter(|(id, _)| SkillId::parse(id).is_ok_and(|id| may_see(shared, caller, &id)))
+        .collect();
+    submitted.sort_by_key(|(_, entry)| (!entry.is_in_review(), entry.listing.is_none()));
+
+    let mut ids: IndexSet<String> = submitted.into_iter().map(|(id, _)| id.clone()).collect();
+    if let Some(question) = question {
+        let best = catalog::best(shared, caller, question, MAX_SEARCH_RESULTS, None);
+        ids.extend(best.iter().map(|(skill, _)| skill.id.to_string()));
+    }
+    for skill in shared.pipeline.routing.table.load_full().skills() {
+        if page.finds(skill.id.as_str()) && catalog::may_see(shared, caller, skill) {
+            ids.insert(skill.id.to_string());
+        }
+    }
+    ids
+}
+
 pub(crate) async fn list(
     State(shared): App,
     Extension(caller): Who,
-    page: Result<Query<Page>, QueryRejection>,
-) -> Reply {
-    let page = query(page)?;
-    let entries = market::entries(&shared.registry).all().await?;
-    let question = futures_util::future::OptionFuture::from(
-        (!page.q.trim().is_empty()).then(|| shared.search_index.question(page.q.clone())),
-    )
-    .await;
+    Parameters(page): Parameters<Page>,
+) -> Reply<MarketList> {
+    let mut entries = market::entries(&shared.registry).all().await?;
+    let question = match page.q.trim() {
+        "" => None,
+        words => Some(shared.search_index.question(words.into()).await),
+    };
     let choose = move |shared: &RouterState| {
-        let is_found = |id: &str, entry: &Entry| {
-            page.finds(id)
-                || entry
-                    .listing
-                    .iter()
-                    .chain(&entry.submission)
-                    .any(|it| page.finds(&it.name) || page.finds(&it.description))
-        };
-        let submitted = entries.iter().filter(|(id, entry)| {
-            entry.listing.as_ref().or(entry.submission.as_ref()).is_some() && is_found(id, entry)
-        });
-        let mut first: Vec<_> = submitted
-            .filter(|(id, _)| SkillId::parse(id).is_ok_and(|id| may_see(shared, &caller, &id)))
-            .collect();
-        first.sort_by_key(|(_, entry)| {
-            (
-                entry.submission.as_ref().is_none_or(|it| it.review.is_some()),
-                entry.listing.is_none(),
-            )
-        });
-        let mut ids: indexmap::IndexSet<String> =
-            first.into_iter().map(|(id, _)| id.clone()).collect();
-        ids.extend(
-            question
-                .iter()
-                .flat_map(|question| catalog::best(shared, &caller, question, 200, None))
-                .map(|(skill, _)| skill.id.to_string()),
-        );
-        let table = shared.pipeline.routing.table.load_full();
-        ids.extend(
-            table
-                .skills()
-                .into_iter()
-                .filter(|skill| {
-                    page.finds(skill.id.as_str()) && catalog::may_see(shared, &caller, skill)
-                })
-                .map(|skill| skill.id.to_string()),
-        );
-        (
-            ids.len(),
-            page.of(ids)
-                .map(|id| (entries.get(&id).cloned().unwrap_or_default(), id))
-                .collect::<Vec<_>>(),
-        )
+        let ids = matching_ids(shared, &caller, &entries, &page, question.as_ref());
+        let matching = ids.len();
+        let with_entry = |id: String| (entries.remove(&id).unwrap_or_default(), id);
+        (matching, Vec::from_iter(page.of(ids).map(with_entry)))
     };
     let (matching, chosen) = shared.off_the_call_path(choose).await?;
-    let cards = futures_util::future::try_join_all(
-        chosen.iter().map(|(entry, id)| card(&shared, id, entry)),
-    )
-    .await?;
-    Ok(Json(json!({"matching": matching, "skills": cards})))
+    let skills = try_join_all(chosen.iter().map(|(entry, id)| card(&shared, id, entry))).await?;
+    Ok(Json(MarketList { matching, skills }))
 }
 
-async fn page_of(shared: &std::sync::Arc<RouterState>, id: &SkillId, entry: Entry) -> Reply {
-    let submitted = async |submission: &Option<Submission>| match submission {
-        Some(it) => Ok::<_, Refusal>(
-            market::contracts(&shared.registry).get(&it.digest).await?.map(|it| it.contract),
-        ),
-        None => Ok(None),
-    };
-    let waiting = submitted(&entry.submission).await?;
+async fn contract_of(
+    shared: &RouterState,
+    submission: Option<&Submission>,
+) -> Result<Option<Value>, Refusal> {
+    let Some(submission) = submission else { return Ok(None) };
+    Ok(market::contracts(&shared.registry).get(&submission.digest).await?.map(|it| it.contract))
+}
+
+async fn listing(shared: &Arc<RouterState>, id: &SkillId, entry: Entry) -> Reply<Listing> {
+    let submitted_contract = contract_of(shared, entry.submission.as_ref()).await?;
     let contract = stable_contract(shared, id.as_str())
-        .or(submitted(&entry.listing).await?)
-        .or(waiting.clone());
-    let contract =
-        contract.ok_or_else(|| Refusal::not_found(format!("there is no skill {id}"), ""))?;
-    let mut page = card(shared, id.as_str(), &entry).await?;
+        .or(contract_of(shared, entry.listing.as_ref()).await?)
+        .or(submitted_contract.clone())
+        .ok_or_else(|| Refusal::not_found(format!("there is no skill {id}"), ""))?;
     let sampled = contract.clone();
-    page["sample_arguments"] = shared
-        .off_the_call_path(move |_| sample_arguments(&Contract::from_value(sampled).ok()?))
-        .await?
-        .into();
-    page["alias"] = id.alias().into();
-    page["contract"] = contract;
-    page["submitted_contract"] = waiting.into();
-    for page in page.as_object_mut().into_iter() {
-        page.extend(json!(entry).as_object().cloned().unwrap_or_default());
-    }
-    Ok(Json(page))
+    let sample = move |_: &RouterState| sample_arguments(&Contract::from_value(sampled).ok()?);
+    Ok(Json(Listing {
+        card: card(shared, id.as_str(), &entry).await?,
+        sample_arguments: shared.off_the_call_path(sample).await?,
+        alias: id.alias(),
+        contract,
+        submitted_contract,
+        entry,
+    }))
 }
 
 pub(crate) async fn show(
     State(shared): App,
     Extension(caller): Who,
     Path(name): Path<String>,
-) -> Reply {
+) -> Reply<Listing> {
     let id = id_for(&shared, &caller, &name)?;
-    page_of(
-        &shared,
-        &id,
-        market::entries(&shared.registry).get(id.as_str()).await?.unwrap_or_default(),
-    )
-    .await
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Act {
-    r#as: Option<String>,
-    stars: u8,
-    note: String,
-    approve: bool,
-    digest: Option<String>,
-    version: String,
-    /// The place of a drift report in its list.
-    report: usize,
+    let entry = market::entries(&shared.registry).get(id.as_str()).await?;
+    listing(&shared, &id, entry.unwrap_or_default()).await
 }
 
 pub(crate) async fn act(
     State(shared): App,
     Extension(caller): Who,
     Path((name, action)): Path<(String, String)>,
-    body: Body,
-) -> Reply {
-    let request: Act = body::json(body).await?;
+    JsonBody(request): JsonBody<MarketAction>,
+) -> Reply<Listing> {
     let id = id_for(&shared, &caller, &name)?;
     let by = signature(&caller, request.r#as.clone())?;
-    let skill = shared.pipeline.find(&caller, id.as_str());
-    let change = |stored: Option<Entry>| {
-        let mut entry = stored.map_or_else(|| skill.clone().map(|_| Entry::default()), Ok)?;
+    let served = || shared.pipeline.find(&caller, id.as_str());
+    let change = |stored: Option<Entry>| -> Result<Entry, Refusal> {
+        if stored.is_none() {
+            served()?;
+        }
+        let mut entry = stored.unwrap_or_default();
         match action.as_str() {
             "rate" => entry.rate(&by, request.stars, &request.note)?,
             "review" => {
                 entry.review(&by, request.digest.as_deref(), request.approve, &request.note)?
             }
             "report-drift" => {
-                let skill = skill.clone()?;
                 let version = version_in(&request.version)?;
-                skill.version(&version).ok_or_else(|| {
-                    skill.no_such_version(Some(&skillway_contracts::Selector::Exact(
-                        version.clone(),
-                    )))
-                })?;
+                served()?.exact_version(&version)?;
                 entry.report_drift(&by, &version, &request.note)?;
             }
             "confirm-fix" => {
-                let skill = skill.clone()?;
-                let serving: Vec<_> = [skill.stable()]
-                    .into_iter()
-                    .chain(skill.canary().map(|it| &it.version))
-                    .collect();
+                let skill = served()?;
+                let mut serving = vec![skill.stable()];
+                serving.extend(skill.canary().map(|it| &it.version));
                 entry.confirm_fix(&by, caller.admin, request.report, &serving)?;
             }
             _ => {
-                return Err(Refusal::from(bad_request(
+                return Err(bad_request(
                     "the actions are rate, review, report-drift and confirm-fix",
-                )));
+                )
+                .into());
             }
         }
         Ok(entry)
     };
-    page_of(&shared, &id, market::entries(&shared.registry).update(id.as_str(), change).await?)
-        .await
+    let entry = market::entries(&shared.registry).update(id.as_str(), change).await?;
+    listing(&shared, &id, entry).await
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Submit {
-    r#as: Option<String>,
-    name: String,
-    description: String,
-    /// The document, or its text as JSON or YAML.
-    contract: Value,
-    report: Value,
-}
-
-pub(crate) async fn submit(State(shared): App, Extension(caller): Who, body: Body) -> Reply {
-    let Submit { r#as, name, description, contract, report } = body::json(body).await?;
-    let contract = contract
-        .as_str()
-        .map_or_else(|| Contract::from_value(contract.clone()), Contract::from_yaml)
-        .map_err(|error| bad_request(format!("contract: {error}")))?;
+pub(crate) async fn submit(
+    State(shared): App,
+    Extension(caller): Who,
+    JsonBody(request): JsonBody<NewSubmission>,
+) -> Reply<Listing> {
+    let NewSubmission { r#as, name, description, contract, report } = request;
+    let contract = match contract {
+        Value::String(text) => Contract::from_yaml(&text),
+        document => Contract::from_value(document),
+    };
+    let contract = contract.map_err(|error| bad_request(format!("contract: {error}")))?;
     let id = contract.id();
     let author = signature(&caller, r#as)?;
     if !may_see(&shared, &caller, id) {
@@ -282,57 +247,49 @@ pub(crate) async fn submit(State(shared): App, Extension(caller): Who, body: Bod
     }
     let submission =
         Submission::new(&name, &description, &author, &contract, &report).map_err(bad_request)?;
-    let entries = market::entries(&shared.registry);
     let contracts = market::contracts(&shared.registry);
-    let mut replaced = None;
     if contracts.count().await? >= MAX_SUBMITTED {
         return Err(
             bad_request(format!("the marketplace holds its {MAX_SUBMITTED} contracts")).into()
         );
     }
-    let change = |stored: Option<Entry>| {
+    let mut replaced = None;
+    let change = |stored: Option<Entry>| -> Result<Entry, Refusal> {
         let mut entry = stored.unwrap_or_default();
         replaced = entry.submission.as_ref().map(|it| it.digest.clone());
-        entry.submit(submission.clone(), caller.admin).map(|()| entry).map_err(Refusal::from)
+        entry.submit(submission.clone(), caller.admin)?;
+        Ok(entry)
     };
-    let entry = entries.update(id.as_str(), change).await?;
-    if let Some(digest) =
-        replaced.filter(|digest| entry.listing.as_ref().is_none_or(|it| it.digest != *digest))
-    {
+    let entry = market::entries(&shared.registry).update(id.as_str(), change).await?;
+    let is_unused = |digest: &String| entry.listing.as_ref().is_none_or(|it| it.digest != *digest);
+    if let Some(digest) = replaced.filter(is_unused) {
         contracts.put(&digest, None).await?;
     }
     contracts.put(contract.digest(), Some(&Submitted { contract: contract.to_value() })).await?;
-    page_of(&shared, id, entry).await
+    listing(&shared, id, entry).await
 }
 
 /// Points are worked out from what is stored, and teams are never forgotten, so none is ever lost.
-pub(crate) async fn authors(State(shared): App, Extension(caller): Who) -> Reply {
-    #[derive(Default)]
-    struct Standing {
-        points: u64,
-        guardian: u64,
-        skills: Vec<Value>,
-    }
-    let mut all = BTreeMap::<String, Standing>::new();
+pub(crate) async fn authors(State(shared): App, Extension(caller): Who) -> Reply<AuthorList> {
+    let mut by_name = BTreeMap::<String, Author>::new();
     for (id, entry) in market::entries(&shared.registry).all().await? {
-        if let Some(author) = entry.author() {
+        if let Some(name) = entry.author() {
             let teams = usage_of(&shared, &id).await?.teams.len();
-            let standing = all.entry(author.into()).or_default();
-            standing.points += market::points_for(teams);
+            let points = market::points_for(teams);
+            let author = by_name.entry(name.into()).or_default();
+            author.points += points;
             if SkillId::parse(&id).is_ok_and(|id| may_see(&shared, &caller, &id)) {
-                standing
-                    .skills
-                    .push(json!({"id": id, "teams": teams, "points": market::points_for(teams)}));
+                author.skills.push(AuthoredSkill { id, teams, points });
             }
         }
         for report in entry.drift_reports.iter().filter(|it| it.fixed_by.is_some()) {
-            let standing = all.entry(report.by.clone()).or_default();
-            standing.guardian += 1;
-            standing.points += market::GUARDIAN_POINTS;
+            let reporter = by_name.entry(report.by.clone()).or_default();
+            reporter.guardian_credits += 1;
+            reporter.points += market::GUARDIAN_POINTS;
         }
     }
-    let mut all = Vec::from_iter(all);
-    all.sort_by_key(|(_, standing)| std::cmp::Reverse(standing.points));
-    let describe = |(name, it): (String, Standing)| json!({"name": name, "points": it.points, "guardian_credits": it.guardian, "skills": it.skills});
-    Ok(Json(json!({"authors": all.into_iter().map(describe).collect::<Vec<_>>()})))
+    let mut authors: Vec<Author> =
+        by_name.into_iter().map(|(name, it)| Author { name, ..it }).collect();
+    authors.sort_by_key(|author| std::cmp::Reverse(author.points));
+    Ok(Json(AuthorList { authors }))
 }

@@ -13,34 +13,10 @@ use http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 pub use sandbox::Sandbox;
-use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{App, Who};
+use crate::api::console::Me;
 use crate::refusal::Refusal;
-
-/// Part of a long list.
-#[derive(Deserialize)]
-pub(super) struct Page {
-    #[serde(default)]
-    q: String,
-    /// Only this one.
-    id: Option<String>,
-    #[serde(default)]
-    offset: usize,
-    limit: Option<usize>,
-}
-
-impl Page {
-    fn of<T>(&self, all: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
-        all.into_iter().skip(self.offset).take(self.limit.unwrap_or(50).min(500))
-    }
-
-    fn finds(&self, id: &str) -> bool {
-        self.id.as_ref().is_none_or(|only| only == id)
-            && (self.q.is_empty() || id.to_lowercase().contains(&self.q.trim().to_lowercase()))
-    }
-}
 
 pub(super) async fn asset(uri: http::Uri) -> Result<Response, Refusal> {
     let found =
@@ -61,10 +37,16 @@ pub(super) async fn me(
     State(shared): App,
     Extension(caller): Who,
     Extension(sandbox): Extension<Option<Sandbox>>,
-) -> Json<Value> {
-    Json(json!({
-        "name": caller.name, "team": caller.team, "admin": caller.admin, "anonymous": caller.is_anonymous(),
-        "call_port": shared.call_port.get(), "sandbox": sandbox.is_some(), "call_log": shared.log_path.is_some(),
-        "public_url": shared.settings.config.borrow().public_url, "version": env!("CARGO_PKG_VERSION"),
-    }))
+) -> Json<Me> {
+    Json(Me {
+        name: caller.name.clone(),
+        team: caller.team.clone(),
+        admin: caller.admin,
+        anonymous: caller.is_anonymous(),
+        call_port: shared.call_port.get().copied(),
+        sandbox: sandbox.is_some(),
+        call_log: shared.log_path.is_some(),
+        public_url: shared.settings.config.borrow().public_url.clone(),
+        version: env!("CARGO_PKG_VERSION"),
+    })
 }

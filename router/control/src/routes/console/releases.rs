@@ -1,101 +1,109 @@
 //! `GET /v1/releases`: what is being released, for anyone who may call it.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use axum::extract::rejection::QueryRejection;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use skillway_contracts::Version;
+use skillway_pipeline::identity::Caller;
 use skillway_pipeline::table::{Skill, SkillVersion};
+use skillway_registry::Event;
 
-use super::Page;
+use crate::api::console::{
+    CompareWith, ContractComparison, Page, ReleaseDetails, ReleaseList, ReleaseSummary,
+    ReleaseVersion, UnderReview,
+};
 use crate::catalog;
-use crate::refusal::{Reply, query, version_in};
-use crate::releases::report::event_for;
-use crate::releases::{diff_of, report};
-use crate::routes::{App, Who};
+use crate::refusal::{Reply, version_in};
+use crate::releases::report::{self, event_for};
+use crate::releases::reviews::diff_of;
+use crate::routes::extract::{App, Parameters, Who};
 use crate::state::RouterState;
 
-fn versions(skill: &Skill) -> Value {
-    let describe = |it: &Arc<SkillVersion>| json!({"version": it.number, "state": skill.state_of(&it.number), "instances": it.replicas.len()});
+const MAX_EVENTS: usize = 200;
+
+fn versions(skill: &Skill) -> Vec<ReleaseVersion> {
+    let describe = |version: &Arc<SkillVersion>| ReleaseVersion {
+        version: version.number.clone(),
+        state: skill.state_of(&version.number).clone(),
+        instances: version.replicas.len(),
+    };
     skill.versions.iter().map(describe).collect()
+}
+
+fn last_event(skill: &Skill) -> Option<&Event> {
+    skill.release.as_ref()?.last_event.as_ref()
+}
+
+fn summary(skill: &Skill, caller: &Caller) -> ReleaseSummary {
+    let reviews = skill.release.iter().flat_map(|release| &release.reviews);
+    let under_review = reviews.map(|(version, review)| UnderReview {
+        version: version.clone(),
+        waiting: review.waiting_for().len(),
+        waiting_for_you: review.waiting_for().contains(&caller.name.as_str()),
+    });
+    ReleaseSummary {
+        rollout: report::rollout(skill),
+        under_review: under_review.collect(),
+        versions: versions(skill),
+        last_event: last_event(skill).map(|event| event_for(caller, event.clone())),
+    }
 }
 
 pub(crate) async fn list(
     State(shared): App,
     Extension(caller): Who,
-    page: Result<Query<Page>, QueryRejection>,
-) -> Reply {
-    let page = query(page)?;
+    Parameters(page): Parameters<Page>,
+) -> Reply<ReleaseList> {
     let list = move |shared: &RouterState| {
         let table = shared.pipeline.routing.table.load_full();
-        let last_event =
-            |skill: &Skill| skill.release.as_ref().and_then(|release| release.last_event.clone());
-        let has_a_story =
-            |skill: &&Arc<Skill>| skill.versions.len() > 1 || last_event(skill).is_some();
         let mut skills: Vec<_> = table
             .each()
-            .filter(has_a_story)
+            .filter(|skill| skill.versions.len() > 1 || last_event(skill).is_some())
             .filter(|skill| {
                 page.finds(skill.id.as_str()) && catalog::may_see(shared, &caller, skill)
             })
             .collect();
         skills.sort_by_cached_key(|skill| {
-            (
-                !table.releasing.contains(&skill.id),
-                std::cmp::Reverse(last_event(skill).map(|it| it.time)),
-                skill.id.clone(),
-            )
+            let is_releasing = table.releasing.contains(&skill.id);
+            (Reverse(is_releasing), Reverse(last_event(skill).map(|it| it.time)), skill.id.clone())
         });
-        let describe = |skill: &Arc<Skill>| {
-            let mut report = report::report(skill);
-            let reviews = skill.release.iter().flat_map(|release| &release.reviews);
-            report["under_review"] = reviews.map(|(version, it)| json!({"version": version, "waiting": it.waiting_for().len(), "waiting_for_you": it.waiting_for().contains(&caller.name.as_str())})).collect();
-            report["versions"] = versions(skill);
-            report["last_event"] = json!(last_event(skill).map(|it| event_for(&caller, it)));
-            report
-        };
-        Json(
-            json!({"matching": skills.len(), "releases": page.of(skills).map(describe).collect::<Vec<_>>()}),
-        )
+        ReleaseList {
+            matching: skills.len(),
+            releases: page.of(skills).map(|skill| summary(skill, &caller)).collect(),
+        }
     };
-    Ok(shared.off_the_call_path(list).await?)
+    Ok(Json(shared.off_the_call_path(list).await?))
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Against {
-    to: Option<String>,
+/// Stable against the version that is `named` or on trial, or else the last promotion.
+fn comparison(skill: &Skill, named: Option<&Version>) -> Option<ContractComparison> {
+    let release = skill.latest_release(None);
+    let on_trial = skill.canary().or(release.shadow.as_ref()).map(|it| &it.version);
+    let newest = skill.versions.last().map(|it| &it.number);
+    let candidate = named.or(on_trial).or(release.reviews.keys().next()).or(newest);
+    let (from, to) = match candidate.filter(|to| *to != skill.stable()) {
+        Some(to) => (skill.stable(), to),
+        None => (release.previous.as_ref()?, skill.stable()),
+    };
+    Some(ContractComparison { diff: diff_of(skill, from, to)?, from: from.clone(), to: to.clone() })
 }
 
 pub(crate) async fn show(
     State(shared): App,
     Extension(caller): Who,
     Path(id): Path<String>,
-    against: Result<Query<Against>, QueryRejection>,
-) -> Reply {
+    Parameters(compare_with): Parameters<CompareWith>,
+) -> Reply<ReleaseDetails> {
     let skill = catalog::visible(&shared, &caller, &id)?;
-    let named = query(against)?.to.as_deref().map(version_in).transpose()?;
-    let release = skill.latest_release(None);
-    let on_trial = skill
-        .canary()
-        .or(release.shadow.as_ref())
-        .map(|it| &it.version)
-        .or(release.reviews.keys().next());
-    let to = named.or(on_trial.or(skill.versions.last().map(|it| &it.number)).cloned());
-    let pair = match to.filter(|to| to != skill.stable()) {
-        Some(to) => Some((skill.stable().clone(), to)),
-        None => release.previous.clone().map(|previous| (previous, skill.stable().clone())),
-    };
-    let mut report = report::full_report(&shared, caller.clone(), Skill::clone(&skill)).await?;
-    report["versions"] = versions(&skill);
-    let history = shared.registry.history(&skill.id).await?.into_iter().rev().take(200);
-    report["history"] = history.map(|event| json!(event_for(&caller, event))).collect();
-    let compare = move |_: &RouterState| {
-        pair.and_then(|(from, to)| {
-            Some(json!({"diff": diff_of(&skill, &from, &to)?, "from": from, "to": to}))
-        })
-    };
-    report["comparison"] = shared.off_the_call_path(compare).await?.into();
-    Ok(Json(report))
+    let named = compare_with.to.as_deref().map(version_in).transpose()?;
+    let newest_events =
+        shared.registry.history(&skill.id).await?.into_iter().rev().take(MAX_EVENTS);
+    Ok(Json(ReleaseDetails {
+        report: report::full_report(&shared, caller.clone(), Skill::clone(&skill)).await?,
+        versions: versions(&skill),
+        history: newest_events.map(|event| event_for(&caller, event)).collect(),
+        comparison: shared.off_the_call_path(move |_| comparison(&skill, named.as_ref())).await?,
+    }))
 }

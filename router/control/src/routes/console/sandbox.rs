@@ -2,12 +2,10 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
-use axum::extract::Path;
+use axum::extract::{Path, Request};
 use axum::{Extension, Json};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use http::HeaderMap;
 use serde_json::Value;
 use skillway_pipeline::outcome::{Code, Failure};
 use subtle::ConstantTimeEq;
@@ -37,16 +35,16 @@ impl Sandbox {
 pub(crate) async fn run(
     Extension(sandbox): Extension<Option<Sandbox>>,
     Path(action): Path<String>,
-    headers: HeaderMap,
-    body: Body,
-) -> Reply {
+    request: Request,
+) -> Reply<Value> {
     let sandbox = sandbox.ok_or_else(|| {
         Refusal::not_found(
             "this router runs no uploads",
             "The sandbox is part of skillway dev, on loopback.",
         )
     })?;
-    if !headers
+    if !request
+        .headers()
         .get("x-sandbox-token")
         .is_some_and(|token| token.as_bytes().ct_eq(sandbox.token.as_bytes()).into())
     {
@@ -54,6 +52,6 @@ pub(crate) async fn run(
             .hint("Open the link that skillway dev printed.")
             .into());
     }
-    let outcome = (sandbox.run)(action, body::json(body).await?).await;
+    let outcome = (sandbox.run)(action, body::json(request.into_body()).await?).await;
     Ok(Json(outcome.map_err(|why| bad_request(why).hint(""))?))
 }

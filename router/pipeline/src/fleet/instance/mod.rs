@@ -89,15 +89,15 @@ impl Instance {
         replicas.push(Arc::downgrade(replica));
     }
 
-    pub fn is_down(&self) -> bool {
+    pub(crate) fn is_down(&self) -> bool {
         self.down.load(Relaxed)
     }
 
-    pub fn is_silent(&self) -> bool {
+    pub(crate) fn is_silent(&self) -> bool {
         self.is_down() && matches!(*self.reachability.lock(), Reachability::Silent(_))
     }
 
-    pub fn has_missed(&self) -> bool {
+    pub(crate) fn has_missed(&self) -> bool {
         self.misses.load(Relaxed) > 0
     }
 
@@ -127,19 +127,19 @@ impl Instance {
         }
     }
 
-    pub fn note_sent(self: &Arc<Self>) {
+    pub(crate) fn note_sent(self: &Arc<Self>) {
         self.sent.fetch_add(1, Relaxed);
         self.watch();
     }
 
-    pub fn note_reply(&self) {
+    pub(crate) fn note_reply(&self) {
         self.heard.fetch_add(1, Relaxed);
         if self.has_missed() {
             self.misses.store(0, Relaxed);
         }
     }
 
-    pub fn note_unreachable(self: &Arc<Self>, reason: String) {
+    pub(crate) fn note_unreachable(self: &Arc<Self>, reason: String) {
         self.set_reachability(Reachability::Closed(reason));
         self.watch();
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Serialize;
 use skillway_contracts::SkillId;
 use skillway_proto::{DRAINING, NOT_ANSWERING, NOT_SERVED, v1 as wire};
@@ -58,7 +59,8 @@ pub struct Need<'a> {
 }
 
 /// A replica, as reports show it.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Instance")]
 pub struct Report {
     pub address: String,
     pub status: Status,
@@ -72,7 +74,7 @@ pub struct Report {
     pub slower_than_promised: bool,
 }
 
-pub fn health_from_wire(health: &wire::Health) -> Health {
+pub(crate) fn health_from_wire(health: &wire::Health) -> Health {
     match health.status() {
         wire::Status::Healthy => Health::default(),
         wire::Status::Degraded => {
@@ -129,7 +131,11 @@ impl Replica {
     }
 
     /// Takes a place on the best of `replicas`, if any can take the call.
-    pub fn pick(replicas: &[Arc<Self>], need: &Need, rng: &mut fastrand::Rng) -> Option<Permit> {
+    pub(crate) fn pick(
+        replicas: &[Arc<Self>],
+        need: &Need,
+        rng: &mut fastrand::Rng,
+    ) -> Option<Permit> {
         let now = Instant::now();
         // Another call can take the last place between the look and the claim.
         for _ in 0..4 {
@@ -191,13 +197,13 @@ impl Replica {
     }
 
     /// Whether a call that goes elsewhere would find this replica worth going to.
-    pub fn could_serve(self: &Arc<Self>, required: &[String]) -> bool {
+    pub(crate) fn could_serve(self: &Arc<Self>, required: &[String]) -> bool {
         self.candidate_for(&Need { required, tried: &[], barred: &[] }, Instant::now())
             .is_some_and(|candidate| !candidate.class.out)
     }
 
     /// Why it cannot take such a call now. `None` if nothing is wrong, except perhaps that it is full.
-    pub fn obstacle(&self, required: &[String]) -> Option<String> {
+    pub(crate) fn obstacle(&self, required: &[String]) -> Option<String> {
         let state = self.state.lock();
         let open = || {
             (state.breaker.state() != BreakerState::Closed)
@@ -207,7 +213,7 @@ impl Replica {
     }
 
     /// Whether its health allows a call that was chosen on these terms.
-    pub fn suits(&self, accepts_degraded: bool, required: &[String]) -> Result<(), String> {
+    pub(crate) fn suits(&self, accepts_degraded: bool, required: &[String]) -> Result<(), String> {
         let health = &self.state.lock().health;
         match shortfall(health, required) {
             Some(reason) => Err(reason),
@@ -258,15 +264,15 @@ impl Replica {
     }
 
     /// Takes the registry's word.
-    pub fn announce(&self, health: Health) {
+    pub(crate) fn announce(&self, health: Health) {
         self.update(|state| state.health = health);
     }
 
-    pub fn set_lapsed(&self, lapsed: bool) {
+    pub(crate) fn set_lapsed(&self, lapsed: bool) {
         self.update(|state| state.lapsed = lapsed);
     }
 
-    pub fn is_lapsed(&self) -> bool {
+    pub(crate) fn is_lapsed(&self) -> bool {
         self.state.lock().lapsed
     }
 
@@ -289,7 +295,7 @@ impl Replica {
     }
 
     /// Completes when its instance has stopped answering probes, or says that its own child has.
-    pub async fn silence(&self) {
+    pub(crate) async fn silence(&self) {
         loop {
             let changed = self.instance.reachability_changed.notified();
             if self.instance.is_silent() || self.state.lock().health.reason == NOT_ANSWERING {
@@ -306,7 +312,7 @@ impl Replica {
     }
 
     /// Whether it has said that it will serve this version no more.
-    pub fn is_leaving(&self) -> bool {
+    pub(crate) fn is_leaving(&self) -> bool {
         let health = &self.state.lock().health;
         health.status == Status::Unavailable
             && [DRAINING, NOT_SERVED].contains(&health.reason.as_str())
@@ -338,7 +344,7 @@ impl Replica {
     }
 
     #[cfg(test)]
-    pub fn permits_out(&self) -> u32 {
+    pub(crate) fn permits_out(&self) -> u32 {
         let state = self.state.lock();
         state.load.in_flight + state.breaker.trials_out()
     }
@@ -418,7 +424,7 @@ impl Drop for Permit {
                 %skill, %version, %instance, %fault, "the breaker opened"
             ),
             None if newly_slow => tracing::warn!(
-                %skill, %version, %instance, "calls take over twice the promised p95"
+                %skill, %version, %instance, "a skill takes over twice its promised p95"
             ),
             None => {}
         }

@@ -401,3 +401,6 @@ impl Link for H2Link {
         Box::pin(self.invoke_alone(request, trace, time_left, progress)).await
     }
 }
+
+#[cfg(test)]
+mod tests;

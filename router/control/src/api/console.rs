@@ -1,0 +1,149 @@
+//! What the console's own pages read.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use skillway_contracts::Version;
+use skillway_contracts::diff::Diff;
+use skillway_registry::{Event, VersionState};
+
+use super::releases::{Rollout, RolloutReport};
+use super::status::{Condition, RegistryStatus, Trouble};
+
+/// Part of a long list.
+#[derive(Deserialize, JsonSchema)]
+pub struct Page {
+    /// Words to look for.
+    #[serde(default)]
+    pub q: String,
+    /// Only this one.
+    pub id: Option<String>,
+    #[serde(default)]
+    pub offset: usize,
+    /// 50 by default, and at most 500.
+    pub limit: Option<usize>,
+}
+
+impl Page {
+    pub(crate) fn of<T>(&self, all: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+        all.into_iter().skip(self.offset).take(self.limit.unwrap_or(50).min(500))
+    }
+
+    pub(crate) fn finds(&self, id: &str) -> bool {
+        self.id.as_ref().is_none_or(|only| only == id)
+            && (self.q.is_empty() || id.to_lowercase().contains(&self.q.trim().to_lowercase()))
+    }
+}
+
+/// Who is asking, and what this router offers.
+#[derive(Serialize, JsonSchema)]
+pub struct Me {
+    pub name: String,
+    pub team: String,
+    pub admin: bool,
+    pub anonymous: bool,
+    /// Set if calls are taken on another port than this.
+    pub call_port: Option<u16>,
+    pub sandbox: bool,
+    pub call_log: bool,
+    pub public_url: Option<String>,
+    pub version: &'static str,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Fleet {
+    pub registry: RegistryStatus,
+    pub config_error: Option<String>,
+    /// The routers that `traffic` is summed over.
+    pub routers: usize,
+    pub instances: usize,
+    pub total: usize,
+    pub traffic: Traffic,
+    pub down: usize,
+    pub degraded: usize,
+    pub warning: usize,
+    pub matching: usize,
+    /// Trouble first.
+    pub skills: Vec<FleetSkill>,
+}
+
+/// Over the last two seconds.
+#[derive(Serialize, JsonSchema)]
+pub struct Traffic {
+    pub calls_per_second: f64,
+    pub faults_per_second: f64,
+    pub p95_ms: Option<f64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct FleetSkill {
+    pub id: String,
+    pub published: bool,
+    pub state: Condition,
+    pub problems: Vec<Trouble>,
+    pub versions: Vec<FleetVersion>,
+    pub rollout: Option<Rollout>,
+    /// As the stable version's contract has it.
+    pub qos: Value,
+    pub traffic: Traffic,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct FleetVersion {
+    pub version: Version,
+    pub instances: usize,
+    pub breakers_open: usize,
+    pub flow: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ReleaseList {
+    pub matching: usize,
+    pub releases: Vec<ReleaseSummary>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ReleaseSummary {
+    #[serde(flatten)]
+    pub rollout: Rollout,
+    pub under_review: Vec<UnderReview>,
+    pub versions: Vec<ReleaseVersion>,
+    pub last_event: Option<Event>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct UnderReview {
+    pub version: Version,
+    pub waiting: usize,
+    pub waiting_for_you: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ReleaseVersion {
+    pub version: Version,
+    pub state: VersionState,
+    pub instances: usize,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct CompareWith {
+    /// The version to compare stable with.
+    pub to: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ReleaseDetails {
+    #[serde(flatten)]
+    pub report: RolloutReport,
+    pub versions: Vec<ReleaseVersion>,
+    /// Newest first.
+    pub history: Vec<Event>,
+    pub comparison: Option<ContractComparison>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ContractComparison {
+    pub diff: Diff,
+    pub from: Version,
+    pub to: Version,
+}

@@ -1,0 +1,173 @@
+//! Rollouts, their history, and overrides.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use skillway_contracts::Version;
+use skillway_contracts::drift::{Drift, Finding};
+use skillway_pipeline::counters::canary_stats::Tally;
+use skillway_registry::{Auto, Event, RolloutState};
+
+use super::reviews::ReviewReport;
+
+/// How a skill's release stands, as anyone who may call it may know.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Rollout {
+    pub skill: String,
+    pub state: RolloutState,
+    pub stable: Version,
+    pub stable_instances: usize,
+    pub canary: Option<Version>,
+    pub canary_instances: Option<usize>,
+    /// The canary's share of sessions.
+    pub percent: Option<u8>,
+    /// Present if the routers move it on by themselves.
+    pub auto: Option<Auto>,
+    /// The version whose rollout waits for its consumers.
+    pub held: Option<Version>,
+    /// What was stable before the last promotion.
+    pub previous: Option<Version>,
+    pub rolled_back: Vec<Version>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RolloutReport {
+    #[serde(flatten)]
+    pub rollout: Rollout,
+    pub verdict: Option<CanaryVerdict>,
+    pub shadow: Option<Shadow>,
+    pub graces: Vec<Grace>,
+    pub last_event: Option<Event>,
+    /// Settings in force on every router, in the form of their config file's.
+    pub overrides: Option<Value>,
+    pub reviews: Vec<ReviewReport>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Hold,
+    Advance,
+    RollBack,
+}
+
+/// What the routers make of a canary so far.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CanaryVerdict {
+    pub decision: Decision,
+    pub why: String,
+    pub measures: Vec<Comparison>,
+    pub stable_p95_ms: Option<f64>,
+    pub canary_p95_ms: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Comparison {
+    pub name: String,
+    pub stable: Tally,
+    pub canary: Tally,
+    /// How many times likelier the counts are if the canary is worse.
+    pub evidence: f64,
+}
+
+/// A version that gets copies of calls.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Shadow {
+    pub version: Version,
+    pub percent: u8,
+    #[serde(flatten)]
+    pub drift: Differences,
+}
+
+/// How one version's answers differ from another's.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Differences {
+    /// The calls that both have answered.
+    pub compared: u64,
+    pub findings: Vec<Finding>,
+    /// Places at which the old version varies by itself.
+    pub ignored: Vec<String>,
+}
+
+impl From<&Drift> for Differences {
+    fn from(drift: &Drift) -> Self {
+        let ignored = drift.ignored().into_iter().map(String::from).collect();
+        Self { compared: drift.compared(), findings: drift.findings(), ignored }
+    }
+}
+
+/// A consumer's stay on an older version.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Grace {
+    pub consumer: String,
+    pub version: Version,
+    #[schemars(with = "Option<String>")]
+    pub until: Option<Timestamp>,
+}
+
+/// For the actions `start`, `set`, `promote`, `rollback` and `shadow`.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Move {
+    /// The version. Where it is not needed, the move is refused unless it is about this one.
+    pub to: Option<String>,
+    pub percent: Option<u8>,
+    pub auto: Option<AutoPlan>,
+    /// Go ahead even if the version that will be stable has no instance.
+    #[serde(default)]
+    pub force: bool,
+    /// Ask consumers even though the change looks compatible.
+    #[serde(default)]
+    pub ask: bool,
+    /// Why it goes ahead without consumers' consent.
+    pub r#override: Option<String>,
+    /// For the history.
+    #[serde(default)]
+    pub reason: String,
+}
+
+/// `true`, or the settings that differ from the usual.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected true, or any of steps, step_ms and min_calls")]
+pub enum AutoPlan {
+    Usual(bool),
+    Settings(AutoSettings),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AutoSettings {
+    /// The shares to pass through.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub steps: Option<Vec<u8>>,
+    /// The calls that each side must have had in a step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_calls: Option<u64>,
+    /// The least time in a step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub step_ms: Option<u64>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct History {
+    pub skill: String,
+    /// Oldest first.
+    pub events: Vec<Event>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewOverrides {
+    /// As under `[skills."ID"]` in a router's configuration. Null removes them.
+    pub overrides: Value,
+    #[serde(default)]
+    pub reason: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct OverridesSet {
+    pub ok: bool,
+    pub skill: String,
+    pub overrides: Value,
+}

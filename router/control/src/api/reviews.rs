@@ -1,0 +1,97 @@
+//! Releases that wait for their consumers.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use skillway_contracts::Version;
+use skillway_contracts::diff::Diff;
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ReviewList {
+    pub reviews: Vec<ReviewReport>,
+}
+
+/// Who was asked about a version, and what they said.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ReviewReport {
+    pub skill: String,
+    pub from: Version,
+    pub version: Version,
+    pub diff: Option<Diff>,
+    #[schemars(with = "Option<String>")]
+    pub due: Option<Timestamp>,
+    pub overdue: bool,
+    /// A rollout starts once nobody stands in its way.
+    pub held: bool,
+    pub overridden: bool,
+    pub released: bool,
+    pub waiting_for: Vec<String>,
+    pub consumers: Vec<ConsumerStanding>,
+    pub logged_calls: LoggedCalls,
+    pub how_to_stay_compatible: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ConsumerStanding {
+    pub name: String,
+    pub answer: Option<AnswerKind>,
+    /// Only for that consumer, and for admins.
+    #[serde(flatten)]
+    pub private: Option<PrivateStanding>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct PrivateStanding {
+    pub grace_ms: Option<u64>,
+    pub note: String,
+    pub logged_calls: LoggedCalls,
+    pub notice: Delivery,
+}
+
+/// Calls in the routers' logs, held against the new version.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct LoggedCalls {
+    pub checked: u64,
+    pub would_fail: u64,
+}
+
+/// How a webhook has fared.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Delivery {
+    pub delivered: bool,
+    pub attempts: u32,
+    pub error: String,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AnswerKind {
+    Accept,
+    Reject,
+    /// Go ahead, but keep me on the old version for `grace_ms`.
+    Grace,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReviewAnswer {
+    pub answer: AnswerKind,
+    /// Needed only if several versions wait for this consumer.
+    pub version: Option<String>,
+    pub grace_ms: Option<u64>,
+    #[serde(default)]
+    pub note: String,
+    /// An admin may answer for another.
+    pub consumer: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct AnswerTaken {
+    pub ok: bool,
+    pub skill: String,
+    pub version: Option<Version>,
+    pub consumer: String,
+    pub answer: AnswerKind,
+    pub waiting_for: Vec<String>,
+    pub started: bool,
+}

@@ -1,0 +1,57 @@
+//! How the router and its fleet are doing.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use skillway_contracts::Version;
+
+use super::releases::Rollout;
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct FleetStatus {
+    /// The registry is up, and no skill is down.
+    pub ok: bool,
+    pub registry: RegistryStatus,
+    /// Why the configuration file, as it is now, is not in force.
+    pub config_error: Option<String>,
+    pub skills: usize,
+    pub instances: usize,
+    /// Worst first.
+    pub unwell: Vec<Unwell>,
+    /// Those that are running or held.
+    pub rollouts: Vec<Rollout>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RegistryStatus {
+    pub up: bool,
+    pub error: Option<String>,
+    /// How long ago the registry last confirmed the routing table.
+    pub table_age_ms: Option<u64>,
+}
+
+/// Worst first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// No instance can take the skill's unpinned calls.
+    Down,
+    /// Only degraded ones can.
+    Degraded,
+    /// Calls are served in full, but something needs a look.
+    Warning,
+    Healthy,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Unwell {
+    pub id: String,
+    pub state: Condition,
+    pub problems: Vec<Trouble>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Trouble {
+    pub version: Version,
+    pub instance: Option<String>,
+    pub reason: String,
+}
