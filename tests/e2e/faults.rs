@@ -102,10 +102,7 @@ async fn traffic_returns_with_a_shared_backend_however_long_the_breakers_would_w
         set_all(&workers, json!({"mode": "fail"})).await;
         let traffic = Traffic::start(&router.client, "weather.get", 100, 0);
         router.until_all("weather.get", size, "breaker", "open").await;
-        assert_mentions(
-            router.run("status").await.stdout,
-            "breaker open after: the backend is down",
-        );
+        assert_mentions(router.run("status").await.stdout, "breaker open after: execution_failed");
         traffic.pass(200).await;
         let calls = traffic.finish().await.len() as u64;
         assert!(total(&workers, "runs").await < calls);

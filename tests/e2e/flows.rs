@@ -1,23 +1,15 @@
 //! Flows, and continuing them.
 
 use futures_util::future::join_all;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::etcd::Etcd;
 use crate::support::folder::Folder;
 use crate::support::process::skillway;
 use crate::support::router::Router;
 use crate::support::worker::{Ledger, Worker};
-use crate::support::{ledger, merged, weather};
+use crate::support::{flow, ledger, merged, weather};
 use crate::{assert_has, assert_mentions};
-
-fn flow(name: &str, steps: &[(&str, &str, Value)]) -> Value {
-    let steps: Vec<Value> = steps
-        .iter()
-        .map(|(id, skill, arguments)| json!({"id": id, "skill": skill, "arguments": arguments}))
-        .collect();
-    json!({"name": name, "version": "1.0.0", "flow": {"steps": steps}})
-}
 
 /// `order` is charge, then the inner flow `deliver`: pack, then ship. Only `ship` is on the second worker.
 async fn shop() -> (Etcd, Ledger, [Worker; 2], [Router; 2]) {

@@ -270,3 +270,16 @@ async fn a_created_http_skill_and_the_example_run_given_a_url() {
         json!({"result": {"rates": {"USD": 1.09}}}),
     );
 }
+
+#[tokio::test]
+async fn a_sources_bad_reply_is_not_quoted_in_the_health_that_others_see() {
+    let primary = Backend::start(200, r#"{"rate": "4111-1111"}"#).await;
+    let backup = Backend::start(200, r#"{"rate": 1.09}"#).await;
+    let contract = json!({
+        "endpoints": [{"url": primary.url}, {"url": backup.url}],
+        "output_schema": {"properties": {"rate": {"type": "number"}}},
+    });
+    let (_folder, router) = dev(contract, "").await;
+    let reply = router.call_until_ok("rates", json!({})).await;
+    assert_eq!(reply["meta"]["reason"], "endpoint 1 answered in the wrong shape");
+}

@@ -4,6 +4,7 @@
 mod agents;
 mod cli;
 mod doors;
+mod effects;
 mod etcd_faults;
 mod examples;
 mod fallbacks;
@@ -16,6 +17,8 @@ mod idempotency;
 mod lifecycle;
 mod mcp_servers;
 mod openapi;
+mod privacy;
+mod proof;
 mod records;
 mod stream;
 #[path = "../support/mod.rs"]

@@ -63,3 +63,12 @@ pub(crate) fn ledger(keys: Value) -> Value {
         keys,
     )
 }
+
+/// A flow at 1.0.0. Each step is its id, its skill and its arguments.
+pub(crate) fn flow(name: &str, steps: &[(&str, &str, Value)]) -> Value {
+    let steps: Vec<Value> = steps
+        .iter()
+        .map(|(id, skill, arguments)| json!({"id": id, "skill": skill, "arguments": arguments}))
+        .collect();
+    json!({"name": name, "version": "1.0.0", "flow": {"steps": steps}})
+}

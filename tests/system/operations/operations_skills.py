@@ -9,3 +9,8 @@ def text(size: int) -> str:
 @skill(domain="t", version="1", effect="read", retry_policy={"max_attempts": 1})
 def records(count: int) -> list:
     return [{"a": 0}] * count
+
+
+@skill(domain="t", version="1", effect="write")
+def write_text(size: int) -> str:
+    return "x" * size

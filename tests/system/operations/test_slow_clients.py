@@ -129,6 +129,9 @@ def test_results_that_nobody_reads_fill_only_the_room_for_large_results(processe
     assert all(is_refused() for _ in range(6))
     assert "\nskillway_breakers_open 0\n" in router.metrics()
     assert router.call("t.text", {"size": 3})["result"] == "xxx"
+    # A write has run all the same, so its status must not be one that clients retry.
+    written = router.post_call("t.write_text", {"size": 12 * MIB})
+    assert (written.status_code, written.json()["executed"], written.json()["retryable"]) == (502, "yes", False)
     clients.close()
     until(lambda: router.call("t.text", {"size": 12 * MIB})["ok"])
 
