@@ -1,6 +1,7 @@
 //! `skillway consumer`.
 
-use crate::output::{or_blank, say, table, word};
+use std::time::Duration;
+
 use serde_json::json;
 use skillway_contracts::text::list;
 use skillway_control::api::consumers::{
@@ -9,8 +10,8 @@ use skillway_control::api::consumers::{
 use skillway_control::api::reviews::{
     AnswerKind, AnswerTaken, ConsumerStanding, ReviewAnswer, ReviewList, ReviewReport,
 };
-use std::time::Duration;
 
+use crate::output::{or_blank, say, table, word};
 use crate::remote::Remote;
 use crate::{Verdict, contract, units};
 

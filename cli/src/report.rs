@@ -1,11 +1,11 @@
 //! `skillway list`, `skillway search` and `skillway status`.
 
-use crate::output::{count, or_blank, say, table, word};
 use skillway_contracts::Lock;
 use skillway_contracts::text::clip;
 use skillway_control::api::catalog::{SearchResult, SearchResults, SkillList, SkillSummary};
 use skillway_control::api::status::{FleetStatus, Trouble, Unwell};
 
+use crate::output::{count, or_blank, say, table, word};
 use crate::remote::Remote;
 use crate::{Verdict, rollout};
 

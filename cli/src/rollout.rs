@@ -1,17 +1,17 @@
 //! `skillway rollout`.
 
-use crate::output::{count, or_blank, say, table};
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use serde_json::{Value, json};
 use skillway_contracts::text::list;
 use skillway_control::api::releases::{
     self as api, AutoPlan, AutoSettings, Differences, History, Move, NewOverrides, OverridesSet,
     Rollout, RolloutReport,
 };
 use skillway_registry::{Event, RolloutState};
-use std::time::Duration;
 
-use clap::builder::BoolishValueParser;
-use serde_json::{Value, json};
-
+use crate::output::{count, or_blank, say, table};
 use crate::remote::Remote;
 use crate::{Verdict, consumer, units};
 

@@ -55,6 +55,7 @@ pub struct Ticket {
     call: String,
     arguments: String,
     sent: Option<String>,
+    owner: Option<String>,
     deadline_ms: i64,
     /// While a claim may yet reach the registry, the condition on this router's presence that it carries.
     claim_in_transit: Arc<parking_lot::Mutex<Option<Condition>>>,
@@ -70,6 +71,7 @@ impl Ticket {
             call: call_id.into(),
             arguments: arguments.into(),
             sent: None,
+            owner: None,
             deadline_ms,
             claim_in_transit: Arc::default(),
         }
@@ -80,8 +82,14 @@ impl Ticket {
         Self { sent: Some(digest.into()), ..self }
     }
 
-    fn repeats(&self, arguments: &str, sent: &Option<String>) -> bool {
-        self.arguments == arguments || (sent.is_some() && self.sent == *sent)
+    /// Adds a digest that differs between owners who share a caller's name.
+    pub fn owned_by(self, digest: &str) -> Self {
+        Self { owner: Some(digest.into()), ..self }
+    }
+
+    fn repeats(&self, owner: &Option<String>, arguments: &str, sent: &Option<String>) -> bool {
+        let has_same_owner = owner.is_none() || self.owner == *owner;
+        has_same_owner && (self.arguments == arguments || (sent.is_some() && self.sent == *sent))
     }
 
     fn claim_key(&self) -> String {
@@ -96,6 +104,8 @@ struct ClaimRecord {
     arguments: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     sent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    owner: Option<String>,
     deadline_ms: i64,
     done: bool,
     answer: Option<Box<RawValue>>,
@@ -183,7 +193,7 @@ impl Claims {
         if let Some(first) =
             self.running.lock().get(&ticket.key).filter(|first| first.call != ticket.call)
         {
-            return Ok(if ticket.repeats(&first.arguments, &first.sent) {
+            return Ok(if ticket.repeats(&first.owner, &first.arguments, &first.sent) {
                 Claim::Running
             } else {
                 Claim::Mismatch
@@ -227,7 +237,7 @@ impl Claims {
         Ok(if first.call == ticket.call {
             // Our own write, resent after its reply was lost.
             Claim::Won
-        } else if !ticket.repeats(&first.arguments, &first.sent) {
+        } else if !ticket.repeats(&first.owner, &first.arguments, &first.sent) {
             Claim::Mismatch
         } else if let Some(answer) = first.answer {
             Claim::Answered(answer)
@@ -253,7 +263,8 @@ impl Claims {
             }
         }
         self.running.lock().insert(ticket.key.clone(), ticket.clone());
-        let (_listed, mut present) = (Listed(self, &ticket.key), self.present.clone());
+        let _listed = Listed(self, &ticket.key);
+        let mut present = self.present.clone();
         present.mark_unchanged();
         let reclaim = async {
             while present.changed().await.is_ok() {
@@ -318,7 +329,7 @@ impl Claims {
         conditions: Vec<Condition>,
         answer: Option<&RawValue>,
     ) -> Result<bool, Error> {
-        let Ticket { key, call, arguments, sent, deadline_ms, .. } = ticket.clone();
+        let Ticket { key, call, arguments, sent, owner, deadline_ms, .. } = ticket.clone();
         let done = answer.is_some();
         let (small, large) = match answer {
             Some(answer) if answer.get().len() <= SMALL_ANSWER_BYTES => {
@@ -334,6 +345,7 @@ impl Claims {
             router: self.router.clone(),
             arguments,
             sent,
+            owner,
             deadline_ms,
             done,
             answer: small,

@@ -176,7 +176,9 @@ impl Router {
 
     /// Takes no more connections, finishes the calls that it has accepted, and stops.
     pub async fn drain(self) {
+        let give_up = tokio::time::Instant::now() + self.drain;
         self.listeners.close(self.drain).await;
+        let _ = tokio::time::timeout_at(give_up, self.shared.pipeline.settled()).await;
         let _ = tokio::time::timeout(
             Duration::from_secs(1),
             releases::usage::flush(&self.shared, true),

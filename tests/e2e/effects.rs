@@ -204,3 +204,20 @@ async fn a_flow_that_has_written_runs_to_its_end_without_its_caller() {
     assert_has(&router.log(1).await[0], json!({"ok": true}));
     assert_eq!(book.entries(), ["a", "b"]);
 }
+
+#[tokio::test]
+async fn a_flow_that_meets_a_rate_limit_after_a_write_has_no_status_that_gets_retried() {
+    let workers =
+        [Worker::start(&[ledger(json!({})), weather(json!({})), append_then_read(json!({}))])
+            .await];
+    let router = Router::before(
+        &workers,
+        "[skills.\"weather.get\"]\nrate_limit = { per_minute = 0.1, burst = 1 }",
+    )
+    .await;
+    assert_has(&router.call("order", json!({})).await, json!({"ok": true}));
+    assert_has(
+        &router.call("order", json!({})).await,
+        json!({"error": "execution_failed", "executed": "yes", "retryable": false}),
+    );
+}

@@ -1,20 +1,20 @@
 //! `skillway contract publish`, `deprecate` and `retire`.
 
-use crate::output::{note, or_blank, say};
-use serde_json::json;
-use skillway_control::api::contracts::{ContractPublished, NewContract, NewState, StateSet};
-use skillway_registry::VersionState;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use clap::builder::BoolishValueParser;
+use serde_json::json;
 use skillway_client::Error;
 use skillway_contracts::Contract;
 use skillway_contracts::text::list;
+use skillway_control::api::contracts::{ContractPublished, NewContract, NewState, StateSet};
 use skillway_lab::Report;
+use skillway_registry::VersionState;
 
 use super::{archive, diff, files_in, read};
 use crate::Verdict;
+use crate::output::{note, or_blank, say};
 use crate::remote::Remote;
 use crate::rollout::Consent;
 

@@ -25,9 +25,11 @@ impl HandOver {
         self.replaced.retain(|(old, _)| {
             // A skill that has left the folder has no successor to wait for.
             let Some(room) = room.get_mut(old.id()) else { return false };
-            let is_kept = *room > 0 && !versions.contains(&(old.id(), old.version()));
-            *room -= usize::from(is_kept);
-            is_kept
+            if *room == 0 || versions.contains(&(old.id(), old.version())) {
+                return false;
+            }
+            *room -= 1;
+            true
         });
         self.current = contracts.iter().cloned().zip(skills.iter().cloned()).collect();
         self.replaced.iter().chain(&self.current).map(|(_, skill)| skill.clone()).collect()

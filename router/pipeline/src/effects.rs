@@ -1,6 +1,7 @@
 //! The one record of what a call has done.
 //!
-//! Only an attempt writes to it, from the contract of the version that it really invoked. Retries,
+//! Only an attempt adds to it, from the contract of the version that it really invoked; a resumed
+//! call starts with what the earlier one had done. Retries,
 //! moves between versions, fallbacks, flows, idempotency keys and the log all read it, and none of
 //! them works out for itself whether a write has run.
 
@@ -108,7 +109,7 @@ pub(crate) struct Effects {
     /// Whether a `write` or an `idempotent` skill ran.
     pub(crate) changes: Executed,
     /// Whether a write ran, even to say no.
-    pub(crate) writes: Executed,
+    pub(crate) writes_started: Executed,
     has_completed_write: bool,
     has_write_in_doubt: bool,
 }
@@ -123,7 +124,7 @@ impl Effects {
                 effects.changes = effects.changes.max(executed);
             }
             if action.counts_as_write {
-                effects.writes = effects.writes.max(executed);
+                effects.writes_started = effects.writes_started.max(executed);
             }
             // All that can follow a doubt is a retry of the same `idempotent` version, whose result ends it.
             if action.may_have_written() {

@@ -292,8 +292,8 @@ impl Failure {
     pub(crate) fn forbid_retry(&mut self) {
         self.retryable = false;
         self.retry_after_ms = None;
-        // Clients and meshes retry the statuses of these two by themselves.
-        if matches!(self.error, Code::Unavailable | Code::Timeout) {
+        // Clients and meshes retry the statuses of these by themselves.
+        if matches!(self.error, Code::Unavailable | Code::Timeout | Code::RateLimited) {
             self.error = Code::ExecutionFailed;
         }
     }

@@ -29,7 +29,11 @@ async fn run(
     arguments: impl Future<Output = Result<bytes::Bytes, Failure>>,
 ) -> Outcome {
     let options = call.options.read(headers);
-    match arguments.await.map(|arguments| call.arguments = arguments).and(options) {
+    match arguments.await {
+        Ok(arguments) => call.arguments = arguments,
+        Err(failure) => return call.finish(Err(failure)),
+    }
+    match options {
         Ok(()) => shared.pipeline.call(call).await,
         Err(failure) => call.finish(Err(failure)),
     }

@@ -61,7 +61,7 @@ def test_traffic_on_another_router_is_charted_against_the_promise(processes, vis
         expect(page.get_by_role("figure", name="Errors")).to_contain_text("over the promised 1%")
 
         page = visit(busy.page("fleet/weather.get"))
-        expect(card(page, "Version 1.0.0")).to_contain_text(re.compile("open.*Last fault: .*the backend is down"))
+        expect(card(page, "Version 1.0.0")).to_contain_text(re.compile("open.*Last fault: execution_failed"))
 
 
 def test_a_long_fleet_is_paged_and_searched_by_keyboard(crowd, visit):

@@ -38,6 +38,7 @@ CONTRACTS = [
     contract("shop.ledger", effect="read", permissions={"scopes": ["money"]}),
     contract("shop.mine", effect="read", **hidden("tenant")),
     contract("vault.peek", effect="read"),
+    contract("shop.errand", flow={"steps": [{"id": "look", "skill": "shop.look"}]}),
 ]
 
 
@@ -223,3 +224,12 @@ def test_an_issuer_needs_one_source_of_keys(tmp_path):
     (tmp_path / "router.toml").write_text(issuer(""))
     ran = run_skillway("router", "--listen", "127.0.0.1:0", "--config", tmp_path / "router.toml", status=2)
     assert "issuer corp: it needs either jwks_url or jwks_file" in ran.stderr
+
+
+def test_a_key_is_not_replayed_to_a_namesake_with_other_hidden_values(router):
+    def call(tenant):
+        return router.call("shop.errand", token=token(inject={"tenant": tenant}), headers={"idempotency-key": "k"})
+
+    assert call("a")["ok"]
+    assert call("b")["error"] == "idempotency_conflict"
+    assert call("a")["meta"]["replayed"]

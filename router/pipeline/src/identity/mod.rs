@@ -10,7 +10,7 @@ pub use directory::{Directory, certificate_names};
 pub use rate_limit::RateLimiters;
 use serde_json::{Map, Value};
 use skillway_contracts::SkillId;
-use skillway_contracts::json::sha256;
+use skillway_contracts::json::{digest, sha256};
 use skillway_contracts::model::Effect;
 
 use crate::config::{Pattern, RateLimit};
@@ -32,6 +32,8 @@ pub struct Caller {
     pub rate_limit: Option<RateLimit>,
     /// Differs between any two callers who could be given different answers.
     pub fingerprint: String,
+    /// A digest of its hidden values, which tells apart owners who share a name. Empty if it has none.
+    pub owner: String,
 }
 
 impl Caller {
@@ -39,7 +41,13 @@ impl Caller {
         let rights =
             format!("{:?}", (&self.name, &self.skills, &self.scopes, self.read_only, &self.inject));
         let team = if self.team.is_empty() { self.name.clone() } else { self.team.clone() };
-        Arc::new(Self { fingerprint: sha256(&[rights.as_bytes()]), team, ..self })
+        let hidden = Value::from(self.inject.clone()).to_string();
+        let owner = if self.inject.is_empty() {
+            String::new()
+        } else {
+            digest(hidden.as_bytes()).unwrap_or_else(|_| sha256(&[hidden.as_bytes()]))
+        };
+        Arc::new(Self { fingerprint: sha256(&[rights.as_bytes()]), team, owner, ..self })
     }
 
     pub fn anonymous(admin: bool) -> Arc<Self> {

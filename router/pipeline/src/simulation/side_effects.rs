@@ -150,8 +150,8 @@ fn check_failure(failure: &Failure, runs: &[Run]) {
         assert!(is_true, "executed: no is false: {failure:#?}\n{runs:#?}");
     }
     if own_runs().any(|run| run.effect == Effect::Write && run.took_effect) {
-        let invites_retry =
-            failure.retryable || matches!(failure.error, Code::Unavailable | Code::Timeout);
+        let invites_retry = failure.retryable
+            || matches!(failure.error, Code::Unavailable | Code::Timeout | Code::RateLimited);
         assert!(!invites_retry, "a call that wrote invites a retry: {failure:#?}\n{runs:#?}");
     }
     assert!(

@@ -96,7 +96,11 @@ impl Chain<'_> {
             meta.cache_age_ms = Some(age.as_millis() as u64);
             return Ok(Answer::new(result, meta));
         }
-        let result = entry.value.clone().unwrap_or_default().to_string().into();
+        let value = entry
+            .value
+            .as_ref()
+            .ok_or_else(|| Miss::Skipped("an entry is of no known kind".into()))?;
+        let result = value.to_string().into();
         self.fit(Answer::new(result, meta), &[])
             .map_err(|why| Miss::Skipped(format!("the fixed value {why}")))
     }

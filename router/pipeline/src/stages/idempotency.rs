@@ -57,7 +57,7 @@ impl Pipeline {
         let request =
             SkillRequest { version: resumed_version.as_ref().or(request.version), ..request };
         let key = sha256(&[&call.caller.name, skill.id.as_str(), key].map(str::as_bytes));
-        let as_sent = digest_as_sent(call, &request);
+        let as_sent = digest_as_sent(&request);
 
         let target = match self.choose_version(call, &request, skill.clone()) {
             Ok(target) => target,
@@ -69,21 +69,23 @@ impl Pipeline {
             .map_err(|error| Failure::new(Code::InvalidParameters, error.to_string()))?;
         let deadline = target.deadline_of(call);
         let time_left = deadline.saturating_duration_since(Instant::now());
-        let ticket = Ticket::new(&key, &call.id(), &as_checked, time_left).sent_as(&as_sent);
+        let ticket = Ticket::new(&key, &call.id(), &as_checked, time_left)
+            .sent_as(&as_sent)
+            .owned_by(&call.caller.owner);
 
         let patience = deadline.min(Instant::now() + REGISTRY_PATIENCE);
         match timeout_at(patience, self.claims.claim(&ticket)).await {
             Ok(Ok(Claim::Won)) => {}
             Ok(Ok(taken)) => return answer_to_repeat(taken),
             Ok(Err(_)) | Err(_) => {
-                tokio::spawn(self.clone().settle(ticket, None, slot));
+                self.settling.spawn(self.clone().settle(ticket, None, slot));
                 return Err(registry_is_away());
             }
         }
         let mut outcome =
             self.claims.hold(&ticket, self.run_resumable(call, &request, target)).await;
         let answer = answer_to_store(call, &mut outcome);
-        let settling = tokio::spawn(self.clone().settle(ticket, answer, slot));
+        let settling = self.settling.spawn(self.clone().settle(ticket, answer, slot));
         // Waited for, so that a repeat right after this answer finds it.
         let _ = timeout(REGISTRY_PATIENCE, settling).await;
         outcome
@@ -103,12 +105,20 @@ impl Pipeline {
         {
             return Err(refusal);
         }
-        let ticket = Ticket::new(key, &call.id(), "", Duration::ZERO).sent_as(as_sent);
+        let ticket = Ticket::new(key, &call.id(), "", Duration::ZERO)
+            .sent_as(as_sent)
+            .owned_by(&call.caller.owner);
         match timeout(REGISTRY_PATIENCE, self.claims.find(&ticket)).await {
             Ok(Ok(None | Some(Claim::Mismatch))) => Err(refusal),
             Ok(Ok(Some(first))) => answer_to_repeat(first),
             Ok(Err(_)) | Err(_) => Err(registry_is_away()),
         }
+    }
+
+    /// For a drain: waits until the registry has every answer, and has freed every key that it should.
+    pub async fn settled(&self) {
+        self.settling.close();
+        self.settling.wait().await;
     }
 
     /// Stores the answer, or with none frees the key, however long the registry takes.
@@ -131,12 +141,9 @@ impl Pipeline {
     }
 }
 
-/// The same for every version of the skill. It covers the hidden values, so that one name with other
-/// values never gets this call's answer.
-fn digest_as_sent(call: &Call, request: &SkillRequest) -> String {
-    let of_json = |text: &[u8]| digest(text).unwrap_or_else(|_| sha256(&[text]));
-    let hidden = serde_json::json!(call.caller.inject).to_string();
-    sha256(&[of_json(&request.arguments).as_bytes(), of_json(hidden.as_bytes()).as_bytes()])
+/// The same for every version of the skill.
+fn digest_as_sent(request: &SkillRequest) -> String {
+    digest(&request.arguments).unwrap_or_else(|_| sha256(&[&request.arguments]))
 }
 
 fn registry_is_away() -> Failure {

@@ -4,6 +4,8 @@
 //!
 //! | Stage | Adds |
 //! |---|---|
+//! | [`run_to_end`] | going on without the caller, where the call must |
+//! | [`lookup`], [`target`] | the skill and its version, authorisation, and the argument check |
 //! | [`idempotency`] | at most one run for each key |
 //! | [`resume`] | an error that says what has run, and a token for a flow that stopped halfway |
 //! | [`fallback`] | the contract's fallback chain |
@@ -49,6 +51,8 @@ pub struct Pipeline {
     pub routing: Arc<Routing>,
     /// Everything that a drain must wait for.
     pub work: TaskTracker,
+    /// Keyed calls that have been answered, and whose records are not final yet.
+    settling: TaskTracker,
     cache: Cache,
     claims: Claims,
     keyed_calls: Arc<Semaphore>,
@@ -82,6 +86,7 @@ impl Pipeline {
         let pipeline = Self {
             routing,
             work: TaskTracker::new(),
+            settling: TaskTracker::new(),
             cache: Cache::new(),
             claims,
             keyed_calls: Semaphore::new(idempotency::MAX_KEYED_CALLS).into(),

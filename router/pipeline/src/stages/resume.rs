@@ -122,7 +122,7 @@ impl Pipeline {
         let checkpoint = {
             let state = call.state();
             let got_no_further = state.flow.results.len() == steps_inherited
-                && state.effects.since(0).writes == Executed::No;
+                && state.effects.since(0).writes_started == Executed::No;
             // A token beside a key that is good for another try would be a second way to the same write.
             let frees_key = call.options.idempotency_key.is_some() && failure.may_be_repeated();
             if got_no_further || frees_key {

@@ -69,7 +69,7 @@ pub(super) struct Target {
     pub(super) compiled: Arc<CompiledContract>,
     /// The contract's, or for a flow its strongest step's. It says what may be tried, and never what ran.
     pub(super) effect: Effect,
-    /// It is a fallback for a `write`, or one side of a rollout whose other side is one. A repeat could
+    /// It is a fallback for a `write`, or takes calls beside a version that is one. A repeat could
     /// reach that write, so that being `idempotent` makes it safe to repeat only as itself.
     pub(super) replaces_write: bool,
     /// As this version's check left them, with the hidden ones added.
@@ -205,7 +205,7 @@ impl Pipeline {
             return Err(Failure::new(Code::Unavailable, detail));
         }
         let replaces_write = request.replaces_write
-            || (effect == Effect::Idempotent && self.rollout_has_a_write(call, request, &skill));
+            || (effect == Effect::Idempotent && self.could_reach_a_write(call, request, &skill));
         let compiled = compiled.clone();
         Ok(Target { skill, route, compiled, effect, replaces_write, arguments, visible_arguments })
     }
@@ -218,15 +218,14 @@ impl Pipeline {
         }
     }
 
-    /// Whether a rollout is running in which this request could reach a `write`, on either side.
-    fn rollout_has_a_write(&self, call: &Call, request: &SkillRequest, skill: &Skill) -> bool {
-        let Some(canary) = skill.canary() else { return false };
+    /// Whether a repeat of this request could go to a stable version, or a canary, that is a `write`.
+    fn could_reach_a_write(&self, call: &Call, request: &SkillRequest, skill: &Skill) -> bool {
         let is_write = |version: &Arc<SkillVersion>| {
             let Ok(compiled) = version.published.compiled() else { return false };
             self.effect_of(call, compiled).is_ok_and(|effect| effect == Effect::Write)
         };
-        [skill.stable(), &canary.version]
-            .into_iter()
+        std::iter::once(skill.stable())
+            .chain(skill.canary().map(|canary| &canary.version))
             .filter(|number| request.version.is_none_or(|selector| selector.matches(number)))
             .filter_map(|number| skill.version(number))
             .any(is_write)

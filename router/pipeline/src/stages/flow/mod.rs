@@ -75,7 +75,7 @@ impl<'a> FlowRun<'a> {
         })
     }
 
-    /// A fallback is not: the skill itself might be back by then, and would start from the top.
+    /// A flow that serves as a fallback cannot be resumed: the skill itself might be back by then, and would start from the top.
     fn is_resumable(&self) -> bool {
         !self.request.is_fallback
     }

@@ -1,4 +1,4 @@
-//! One approach to one instance: the handshake and the request. It is the only writer of the call's
+//! One approach to one instance: the handshake and the request. It adds itself to the call's
 //! record of effects.
 
 use std::sync::Arc;
@@ -85,7 +85,7 @@ impl RetryLoop<'_> {
         record.action.execution = finding.execution;
         record.outcome = finding.label;
         record.detail = std::mem::take(&mut finding.detail);
-        record.counted = !matches!(finding.ending, Ending::Passed { .. });
+        record.counted = !matches!(finding.ending, Ending::Skipped { .. });
         record.duration_ms = Some((took_ms * 1000.0).round() / 1000.0);
     }
 
@@ -134,8 +134,8 @@ impl RetryLoop<'_> {
     }
 
     async fn time_up(&self, until: Instant) {
-        if let Some(handover) = self.handover().filter(|handover| *handover < until) {
-            sleep_until(handover).await;
+        if let Some(give_up_at) = self.give_up_at().filter(|give_up_at| *give_up_at < until) {
+            sleep_until(give_up_at).await;
             if self.another_could_serve() {
                 return;
             }

@@ -38,7 +38,7 @@ pub(super) enum Ending {
     /// A result, or an error that no other instance would improve on.
     Answered(Outcome),
     /// Nothing ran, and it does not count as an attempt.
-    Passed { is_full: bool },
+    Skipped { is_full: bool },
     /// `at_once` when the trouble is this instance's alone, so that waiting would help nothing.
     Failed { failure: Failure, at_once: bool },
 }
@@ -53,13 +53,13 @@ pub(super) struct Finding {
 }
 
 impl Finding {
-    fn passed(label: &'static str, detail: String, is_full: bool) -> Self {
+    fn skipped(label: &'static str, detail: String, is_full: bool) -> Self {
         Self {
             label,
             detail,
             execution: Execution::NotStarted,
             verdict: Verdict::Unused,
-            ending: Ending::Passed { is_full },
+            ending: Ending::Skipped { is_full },
         }
     }
 
@@ -97,7 +97,7 @@ impl RetryLoop<'_> {
     pub(super) fn interpret(&self, event: Event, permit: &Permit, took: Duration) -> Finding {
         let name = &self.target.skill.id;
         match event {
-            Event::NotSent(reason) => Finding::passed("not_sent", reason, false),
+            Event::NotSent(reason) => Finding::skipped("not_sent", reason, false),
             Event::Replied(response) => self.interpret_reply(response, permit, took),
             Event::Broke(cause) => {
                 let cause = worker_error::tidy(&cause);
@@ -162,8 +162,8 @@ impl RetryLoop<'_> {
         match response.outcome {
             Some(Reply::Refused(_)) => match replica.suits(permit.accepts_degraded, &self.required)
             {
-                Ok(()) => Finding::passed("refused", "busy".into(), true),
-                Err(reason) => Finding::passed("refused", reason, false),
+                Ok(()) => Finding::skipped("refused", "busy".into(), true),
+                Err(reason) => Finding::skipped("refused", reason, false),
             },
             Some(Reply::Error(error)) => self.interpret_error(&error),
             Some(Reply::Result(result)) => {

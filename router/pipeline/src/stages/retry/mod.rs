@@ -24,7 +24,7 @@ use crate::outcome::{Code, Failure, Outcome};
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// Refusals and failed handshakes cost no attempt, so they have a limit of their own.
-const MAX_PASSES: u32 = 32;
+const MAX_SKIPS: u32 = 32;
 /// When stable or a fallback skill could still answer, a quarter of the time is kept for it, up to this.
 const MAX_RESERVE: Duration = Duration::from_secs(5);
 
@@ -40,9 +40,9 @@ pub(super) struct RetryLoop<'a> {
 }
 
 #[derive(Default)]
-struct Progress {
+struct Tries {
     attempts: u32,
-    passes: u32,
+    skips: u32,
     tried: Vec<Arc<Replica>>,
     full: Vec<Arc<Replica>>,
     has_asked_around: bool,
@@ -83,7 +83,7 @@ impl<'a> RetryLoop<'a> {
 
     /// When to give up on this version if something else, which needs time of its own, could answer.
     /// Never for a write, since that would turn a slow success into an unknown outcome.
-    fn handover(&self) -> Option<Instant> {
+    fn give_up_at(&self) -> Option<Instant> {
         let has_other = self.target.route.stable_backup.is_some()
             || self.chain().iter().any(|entry| entry.skill.is_some());
         if !has_other || self.target.counts_as_write() {
@@ -108,7 +108,8 @@ impl<'a> RetryLoop<'a> {
 
     /// Whether the cache or a fixed value could answer.
     fn has_stored_fallback(&self) -> bool {
-        !self.may_have_written() && self.chain().iter().any(|entry| entry.skill.is_none())
+        !self.may_have_written()
+            && self.chain().iter().any(|entry| entry.cache.is_some() || entry.value.is_some())
     }
 
     fn replicas(&self) -> &[Arc<Replica>] {
@@ -125,35 +126,41 @@ impl<'a> RetryLoop<'a> {
     }
 
     async fn retry_until_answered(&self) -> Outcome {
-        let mut progress = Progress::default();
-        while progress.passes < MAX_PASSES && Instant::now() < self.deadline {
-            let Some(permit) = self.choose(&mut progress).await else { break };
-            match self.race(permit, &mut progress).await {
+        let mut tries = Tries::default();
+        while tries.skips < MAX_SKIPS && Instant::now() < self.deadline {
+            let Some(permit) = self.choose(&mut tries).await else { break };
+            match self.race(permit, &mut tries).await {
                 Ending::Answered(outcome) => return outcome,
-                Ending::Passed { .. } => {}
+                Ending::Skipped { .. } => {}
                 Ending::Failed { failure, at_once } => {
-                    let Some(pause) = self.pause_before_retry(&failure, at_once, &progress) else {
+                    let Some(pause) = self.pause_before_retry(&failure, at_once, &tries) else {
                         return Err(failure);
                     };
-                    progress.last_fault = Some(failure);
+                    tries.last_fault = Some(failure);
                     sleep(pause).await;
                 }
             }
         }
-        Err(progress.last_fault.unwrap_or_else(|| self.nothing_usable()))
+        Err(tries.last_fault.unwrap_or_else(|| self.nothing_usable()))
     }
 
-    fn pick(&self, progress: &Progress, barred: &[Arc<Replica>]) -> Option<Permit> {
+    fn pick(&self, tries: &Tries, barred: &[Arc<Replica>]) -> Option<Permit> {
         Replica::pick(
             self.replicas(),
-            &Need { required: &self.required, tried: &progress.tried, barred },
+            &Need { required: &self.required, tried: &tries.tried, barred },
             &mut fastrand::Rng::new(),
         )
     }
 
-    async fn choose(&self, progress: &mut Progress) -> Option<Permit> {
-        let chosen = self.pick(progress, &progress.full);
-        if chosen.is_some() || std::mem::replace(&mut progress.has_asked_around, true) {
+    fn pick_for_hedge(&self, tries: &Tries, barred: &[Arc<Replica>]) -> Option<Permit> {
+        let permit = self.pick(tries, barred)?;
+        let is_within_budget = self.target.skill.counters.retry_budget.withdraw();
+        is_within_budget.then_some(permit)
+    }
+
+    async fn choose(&self, tries: &mut Tries) -> Option<Permit> {
+        let chosen = self.pick(tries, &tries.full);
+        if chosen.is_some() || std::mem::replace(&mut tries.has_asked_around, true) {
             return chosen;
         }
         // Before giving up on old news, ask. A silent worker would only waste the caller's time.
@@ -162,43 +169,39 @@ impl<'a> RetryLoop<'a> {
             .iter()
             .filter(|replica| !replica.instance.is_silent() && !replica.is_fresh());
         let _ = timeout_at(self.deadline, join_all(stale.take(4).map(Replica::handshake))).await;
-        self.pick(progress, &progress.full)
+        self.pick(tries, &tries.full)
     }
 
     /// One attempt, joined by a second on another instance if it is a hedged call and takes too long.
-    async fn race(&self, permit: Permit, progress: &mut Progress) -> Ending {
-        let attempts_left = self.target.compiled.max_attempts - progress.attempts;
+    async fn race(&self, permit: Permit, tries: &mut Tries) -> Ending {
+        let attempts_left = self.target.compiled.max_attempts - tries.attempts;
         let first_replica = permit.replica.clone();
         let mut first = pin!(self.attempt(permit, attempts_left > 1));
         let Some(patience) = self.target.compiled.hedge_after.filter(|_| attempts_left > 1) else {
-            return progress.note(first_replica, first.await);
+            return tries.note(first_replica, first.await);
         };
         if let Ok(ending) = timeout(patience, &mut first).await {
-            return progress.note(first_replica, ending);
+            return tries.note(first_replica, ending);
         }
-        let barred =
-            [&progress.full[..], &progress.tried, std::slice::from_ref(&first_replica)].concat();
-        let Some(permit) = self
-            .pick(progress, &barred)
-            .filter(|_| self.target.skill.counters.retry_budget.withdraw())
-        else {
-            return progress.note(first_replica, first.await);
+        let barred = [&tries.full[..], &tries.tried, std::slice::from_ref(&first_replica)].concat();
+        let Some(permit) = self.pick_for_hedge(tries, &barred) else {
+            return tries.note(first_replica, first.await);
         };
         let second_replica = permit.replica.clone();
         let mut second = Box::pin(self.attempt(permit, attempts_left > 2));
         let (sooner, rest, other_replica) = match select(first, second.as_mut()).await {
             Either::Left((ending, rest)) => {
-                (progress.note(first_replica, ending), rest, second_replica)
+                (tries.note(first_replica, ending), rest, second_replica)
             }
             Either::Right((ending, rest)) => {
-                (progress.note(second_replica, ending), rest, first_replica)
+                (tries.note(second_replica, ending), rest, first_replica)
             }
         };
         if let Ending::Answered(_) = sooner {
             return sooner;
         }
-        match progress.note(other_replica, rest.await) {
-            Ending::Passed { .. } => sooner,
+        match tries.note(other_replica, rest.await) {
+            Ending::Skipped { .. } => sooner,
             later => later,
         }
     }
@@ -208,10 +211,10 @@ impl<'a> RetryLoop<'a> {
         &self,
         failure: &Failure,
         at_once: bool,
-        progress: &Progress,
+        tries: &Tries,
     ) -> Option<Duration> {
         let is_safe = self.target.compiled.effect.is_retry_safe() || !self.may_have_written();
-        if !is_safe || progress.attempts >= self.target.compiled.max_attempts {
+        if !is_safe || tries.attempts >= self.target.compiled.max_attempts {
             return None;
         }
         // Stable is a better second try than another canary, and so is a backup once time is short.
@@ -222,16 +225,15 @@ impl<'a> RetryLoop<'a> {
         {
             return None;
         }
-        let growth = self.target.compiled.backoff_factor.powi(progress.attempts as i32 - 1);
+        let growth = self.target.compiled.backoff_factor.powi(tries.attempts as i32 - 1);
         let backoff = Duration::from_secs_f64(
             (FIRST_BACKOFF.as_secs_f64() * growth).min(MAX_BACKOFF.as_secs_f64()),
         );
         let jittered =
             if at_once { Duration::ZERO } else { backoff.mul_f64(0.5 + fastrand::f64() / 2.0) };
         // One instance's request for a pause does not bind another.
-        let is_untried = |replica: &&Arc<Replica>| {
-            !progress.tried.iter().any(|tried| Arc::ptr_eq(tried, replica))
-        };
+        let is_untried =
+            |replica: &&Arc<Replica>| !tries.tried.iter().any(|tried| Arc::ptr_eq(tried, replica));
         let has_fresh = || {
             self.replicas()
                 .iter()
@@ -242,9 +244,11 @@ impl<'a> RetryLoop<'a> {
             + Duration::from_millis(
                 failure.retry_after_ms.filter(|_| !has_fresh()).unwrap_or(0).into(),
             );
-        (Instant::now() + pause < self.deadline
-            && self.target.skill.counters.retry_budget.withdraw())
-        .then_some(pause)
+        if Instant::now() + pause >= self.deadline {
+            return None;
+        }
+        let is_within_budget = self.target.skill.counters.retry_budget.withdraw();
+        is_within_budget.then_some(pause)
     }
 
     /// The failure of a call that reached no instance.
@@ -290,16 +294,16 @@ impl<'a> RetryLoop<'a> {
     }
 }
 
-impl Progress {
+impl Tries {
     fn note(&mut self, replica: Arc<Replica>, ending: Ending) -> Ending {
         match ending {
             Ending::Answered(_) => {}
-            Ending::Passed { is_full: true } => {
-                self.passes += 1;
+            Ending::Skipped { is_full: true } => {
+                self.skips += 1;
                 self.full.push(replica);
             }
-            Ending::Passed { is_full: false } => {
-                self.passes += 1;
+            Ending::Skipped { is_full: false } => {
+                self.skips += 1;
                 // If it only turned out to be degraded, it is as good a choice as any other that is.
                 if replica.instance.has_missed() {
                     self.tried.push(replica);

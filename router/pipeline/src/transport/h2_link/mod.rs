@@ -137,7 +137,7 @@ impl H2Link {
         request
     }
 
-    /// The open connection's pipe. The first call to ask for it starts it, and goes the usual way.
+    /// The open connection's shared stream. The first call to ask for it starts it, and goes the usual way.
     fn shared_stream(&self) -> Option<Arc<SharedStream>> {
         let methods = self.methods.as_ref().filter(|_| self.offers_shared_stream.load(Relaxed))?;
         let current = self.connection.lock();

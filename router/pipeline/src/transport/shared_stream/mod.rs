@@ -47,7 +47,7 @@ struct Waiter {
     pieces: BudgetedBuffer,
 }
 
-/// A call on the pipe. Dropping it before the answer tells the worker that it is cancelled.
+/// A call on the shared stream. Dropping it before the answer tells the worker that it is cancelled.
 pub(super) struct Pending {
     shared_stream: Arc<SharedStream>,
     id: u64,
@@ -76,7 +76,7 @@ impl SharedStream {
         Arc::new(Self { shared, _driver: AbortOnDropHandle::new(driver) })
     }
 
-    /// Gives the request back if the pipe is not open.
+    /// Gives the request back if the shared stream is not open.
     #[expect(clippy::result_large_err, reason = "it is the caller's own value, and is moved once")]
     pub(super) fn send(
         self: Arc<Self>,

@@ -2,7 +2,7 @@ use wire::invoke_response::Outcome;
 
 use super::*;
 
-/// The worker's end of an open pipe.
+/// The worker's end of an open shared stream.
 struct Far {
     input: h2::RecvStream,
     output: h2::SendStream<Bytes>,
