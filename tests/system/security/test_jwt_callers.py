@@ -38,7 +38,6 @@ CONTRACTS = [
     contract("shop.ledger", effect="read", permissions={"scopes": ["money"]}),
     contract("shop.mine", effect="read", **hidden("tenant")),
     contract("vault.peek", effect="read"),
-    contract("shop.errand", flow={"steps": [{"id": "look", "skill": "shop.look"}]}),
 ]
 
 
@@ -75,7 +74,8 @@ def router(module_processes):
     config = callers(agent="") + issuer(source, more='skills = ["shop.*"]')
     config += issuer(source, "partner", "https://partner.example", renamed)
     config += issuer(source, "slow", "https://slow.example", "rate_limit = { per_minute = 0.01 }")
-    worker = start_lab_worker(module_processes, CONTRACTS)
+    errand = contract("shop.errand", flow={"steps": [{"id": "look", "skill": "shop.look"}]})
+    worker = start_lab_worker(module_processes, [*CONTRACTS, errand])
     router = Router(module_processes, workers=[worker], config=config, log_calls=True)
     router.wait_until_callable("shop.look", token=key_of("agent"))
     return router
