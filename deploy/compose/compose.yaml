@@ -1,4 +1,4 @@
-# Three etcd members, two routers and two workers on one host. See docs/deploy.md.
+# Three etcd members, PostgreSQL, two routers and two workers on one host. See docs/deploy.md.
 name: skillway
 
 x-etcd: &etcd
@@ -25,8 +25,6 @@ x-skillway: &skillway
   tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  networks: [default, registry]
-  depends_on: [etcd-1, etcd-2, etcd-3]
 
 x-fleet-environment: &fleet-environment
   SKILLWAY_ETCD: http://etcd-1:2379,http://etcd-2:2379,http://etcd-3:2379
@@ -35,8 +33,14 @@ x-fleet-environment: &fleet-environment
 x-router: &router
   <<: *skillway
   command: [router, --listen, "0.0.0.0:7400", --config, /etc/skillway/router.toml]
+  networks: [default, registry, store]
+  # PostgreSQL then outlasts a drain. Routers do not wait for its health, since calls with no key need no store.
+  depends_on: [etcd-1, etcd-2, etcd-3, postgres]
   environment:
     <<: *fleet-environment
+    SKILLWAY_STORE: postgres://skillway@postgres:5432/skillway
+    # In the URL, some characters would need percent-encoding.
+    PGPASSWORD: ${STORE_PASSWORD:?set it in .env}
     ADMIN_KEY: ${ADMIN_KEY:?set it in .env}
     AGENT_KEY: ${AGENT_KEY:?set it in .env}
     METRICS_KEY: ${METRICS_KEY:?set it in .env}
@@ -50,6 +54,8 @@ x-router: &router
 
 x-worker: &worker
   <<: *skillway
+  networks: [default, registry]
+  depends_on: [etcd-1, etcd-2, etcd-3]
   environment: *fleet-environment
   volumes: ["${SKILLS_DIR:-../../examples/orders}:/skills:ro"]
 
@@ -81,6 +87,26 @@ services:
       ETCD_INITIAL_ADVERTISE_PEER_URLS: http://etcd-3:2380
     volumes: ["etcd-3:/data"]
 
+  postgres:
+    image: ${POSTGRES_IMAGE:-postgres:15-bookworm}
+    restart: unless-stopped
+    networks: [store]
+    environment:
+      POSTGRES_USER: skillway
+      POSTGRES_DB: skillway
+      POSTGRES_PASSWORD: ${STORE_PASSWORD:?set it in .env}
+      # The default, stated because the images of 18 and later would keep their data outside this volume.
+      PGDATA: /var/lib/postgresql/data
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    # Parallel queries can need more than Docker's 64 MB.
+    shm_size: 256mb
+    healthcheck:
+      # Over TCP, because the server that sets up a new volume already answers on the Unix socket.
+      test: [CMD, pg_isready, --dbname, "postgres://skillway@127.0.0.1:5432/skillway"]
+      interval: 10s
+      timeout: 5s
+      start_period: 30s
+
   router-1:
     <<: *router
     build: { context: ../.., dockerfile: deploy/Dockerfile, target: skillway }
@@ -99,8 +125,12 @@ services:
 networks:
   registry:
     internal: true
+  # Workers are not on it, so no skill's code can reach the stored calls.
+  store:
+    internal: true
 
 volumes:
   etcd-1:
   etcd-2:
   etcd-3:
+  postgres:

@@ -13,6 +13,11 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} is not following etcd, so it sees no new workers or releases."
+      - alert: SkillwayRegistryFull
+        expr: max(skillway_registry_full) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "etcd has raised its NOSPACE alarm and takes no writes. Compact it, defragment it and disarm the alarm."
       - alert: SkillwayConfigRefused
         expr: skillway_config_valid == 0
         for: 2m
@@ -24,6 +29,34 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is losing call log lines."
+
+  - name: skillway-store
+    rules:
+      # A full store is not up either, and has its own alert.
+      - alert: SkillwayStoreUnavailable
+        expr: skillway_store_up == 0 unless skillway_store_full == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach or use the fleet's store, so it refuses calls with a key. See skillway status."
+      # A full disk still takes the odd write, and each one clears the gauge for a moment.
+      - alert: SkillwayStoreFull
+        expr: max(max_over_time(skillway_store_full[1m])) == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "The store is full or read-only, so calls with a key are refused. See skillway status."
+      - alert: SkillwayStoreShareNearlyFull
+        expr: max(skillway_store_shares_nearly_full) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "A share of the stored keys or large answers is 80% used or more. skillway status says whose."
+      - alert: SkillwayHistoryDropping
+        expr: increase(skillway_history_dropped_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is leaving calls out of the history, because the store is slow or away."
 
   - name: skillway-skills
     rules:

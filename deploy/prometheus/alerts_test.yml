@@ -41,6 +41,80 @@ tests:
           - exp_labels: { severity: warning, instance: b }
             exp_annotations: { summary: b is losing call log lines. }
 
+  - name: routers that have trouble with the store, beside one that had it briefly
+    interval: 1m
+    input_series:
+      - { series: 'skillway_store_up{instance="a"}', values: 0x20 }
+      - { series: 'skillway_store_full{instance="a"}', values: 0x20 }
+      - { series: 'skillway_store_up{instance="brief"}', values: 1 1 0 0 1x16 }
+      - { series: 'skillway_store_full{instance="brief"}', values: 0x20 }
+      - { series: 'skillway_history_dropped_total{instance="a"}', values: 0+5x20 }
+      - { series: 'skillway_history_dropped_total{instance="brief"}', values: 0 0 7x18 }
+      - { series: 'skillway_registry_full{instance="a"}', values: 0x20 }
+      - { series: 'skillway_store_shares_nearly_full{instance="a"}', values: 0x20 }
+    alert_rule_test:
+      - alertname: SkillwayStoreUnavailable
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: "a cannot reach or use the fleet's store, so it refuses calls with a key. See skillway status."
+      - alertname: SkillwayHistoryDropping
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: "a is leaving calls out of the history, because the store is slow or away." }
+      - { alertname: SkillwayStoreFull, eval_time: 15m }
+      - { alertname: SkillwayRegistryFull, eval_time: 15m }
+      - { alertname: SkillwayStoreShareNearlyFull, eval_time: 15m }
+
+  - name: a lack of room raises one alert for the fleet, and is not called an outage
+    interval: 1m
+    input_series:
+      - { series: 'skillway_store_up{instance="a"}', values: 0x20 }
+      - { series: 'skillway_store_full{instance="a"}', values: 1x20 }
+      - { series: 'skillway_store_full{instance="b"}', values: 1x20 }
+      - { series: 'skillway_registry_full{instance="a"}', values: 1x20 }
+      - { series: 'skillway_registry_full{instance="b"}', values: 1x20 }
+      - { series: 'skillway_store_shares_nearly_full{instance="a"}', values: 1x20 }
+      - { series: 'skillway_store_shares_nearly_full{instance="b"}', values: 1x20 }
+    alert_rule_test:
+      - { alertname: SkillwayStoreUnavailable, eval_time: 3m }
+      - alertname: SkillwayStoreFull
+        eval_time: 3m
+        exp_alerts: &store-full
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: "The store is full or read-only, so calls with a key are refused. See skillway status."
+      - alertname: SkillwayRegistryFull
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: "etcd has raised its NOSPACE alarm and takes no writes. Compact it, defragment it and disarm the alarm."
+      - { alertname: SkillwayStoreShareNearlyFull, eval_time: 1m }
+      - alertname: SkillwayStoreShareNearlyFull
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: "A share of the stored keys or large answers is 80% used or more. skillway status says whose."
+
+  - name: a full store that takes the odd write
+    interval: 30s
+    input_series:
+      - { series: 'skillway_store_full{instance="a"}', values: 1 1 0 1 1 1 0 1 0 }
+    alert_rule_test:
+      - { alertname: SkillwayStoreFull, eval_time: 3m, exp_alerts: *store-full }
+
+  - name: a store that is read-only for a moment, as in a failover
+    interval: 30s
+    input_series:
+      - { series: 'skillway_store_full{instance="a"}', values: 0 0 1 0x10 }
+    alert_rule_test:
+      - { alertname: SkillwayStoreFull, eval_time: 1m }
+      - { alertname: SkillwayStoreFull, eval_time: 3m }
+
   - name: two routers that see the same trouble raise one alert
     interval: 1m
     input_series:

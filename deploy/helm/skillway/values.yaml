@@ -15,6 +15,17 @@ etcd:
   # A Secret with username and password. A group of workers may name its own, as etcdUserSecret.
   userSecret: ""
 
+# A PostgreSQL of yours, 14 or later, for idempotency keys, history and usage. Without one, keys stay in etcd.
+# After changing it on a fleet that has run, use `skillway store switch`.
+store:
+  # A Secret with url: postgres://USER:PASSWORD@HOST/DATABASE
+  urlSecret: ""
+  # The same, for a PostgreSQL that the fleet is leaving. Leaving etcd needs none.
+  previousUrlSecret: ""
+  # A Secret with ca.crt. It takes effect through a URL that ends in
+  # ?sslmode=verify-full&sslrootcert=/etc/skillway/store/ca.crt
+  tlsSecret: ""
+
 router:
   replicas: 2
   port: 7400

@@ -10,6 +10,8 @@ from harness.processes import run
 
 DEPLOY = ROOT / "deploy"
 SECRETS = {name: f"the-{name.lower()}-of-a-test" for name in ("WORKER_TOKEN", "ADMIN_KEY", "AGENT_KEY", "METRICS_KEY")}
+# It would break a URL.
+SECRETS["STORE_PASSWORD"] = "a p@ss/wo:rd? #100%"
 
 
 def compose_services():

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from deploy_support import DEPLOY, alert_rules, assert_understood, compose_services, default_drain_s
+from deploy_support import DEPLOY, SECRETS, alert_rules, assert_understood, compose_services, default_drain_s
 from harness.paths import ROOT, skillway_binary
 from harness.processes import run
 
@@ -17,6 +17,7 @@ CHART = DEPLOY / "helm/skillway"
 LEAST = {"etcd": {"urls": ["http://etcd-1:2379", "http://etcd-2:2379"]}}
 MOST = {
     "etcd": {"urls": ["https://etcd-1:2379"], "tlsSecret": "etcd", "clientCertificate": True, "userSecret": "user"},
+    "store": {"urlSecret": "store", "previousUrlSecret": "old-store", "tlsSecret": "store-ca"},
     "router": {"tlsSecret": "tls", "clientCertificates": True, "drainSeconds": 3600, "stopDelaySeconds": 20},
     "workers": {
         "orders": {"folder": "/usr/share/skillway/orders"},
@@ -53,16 +54,29 @@ def test_compose_uses_real_flags_and_waits_for_a_drain():
             flags = {f"--{key.removeprefix('ETCD_').lower().replace('_', '-')}" for key in service["environment"]}
             usage = run("etcd", "--help")
             assert {"--auto-compaction-retention"} <= flags <= set((usage.stdout + usage.stderr).split())
-        else:
+        elif name != "postgres":
             assert_understood(service["command"], service["environment"])
             assert int(service["stop_grace_period"].removesuffix("s")) > default_drain_s(service["command"][0])
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
 
 
-def test_compose_has_no_default_secrets():
+def test_compose_keeps_postgres_on_a_volume_and_for_the_routers_alone():
+    services = compose_services()
+    postgres = services.pop("postgres")
+    [volume] = postgres["volumes"]
+    assert (volume["type"], volume["target"]) == ("volume", postgres["environment"]["PGDATA"])
+    assert "ports" not in postgres
+    for name, service in services.items():
+        is_router = name.startswith("router")
+        assert bool(service["networks"].keys() & postgres["networks"].keys()) == is_router, name
+        assert (SECRETS["STORE_PASSWORD"] in service["environment"].values()) == is_router, name
+
+
+@pytest.mark.parametrize("missing", SECRETS)
+def test_compose_has_no_default_secrets(missing):
     command = ["docker-compose", "--env-file", "/dev/null", "-f", DEPLOY / "compose/compose.yaml", "config"]
-    ran = run(*command, status=None)
-    assert ran.returncode != 0 and "set it in .env" in ran.stderr
+    ran = run(*command, status=None, env={name: value for name, value in SECRETS.items() if name != missing})
+    assert ran.returncode != 0 and missing in ran.stderr and "set it in .env" in ran.stderr
 
 
 def render(tmp_path, values):
@@ -115,6 +129,37 @@ def test_a_group_of_workers_overrides_the_defaults(tmp_path):
         [container] = spec["template"]["spec"]["containers"]
         [user] = (each for each in container["env"] if each["name"] == "SKILLWAY_ETCD_USER")
         assert (spec["replicas"], container["image"], user["valueFrom"]["secretKeyRef"]["name"]) == expected
+
+
+def store_variables(objects, deployment):
+    """Where each of the store's variables comes from."""
+    [container] = objects["Deployment", deployment]["spec"]["template"]["spec"]["containers"]
+    return {each["name"]: each["valueFrom"]["secretKeyRef"] for each in container["env"] if "STORE" in each["name"]}
+
+
+def test_the_chart_gives_the_store_to_routers_only_and_from_secrets(tmp_path):
+    objects = render(tmp_path, MOST)
+    assert store_variables(objects, "test-router") == {
+        "SKILLWAY_STORE": {"name": "store", "key": "url"},
+        "SKILLWAY_PREVIOUS_STORE": {"name": "old-store", "key": "url"},
+    }
+    pod = objects["Deployment", "test-router"]["spec"]["template"]["spec"]
+    [volume] = (each for each in pod["volumes"] if each.get("secret") == {"secretName": "store-ca"})
+    [mount] = (each for each in pod["containers"][0]["volumeMounts"] if each["name"] == volume["name"])
+    # Users copy this path into their URL.
+    for instructions in (CHART / "values.yaml", ROOT / "docs/deploy.md"):
+        assert f"sslrootcert={mount['mountPath']}/ca.crt" in instructions.read_text()
+    assert "store" not in json.dumps(objects["Deployment", "test-worker-orders"]).lower()
+
+
+@pytest.mark.parametrize(
+    ("store", "variables"),
+    [({}, set()), (None, set()), ({"previousUrlSecret": "old-store"}, {"SKILLWAY_PREVIOUS_STORE"})],
+    ids=["defaults", "values of an older chart", "going back to etcd"],
+)
+def test_the_chart_needs_no_store(tmp_path, store, variables):
+    objects = render(tmp_path, LEAST | {"store": store})
+    assert store_variables(objects, "test-router").keys() == variables
 
 
 def test_the_chart_asks_for_etcd(tmp_path):

@@ -10,6 +10,7 @@ from harness.cli import run_skillway
 from harness.client import RouterClient
 from harness.paths import skillway_binary
 from harness.ports import free_port
+from harness.postgres import Postgres
 from harness.processes import run
 from harness.traffic import unbroken_traffic
 from harness.waiting import until
@@ -20,12 +21,25 @@ ORDER = {"order_number": "A1001"}
 
 
 class Topology:
-    """Gives each service's ports and volumes a place on this host, and changes nothing else."""
+    """Gives each service's ports and volumes a place on this host, and changes nothing else.
+
+    PostgreSQL is up from the start, since the others' variables name its port.
+    """
 
     def __init__(self, processes):
         self.services = compose_services()
         self._processes = processes
         self._ports = defaultdict(free_port)
+        self.postgres = self._start_postgres()
+
+    def _start_postgres(self):
+        """Makes the user and the database, as the image does from these variables."""
+        variables = self.services["postgres"]["environment"]
+        assert variables["POSTGRES_DB"] == variables["POSTGRES_USER"]
+        postgres = Postgres(self._processes)
+        postgres.add_user(variables["POSTGRES_USER"], variables["POSTGRES_PASSWORD"])
+        self._ports["postgres", "5432"] = postgres.port
+        return postgres
 
     def localise(self, name, word):
         def address(match):
@@ -39,7 +53,8 @@ class Topology:
                 return f"{self._processes.folder / name}{word}"
         return re.sub(r"([\w.-]+):(\d+)", address, word)
 
-    def up(self, name):
+    def up(self, name, without=None):
+        """`without` names a variable to leave out."""
         service = self.services[name]
         for volume in service["volumes"]:
             if volume["type"] == "bind":
@@ -47,13 +62,22 @@ class Topology:
         program = {"skillway": skillway_binary(), "skillway-etcd": "etcd"}[service["image"]]
         arguments = [self.localise(name, word) for word in service.get("command") or []]
         variables = {key: self.localise(name, value) for key, value in service["environment"].items()}
-        return self._processes.start(name, program, *arguments, env=variables)
+        variables.pop(without, None)
+        process = self._processes.start(name, program, *arguments, env=variables)
+        if name.startswith("router"):
+            process.wait_for_log("router listening on")
+        return process
 
-    def named(self, kind):
-        return [name for name in self.services if name.startswith(kind)]
+    def named(self, *kinds):
+        return [name for name in self.services if name.startswith(kinds)]
 
-    def published(self, name):
-        return self.localise(name, f"http://{name}:{self.services[name]['ports'][0]['target']}")
+    def client(self, name, key="AGENT_KEY"):
+        published = self.localise(name, f"http://{name}:{self.services[name]['ports'][0]['target']}")
+        return RouterClient(published, token=SECRETS[key])
+
+    def is_healthy(self, name):
+        command = [self.localise(name, word) for word in self.services[name]["healthcheck"]["test"][1:]]
+        return run(*command, status=None).returncode == 0
 
     def is_leader(self, member):
         url = self.localise(member, self.services[member]["environment"]["ETCD_ADVERTISE_CLIENT_URLS"])
@@ -70,26 +94,38 @@ def look_up_order(router):
     return "ok" if reply["ok"] and reply["result"]["status"] == "on its way" else str(reply)
 
 
-def look_up_order_once(router):
-    """The reply to a call with an idempotency key, if it succeeds."""
-    reply = router.call(SKILL, ORDER, headers={"idempotency-key": "once"})
-    return reply if reply["ok"] else None
+def look_up_order_with_key(router, key="once"):
+    return router.call(SKILL, ORDER, headers={"idempotency-key": key})
 
 
-def test_both_routers_answer_while_the_etcd_leader_and_a_worker_are_killed(processes):
+def is_replayed(router, key="once"):
+    """Repeats a call with an idempotency key until it succeeds."""
+
+    def success():
+        reply = look_up_order_with_key(router, key)
+        return reply if reply["ok"] else None
+
+    return until(success, "a call with a key to succeed")["meta"].get("replayed", False)
+
+
+def test_both_routers_answer_while_the_etcd_leader_a_worker_and_postgres_are_killed(processes):
     topology = Topology(processes)
     assert [len(topology.named(kind)) for kind in ("etcd", "router", "worker")] == [3, 2, 2]
-    running = {name: topology.up(name) for name in topology.services}
-    for name in topology.named("router"):
-        running[name].wait_for_log("router listening on")
-    routers = [RouterClient(topology.published(name), token=SECRETS["AGENT_KEY"]) for name in topology.named("router")]
+    running = {name: topology.up(name) for name in topology.named("etcd", "router", "worker")}
+    routers = [topology.client(name) for name in topology.named("router")]
+    assert topology.is_healthy("postgres")
     until(lambda: all_have_instances(routers, 2))
     for name, router in zip(topology.named("router"), routers, strict=True):
-        run(*(topology.localise(name, word) for word in topology.services[name]["healthcheck"]["test"][1:]))
+        assert topology.is_healthy(name)
         anonymous = RouterClient(router.url)
         assert anonymous.get("/healthz").status_code == 200
         assert anonymous.get("/v1/skills").status_code == 401
         run_skillway("status", "--router", router.url, "--token", SECRETS["ADMIN_KEY"])
+
+    # A new fleet is on PostgreSQL with no switch, so one router finds the other's calls.
+    assert not is_replayed(routers[0])
+    call_id = routers[0].call(SKILL, ORDER)["meta"]["call_id"]
+    until(lambda: routers[1].get_json("/v1/calls", call_id=call_id)["calls"], "the call to be in the history")
 
     with unbroken_traffic(*[partial(look_up_order, router) for router in routers]) as traffic:
         traffic.wait_for_more(50)
@@ -99,13 +135,46 @@ def test_both_routers_answer_while_the_etcd_leader_and_a_worker_are_killed(proce
         traffic.wait_for_more(50)
         until(lambda: all_have_instances(routers, 1))
 
-        # The two members that are left take writes, from a worker and from both routers.
+        # The two members that are left take a worker's writes.
         running["worker-1"] = topology.up("worker-1")
         until(lambda: all_have_instances(routers, 2))
-        until(lambda: look_up_order_once(routers[0]))
-        assert until(lambda: look_up_order_once(routers[1]))["meta"]["replayed"]
+
+        topology.postgres.crash()
+        traffic.wait_for_more(50)
+        assert not topology.is_healthy("postgres")
+        assert all(topology.is_healthy(name) for name in topology.named("router"))
+        # This is what SkillwayStoreUnavailable reads.
+        metrics = topology.client("router-1", "METRICS_KEY")
+        until(lambda: "\nskillway_store_up 0\n" in metrics.metrics(), "the outage to show")
+        assert "\nskillway_store_full 0\n" in metrics.metrics()
+        topology.postgres.start()
+        assert is_replayed(routers[1])
 
         assert running["worker-2"].stop() == 0
         traffic.wait_for_more(50)
     for name in topology.named("router"):
         assert running[name].stop() == 0
+        assert SECRETS["STORE_PASSWORD"] not in running[name].log.read_text()
+
+
+def test_a_fleet_that_ran_without_postgres_keeps_its_keys_through_a_switch(processes):
+    topology = Topology(processes)
+    for name in [*topology.named("etcd"), "worker-1"]:
+        topology.up(name)
+    before = topology.up("router-1", without="SKILLWAY_STORE")
+    assert not is_replayed(topology.client("router-1"))
+    assert before.stop() == 0
+
+    for name in topology.named("router"):
+        topology.up(name)
+    routers = [topology.client(name) for name in topology.named("router")]
+    until(lambda: all_have_instances(routers, 1))
+    assert look_up_order(routers[0]) == "ok"
+    refusal = look_up_order_with_key(routers[0])
+    assert not refusal["ok"] and "skillway store switch" in str(refusal), refusal
+
+    switch = ["store", "switch", "--router", routers[0].url, "--token", SECRETS["ADMIN_KEY"]]
+    assert "now keeps its calls in PostgreSQL" in run_skillway(*switch).stdout
+    assert "already" in run_skillway(*switch).stdout
+    assert all(is_replayed(router) for router in routers)
+    assert [is_replayed(router, "new") for router in routers] == [False, True]

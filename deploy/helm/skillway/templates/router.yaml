@@ -1,4 +1,6 @@
 {{- $router := .Values.router }}
+{{- /* `helm upgrade --reuse-values` brings no defaults for keys that the last chart lacked. */}}
+{{- $store := .Values.store | default dict }}
 {{- $this := dict "root" . "name" "router" "own" $router }}
 {{- $scheme := $router.tlsSecret | empty | ternary "HTTP" "HTTPS" }}
 apiVersion: v1
@@ -24,6 +26,16 @@ spec:
             - secretRef: { name: {{ quote .Values.secret }} }
           env:
             {{- include "skillway.env" $this | nindent 12 }}
+            {{- with $store.urlSecret }}
+            - name: SKILLWAY_STORE
+              valueFrom:
+                secretKeyRef: { name: {{ quote . }}, key: url }
+            {{- end }}
+            {{- with $store.previousUrlSecret }}
+            - name: SKILLWAY_PREVIOUS_STORE
+              valueFrom:
+                secretKeyRef: { name: {{ quote . }}, key: url }
+            {{- end }}
             {{- if $router.tlsSecret }}
             - { name: SKILLWAY_TLS_CERT, value: /etc/skillway/tls/tls.crt }
             - { name: SKILLWAY_TLS_KEY, value: /etc/skillway/tls/tls.key }
@@ -48,11 +60,17 @@ spec:
             {{- if $router.tlsSecret }}
             - { name: tls, mountPath: /etc/skillway/tls, readOnly: true }
             {{- end }}
+            {{- if $store.tlsSecret }}
+            - { name: store-tls, mountPath: /etc/skillway/store, readOnly: true }
+            {{- end }}
       volumes:
         {{- include "skillway.volumes" $this | nindent 8 }}
         - { name: config, configMap: { name: {{ include "skillway.name" $this }} } }
         {{- with $router.tlsSecret }}
         - { name: tls, secret: { secretName: {{ quote . }} } }
+        {{- end }}
+        {{- with $store.tlsSecret }}
+        - { name: store-tls, secret: { secretName: {{ quote . }} } }
         {{- end }}
 ---
 apiVersion: v1
