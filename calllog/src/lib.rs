@@ -23,6 +23,8 @@ pub struct Line {
     pub time: jiff::Timestamp,
     pub call_id: String,
     pub caller: String,
+    pub owner: String,
+    pub user: Option<String>,
     pub session: Option<String>,
     pub intent: Option<String>,
     pub skill: String,

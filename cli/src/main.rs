@@ -1,6 +1,7 @@
 //! The `skillway` command.
 
 mod call;
+mod calls;
 mod consumer;
 mod contract;
 mod create;
@@ -14,6 +15,7 @@ mod remote;
 mod report;
 mod rollout;
 mod serve;
+mod store;
 mod units;
 
 use std::process::ExitCode;
@@ -52,6 +54,8 @@ enum Command {
     Import(import::Command),
     /// Call a skill
     Call(call::Call),
+    /// Find earlier calls, or tell the story of one
+    Calls(calls::Calls),
     /// List the skills, their versions and instances
     List(remote::Remote),
     /// Find skills by a few words
@@ -69,13 +73,16 @@ enum Command {
     /// Have a say in releases that could break you
     #[command(subcommand)]
     Consumer(consumer::Command),
+    /// Choose where the fleet keeps its calls
+    #[command(subcommand)]
+    Store(store::Command),
     /// Run scenarios, and check skills against their contracts
     Test(lab::Test),
     /// Check a folder's skills under load and real faults
     Chaos(lab::Chaos),
     /// Check that a model picks the right skill, with the right arguments
     Eval(lab::Eval),
-    /// Find what the failures in call logs have in common
+    /// Find what the failures in call logs, or in the history, have in common
     Failures(lab::Failures),
     /// Print a script that completes these commands in your shell
     Completions { shell: clap_complete::Shell },
@@ -104,6 +111,8 @@ async fn run() -> ExitCode {
         Command::Create(create) => create.run(),
         Command::Import(command) => command.run(),
         Command::Call(call) => call.run().await,
+        Command::Calls(calls) => calls.run().await,
+        Command::Store(command) => command.run().await,
         Command::List(remote) => report::list(&remote).await,
         Command::Search(search) => search.run().await,
         Command::Status(remote) => report::status(&remote).await,
@@ -113,7 +122,7 @@ async fn run() -> ExitCode {
         Command::Test(test) => test.run().await,
         Command::Chaos(chaos) => chaos.run().await,
         Command::Eval(eval) => eval.run().await,
-        Command::Failures(failures) => failures.run(),
+        Command::Failures(failures) => failures.run().await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(

@@ -66,8 +66,12 @@ pub(crate) async fn status(remote: &Remote) -> Verdict {
 
 fn print_status(status: &FleetStatus) {
     let FleetStatus { registry, unwell, .. } = status;
-    let summary =
-        if unwell.is_empty() { "all well".into() } else { format!("{} unwell", unwell.len()) };
+    let store_trouble = store_trouble(status);
+    let summary = match (unwell.len(), store_trouble.is_empty() && registry.up) {
+        (0, true) => "all well".into(),
+        (0, false) => "none unwell, but see below".into(),
+        (count, _) => format!("{count} unwell"),
+    };
     say(format_args!(
         "{} on {}, {summary}.",
         count(status.skills, "skill"),
@@ -80,6 +84,10 @@ fn print_status(status: &FleetStatus) {
         };
         say(format_args!("{table}: {}", or_blank(&registry.error)));
     }
+    store_trouble.iter().for_each(say);
+    if let Some(previous) = status.store.as_ref().and_then(|store| store.previous.as_ref()) {
+        say(format_args!("Keys in {previous} are still read, until they have expired."));
+    }
     if let Some(flaw) = &status.config_error {
         say(format_args!("Keeping the old configuration: {flaw}"));
     }
@@ -90,6 +98,20 @@ fn print_status(status: &FleetStatus) {
         say("");
         table(["STATE", "SKILL", "VERSION", "INSTANCE", "WHY"], unwell.iter().flat_map(rows));
     }
+}
+
+fn store_trouble(status: &FleetStatus) -> Vec<String> {
+    let mut lines = Vec::new();
+    if status.registry.full {
+        lines.push(format!("{}.", skillway_registry::Error::Full));
+    }
+    if let Some(store) = &status.store {
+        lines.extend(
+            store.error.iter().map(|error| format!("Calls with a key are refused: {error}")),
+        );
+        lines.extend(store.nearly_full.iter().map(|share| format!("Nearly full: {share}.")));
+    }
+    lines
 }
 
 fn rows(skill: &Unwell) -> Vec<[String; 5]> {

@@ -161,6 +161,12 @@ pub(crate) struct Router {
     /// Keep the embedded registry in this folder
     #[arg(long, env = "SKILLWAY_STATE", value_name = "DIR", conflicts_with = "etcd")]
     state: Option<PathBuf>,
+    /// Keep idempotency keys, history and usage in this PostgreSQL: postgres://USER:PASSWORD@HOST/DATABASE
+    #[arg(long, env = "SKILLWAY_STORE", value_name = "URL", hide_env_values = true)]
+    store: Option<String>,
+    /// The PostgreSQL that the fleet is leaving, to be read until its keys have expired
+    #[arg(long, env = "SKILLWAY_PREVIOUS_STORE", value_name = "URL", hide_env_values = true)]
+    previous_store: Option<String>,
     #[command(flatten)]
     flags: RouterFlags,
     #[command(flatten)]
@@ -179,6 +185,8 @@ impl Router {
         }?;
         let mut options = self.flags.options()?;
         options.worker_tls = self.worker_tls.files();
+        options.store = self.store;
+        options.previous_store = self.previous_store;
         self.flags.route(registry, options, None, terminated).await
     }
 }

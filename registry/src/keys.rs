@@ -5,9 +5,6 @@ use std::fmt;
 use skillway_contracts::{SkillId, Version};
 
 pub(crate) const DOMAINS: &str = "/skillway/v1/domains/";
-pub(crate) const ROUTERS: &str = "/skillway/v1/routers/";
-pub(crate) const CLAIMS: &str = "/skillway/v1/idempotency/claims/";
-pub(crate) const LARGE_ANSWERS: &str = "/skillway/v1/idempotency/answers/";
 
 pub(crate) fn alias(skill: &SkillId) -> String {
     format!("/skillway/v1/aliases/{}", skill.alias())

@@ -1,12 +1,12 @@
-//! What a fleet shares: contracts, who serves them, releases and idempotency keys.
+//! What a fleet shares: contracts, who serves them, releases, and which routers there are.
 //!
 //! [`Registry`] speaks in those records. Underneath is a byte store with leases, watches and
 //! compare-and-swap, which is etcd or lives in this process.
 
-mod claims;
 mod feed;
 mod keys;
 mod lease;
+mod presence;
 mod publish;
 mod records;
 mod release;
@@ -18,9 +18,10 @@ mod tests;
 use std::path::Path;
 use std::sync::Arc;
 
-pub use claims::{Claim, Claims, Ticket};
 pub use feed::{Change, Feed, Update};
 pub use keys::Key;
+#[doc(hidden)]
+pub use presence::Presence;
 pub use publish::{Offering, Publication, PublishOptions};
 pub use records::{Health, Offer, Record, Status, StoredContract};
 pub use release::{
@@ -31,6 +32,13 @@ pub use shelf::Shelf;
 pub use store::EtcdOptions;
 use store::{Condition, Op, Store};
 
+/// The byte store underneath, for `skillway-callstore` alone.
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::records::{decode, encode};
+    pub use crate::store::{Condition, Entry, Event, LeaseId, Op, Store, Watch};
+}
+
 /// Why the registry could not do something.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -38,6 +46,11 @@ pub enum Error {
     /// It did not answer. A write may have been applied all the same.
     #[error("the registry is away: {0}")]
     Away(String),
+    /// etcd has reached its quota, and takes no writes.
+    #[error(
+        "etcd is full (NOSPACE), and takes no writes until it is compacted and its alarm disarmed"
+    )]
+    Full,
     /// The lease of a write has expired or was revoked.
     #[error("the lease is gone")]
     LeaseGone,
@@ -74,6 +87,16 @@ impl Registry {
     /// A registry in this process, kept in the folder `state` if one is given. Needs a Tokio runtime.
     pub fn embedded(state: Option<&Path>) -> Result<Self, Error> {
         Ok(Self { store: Arc::new(store::Embedded::open(state)?) })
+    }
+
+    #[doc(hidden)]
+    pub fn raw(&self) -> Arc<dyn Store> {
+        self.store.clone()
+    }
+
+    /// Whether etcd has raised its NOSPACE alarm.
+    pub async fn is_full(&self) -> Result<bool, Error> {
+        self.store.is_full().await
     }
 
     /// For tests: the same registry, with each write held up by `delay` on its way there and back.

@@ -23,13 +23,15 @@ struct Stamped<T> {
     record: T,
 }
 
-pub(crate) fn encode(record: &impl Serialize) -> Bytes {
+/// A record as it is stored, with its format.
+pub fn encode(record: &impl Serialize) -> Bytes {
     serde_json::to_vec(&Stamped { format: FORMAT, record })
         .expect("records have string keys")
         .into()
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, Error> {
+/// Refuses a record of a newer format.
+pub fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, Error> {
     #[derive(Deserialize)]
     struct Stamp {
         format: u32,

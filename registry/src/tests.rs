@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use serde_json::json;
-use serde_json::value::to_raw_value;
 use skillway_contracts::{Contract, Version};
 use tokio::sync::watch;
 
@@ -85,8 +84,6 @@ on_every_store!(
     a_contract_is_stored_once_and_never_changes,
     an_alias_has_one_owner,
     a_health_change_is_one_change,
-    a_key_is_claimed_once,
-    keys_and_answers_are_capped,
 );
 
 fn contract(id: &str, version: &str, description: &str) -> Contract {
@@ -218,35 +215,6 @@ async fn a_health_change_is_one_change(registry: Registry) {
     assert!(until_offer(&mut feed, "w:1").await.1.leaving);
 }
 
-async fn a_key_is_claimed_once(registry: Registry) {
-    let (here, there) = (registry.claims(HOUR, 100), registry.claims(HOUR, 100));
-    let ticket = |key, call, arguments| Ticket::new(key, call, arguments, HOUR / 2);
-    assert!(matches!(here.claim(&ticket("k", "1", "a")).await, Ok(Claim::Won)));
-    assert!(matches!(there.claim(&ticket("k", "2", "a")).await, Ok(Claim::Running)));
-    assert!(matches!(there.claim(&ticket("k", "2", "b")).await, Ok(Claim::Mismatch)));
-    there.release(&ticket("k", "2", "a")).await.unwrap();
-    here.finish(&ticket("k", "1", "a"), &to_raw_value("done").unwrap()).await.unwrap();
-    assert!(
-        matches!(there.claim(&ticket("k", "3", "a")).await, Ok(Claim::Answered(answer)) if answer.get() == r#""done""#)
-    );
-
-    here.claim(&ticket("unrun", "4", "a")).await.unwrap();
-    here.release(&ticket("unrun", "4", "a")).await.unwrap();
-    assert!(matches!(there.claim(&ticket("unrun", "5", "a")).await, Ok(Claim::Won)));
-}
-
-async fn keys_and_answers_are_capped(registry: Registry) {
-    let claims = registry.claims(HOUR, 2);
-    let ticket = |key, call| Ticket::new(key, call, "", HOUR / 2);
-    for (key, bytes) in [("large", 100_000), ("huge", 300_000)] {
-        claims.claim(&ticket(key, "1")).await.unwrap();
-        claims.finish(&ticket(key, "1"), &to_raw_value(&"x".repeat(bytes)).unwrap()).await.unwrap();
-    }
-    assert!(matches!(claims.claim(&ticket("large", "2")).await, Ok(Claim::Answered(_))));
-    assert!(matches!(claims.claim(&ticket("huge", "2")).await, Ok(Claim::AnswerDropped)));
-    assert!(matches!(claims.claim(&ticket("third", "2")).await, Ok(Claim::Full)));
-}
-
 #[tokio::test]
 async fn a_folder_keeps_records_and_unexpired_leases() {
     let folder = tempfile::tempdir().unwrap();
@@ -306,23 +274,4 @@ fn the_digest_of_a_stored_contract_never_changes() {
         contract("a.b", "v1", "é").digest(),
         "9ae4bbb282f298b156eca78ebe08824f8e23988d1f2e8717ba07fbe39a11a0c6"
     );
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_claim_that_arrives_after_its_release_leaves_the_key_free() {
-    let registry = Registry::embedded(None).unwrap();
-    let next_delay = std::sync::Arc::new(parking_lot::Mutex::new(Duration::ZERO));
-    let delay = next_delay.clone();
-    let claims = registry
-        .delayed(move || std::mem::take(&mut delay.lock()))
-        .claims(Duration::from_secs(60), 10);
-    let ticket = |key, call| Ticket::new(key, call, "arguments", Duration::from_secs(30));
-    assert!(matches!(claims.claim(&ticket("other", "call 1")).await, Ok(Claim::Won)));
-
-    *next_delay.lock() = Duration::from_secs(5);
-    let late = ticket("key", "call 2");
-    assert!(tokio::time::timeout(Duration::from_secs(1), claims.claim(&late)).await.is_err());
-    claims.release(&late).await.unwrap();
-    tokio::time::sleep(Duration::from_secs(5)).await;
-    assert!(matches!(claims.claim(&ticket("key", "call 3")).await, Ok(Claim::Won)));
 }

@@ -14,16 +14,23 @@ pub use config::Config;
 use http::HeaderValue;
 use listener::{CallThreads, Listeners};
 use log_file::LogFile;
+use skillway_callstore::CallStore;
 pub use skillway_control::routes::Sandbox;
 use skillway_control::search::{Embeddings, SearchIndex};
 use skillway_control::settings::Settings;
 use skillway_control::state::RouterState;
 use skillway_control::{observe, releases};
 use skillway_pipeline::Pipeline;
-use skillway_pipeline::call::CallLog;
+use skillway_pipeline::call::{CallLog, HistoryWriter};
 use skillway_pipeline::transport::{Connector, H2Link};
 use skillway_registry::Registry;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
+
+/// What this release can follow, which an earlier one would ignore.
+const FEATURES: [&str; 1] = [skillway_callstore::FEATURE];
+/// How long a router waits, at its start, to learn whether it can ever use its store.
+const STORE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Why a router could not start.
 #[derive(Debug, thiserror::Error)]
@@ -58,6 +65,10 @@ pub struct Options {
     pub tls: skillway_tls::Files,
     /// The CA of workers, and the certificate to present to them.
     pub worker_tls: skillway_tls::Files,
+    /// A `postgres://` URL of the database for stored calls, history and usage. Without it they stay in the registry.
+    pub store: Option<String>,
+    /// That of a database which the fleet is leaving.
+    pub previous_store: Option<String>,
     /// What runs the console's uploads. Only for development.
     pub sandbox: Option<Sandbox>,
 }
@@ -75,6 +86,8 @@ impl Default for Options {
             config: Config::default(),
             tls: Default::default(),
             worker_tls: Default::default(),
+            store: None,
+            previous_store: None,
             sandbox: None,
         }
     }
@@ -105,13 +118,20 @@ impl Router {
             Box::new(H2Link::new(address, authorization.clone(), tls.clone()))
         });
         let settings = Settings::new(options.config.0.clone()).map_err(Error::Setup)?;
+        let store = open_store(&registry, &options)?;
         let (pipeline, following) = Pipeline::start(
             &registry,
+            store.clone(),
             options.probe_max_age,
             settings.config.subscribe(),
             connector,
         );
 
+        if options.store.is_some()
+            && let Ok(Err(error)) = timeout(STORE_PATIENCE, store.check_usable()).await
+        {
+            return Err(Error::Setup(error.to_string()));
+        }
         let embeddings = options
             .config
             .0
@@ -126,36 +146,28 @@ impl Router {
             settings.clone(),
             SearchIndex::new(embeddings.clone()),
         );
-        shared.log = match &options.call_log {
-            Some(path) if path.as_os_str() == "-" => Some(CallLog::start(std::io::stdout())),
-            Some(path) => {
-                let cannot =
-                    |error| Error::Setup(format!("cannot open {}: {error}", path.display()));
-                let file = LogFile::open(path, &options.config.0.call_log).map_err(cannot)?;
-                shared.log_path = Some(std::path::absolute(path).map_err(cannot)?);
-                Some(CallLog::start(file))
-            }
-            None => None,
-        };
+        let untroubled_share =
+            options.config.0.history.untroubled_share.map_or(1.0, |share| share.0);
+        let history =
+            store.history().map(|history| HistoryWriter::new(history.clone(), untroubled_share));
+        let (file, path) = open_call_log(&options)?;
+        shared.log = CallLog::start(file, history.clone());
+        shared.log_path = path;
         let shared = Arc::new(shared);
         let call_threads = CallThreads::start()
             .map_err(|error| Error::Setup(format!("cannot start a thread: {error}")))?;
         let listeners = Listeners::open(shared.clone(), &call_threads, &options).await?;
-        let tasks = [
+        let mut tasks = vec![
             tokio::spawn(settings.follow()),
             tokio::spawn(observe::alerts::watch(shared.clone())),
+            tokio::spawn(observe::registry_alarm::watch(shared.clone())),
             tokio::spawn(shared.live_traffic.clone().keep_sampling(pipeline.routing.clone())),
             tokio::spawn(releases::rollout_controller::run(shared.clone())),
             tokio::spawn(releases::usage::keep_sharing(shared.clone())),
         ];
-        let embedding =
-            embeddings.map(|embeddings| tokio::spawn(embeddings.follow(pipeline.routing.clone())));
-        let _tasks = tasks
-            .into_iter()
-            .chain(embedding)
-            .map(AbortOnDropHandle::new)
-            .chain([following])
-            .collect();
+        tasks.extend(embeddings.map(|it| tokio::spawn(it.follow(pipeline.routing.clone()))));
+        tasks.extend(history.map(|it| tokio::spawn(it.keep_sending())));
+        let _tasks = tasks.into_iter().map(AbortOnDropHandle::new).chain([following]).collect();
         Ok(Self { listeners, shared, drain: options.drain, _tasks, _call_threads: call_threads })
     }
 
@@ -169,9 +181,10 @@ impl Router {
         self.listeners.admin_address
     }
 
-    /// Completes once it has read the registry.
+    /// Completes once it has read the registry, and has first heard from its store or failed to.
     pub async fn ready(&self) {
         self.shared.pipeline.routing.loaded().await;
+        self.shared.pipeline.store.started().await;
     }
 
     /// Takes no more connections, finishes the calls that it has accepted, and stops.
@@ -179,13 +192,46 @@ impl Router {
         let give_up = tokio::time::Instant::now() + self.drain;
         self.listeners.close(self.drain).await;
         let _ = tokio::time::timeout_at(give_up, self.shared.pipeline.settled()).await;
-        let _ = tokio::time::timeout(
-            Duration::from_secs(1),
-            releases::usage::flush(&self.shared, true),
-        )
-        .await;
+        let pipeline = &self.shared.pipeline;
+        let last_counts = async {
+            tokio::join!(
+                releases::usage::flush(&self.shared, true),
+                pipeline.store.share_counts(),
+                pipeline.quotas.give_up_shares()
+            )
+        };
+        let _ = timeout(Duration::from_secs(1), last_counts).await;
         if let Some(log) = &self.shared.log {
-            log.flush().await;
+            log.flush(Duration::from_secs(10)).await;
         }
     }
+}
+
+fn open_store(registry: &Registry, options: &Options) -> Result<Arc<CallStore>, Error> {
+    let parse = |flag: &str, url: &Option<String>| {
+        let url = url.as_deref().filter(|url| !url.trim().is_empty());
+        url.map(str::parse).transpose().map_err(|why| Error::Setup(format!("{flag}: {why}")))
+    };
+    let store_options = skillway_callstore::Options {
+        postgres: parse("--store", &options.store)?,
+        previous_postgres: parse("--previous-store", &options.previous_store)?,
+        ..options.config.0.store_options()
+    };
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    let name = format!("{} on {}", options.listen, host.to_string_lossy());
+    let presence = registry.announce_router(&name, &FEATURES);
+    Ok(CallStore::new(registry, presence, &store_options))
+}
+
+type LogOutput = Box<dyn std::io::Write + Send>;
+
+/// Where lines go, and the path at which they can be read back.
+fn open_call_log(options: &Options) -> Result<(Option<LogOutput>, Option<PathBuf>), Error> {
+    let Some(path) = &options.call_log else { return Ok((None, None)) };
+    if path.as_os_str() == "-" {
+        return Ok((Some(Box::new(std::io::stdout())), None));
+    }
+    let cannot = |error| Error::Setup(format!("cannot open {}: {error}", path.display()));
+    let file = LogFile::open(path, &options.config.0.call_log).map_err(cannot)?;
+    Ok((Some(Box::new(file)), Some(std::path::absolute(path).map_err(cannot)?)))
 }

@@ -25,6 +25,7 @@ mod options;
 mod paths;
 #[cfg(feature = "etcd")]
 mod publish;
+mod recall;
 mod service;
 mod skill;
 mod stream;

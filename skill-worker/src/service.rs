@@ -16,6 +16,7 @@ use skillway_proto::{MAX_RESULT_BYTES, NOT_SERVED, parse_grpc_timeout};
 use skillway_telemetry::Span;
 use subtle::ConstantTimeEq;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::{Request, Response};
@@ -23,6 +24,7 @@ use tonic::{Request, Response};
 use crate::call::State;
 use crate::catalog::Catalog;
 use crate::error::REFUSAL;
+use crate::recall::RecentAnswers;
 use crate::{Call, SkillError};
 
 type Reply<T> = Result<Response<T>, tonic::Status>;
@@ -34,6 +36,7 @@ const PROGRESS_BACKLOG: usize = 64;
 pub(crate) struct Service {
     pub(crate) catalog: Arc<Catalog>,
     pub(crate) running: TaskTracker,
+    pub(crate) recent: Arc<RecentAnswers>,
     /// The drain is over, and the server is closing.
     pub(crate) stopping: CancellationToken,
     /// The whole expected `authorization` value.
@@ -194,7 +197,6 @@ impl Service {
         let deadline = time_left.and_then(|left| Instant::now().checked_add(left));
         let may_be_dropped = skill.contract.effect().is_retry_safe();
         let cancel = CancellationToken::new();
-        let cancel_on_drop = cancel.clone().drop_guard();
         let call = Call(Arc::new(State {
             request,
             skill,
@@ -206,6 +208,10 @@ impl Service {
             cancel,
             span,
         }));
+        if !call.0.request.attempt_id.is_empty() {
+            return self.run_for_recall(call, (running, slot)).await;
+        }
+        let cancel_on_drop = call.0.cancel.clone().drop_guard();
         let work = async move {
             let _held = (running, slot);
             answer(call).await
@@ -218,6 +224,31 @@ impl Service {
         };
         cancel_on_drop.disarm();
         Ok(response)
+    }
+
+    /// Another router may come for the answer, so only the deadline cancels this call.
+    async fn run_for_recall(
+        &self,
+        call: Call,
+        held: impl Send + 'static,
+    ) -> Result<wire::InvokeResponse, tonic::Status> {
+        let recent = self.recent.clone();
+        recent.begin(&call.0.request.attempt_id);
+        let work = async move {
+            let _held = held;
+            let mut answering = std::pin::pin!(answer(call.clone()));
+            let response =
+                match timeout(call.time_left().unwrap_or(Duration::MAX), &mut answering).await {
+                    Ok(response) => response,
+                    Err(_) => {
+                        call.0.cancel.cancel();
+                        answering.await
+                    }
+                };
+            recent.end(&call.0.request.attempt_id, &response);
+            response
+        };
+        tokio::spawn(work).await.map_err(|_| tonic::Status::internal("the worker is stopping"))
     }
 }
 

@@ -10,6 +10,7 @@ use skillway_contracts::text::clip;
 use skillway_contracts::{Contract, SkillId};
 use skillway_proto::MAX_MESSAGE_BYTES;
 use skillway_proto::v1::skill_worker_progress_server::SkillWorkerProgressServer;
+use skillway_proto::v1::skill_worker_recall_server::SkillWorkerRecallServer;
 use skillway_proto::v1::skill_worker_server::SkillWorkerServer;
 use skillway_proto::v1::skill_worker_stream_server::SkillWorkerStreamServer;
 use tokio::net::{TcpListener, TcpStream};
@@ -81,6 +82,7 @@ impl Worker {
         let service = Service {
             catalog: catalog.clone(),
             running: running.clone(),
+            recent: Arc::default(),
             stopping: stop.clone(),
             authorization,
         };
@@ -96,6 +98,7 @@ impl Worker {
                     .max_decoding_message_size(MAX_MESSAGE_BYTES),
             )
             .add_service(SkillWorkerStreamServer::new(service.clone()))
+            .add_service(SkillWorkerRecallServer::new(service.clone()))
             .add_service(
                 SkillWorkerProgressServer::new(service)
                     .max_decoding_message_size(MAX_MESSAGE_BYTES),

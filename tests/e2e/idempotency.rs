@@ -85,14 +85,20 @@ async fn a_caller_who_lost_its_connection_gets_the_answer_next_time() {
 }
 
 #[tokio::test]
-async fn a_dead_routers_call_is_unknown_and_a_dead_registry_runs_nothing() {
-    let (mut etcd, book, _worker, [mut a, b]) = fleet().await;
+async fn a_call_lost_with_its_worker_is_unknown_and_a_dead_registry_runs_nothing() {
+    let (mut etcd, book, mut worker, [mut a, b]) = fleet().await;
     let arguments = json!({"entry": "a", "sleep_ms": 25_000});
     tokio::select! {
         reply = append(&a, "k", arguments.clone()) => panic!("{reply}"),
         () = until("the write is made", async || !book.entries().is_empty()) => {}
     }
     a.process.kill();
+    worker.process.kill();
+    // At the same address, so that it is asked and does not know.
+    let _successor = Worker::start_with(&[ledger(json!({}))], |command| {
+        book.give_to(command.args(["--etcd", &etcd.urls(), "--listen", &worker.address]))
+    })
+    .await;
     until("the outcome is unknown", async || {
         append(&b, "k", arguments.clone()).await["error"] == "outcome_unknown"
     })

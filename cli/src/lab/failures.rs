@@ -1,21 +1,24 @@
 //! `skillway failures`.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
 use skillway_contracts::text::clip;
+use skillway_control::api::calls::CallList;
 use skillway_lab::failures::{run, to_scenario};
 
 use super::Reporting;
 use crate::output::{count, data, items, note, plain, say};
+use crate::remote::{Connection, explain};
 use crate::{Verdict, units};
 
 #[derive(clap::Args)]
 pub(crate) struct Failures {
-    /// Call logs; the files that each was rotated to are read too, and - is standard input
+    /// Call logs; the files that each was rotated to are read too, and - is standard input.
+    /// With none, the history of the router that --router names
     #[arg(value_name = "FILE")]
     logs: Vec<PathBuf>,
     /// The same, as the router takes it
@@ -35,6 +38,8 @@ pub(crate) struct Failures {
     out: Option<PathBuf>,
     #[command(flatten)]
     reporting: Reporting,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 fn sparkline(history: &Value) -> String {
@@ -47,11 +52,46 @@ fn sparkline(history: &Value) -> String {
         .collect()
 }
 
+/// Copies a router's calls into call logs in `folder`, one for each page. Returns them oldest first.
+async fn download(
+    connection: &Connection,
+    since: jiff::Timestamp,
+    folder: &Path,
+) -> anyhow::Result<Vec<PathBuf>> {
+    let client = connection.client()?;
+    let since = since.to_string();
+    let mut pages = Vec::new();
+    let mut after = Some(String::new());
+    while let Some(cursor) = after {
+        let query =
+            [("since", since.as_str()), ("feedback", "true"), ("limit", "500"), ("after", &cursor)];
+        let page: CallList =
+            serde_json::from_value(client.get(&["v1", "calls"], &query).await.map_err(explain)?)?;
+        let oldest_first: Vec<&str> = page.calls.iter().rev().map(|line| line.get()).collect();
+        let path = folder.join(format!("page-{}.jsonl", pages.len()));
+        std::fs::write(&path, oldest_first.join("\n"))?;
+        pages.push(path);
+        if pages.len() % 200 == 0 {
+            note(format_args!("read {} calls", pages.len() * 500));
+        }
+        after = page.next;
+    }
+    pages.reverse();
+    Ok(pages)
+}
+
 impl Failures {
-    pub(crate) fn run(self) -> Verdict {
-        let logs = if self.logs.is_empty() { self.call_log } else { self.logs };
-        ensure!(!logs.is_empty(), "name a call log; a router writes one with --call-log FILE");
+    pub(crate) async fn run(self) -> Verdict {
         let since = jiff::Timestamp::now().saturating_sub(self.since)?;
+        let scratch = tempfile::tempdir()?;
+        let mut logs = if self.logs.is_empty() { self.call_log } else { self.logs };
+        if logs.is_empty() {
+            ensure!(
+                self.connection.is_named(),
+                "name a call log, which a router writes with --call-log FILE; or name a router with --router"
+            );
+            logs = download(&self.connection, since, scratch.path()).await?;
+        }
         if let Some(which) = &self.to_scenario {
             let is_found = |path: &PathBuf| {
                 ["json", "yaml", "yml"]

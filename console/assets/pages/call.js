@@ -1,6 +1,6 @@
 // One call's story: what was asked, what was repaired and tried, and why it ended as it did.
 
-import { get, path } from "../shared/api.js";
+import { get, me, path } from "../shared/api.js";
 import { bar } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
 import { ms, plural, pretty, words } from "../shared/format.js";
@@ -88,8 +88,11 @@ function story(call) {
 
 const missing = () => [
   heading("A call", { back: BACK }),
-  card("Its story", empty("There is no such call in this router's log",
-    "It may be older than the last 32 MiB of the log, have gone through another router, or be someone else's.")),
+  card("Its story", me().history
+    ? empty("There is no such call in the fleet's history",
+      "It may be older than the history, have been left out of it, or be someone else's.")
+    : empty("There is no such call in this router's log",
+      "It may be older than the last 32 MiB of the log, have gone through another router, or be someone else's.")),
 ];
 
 /** @param {string} id @returns {import("../shared/live.js").Page} */

@@ -73,7 +73,7 @@ function view({ calls, mined }) {
   const box = { name: "id", required: true, autocomplete: "off", placeholder: label, "aria-label": label };
   return [
     heading("Calls", {
-      about: `${me().admin ? "Everyone's" : "Your own"} calls, from this router's log.`,
+      about: `${me().admin ? "Everyone's" : "Your own"} calls, from ${me().history ? "the whole fleet" : "this router's log"}.`,
       actions: [search("Only this skill", "skill"), form(open, h("input", box))],
     }),
     clusters(mined),

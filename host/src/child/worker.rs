@@ -137,8 +137,10 @@ impl Connection {
     ) -> Result<wire::InvokeResponse, tonic::Status> {
         let request = |connection: &Self| {
             let (skill, version) = name.clone();
+            // The host keeps the answer for recall, so the child need not.
+            let attempt_id = String::new();
             let mut request = connection.request(
-                wire::InvokeRequest { skill, version, ..call.request().clone() },
+                wire::InvokeRequest { skill, version, attempt_id, ..call.request().clone() },
                 call.trace_headers(),
             );
             call.time_left().into_iter().for_each(|left| request.set_timeout(left));

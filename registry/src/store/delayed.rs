@@ -10,7 +10,7 @@ use crate::Error;
 
 pub(crate) struct Delayed {
     pub(crate) store: Arc<dyn Store>,
-    /// Asked once for the way there of each commit, and once for its way back.
+    /// Asked once for the way there of each commit, once for its way back, and before each renewal.
     pub(crate) delay: Box<dyn Fn() -> Duration + Send + Sync>,
 }
 
@@ -50,6 +50,7 @@ impl Store for Delayed {
     }
 
     async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
+        sleep((self.delay)()).await;
         self.store.renew(lease).await
     }
 

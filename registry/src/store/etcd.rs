@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use etcd_client::{
-    Certificate, Client, Compare, CompareOp, ConnectOptions, EventType, GetOptions, Identity,
-    KeyValue, KvClient, PutOptions, TlsOptions, Txn, TxnOp, TxnOpResponse, WatchOptions,
-    WatchStream,
+    AlarmAction, AlarmType, Certificate, Client, Compare, CompareOp, ConnectOptions, EventType,
+    GetOptions, Identity, KeyValue, KvClient, PutOptions, TlsOptions, Txn, TxnOp, TxnOpResponse,
+    WatchOptions, WatchStream,
 };
 use futures_util::StreamExt;
 use tokio::sync::OnceCell;
@@ -118,6 +118,9 @@ impl Etcd {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(error)) if error.to_string().contains("lease not found") => {
                     return Err(Error::LeaseGone);
+                }
+                Ok(Err(error)) if error.to_string().contains("database space exceeded") => {
+                    return Err(Error::Full);
                 }
                 Ok(Err(error)) => match describe(&error) {
                     cause
@@ -313,6 +316,14 @@ impl Store for Etcd {
             Err(Error::LeaseGone) => Ok(false),
             outcome => outcome.map(|()| true),
         }
+    }
+
+    async fn is_full(&self) -> Result<bool, Error> {
+        let list = |mut client: Client| async move {
+            client.alarm(AlarmAction::Get, AlarmType::None, None).await
+        };
+        let raised = self.request(REQUEST_TIMEOUT, list).await?;
+        Ok(raised.alarms().iter().any(|member| member.alarm() == AlarmType::Nospace))
     }
 
     async fn revoke(&self, lease: LeaseId) -> Result<(), Error> {

@@ -1,4 +1,5 @@
 //! A byte store with leases, watches and compare-and-swap.
+#![allow(missing_docs, reason = "it is public only to skillway-callstore")]
 
 mod delayed;
 mod disk;
@@ -22,21 +23,21 @@ pub(crate) const MAX_OPS: usize = 128;
 /// How often a quiet watch shows that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
-pub(crate) type LeaseId = i64;
+pub type LeaseId = i64;
 
 /// Batches of events in order, and an empty batch at every [`HEARTBEAT`]. An error ends it.
-pub(crate) type Watch = BoxStream<'static, Result<Vec<Event>, Error>>;
+pub type Watch = BoxStream<'static, Result<Vec<Event>, Error>>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Entry {
-    pub(crate) key: String,
-    pub(crate) value: Bytes,
+pub struct Entry {
+    pub key: String,
+    pub value: Bytes,
     /// When it was last written.
-    pub(crate) revision: i64,
+    pub revision: i64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Event {
+pub enum Event {
     Put(Entry),
     Delete { key: String, revision: i64 },
 }
@@ -50,7 +51,7 @@ impl Event {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Condition {
+pub struct Condition {
     key: String,
     /// 0 for a key that does not exist.
     revision: i64,
@@ -58,25 +59,29 @@ pub(crate) struct Condition {
 
 impl Condition {
     /// Holds while `key` is still as it was `seen`, or still absent.
-    pub(crate) fn unchanged(key: &str, seen: Option<&Entry>) -> Self {
+    pub fn unchanged(key: &str, seen: Option<&Entry>) -> Self {
         Self { key: key.into(), revision: seen.map_or(0, |entry| entry.revision) }
+    }
+
+    pub fn at_revision(key: &str, revision: i64) -> Self {
+        Self { key: key.into(), revision }
     }
 }
 
 #[derive(Clone, Debug)]
-pub(crate) enum Op {
+pub enum Op {
     Put { key: String, value: Bytes, lease: Option<LeaseId> },
     Delete(String),
 }
 
 impl Op {
-    pub(crate) fn put(key: &str, value: Bytes, lease: Option<LeaseId>) -> Self {
+    pub fn put(key: &str, value: Bytes, lease: Option<LeaseId>) -> Self {
         Self::Put { key: key.into(), value, lease }
     }
 }
 
 #[async_trait::async_trait]
-pub(crate) trait Store: Send + Sync {
+pub trait Store: Send + Sync {
     /// Those of up to [`MAX_OPS`] keys that exist, read at one moment.
     async fn get_many(&self, keys: &[String]) -> Result<Vec<Entry>, Error>;
 
@@ -102,4 +107,8 @@ pub(crate) trait Store: Send + Sync {
     async fn renew(&self, lease: LeaseId) -> Result<bool, Error>;
 
     async fn revoke(&self, lease: LeaseId) -> Result<(), Error>;
+
+    async fn is_full(&self) -> Result<bool, Error> {
+        Ok(false)
+    }
 }

@@ -7,6 +7,7 @@
 pub mod api;
 pub mod body;
 pub mod catalog;
+mod history;
 pub mod live_traffic;
 mod market;
 pub mod observe;

@@ -31,6 +31,10 @@ impl Refusal {
         }
     }
 
+    pub(crate) fn not_now(detail: String) -> Self {
+        Self::Other { status: StatusCode::CONFLICT, error: "not_allowed_now", detail, hint: "" }
+    }
+
     /// The request is sound, but the state of a release does not allow it.
     pub(crate) fn conflict(detail: impl Into<String>, hint: &'static str) -> Self {
         Self::Other {
@@ -69,12 +73,15 @@ impl From<RolloutError> for Refusal {
 
 impl From<crate::market::Objection> for Refusal {
     fn from(objection: crate::market::Objection) -> Self {
-        Self::Other {
-            status: StatusCode::CONFLICT,
-            error: "not_allowed_now",
-            detail: objection.0,
-            hint: "",
-        }
+        Self::not_now(objection.0)
+    }
+}
+
+impl From<skillway_callstore::Error> for Refusal {
+    fn from(error: skillway_callstore::Error) -> Self {
+        Failure::new(Code::Unavailable, error.summary())
+            .hint("An admin can see why with skillway status.")
+            .into()
     }
 }
 

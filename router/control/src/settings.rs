@@ -81,11 +81,21 @@ impl Settings {
             );
         }
         let fixed = |it: &Config| {
-            format!("{:?}", (&it.probe_timeout_ms, &it.idempotency, &it.embeddings, &it.call_log))
+            format!(
+                "{:?}",
+                (
+                    &it.probe_timeout_ms,
+                    &it.idempotency,
+                    &it.embeddings,
+                    &it.call_log,
+                    &it.store,
+                    &it.history
+                )
+            )
         };
         if fixed(&new) != fixed(&old) {
             tracing::warn!(
-                "probe_timeout_ms, idempotency, embeddings and call_log change only at a restart"
+                "probe_timeout_ms, idempotency, embeddings, call_log, store and history change only at a restart"
             );
         }
         self.directory.store(directory.into());

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use skillway_pipeline::Pipeline;
 use skillway_pipeline::call::CallLog;
@@ -33,6 +34,7 @@ pub struct RouterState {
     /// Digests of the feedback that has been counted.
     pub counted_feedback: moka::sync::Cache<String, ()>,
     pub live_traffic: Arc<LiveTraffic>,
+    pub(crate) is_registry_full: AtomicBool,
     blocking_tasks: Arc<Semaphore>,
 }
 
@@ -43,9 +45,7 @@ impl RouterState {
         settings: Arc<Settings>,
         search_index: SearchIndex,
     ) -> Self {
-        let id =
-            format!("{:016x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
-
+        let id = pipeline.store.router_id().to_owned();
         let live_traffic = LiveTraffic::new(registry.clone(), id.clone());
         let counted_feedback = moka::sync::Cache::builder()
             .max_capacity(100_000)
@@ -62,6 +62,7 @@ impl RouterState {
             closing: CancellationToken::new(),
             counted_feedback,
             live_traffic,
+            is_registry_full: AtomicBool::new(false),
             call_port: Default::default(),
             blocking_tasks: Semaphore::new(MAX_BLOCKING_TASKS).into(),
         }

@@ -12,6 +12,13 @@ use skillway_proto::MAX_ARGUMENT_BYTES;
 
 pub type Outcome = Result<Answer, Failure>;
 
+pub(crate) fn meta_mut(outcome: &mut Outcome) -> &mut Meta {
+    match outcome {
+        Ok(answer) => &mut answer.meta,
+        Err(failure) => &mut failure.meta,
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Answer {
     /// Checked JSON.
@@ -216,6 +223,9 @@ pub struct Details {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume_token: Option<String>,
     pub meta: Meta,
+    /// It is `rate_limited` by a quota, which a fallback may not be under.
+    #[serde(skip)]
+    pub(crate) is_over_quota: bool,
 }
 
 impl std::ops::Deref for Failure {
@@ -250,6 +260,7 @@ impl Failure {
             completed_steps: None,
             resume_token: None,
             meta: Meta::default(),
+            is_over_quota: false,
         }))
     }
 

@@ -84,6 +84,7 @@ ROWS = {
     "POST /v1/admin/contracts": admin(400),
     "POST /v1/admin/contracts/{id}/{version}": admin(400),
     "GET /v1/admin/consumers": admin(),
+    "POST /v1/admin/store/switch": admin(),
     "POST /v1/admin/consumers/{name}": admin(400),
     "DELETE /v1/admin/consumers/{name}": admin(404),
 }

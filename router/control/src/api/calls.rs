@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use skillway_contracts::Version;
 use skillway_pipeline::outcome::{Details, Meta};
 
@@ -60,18 +61,34 @@ pub struct RolloutSide {
     pub version: Version,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct CallFilter {
     pub id: Option<String>,
+    pub session: Option<String>,
+    pub user: Option<String>,
+    /// An id or an alias.
     pub skill: Option<String>,
+    /// A time such as `2026-12-24T10:00:00Z`, or a time ago such as `90m` or `2d`.
+    pub since: Option<String>,
     /// Only calls that failed, or were answered by anything but one healthy attempt.
-    #[serde(default)]
     pub troubled: bool,
+    /// Also the lines that feedback has left.
+    pub feedback: bool,
+    /// 50 by default, and at most 500.
     pub limit: Option<usize>,
+    /// The `next` of the page before.
+    pub after: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct CallList {
     /// Lines of the call log, newest first.
-    pub calls: Vec<Value>,
+    pub calls: Vec<Box<RawValue>>,
+    /// Present if there may be older ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+    /// Whether these are the whole fleet's calls, and not only this router's.
+    #[serde(default)]
+    pub whole_fleet: bool,
 }

@@ -46,6 +46,8 @@ pub struct Me {
     pub call_port: Option<u16>,
     pub sandbox: bool,
     pub call_log: bool,
+    /// Its calls are the whole fleet's.
+    pub history: bool,
     pub public_url: Option<String>,
     pub version: &'static str,
 }

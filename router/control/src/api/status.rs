@@ -2,15 +2,18 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use skillway_callstore::StoreStatus;
 use skillway_contracts::Version;
 
 use super::releases::Rollout;
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct FleetStatus {
-    /// The registry is up, and no skill is down.
+    /// The registry and the store are up, and no skill is down.
     pub ok: bool,
     pub registry: RegistryStatus,
+    #[serde(default)]
+    pub store: Option<StoreStatus>,
     /// Why the configuration file, as it is now, is not in force.
     pub config_error: Option<String>,
     pub skills: usize,
@@ -27,6 +30,26 @@ pub struct RegistryStatus {
     pub error: Option<String>,
     /// How long ago the registry last confirmed the routing table.
     pub table_age_ms: Option<u64>,
+    /// etcd has raised its NOSPACE alarm, and takes no writes.
+    #[serde(default)]
+    pub full: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SwitchStore {
+    /// Give up the keys in any other store, so that their calls could run again.
+    #[serde(default)]
+    pub forget_old: bool,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct StoreSwitched {
+    pub ok: bool,
+    /// False if the fleet was on this store already.
+    pub changed: bool,
+    pub from: String,
+    pub to: String,
 }
 
 /// Worst first.

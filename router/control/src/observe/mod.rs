@@ -3,3 +3,4 @@
 pub mod alerts;
 pub mod health;
 pub mod prometheus;
+pub mod registry_alarm;

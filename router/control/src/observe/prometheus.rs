@@ -7,6 +7,7 @@ use skillway_pipeline::counters::latency::BOUNDS_MS;
 use skillway_pipeline::counters::meter::OUTCOMES;
 use skillway_pipeline::counters::{Reading, UNROUTED};
 use skillway_pipeline::fleet::BreakerState;
+use skillway_pipeline::quota::QuotaReading;
 
 use super::health;
 use crate::api::status::Condition;
@@ -26,6 +27,46 @@ impl Page {
     fn single(&mut self, name: &str, help: &str, value: impl std::fmt::Display) {
         self.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
         let _ = writeln!(self.0, "skillway_{name} {value}");
+    }
+
+    fn store(&mut self, shared: &RouterState) {
+        let store = shared.pipeline.store.status();
+        let is_registry_full = shared.is_registry_full.load(Relaxed);
+        let dropped = shared.log.as_ref().map_or(0, |log| log.dropped_from_history());
+        self.single(
+            "registry_full",
+            "Whether etcd has raised its NOSPACE alarm.",
+            u8::from(is_registry_full),
+        );
+        self.single("store_up", "Whether this router can store calls.", u8::from(store.up));
+        self.single(
+            "store_full",
+            "Whether the store answers but takes no writes.",
+            u8::from(store.full),
+        );
+        self.single("store_keys", "Idempotency keys that the fleet holds.", store.keys);
+        self.single("store_max_keys", "The most that it may hold.", store.max_keys);
+        self.single(
+            "store_shares_nearly_full",
+            "Shares of the store that are four fifths used.",
+            store.nearly_full.len(),
+        );
+        self.single("history_dropped_total", "Calls that the history could not take.", dropped);
+    }
+
+    fn quotas(&mut self, quotas: &[QuotaReading]) {
+        self.family("quota_share_per_second", "gauge", "This router's share of a quota.");
+        for quota in quotas {
+            self.sample(
+                "quota_share_per_second",
+                &format!("quota=\"{}\"", quota.name),
+                quota.per_second,
+            );
+        }
+        self.family("quota_refused_total", "counter", "Attempts that got no turn in time.");
+        for quota in quotas {
+            self.sample("quota_refused_total", &format!("quota=\"{}\"", quota.name), quota.refused);
+        }
     }
 
     fn calls(&mut self, readings: &[(String, Reading)]) {
@@ -90,6 +131,8 @@ pub fn page(shared: &RouterState) -> String {
         "Whether the configuration file, as it is now, is in force.",
         u8::from(shared.settings.error.lock().is_none()),
     );
+    page.store(shared);
+    page.quotas(&shared.pipeline.quotas.read());
     page.single("skills", "Skills in the table.", skills.len());
     page.single("instances", "Workers in the table.", health::count_instances(&table));
     page.single(

@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use skillway_callstore::Error;
 use skillway_contracts::Redactor;
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::config::{Pattern, variable};
 use skillway_pipeline::identity::ANONYMOUS;
 use skillway_pipeline::table::Skill;
 use skillway_pipeline::webhook;
-use skillway_registry::{Error, Registry, Shelf};
+use skillway_registry::{Registry, Shelf};
 
 use super::usage;
+use crate::state::RouterState;
 
 pub(crate) const MAX_CONSUMERS: u64 = 1000;
 /// A caller who has made an unpinned call within this time is a consumer, registered or not.
@@ -53,13 +55,13 @@ impl Consumer {
 }
 
 /// By name, registered or learned.
-pub async fn of(skill: &Skill, registry: &Registry) -> Result<Vec<String>, Error> {
-    let registered = shelf(registry)
+pub async fn of(shared: &RouterState, skill: &Skill) -> Result<Vec<String>, Error> {
+    let registered = shelf(&shared.registry)
         .all()
         .await?
         .into_iter()
         .filter(|(_, it)| Pattern::any_matches(&it.skills, &skill.id));
-    let callers = usage::of(skill, registry).await?.callers.into_iter();
+    let callers = usage::of(shared, skill).await?.callers.into_iter();
     let learned =
         callers.filter(|(name, it)| name != ANONYMOUS && now_ms() - it.unpinned_ms < REMEMBERED_MS);
     let names: BTreeSet<String> =

@@ -72,7 +72,7 @@ pub(crate) async fn must_agree(
     version: &Version,
     insists: bool,
 ) -> Result<Asking, Refusal> {
-    let consumers = consumers::of(skill, &shared.registry).await?;
+    let consumers = consumers::of(shared, skill).await?;
     if consumers.is_empty() || version == skill.stable() {
         return Ok(Asking::default());
     }

@@ -29,7 +29,7 @@ pub(crate) async fn check_nobody_asks_for(
     let is_last = skill.versions.len() == 1;
     let last_asked_ms =
         |it: &usage::Use| it.pinned_ms.get(version).copied().max(is_last.then_some(it.unpinned_ms));
-    let callers = usage::of(skill, &shared.registry).await?.callers;
+    let callers = usage::of(shared, skill).await?.callers;
     let recent: Vec<&String> = callers
         .iter()
         // Whoever retires it has usually just replayed calls against it.

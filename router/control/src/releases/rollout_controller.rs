@@ -51,7 +51,7 @@ async fn control_reviews(shared: Arc<RouterState>, id: SkillId) {
             // Whatever fails here is tried again at the next tick.
             if tick % SLOW_TICKS == 0
                 && !release.reviews.is_empty()
-                && let Ok(all) = consumers::of(&skill, &shared.registry).await
+                && let Ok(all) = consumers::of(&shared, &skill).await
             {
                 let _ =
                     amend(&shared, &skill, |release| Some(release.ask_newcomers(&all, now_ms())))

@@ -5,21 +5,32 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use skillway_callstore::{Error, Shared};
 use skillway_pipeline::clock::now_ms;
 pub use skillway_pipeline::counters::usage::{Record, Use};
 use skillway_pipeline::table::Skill;
-use skillway_registry::{Error, Registry};
 
 use crate::state::RouterState;
 
 /// A new caller or pin is shared within a second. Mere counts wait for this many.
 const COUNTS_EVERY: u64 = 300;
 
-pub async fn of(skill: &Skill, registry: &Registry) -> Result<Record, Error> {
-    Ok(skill
-        .counters
-        .usage
-        .complete(registry.shelf("usage").get(skill.id.as_str()).await?.unwrap_or_default()))
+fn records(shared: &RouterState) -> Shared<'_, Record> {
+    shared.pipeline.store.shared("usage", None)
+}
+
+/// What the routers have shared. A store that the fleet has left keeps its part, so all are added up.
+pub(crate) async fn stored(shared: &RouterState, skill: &str) -> Result<Record, Error> {
+    let mut sum = Record::default();
+    for part in records(shared).get_from_every_store(skill).await? {
+        sum.add(&part, now_ms());
+        sum.teams.extend(part.teams);
+    }
+    Ok(sum)
+}
+
+pub(crate) async fn of(shared: &RouterState, skill: &Skill) -> Result<Record, Error> {
+    Ok(skill.counters.usage.complete(stored(shared, skill.id.as_str()).await?))
 }
 
 /// With `everything`, also the counts of skills that have no new caller.
@@ -37,11 +48,9 @@ pub async fn flush(shared: &RouterState, everything: bool) {
             let add = |stored: Option<Record>| {
                 let mut record = stored.unwrap_or_default();
                 record.add(&taken, now_ms);
-                Ok::<_, Error>(record)
+                Some(record)
             };
-            if taken.calls > 0
-                && shared.registry.shelf("usage").update(skill.id.as_str(), add).await.is_err()
-            {
+            if taken.calls > 0 && records(shared).update(skill.id.as_str(), add).await.is_err() {
                 skill.counters.usage.unshared.lock().add(&taken, now_ms);
                 skill.counters.usage.has_news.store(true, Relaxed);
             }
@@ -53,7 +62,7 @@ pub async fn flush(shared: &RouterState, everything: bool) {
 pub async fn keep_sharing(shared: Arc<RouterState>) {
     for tick in 1.. {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        if shared.pipeline.routing.freshness.borrow().is_up() {
+        if shared.pipeline.routing.is_loaded() {
             flush(&shared, tick % COUNTS_EVERY == 0).await;
         }
     }

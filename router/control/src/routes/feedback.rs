@@ -78,7 +78,7 @@ pub(super) async fn take(
         counted_for.push(RolloutSide { skill: skill.id.to_string(), version: version.clone() });
     }
     if let Some(log) = &shared.log {
-        log.record_feedback(&caller.name, &feedback);
+        log.record_feedback(&caller, &feedback);
     }
     Ok(Json(FeedbackTaken { ok: true, counted_for }))
 }

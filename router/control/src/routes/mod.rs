@@ -2,6 +2,7 @@
 
 mod access;
 mod admin;
+mod calls;
 mod catalog;
 mod console;
 mod extract;
@@ -16,10 +17,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use access::{Access, Role};
-use admin::{consumers, contracts, rollouts};
+use admin::{consumers, contracts, rollouts, store};
 use axum::{Extension, Router};
 pub use console::Sandbox;
-use console::{calls, fleet, market, releases, sandbox};
+use console::{fleet, market, releases, sandbox};
 pub use extract::{App, Identity, PublicUrl, Who};
 use http::{Method, StatusCode, Uri};
 pub use table::RouteTable;
@@ -42,6 +43,7 @@ fn add_agent_routes(table: &mut RouteTable) {
         .route(GET, "/v1/search", "Find skills by words", tools::search)
         .route(GET, "/v1/skills", "List skills", catalog::list)
         .route(GET, "/v1/skills/{id}", "A skill's contracts and instances", catalog::show)
+        .route(GET, "/v1/calls", "Find calls", calls::list)
         .route(POST, "/v1/feedback", "Say how a call or a session went", feedback::take)
         .route(GET, "/v1/reviews", "Releases that you are asked about", reviews::list)
         .route(POST, "/v1/reviews/{id}", "Answer about a release", reviews::answer);
@@ -60,6 +62,7 @@ fn add_admin_routes(table: &mut RouteTable) {
         .route(POST, "/v1/admin/overrides/{id}", "Set overrides", rollouts::set_overrides)
         .route(POST, "/v1/admin/contracts", "Publish a contract", contracts::publish)
         .route(POST, "/v1/admin/contracts/{id}/{version}", "Deprecate or retire", contracts::mark)
+        .route(POST, "/v1/admin/store/switch", "Make this router's store the fleet's", store::switch)
         .route(GET, "/v1/admin/consumers", "List consumers", consumers::list)
         .route(POST, "/v1/admin/consumers/{name}", "Register a consumer", consumers::register)
         .route(DELETE, "/v1/admin/consumers/{name}", "Remove a consumer", consumers::remove);
@@ -73,7 +76,6 @@ fn add_console_routes(table: &mut RouteTable) {
     table.section(Role::Admin, Access::Caller)
         .route(GET, "/v1/me", "Who you are", console::me)
         .route(GET, "/v1/fleet", "Every skill's health and traffic", fleet::list)
-        .route(GET, "/v1/calls", "Recent calls", calls::list)
         .route(GET, "/v1/failures", "What recent failures have in common", calls::failures)
         .route(GET, "/v1/releases", "What is being released", releases::list)
         .route(GET, "/v1/releases/{id}", "One skill's releases", releases::show)

@@ -60,7 +60,7 @@ pub(super) async fn answer(
     };
     let skill = shared.pipeline.find(&caller, &id)?;
     let named = request.version.as_deref().map(version_in).transpose()?;
-    let consumers = consumers::of(&skill, &shared.registry).await?;
+    let consumers = consumers::of(&shared, &skill).await?;
 
     let mut answered = None;
     let record = |release: Release| {

@@ -1,5 +1,7 @@
 //! How the router and its fleet are doing.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use axum::Json;
 use axum::extract::State;
 use http::StatusCode;
@@ -34,6 +36,7 @@ pub(super) fn of_registry(shared: &RouterState) -> RegistryStatus {
         up: freshness.is_up(),
         table_age_ms: freshness.confirmed_at.map(|at| at.elapsed().as_millis() as u64),
         error: freshness.outage,
+        full: shared.is_registry_full.load(Relaxed),
     }
 }
 
@@ -45,9 +48,14 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
     let rollouts = releasing
         .map(|skill| report::rollout(skill))
         .filter(|rollout| rollout.canary.is_some() || rollout.held.is_some());
+    let store = shared.pipeline.store.status();
     Json(FleetStatus {
-        ok: registry.up && unwell.iter().all(|skill| skill.state != Condition::Down),
+        ok: registry.up
+            && !registry.full
+            && store.up
+            && unwell.iter().all(|skill| skill.state != Condition::Down),
         registry,
+        store: Some(store),
         config_error: shared.settings.error.lock().clone(),
         skills: table.each().count(),
         instances: health::count_instances(&table),

@@ -1,5 +1,6 @@
 //! A call, whichever door it came in by: what was asked, what was tried, and what came of it.
 
+mod checkpoint;
 mod log;
 mod options;
 
@@ -8,11 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+pub(crate) use checkpoint::{Checkpoint, SentWrite};
 use indexmap::IndexMap;
-pub use log::CallLog;
+pub use log::{CallLog, HistoryWriter};
 pub use options::CallOptions;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::value::RawValue;
+use skillway_callstore::Ticket;
 use skillway_contracts::text::clip;
 use skillway_telemetry::Span;
 use tokio::time::Instant;
@@ -20,7 +23,7 @@ use tokio::time::Instant;
 use crate::counters::UNROUTED;
 use crate::effects::{EffectRecord, Effects};
 use crate::identity::Caller;
-use crate::outcome::{Meta, Outcome, Path};
+use crate::outcome::{Meta, Outcome, Path, meta_mut};
 use crate::table::{Skill, SkillVersion};
 use crate::transport::ProgressSink;
 
@@ -53,6 +56,18 @@ pub struct CallState {
     pub flow: FlowProgress,
     /// A flow has begun, for the caller's skill or for a fallback.
     pub has_flow: bool,
+    /// For a stored call, its stake in its record.
+    pub(crate) ticket: Option<Ticket>,
+    /// Another router had got as far as a write when this call took its record over.
+    pub(crate) was_taken_over: bool,
+    /// The id of that router's call, once this one has finished it and goes by its id.
+    pub(crate) adopted_id: Option<String>,
+    /// That write, until its worker has said what became of it. Nothing else may be sent meanwhile.
+    pub(crate) orphan: Option<SentWrite>,
+    /// The deadline passed while the worker was still at it.
+    pub(crate) is_orphan_running: bool,
+    /// Another router has taken this call's record over.
+    pub(crate) has_lost_record: bool,
     is_recorded: bool,
 }
 
@@ -76,6 +91,13 @@ fn next_id() -> String {
     format!("{:016x}{:08x}", *PROCESS, CALLS.fetch_add(1, Relaxed))
 }
 
+/// For a call that is stored.
+fn unguessable_id() -> Option<String> {
+    let mut bits = [0; 16];
+    getrandom::fill(&mut bits).ok()?;
+    Some(format!("{:032x}", u128::from_le_bytes(bits)))
+}
+
 impl Call {
     pub fn new(
         door: &'static str,
@@ -85,7 +107,9 @@ impl Call {
         log: Option<CallLog>,
     ) -> Self {
         let skill = clip(skill, 420).into_owned();
-        let id = next_id();
+        let is_stored =
+            headers.contains_key(options::IDEMPOTENCY_KEY) || headers.contains_key(options::RESUME);
+        let id = is_stored.then(unguessable_id).flatten().unwrap_or_else(next_id);
         let span = Span::serving(&skill, headers);
 
         Self {
@@ -111,10 +135,12 @@ impl Call {
     }
 
     pub fn id(&self) -> String {
-        self.state()
-            .trial_tag
-            .as_ref()
-            .map_or_else(|| self.id.clone(), |tag| format!("{}-{tag}", self.id))
+        let state = self.state();
+        match (&state.adopted_id, &state.trial_tag) {
+            (Some(id), _) => id.clone(),
+            (None, Some(tag)) => format!("{}-{tag}", self.id),
+            (None, None) => self.id.clone(),
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, CallState> {
@@ -132,10 +158,7 @@ impl Call {
 
     /// Completes the outcome's metadata, and records the call.
     pub fn finish(&self, mut outcome: Outcome) -> Outcome {
-        let meta = match &mut outcome {
-            Ok(answer) => &mut answer.meta,
-            Err(failure) => &mut failure.meta,
-        };
+        let meta = meta_mut(&mut outcome);
         // A replay keeps the first call's metadata, so that it can be found in the log.
         if !meta.replayed {
             self.describe(meta);

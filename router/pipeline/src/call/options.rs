@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use percent_encoding::percent_decode;
 use skillway_contracts::Selector;
 use skillway_contracts::text::clip;
@@ -10,6 +10,8 @@ use skillway_proto::parse_grpc_timeout;
 
 use crate::outcome::{Code, Failure};
 
+pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub(super) const RESUME: HeaderName = HeaderName::from_static("x-skill-resume");
 const MAX_KEY_BYTES: usize = 256;
 const MAX_INTENT_BYTES: usize = 1024;
 const MAX_REQUIRED: usize = 64;
@@ -46,14 +48,14 @@ impl CallOptions {
         self.session = get("x-session-id");
         // Taken byte for byte: decoding could make two keys one.
         self.idempotency_key =
-            headers.get("idempotency-key").map(|key| key.as_bytes().escape_ascii().to_string());
+            headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().escape_ascii().to_string());
         if headers
-            .get("idempotency-key")
+            .get(IDEMPOTENCY_KEY)
             .is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES)
         {
             return Err(bad(format!("Idempotency-Key must have 1 to {MAX_KEY_BYTES} bytes")));
         }
-        self.resume = get("x-skill-resume");
+        self.resume = get(RESUME.as_str());
         if let Some(token) = &self.resume {
             // A flow goes on from one point at most once. No caller's key can hold a line break.
             self.idempotency_key = Some(format!("resume\n{token}"));

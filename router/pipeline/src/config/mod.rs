@@ -2,12 +2,14 @@
 
 mod callers;
 mod overrides;
+mod quotas;
 
 use std::path::{Path, PathBuf};
 
 pub use callers::{CallerConfig, IssuerConfig, RateLimit};
 use indexmap::IndexMap;
 pub use overrides::{Overrides, ReleaseMode};
+pub use quotas::QuotaConfig;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use skillway_contracts::SkillId;
@@ -24,6 +26,12 @@ pub struct Config {
     pub idempotency: Idempotency,
     #[serde(default)]
     skills: IndexMap<Pattern, Overrides>,
+    #[serde(default)]
+    pub quotas: IndexMap<quotas::QuotaName, QuotaConfig>,
+    #[serde(default)]
+    pub store: StoreConfig,
+    #[serde(default)]
+    pub history: HistoryConfig,
     pub embeddings: Option<EmbeddingsConfig>,
     #[serde(default)]
     pub callers: Vec<CallerConfig>,
@@ -97,7 +105,32 @@ pub struct EmbeddingsConfig {
 #[serde(deny_unknown_fields)]
 pub struct Idempotency {
     pub ttl_ms: Option<Within<1_000, { 30 * DAY_MS }>>,
-    pub max_keys: Option<Within<1, 10_000_000>>,
+    pub max_keys: Option<Within<1, 1_000_000_000>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoreConfig {
+    pub max_connections: Option<Within<1, 1000>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HistoryConfig {
+    pub keep_ms: Option<Within<1_000, { 3650 * DAY_MS }>>,
+    pub untroubled_share: Option<Share>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "f64")]
+pub struct Share(pub f64);
+
+impl TryFrom<f64> for Share {
+    type Error = &'static str;
+
+    fn try_from(number: f64) -> Result<Self, Self::Error> {
+        (0.0..=1.0).contains(&number).then_some(Self(number)).ok_or("must be from 0 to 1")
+    }
 }
 
 const DAY_MS: u64 = 86_400_000;
@@ -206,6 +239,25 @@ impl Config {
             .release
             .get_or_insert(ReleaseMode::Follow);
         self
+    }
+
+    /// What it says of stored calls.
+    pub fn store_options(&self) -> skillway_callstore::Options {
+        let usual = skillway_callstore::Options::default();
+        let millis = std::time::Duration::from_millis;
+        skillway_callstore::Options {
+            key_lifetime: self.idempotency.ttl_ms.map_or(usual.key_lifetime, |ms| millis(ms.0)),
+            max_keys: self.idempotency.max_keys.map(|count| count.0),
+            max_connections: self
+                .store
+                .max_connections
+                .map_or(usual.max_connections, |count| count.0 as usize),
+            history_lifetime: self
+                .history
+                .keep_ms
+                .map_or(usual.history_lifetime, |ms| millis(ms.0)),
+            ..usual
+        }
     }
 
     /// For each setting, the value in the closest pattern that has one.

@@ -9,6 +9,7 @@ use std::sync::{Arc, LazyLock};
 pub use directory::{Directory, certificate_names};
 pub use rate_limit::RateLimiters;
 use serde_json::{Map, Value};
+use skillway_callstore::Owner;
 use skillway_contracts::SkillId;
 use skillway_contracts::json::{digest, sha256};
 use skillway_contracts::model::Effect;
@@ -60,6 +61,13 @@ impl Caller {
 
     pub fn is_anonymous(&self) -> bool {
         self.name == ANONYMOUS
+    }
+
+    pub(crate) fn as_owner(&self) -> Owner {
+        Owner {
+            caller: (!self.is_anonymous()).then(|| self.name.clone()),
+            digest: self.owner.clone(),
+        }
     }
 
     pub fn may_name(&self, skill: &SkillId) -> bool {

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use skillway_callstore::{CallStore, FEATURE};
 use skillway_contracts::{Contract, SkillId, Version};
 use skillway_registry::{Health, Offering, Plan, Publication, PublishOptions, Registry, Release};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::TICK;
-use super::worker::{Condition, Ledger, Wire, Worker};
+use super::worker::{Condition, Ledger, Outage, Wire, Worker};
 use crate::Pipeline;
 use crate::call::Call;
 use crate::config::Config;
@@ -26,7 +27,10 @@ pub(super) struct Fleet {
     registry: Registry,
     workers: Vec<(Arc<Worker>, Option<Publication>)>,
     pub(super) routers: Vec<Arc<Pipeline>>,
+    /// One for each router.
+    outages: Vec<Outage>,
     pub(super) ledger: Arc<Mutex<Ledger>>,
+    registry_outage: Outage,
     _following: Vec<AbortOnDropHandle<()>>,
 }
 
@@ -47,6 +51,13 @@ pub(super) fn call(skill: &str, entry: u64) -> Call {
         Call::new("simulation", skill, &http::HeaderMap::new(), Caller::anonymous(false), None);
     call.arguments = json!({"entry": entry}).to_string().into();
     call
+}
+
+fn connector(workers: Vec<Arc<Worker>>, outage: Outage) -> Connector {
+    Arc::new(move |address| {
+        let worker = workers.iter().find(|worker| worker.address == address).unwrap();
+        Box::new(Wire::to(worker.clone(), outage.clone()))
+    })
 }
 
 impl Fleet {
@@ -72,21 +83,28 @@ impl Fleet {
             })
             .collect();
 
-        let reachable = workers.clone();
-        let connector: Connector = Arc::new(move |address| {
-            let worker = reachable.iter().find(|worker| worker.address == address).unwrap();
-            Box::new(Wire::to(worker.clone()))
-        });
         let config = Arc::new(Config::parse(config).unwrap());
-        let distant_registry = registry.delayed(registry_delay);
-        let start_router = |_| {
+        let registry_delay = Arc::new(registry_delay);
+        let outages: Vec<Outage> = (0..ROUTERS).map(|_| Outage::none()).collect();
+        let registry_outage = Outage::none();
+        let start_router = |outage: &Outage| {
+            let connector = connector(workers.clone(), outage.clone());
+            let outage = outage.clone();
+            let registry_delay = registry_delay.clone();
+            let registry_outage = registry_outage.clone();
+            let registry = registry.delayed(move || {
+                outage.time_left().max(registry_outage.time_left()) + registry_delay()
+            });
+            let presence = registry.announce_router("simulated", &[FEATURE]);
+            let store = CallStore::new(&registry, presence, &config.store_options());
             let configs = watch::channel(config.clone()).1;
-            Pipeline::start(&distant_registry, Duration::from_secs(1), configs, connector.clone())
+            Pipeline::start(&registry, store, Duration::from_secs(1), configs, connector)
         };
-        let (routers, _following) = (0..ROUTERS).map(start_router).unzip();
+        let (routers, _following) = outages.iter().map(start_router).unzip();
 
         let workers = workers.into_iter().map(|worker| (worker, None)).collect();
-        let mut fleet = Self { registry, workers, routers, ledger, _following };
+        let mut fleet =
+            Self { registry, workers, routers, outages, ledger, registry_outage, _following };
         fleet.set_all(Condition::Well);
         sleep(TICK).await;
         fleet
@@ -104,6 +122,16 @@ impl Fleet {
 
     pub(super) fn set_any(&mut self, condition: Condition) {
         self.set(fastrand::usize(..self.workers.len()), condition);
+    }
+
+    /// The others take it for dead, and then it comes back and goes on with its calls.
+    pub(super) fn cut_off_a_router(&self, time: Duration) {
+        fastrand::choice(&self.outages).unwrap().last_until(Instant::now() + time);
+    }
+
+    /// Routers still reach the workers.
+    pub(super) fn cut_off_the_registry(&self, time: Duration) {
+        self.registry_outage.last_until(Instant::now() + time);
     }
 
     fn set(&mut self, index: usize, condition: Condition) {

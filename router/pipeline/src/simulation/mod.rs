@@ -4,6 +4,7 @@
 //! `SKILLWAY_SEEDS=N..N+1`, and more seeds can be tried with a wider range.
 
 mod fleet;
+mod quotas;
 mod side_effects;
 mod storm;
 mod worker;

@@ -1,6 +1,6 @@
 //! Orders that callers repeat, abandon and resume, through flows, fallbacks and canaries whose effects
-//! each seed draws anew, while workers fail and the registry stalls. What the routers answered is then
-//! held against the workers' own ledger.
+//! each seed draws anew, while workers fail, the registry stalls and routers are cut off. What the routers
+//! answered is then held against the workers' own ledger.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -24,6 +24,8 @@ const TRIES_PER_ORDER: usize = 4;
 const PLAIN_SKILLS: [&str; 3] = ["a", "b", "c"];
 const CALLED_SKILLS: [&str; 5] = ["sim.a", "sim.b", "sim.inner", "sim.outer", "sim.outer"];
 const LONGEST_STALL_MS: u64 = 7000;
+/// Longer than a router's lease.
+const ROUTER_OUTAGE: Duration = Duration::from_secs(10);
 /// Breakers would soon keep requests from the workers, and there would be little to check.
 const CONFIG: &str = "[skills.\"*\"]\nbreaker.consecutive_faults = 50";
 
@@ -106,9 +108,13 @@ impl Order {
                 || order.resume_token.is_some()
                 || failure
                     .is_some_and(|failure| failure.retryable || failure.executed == Executed::No);
+            let is_still_running = failure.is_some_and(|it| it.error == Code::IdempotencyConflict);
             order.outcomes.push(outcome);
             if !may_repeat {
                 break;
+            }
+            if is_still_running {
+                sleep(Duration::from_millis(fastrand::u64(..8000))).await;
             }
         }
         order
@@ -161,6 +167,10 @@ fn check_failure(failure: &Failure, runs: &[Run]) {
 }
 
 async fn keep_breaking(fleet: &mut Fleet) -> ! {
+    if fastrand::bool() {
+        sleep(Duration::from_millis(fastrand::u64(..800))).await;
+        fleet.cut_off_a_router(ROUTER_OUTAGE);
+    }
     loop {
         sleep(Duration::from_millis(fastrand::u64(..500))).await;
         let condition =
@@ -185,7 +195,7 @@ async fn simulate() -> Tally {
 
     is_stalling.store(false, Relaxed);
     fleet.set_all(Condition::Well);
-    sleep(Duration::from_millis(2 * LONGEST_STALL_MS + 1000)).await;
+    sleep(ROUTER_OUTAGE + Duration::from_millis(2 * LONGEST_STALL_MS)).await;
     fleet.check_nothing_is_held();
 
     let mut tally = Tally::new();
@@ -205,6 +215,9 @@ async fn simulate() -> Tally {
             *tally.entry("resumed".into()).or_default() += 1;
         }
     }
+    if fleet.ledger.lock().recalled > 0 {
+        tally.insert("recalled".into(), 1);
+    }
     tally
 }
 
@@ -215,6 +228,7 @@ fn no_write_runs_twice_and_every_error_tells_the_truth() {
         "fallback",
         "replayed",
         "resumed",
+        "recalled",
         "left",
         "declined",
         "timeout",

@@ -13,7 +13,7 @@ use skillway_contracts::model::Effect;
 use skillway_proto::v1::invoke_response::Outcome;
 use skillway_proto::{DRAINING, v1 as wire};
 use tokio::sync::Notify;
-use tokio::time::timeout_at;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::transport::{Link, LinkError};
 
@@ -72,11 +72,14 @@ pub(super) struct Ledger {
     pub(super) attempts: HashMap<u64, u32>,
     /// By the same, those that started a skill.
     pub(super) runs: HashMap<u64, Vec<Run>>,
+    /// The answers that were given again to a router that had taken their call over.
+    pub(super) recalled: u32,
 }
 
 #[derive(Debug)]
 pub(super) struct Run {
     pub(super) call_id: String,
+    pub(super) started: Instant,
     /// The `step` argument, by which a flow tells its pieces of work apart.
     pub(super) step: String,
     /// That of the version which ran.
@@ -97,10 +100,37 @@ pub(super) struct Worker {
     /// Not a `watch` channel, which wakes its waiters in a random order.
     changed: Notify,
     ledger: Arc<Mutex<Ledger>>,
+    /// By attempt id, with when each is ready.
+    answers: Mutex<HashMap<String, (Instant, wire::InvokeResponse)>>,
+}
+
+/// A time in which nothing that a router sends arrives, and nothing reaches it. It all does afterwards.
+#[derive(Clone)]
+pub(super) struct Outage(Arc<Mutex<Instant>>);
+
+impl Outage {
+    pub(super) fn none() -> Self {
+        Self(Arc::new(Instant::now().into()))
+    }
+
+    pub(super) fn last_until(&self, end: Instant) {
+        *self.0.lock() = end;
+    }
+
+    pub(super) fn time_left(&self) -> Duration {
+        self.0.lock().saturating_duration_since(Instant::now())
+    }
+
+    async fn wait_out(&self) {
+        while !self.time_left().is_zero() {
+            sleep(self.time_left()).await;
+        }
+    }
 }
 
 pub(super) struct Wire {
     worker: Arc<Worker>,
+    outage: Outage,
     connected: AtomicBool,
 }
 
@@ -116,11 +146,15 @@ impl Worker {
             condition: Condition::Well.into(),
             changed: Notify::new(),
             ledger,
+            answers: Mutex::default(),
         })
     }
 
     pub(super) fn set(&self, condition: Condition) {
         *self.condition.lock() = condition;
+        if condition == Condition::Killed {
+            self.answers.lock().clear();
+        }
         self.changed.notify_waiters();
     }
 
@@ -143,6 +177,7 @@ impl Worker {
             self.contracts.iter().find(|contract| contract.id().as_str() == request.skill);
         ledger.runs.entry(entry).or_default().push(Run {
             call_id: request.call_id.clone(),
+            started: Instant::now(),
             step: arguments["step"].as_str().unwrap_or_default().into(),
             effect: contract.unwrap().effect(),
             took_effect: !matches!(condition, Condition::Declining | Condition::Throttling),
@@ -166,7 +201,7 @@ impl Worker {
 
     /// Lets `time` pass, and longer while frozen. A kill meanwhile breaks the connection.
     async fn spend(&self, time: Duration) -> Result<(), LinkError> {
-        let done = tokio::time::Instant::now() + time;
+        let done = Instant::now() + time;
         loop {
             let changed = self.changed.notified();
             let condition = *self.condition.lock();
@@ -181,11 +216,12 @@ impl Worker {
 }
 
 impl Wire {
-    pub(super) fn to(worker: Arc<Worker>) -> Self {
-        Self { worker, connected: AtomicBool::new(false) }
+    pub(super) fn to(worker: Arc<Worker>, outage: Outage) -> Self {
+        Self { worker, outage, connected: AtomicBool::new(false) }
     }
 
     async fn deliver(&self) -> Result<(), LinkError> {
+        self.outage.wait_out().await;
         if *self.worker.condition.lock() == Condition::Killed {
             self.disconnect();
             return Err(LinkError::Unreachable("refused".into()));
@@ -217,6 +253,15 @@ impl Link for Wire {
         })
     }
 
+    async fn recall(&self, attempt_id: &str) -> Result<Option<wire::InvokeResponse>, LinkError> {
+        self.deliver().await?;
+        let kept = self.worker.answers.lock().get(attempt_id).cloned();
+        let Some((ready_at, answer)) = kept else { return Ok(None) };
+        self.worker.spend(ready_at.saturating_duration_since(Instant::now())).await?;
+        self.worker.ledger.lock().recalled += 1;
+        Ok(Some(answer))
+    }
+
     async fn invoke(
         &self,
         request: wire::InvokeRequest,
@@ -227,44 +272,52 @@ impl Link for Wire {
         self.deliver().await?;
         let condition = self.worker.condition_for_request();
         let health = self.worker.health(&request.skill, &request.version);
-        let reply = |outcome| {
-            Ok(wire::InvokeResponse {
-                outcome: Some(outcome),
-                health: Some(health.clone()),
-                ..Default::default()
-            })
-        };
-        let fault = |not_started| {
-            reply(Outcome::Error(wire::SkillError {
-                fault: true,
-                not_started,
-                ..Default::default()
-            }))
+        let reply = |outcome| wire::InvokeResponse {
+            outcome: Some(outcome),
+            health: Some(health.clone()),
+            ..Default::default()
         };
         let is_too_degraded = !request.accept_degraded || !request.required_capabilities.is_empty();
         if condition == Condition::Draining || (condition == Condition::Degraded && is_too_degraded)
         {
-            return reply(Outcome::Refused(health.clone()));
+            return Ok(reply(Outcome::Refused(health.clone())));
         }
 
         self.worker.write_down(&request, condition);
-        if condition == Condition::BackendRefusing {
-            return fault(true);
-        }
-        let milliseconds = if condition == Condition::Slow { 100..5000 } else { 2..30 };
-        self.worker.spend(Duration::from_millis(fastrand::u64(milliseconds))).await?;
-        let decline = |retry_after_ms| {
-            let code = "declined".into();
-            reply(Outcome::Error(wire::SkillError { code, retry_after_ms, ..Default::default() }))
-        };
+        let answer = reply(outcome_under(condition));
+        let time = Duration::from_millis(match condition {
+            Condition::BackendRefusing => 0,
+            Condition::Slow => fastrand::u64(100..5000),
+            _ => fastrand::u64(2..30),
+        });
+        self.worker
+            .answers
+            .lock()
+            .insert(request.attempt_id, (Instant::now() + time, answer.clone()));
+        self.worker.spend(time).await?;
+        self.outage.wait_out().await;
         match condition {
-            Condition::Failing => fault(false),
-            Condition::Declining => decline(0),
-            Condition::Throttling => decline(50),
-            Condition::WrongShape => reply(Outcome::Result("[]".into())),
             Condition::LosingReplies => Err(LinkError::Broken("reset".into())),
             Condition::Verbose => Err(LinkError::NoRoom),
-            _ => reply(Outcome::Result(r#"{"extra": 1}"#.into())),
+            _ => Ok(answer),
         }
+    }
+}
+
+fn outcome_under(condition: Condition) -> Outcome {
+    let fault = |not_started| {
+        Outcome::Error(wire::SkillError { fault: true, not_started, ..Default::default() })
+    };
+    let decline = |retry_after_ms| {
+        let code = "declined".into();
+        Outcome::Error(wire::SkillError { code, retry_after_ms, ..Default::default() })
+    };
+    match condition {
+        Condition::BackendRefusing => fault(true),
+        Condition::Failing => fault(false),
+        Condition::Declining => decline(0),
+        Condition::Throttling => decline(50),
+        Condition::WrongShape => Outcome::Result("[]".into()),
+        _ => Outcome::Result(r#"{"extra": 1}"#.into()),
     }
 }

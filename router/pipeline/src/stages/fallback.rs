@@ -42,7 +42,7 @@ impl Pipeline {
             Ok(answer) => return Ok(answer),
             Err(failure) => failure,
         };
-        let may_fall_back = failure.is_transient()
+        let may_fall_back = (failure.is_transient() || failure.is_over_quota)
             && !call.effects_under(request.step).may_have_written()
             && !request.is_fallback;
         if !may_fall_back {

@@ -29,9 +29,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cache::Cache;
+use futures_util::FutureExt;
+use futures_util::future::join3;
 use run_to_end::RunToEnd;
+use skillway_callstore::CallStore;
 use skillway_proto::MAX_ARGUMENT_BYTES;
-use skillway_registry::{Claims, Registry};
+use skillway_registry::Registry;
 use target::SkillRequest;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -41,29 +44,32 @@ use crate::config::Config;
 use crate::fleet::Probing;
 use crate::identity::RateLimiters;
 use crate::outcome::{Failure, Outcome, too_large};
+use crate::quota::Quotas;
 use crate::table::{Builder, Routing, follow};
 use crate::transport::Connector;
 
-/// The longest that a caller waits for the registry, before the call and again after it.
-const REGISTRY_PATIENCE: Duration = Duration::from_secs(4);
+/// The longest that a caller waits for the call store, before the call and again after it.
+const STORE_PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Pipeline {
     pub routing: Arc<Routing>,
     /// Everything that a drain must wait for.
     pub work: TaskTracker,
+    pub store: Arc<CallStore>,
+    pub quotas: Arc<Quotas>,
     /// Keyed calls that have been answered, and whose records are not final yet.
     settling: TaskTracker,
     cache: Cache,
-    claims: Claims,
     keyed_calls: Arc<Semaphore>,
     rate_limiters: RateLimiters,
     shadow_calls: Arc<Semaphore>,
 }
 
 impl Pipeline {
-    /// Returns the pipeline, and the task that keeps its routing table in step with the registry.
+    /// Returns the pipeline, and the task that keeps it in step with the registry and the other routers.
     pub fn start(
         registry: &Registry,
+        store: Arc<CallStore>,
         probe_max_age: Duration,
         configs: watch::Receiver<Arc<Config>>,
         connector: Connector,
@@ -73,22 +79,20 @@ impl Pipeline {
         let builder =
             Builder::new(config.clone(), connector, Probing { max_age: probe_max_age, timeout });
         let routing = Arc::<Routing>::default();
-        let following = AbortOnDropHandle::new(tokio::spawn(follow(
-            registry.clone(),
-            builder,
-            routing.clone(),
-            configs,
-        )));
-        let key_lifetime =
-            Duration::from_millis(config.idempotency.ttl_ms.map_or(3_600_000, |ms| ms.0));
-        let claims = registry
-            .claims(key_lifetime, config.idempotency.max_keys.map_or(100_000, |count| count.0));
+        let quotas = Arc::new(Quotas::new(&config, registry.clone(), store.clone()));
+        let upkeep = join3(
+            follow(registry.clone(), builder, routing.clone(), configs.clone()),
+            store.clone().run(),
+            quotas.clone().keep_sharing(configs),
+        );
+        let following = AbortOnDropHandle::new(tokio::spawn(upkeep.map(drop)));
         let pipeline = Self {
             routing,
             work: TaskTracker::new(),
             settling: TaskTracker::new(),
             cache: Cache::new(),
-            claims,
+            store,
+            quotas,
             keyed_calls: Semaphore::new(idempotency::MAX_KEYED_CALLS).into(),
             rate_limiters: RateLimiters::new(),
             shadow_calls: Semaphore::new(shadow::MAX_AT_ONCE).into(),

@@ -1,68 +1,22 @@
 //! Ends a failed call with what it has done, and lets a flow go on from its failed step.
 //!
-//! The results so far stay in the registry, beside the idempotency keys and under the same limits. The
+//! The results so far stay in the call store, beside the idempotency keys and under the same limits. The
 //! caller holds only a random token for them, so there is nothing for it to alter.
 
 use std::time::Duration;
 
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::to_raw_value;
+use skillway_callstore::{Claim, Finished, Ticket};
 use skillway_contracts::json::{digest, sha256};
 use skillway_contracts::model::Effect;
 use skillway_contracts::{Selector, SkillId};
-use skillway_registry::{Claim, Ticket};
 use tokio::time::timeout;
 
 use super::target::{SkillRequest, Target};
-use super::{Pipeline, REGISTRY_PATIENCE};
-use crate::call::{Call, CallState, FlowProgress};
-use crate::effects::{Action, Execution};
-use crate::outcome::{Code, Executed, Failure, Meta, Outcome};
-
-/// A flow's progress as the registry keeps it. Every field that is added must have a default.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Checkpoint {
-    version: String,
-    contracts: IndexMap<String, String>,
-    results: IndexMap<String, Box<RawValue>>,
-    meta: Meta,
-    /// The paths of the steps that completed and must not be repeated.
-    writes: Vec<String>,
-    /// Those of the `idempotent` steps that completed.
-    idempotent: Vec<String>,
-}
-
-impl Checkpoint {
-    fn of(state: &CallState) -> Self {
-        let FlowProgress { version, contracts, results, meta } = state.flow.clone();
-        let mut checkpoint = Self { version, contracts, results, meta, ..Self::default() };
-        for action in state.effects.actions().filter(|it| it.execution == Execution::Completed) {
-            if action.counts_as_write {
-                checkpoint.writes.push(action.step.clone());
-            } else if action.effect == Effect::Idempotent {
-                checkpoint.idempotent.push(action.step.clone());
-            }
-        }
-        checkpoint
-    }
-
-    fn restore(self, state: &mut CallState) {
-        let Self { version, contracts, results, meta, writes, idempotent } = self;
-        state.flow = FlowProgress { version, contracts, results, meta };
-        for (effect, steps) in [(Effect::Write, writes), (Effect::Idempotent, idempotent)] {
-            for step in steps {
-                state.effects.inherited.push(Action {
-                    step,
-                    effect,
-                    counts_as_write: effect == Effect::Write,
-                    execution: Execution::Completed,
-                });
-            }
-        }
-    }
-}
+use super::{Pipeline, STORE_PATIENCE};
+use crate::call::{Call, CallState, Checkpoint};
+use crate::effects::Action;
+use crate::outcome::{Code, Executed, Failure, Outcome};
 
 /// Whether going on would skip some work, and would skip every write that may have run.
 fn can_be_resumed(state: &CallState) -> bool {
@@ -77,7 +31,13 @@ fn ticket(call: &Call, flow: &SkillId, token: &str, arguments: &[u8], holder: &s
     let hidden = serde_json::json!(call.caller.inject).to_string();
     let key =
         sha256(&["flow", &call.caller.name, &hidden, flow.as_str(), token].map(str::as_bytes));
-    Ticket::new(&key, holder, &digest(arguments).unwrap_or_default(), Duration::ZERO)
+    Ticket::new(
+        &key,
+        holder,
+        call.caller.as_owner(),
+        &digest(arguments).unwrap_or_default(),
+        Duration::ZERO,
+    )
 }
 
 impl Pipeline {
@@ -121,7 +81,11 @@ impl Pipeline {
     ) -> Option<String> {
         let checkpoint = {
             let state = call.state();
-            let got_no_further = state.flow.results.len() == steps_inherited
+            if state.orphan.is_some() {
+                return None;
+            }
+            let got_no_further = !state.was_taken_over
+                && state.flow.results.len() == steps_inherited
                 && state.effects.since(0).writes_started == Executed::No;
             // A token beside a key that is good for another try would be a second way to the same write.
             let frees_key = call.options.idempotency_key.is_some() && failure.may_be_repeated();
@@ -134,7 +98,7 @@ impl Pipeline {
             Checkpoint::of(&state)
         };
         let saving = self.save_checkpoint(call, flow, &request.arguments, &checkpoint);
-        timeout(REGISTRY_PATIENCE, saving).await.ok().flatten()
+        timeout(STORE_PATIENCE, saving).await.ok().flatten()
     }
 
     /// Returns its token, if it could be kept.
@@ -147,11 +111,9 @@ impl Pipeline {
     ) -> Option<String> {
         let token = format!("{:016x}{:016x}", getrandom::u64().ok()?, getrandom::u64().ok()?);
         let own = ticket(call, flow, &token, arguments, &call.id());
-        let Claim::Won = self.claims.claim(&own).await.ok()? else { return None };
-        self.claims.finish(&own, &to_raw_value(checkpoint).ok()?).await.ok()?;
-        // One that is too large is dropped without an error, and a token must not promise it.
-        let kept = self.claims.find(&ticket(call, flow, &token, arguments, "")).await.ok()?;
-        matches!(kept, Some(Claim::Answered(_))).then_some(token)
+        let Claim::Won = self.store.claim(&own).await.ok()? else { return None };
+        let finished = self.store.finish(&own, &to_raw_value(checkpoint).ok()?).await.ok()?;
+        (finished == Finished::Kept).then_some(token)
     }
 
     /// Gives the call what the one with this token had done, and returns the version that did it.
@@ -163,8 +125,8 @@ impl Pipeline {
         arguments: &[u8],
     ) -> Result<Selector, Failure> {
         let ticket = ticket(call, flow, token, arguments, "");
-        let Ok(Ok(found)) = timeout(REGISTRY_PATIENCE, self.claims.find(&ticket)).await else {
-            let detail = "the registry is away, so the flow's progress cannot be read";
+        let Ok(Ok(found)) = timeout(STORE_PATIENCE, self.store.find(&ticket)).await else {
+            let detail = "the store is away, so the flow's progress cannot be read";
             return Err(Failure::overloaded(detail));
         };
         let unknown_token = || {

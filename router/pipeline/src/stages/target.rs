@@ -130,7 +130,10 @@ impl Pipeline {
             Some(session) => Canary::BySession(session),
             None => Canary::ByDraw(fastrand::u8(..100)),
         };
-        let route = skill.route_for(&call.caller.name, request.version, canary)?;
+        let route = match version_of_orphan(call, request) {
+            Some(version) => skill.route(Some(&version), Canary::Never)?,
+            None => skill.route_for(&call.caller.name, request.version, canary)?,
+        };
         let chosen = route.version.number.clone();
         let has_stable_backup = route.stable_backup.is_some();
         note_route(call, request, &route);
@@ -230,6 +233,14 @@ impl Pipeline {
             .filter_map(|number| skill.version(number))
             .any(is_write)
     }
+}
+
+/// The version that another router has sent this very request to.
+fn version_of_orphan(call: &Call, request: &SkillRequest) -> Option<Selector> {
+    call.options.idempotency_key.as_ref()?;
+    let state = call.state();
+    let orphan = state.orphan.as_ref().filter(|orphan| orphan.step == request.step)?;
+    Some(Selector::Exact(orphan.version.clone()))
 }
 
 fn check_required_capabilities(

@@ -106,7 +106,7 @@ async fn restore(registry: Registry, mut lost: Vec<Lost>) {
                 Lost::Contract(contract) => registry.restore_contract(contract).await,
             };
             match outcome {
-                Err(Error::Away(_)) => sleep(Duration::from_secs(1)).await,
+                Err(Error::Away(_) | Error::Full) => sleep(Duration::from_secs(1)).await,
                 Err(error) => return tracing::warn!(%error, "cannot write a record back"),
                 Ok(()) => return,
             }

@@ -54,6 +54,9 @@ pub trait Link: Send + Sync {
 
     async fn probe(&self, request: wire::ProbeRequest) -> Result<wire::ProbeResponse, LinkError>;
 
+    /// The answer that the worker gave to an earlier attempt, once that has ended. `None` if it has none.
+    async fn recall(&self, attempt_id: &str) -> Result<Option<wire::InvokeResponse>, LinkError>;
+
     /// Dropping the future tells the worker that the call is cancelled.
     async fn invoke(
         &self,

@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 
 from ._call import Call, Health
+from ._recall import RecentAnswers
 from ._served import Served
 from ._tls import Certificates
 from ._tracing import Tracing
@@ -26,6 +27,7 @@ class Worker:
         self._authorization = f"Bearer {token}".encode() if token else None
         self._tracing = tracing
         self._is_draining = False
+        self._recent = RecentAnswers()
 
     async def serve(self, listen: str, drain_s: float, certificates: Certificates | None) -> None:
         """Serves until SIGTERM or Ctrl-C. It then refuses new calls, and lets running ones finish."""
@@ -42,10 +44,14 @@ class Worker:
         streaming = grpc.unary_stream_rpc_method_handler(
             self._invoke_with_progress, message("InvokeRequest").FromString, message("InvokeResponse").SerializeToString
         )
+        recall = grpc.unary_unary_rpc_method_handler(
+            self._recall, message("RecallRequest").FromString, message("RecallResponse").SerializeToString
+        )
         server = grpc.aio.server(
             handlers=[
                 grpc.method_handlers_generic_handler("skillway.v1.SkillWorker", handlers),
                 grpc.method_handlers_generic_handler("skillway.v1.SkillWorkerProgress", {"Invoke": streaming}),
+                grpc.method_handlers_generic_handler("skillway.v1.SkillWorkerRecall", {"Recall": recall}),
             ],
             # Otherwise a second worker on the same port would silently get half the connections.
             options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)],
@@ -93,6 +99,10 @@ class Worker:
         skill = self._find(request)
         return message("ProbeResponse")(health=[skill.report(self._health(skill)) if skill else _absent(request)])
 
+    async def _recall(self, request: Any, context: Any) -> Any:
+        await self._authenticate(context)
+        return message("RecallResponse")(answer=await self._recent.recall(request.attempt_id))
+
     async def _invoke_with_progress(self, request: Any, context: Any) -> AsyncIterator[Any]:
         loop = asyncio.get_running_loop()
         reports: asyncio.Queue[Any] = asyncio.Queue()
@@ -129,15 +139,29 @@ class Worker:
 
         key = request.idempotency_key or None
         call = Call(request.call_id, request.caller, key, capabilities, _report=report)
-        task = asyncio.create_task(self._answer(skill, request.arguments, call, metadata))
-        skill.running.add(task)
-        task.add_done_callback(skill.running.discard)
-        try:
-            return response(health=unwell, **await asyncio.shield(task))
-        except asyncio.CancelledError:
+
+        async def respond() -> Any:
+            return response(health=unwell, **await self._answer(skill, request.arguments, call, metadata))
+
+        def cancel() -> None:
             call.cancelled.set()
             if skill.may_be_cancelled:
                 task.cancel()
+
+        task = asyncio.create_task(respond())
+        skill.running.add(task)
+        task.add_done_callback(skill.running.discard)
+        if request.attempt_id:
+            self._recent.keep(request.attempt_id, task)
+            # Another router may come for the answer, so only the deadline cancels this call.
+            if (time_left := context.time_remaining()) is not None:
+                timer = asyncio.get_running_loop().call_later(time_left, cancel)
+                task.add_done_callback(lambda _: timer.cancel())
+            return await asyncio.shield(task)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            cancel()
             raise
 
     async def _answer(self, skill: Served, arguments: bytes, call: Call, metadata: dict[str, Any]) -> dict[str, Any]:

@@ -28,7 +28,7 @@ pub(crate) async fn list(
         Some(skill) => {
             let skill = shared.pipeline.find(&caller, &skill)?;
             registered.retain(|_, it| Pattern::any_matches(&it.skills, &skill.id));
-            consumers::of(&skill, &shared.registry).await?
+            consumers::of(&shared, &skill).await?
         }
         None => registered.keys().cloned().collect(),
     };
@@ -84,7 +84,7 @@ pub(crate) async fn remove(
     let table = shared.pipeline.routing.table.load_full();
     for skill in table.releasing.iter().filter_map(|id| shared.pipeline.skill(id.as_str())) {
         // One that still calls the skill keeps its say.
-        if !consumers::of(&skill, &shared.registry).await?.contains(&name) {
+        if !consumers::of(&shared, &skill).await?.contains(&name) {
             let dismiss =
                 |release: Release| Ok(release.dismiss(&name, now_ms()).by(&caller.name, ""));
             change_release(&shared, &skill, dismiss).await?;

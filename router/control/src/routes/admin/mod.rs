@@ -1,5 +1,6 @@
-//! `/v1/admin`: the routes that change releases, contracts and consumers.
+//! `/v1/admin`: the routes that change releases, contracts, consumers and the store.
 
 pub(super) mod consumers;
 pub(super) mod contracts;
 pub(super) mod rollouts;
+pub(super) mod store;

@@ -63,8 +63,8 @@ fn signature(caller: &Caller, named: Option<String>) -> Result<String, Failure> 
 
 async fn usage_of(shared: &RouterState, id: &str) -> Result<usage::Record, Refusal> {
     Ok(match shared.pipeline.skill(id) {
-        Some(skill) => usage::of(&skill, &shared.registry).await?,
-        None => shared.registry.shelf("usage").get(id).await?.unwrap_or_default(),
+        Some(skill) => usage::of(shared, &skill).await?,
+        None => usage::stored(shared, id).await?,
     })
 }
 

@@ -1,6 +1,5 @@
 //! The console's files, and the routes that feed its pages.
 
-pub(super) mod calls;
 pub(super) mod fleet;
 pub(super) mod market;
 pub(super) mod releases;
@@ -38,6 +37,7 @@ pub(super) async fn me(
     Extension(caller): Who,
     Extension(sandbox): Extension<Option<Sandbox>>,
 ) -> Json<Me> {
+    let has_history = shared.pipeline.store.history().is_some();
     Json(Me {
         name: caller.name.clone(),
         team: caller.team.clone(),
@@ -45,7 +45,8 @@ pub(super) async fn me(
         anonymous: caller.is_anonymous(),
         call_port: shared.call_port.get().copied(),
         sandbox: sandbox.is_some(),
-        call_log: shared.log_path.is_some(),
+        call_log: shared.log_path.is_some() || has_history,
+        history: has_history,
         public_url: shared.settings.config.borrow().public_url.clone(),
         version: env!("CARGO_PKG_VERSION"),
     })

@@ -27,15 +27,19 @@ impl RetryLoop<'_> {
         let handshake = timeout_at(self.deadline, replica.handshake())
             .await
             .unwrap_or_else(|_| Err("the deadline passed".into()));
-        let sent_at = Instant::now();
         let is_suited =
             handshake.and_then(|()| replica.suits(permit.accepts_degraded, &self.required));
-        let event = match is_suited {
-            Ok(()) => {
+        let cleared = match is_suited {
+            Ok(()) => self.attempt_id(&replica, index).await,
+            Err(reason) => Err(Event::NotSent(reason)),
+        };
+        let sent_at = Instant::now();
+        let event = match cleared {
+            Ok(attempt_id) => {
                 self.record_sending(index);
-                self.send(&permit, span.headers(), has_spare).await
+                self.send(&permit, attempt_id, span.headers(), has_spare).await
             }
-            Err(reason) => Event::NotSent(reason),
+            Err(not_sent) => not_sent,
         };
 
         let mut finding = self.interpret(event, &permit, sent_at.elapsed());
@@ -49,7 +53,13 @@ impl RetryLoop<'_> {
         finding.ending
     }
 
-    fn open_record(&self, replica: &Replica) -> usize {
+    /// Empty unless the attempt is stored.
+    async fn attempt_id(&self, replica: &Replica, index: usize) -> Result<String, Event> {
+        let Some(ticket) = self.ticket_for_write() else { return Ok(String::new()) };
+        Box::pin(self.store_attempt(&ticket, replica, index)).await.map_err(Event::NotStored)
+    }
+
+    pub(super) fn open_record(&self, replica: &Replica) -> usize {
         let action = Action {
             step: self.request.step.into(),
             effect: self.target.compiled.effect,
@@ -79,17 +89,24 @@ impl RetryLoop<'_> {
         record.action.execution = Execution::InDoubt;
     }
 
-    fn close_record(&self, index: usize, finding: &mut Finding) {
+    pub(super) fn close_record(&self, index: usize, finding: &mut Finding) {
         let record = &mut self.call.state().effects.attempts[index];
         let took_ms = self.call.elapsed_ms() - record.start_ms;
         record.action.execution = finding.execution;
         record.outcome = finding.label;
         record.detail = std::mem::take(&mut finding.detail);
-        record.counted = !matches!(finding.ending, Ending::Skipped { .. });
+        record.counted =
+            !matches!(finding.ending, Ending::Skipped { .. }) && finding.label != "not_sent";
         record.duration_ms = Some((took_ms * 1000.0).round() / 1000.0);
     }
 
-    async fn send(&self, permit: &Permit, trace: http::HeaderMap, has_spare: bool) -> Event {
+    async fn send(
+        &self,
+        permit: &Permit,
+        attempt_id: String,
+        trace: http::HeaderMap,
+        has_spare: bool,
+    ) -> Event {
         let replica = &permit.replica;
         let compiled = &self.target.compiled;
         let now = Instant::now();
@@ -99,8 +116,12 @@ impl RetryLoop<'_> {
         let progress = self.call.progress.as_ref();
 
         replica.instance.note_sent();
-        let reply =
-            replica.instance.link.invoke(self.invocation(permit), trace, time_left, progress);
+        let reply = replica.instance.link.invoke(
+            self.invocation(permit, attempt_id),
+            trace,
+            time_left,
+            progress,
+        );
         tokio::select! {
             biased;
             reply = reply => event_of(reply, replica),
@@ -109,7 +130,7 @@ impl RetryLoop<'_> {
         }
     }
 
-    fn invocation(&self, permit: &Permit) -> wire::InvokeRequest {
+    fn invocation(&self, permit: &Permit, attempt_id: String) -> wire::InvokeRequest {
         wire::InvokeRequest {
             skill: permit.replica.skill.to_string(),
             version: permit.replica.version.clone(),
@@ -119,6 +140,7 @@ impl RetryLoop<'_> {
             call_id: self.call.id(),
             idempotency_key: self.key_for_backend().unwrap_or_default(),
             caller: self.call.caller.name.clone(),
+            attempt_id,
         }
     }
 

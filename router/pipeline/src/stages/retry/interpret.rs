@@ -22,6 +22,8 @@ const MAX_LOGGED_DETAIL_BYTES: usize = 300;
 pub(super) enum Event {
     /// The handshake failed or the request did not leave.
     NotSent(String),
+    /// It had to be stored first, and could not be.
+    NotStored(Failure),
     Replied(wire::InvokeResponse),
     Broke(String),
     /// The worker's gRPC layer answered with an error.
@@ -98,6 +100,9 @@ impl RetryLoop<'_> {
         let name = &self.target.skill.id;
         match event {
             Event::NotSent(reason) => Finding::skipped("not_sent", reason, false),
+            Event::NotStored(failure) => {
+                Finding { label: "not_sent", ..Finding::error(failure, Execution::NotStarted) }
+            }
             Event::Replied(response) => self.interpret_reply(response, permit, took),
             Event::Broke(cause) => {
                 let cause = worker_error::tidy(&cause);
@@ -152,19 +157,25 @@ impl RetryLoop<'_> {
         took: Duration,
     ) -> Finding {
         let replica = &permit.replica;
-        let reported = match &response.outcome {
-            Some(Reply::Refused(health)) => Some(health),
-            _ => response.health.as_ref(),
-        };
-        let health = reported.map_or_else(Health::default, health_from_wire);
         replica.instance.note_reply();
-        replica.confirm(health.clone());
+        replica.confirm(health_in(&response));
+        if let Some(Reply::Refused(_)) = response.outcome
+            && let Err(reason) = replica.suits(permit.accepts_degraded, &self.required)
+        {
+            return Finding::skipped("refused", reason, false);
+        }
+        self.interpret_answer(response, replica, took)
+    }
+
+    pub(super) fn interpret_answer(
+        &self,
+        response: wire::InvokeResponse,
+        replica: &Replica,
+        took: Duration,
+    ) -> Finding {
+        let health = health_in(&response);
         match response.outcome {
-            Some(Reply::Refused(_)) => match replica.suits(permit.accepts_degraded, &self.required)
-            {
-                Ok(()) => Finding::skipped("refused", "busy".into(), true),
-                Err(reason) => Finding::skipped("refused", reason, false),
-            },
+            Some(Reply::Refused(_)) => Finding::skipped("refused", "busy".into(), true),
             Some(Reply::Error(error)) => self.interpret_error(&error),
             Some(Reply::Result(result)) => {
                 let content = Content::of(response.content, response.result_is_content);
@@ -240,6 +251,14 @@ impl RetryLoop<'_> {
         let ending = Ending::Answered(Ok(answer));
         Finding { label: "ok", detail: String::new(), execution, verdict, ending }
     }
+}
+
+fn health_in(response: &wire::InvokeResponse) -> Health {
+    let reported = match &response.outcome {
+        Some(Reply::Refused(health)) => Some(health),
+        _ => response.health.as_ref(),
+    };
+    reported.map_or_else(Health::default, health_from_wire)
 }
 
 pub(super) fn meta_of(replica: &Replica) -> Meta {

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod interpret;
+mod stored;
 mod worker_error;
 
 use std::pin::pin;
@@ -126,8 +127,21 @@ impl<'a> RetryLoop<'a> {
     }
 
     async fn retry_until_answered(&self) -> Outcome {
+        let orphan = self.call.state().orphan.clone();
+        if let Some(orphan) = orphan {
+            match Box::pin(self.recall(&orphan)).await {
+                Ending::Answered(outcome) => return outcome,
+                Ending::Failed { failure, .. } => return Err(failure),
+                Ending::Skipped { .. } => {}
+            }
+        }
         let mut tries = Tries::default();
         while tries.skips < MAX_SKIPS && Instant::now() < self.deadline {
+            if let Err(refusal) =
+                self.pipeline.quotas.wait_for_turn(&self.target.skill.id, self.deadline).await
+            {
+                return Err(tries.last_fault.unwrap_or(refusal));
+            }
             let Some(permit) = self.choose(&mut tries).await else { break };
             match self.race(permit, &mut tries).await {
                 Ending::Answered(outcome) => return outcome,
@@ -155,7 +169,8 @@ impl<'a> RetryLoop<'a> {
     fn pick_for_hedge(&self, tries: &Tries, barred: &[Arc<Replica>]) -> Option<Permit> {
         let permit = self.pick(tries, barred)?;
         let is_within_budget = self.target.skill.counters.retry_budget.withdraw();
-        is_within_budget.then_some(permit)
+        (is_within_budget && self.pipeline.quotas.take_free_turn(&self.target.skill.id))
+            .then_some(permit)
     }
 
     async fn choose(&self, tries: &mut Tries) -> Option<Permit> {

@@ -51,6 +51,7 @@ struct Methods {
     invoke: Uri,
     invoke_with_progress: Uri,
     stream: Uri,
+    recall: Uri,
 }
 
 #[derive(Clone)]
@@ -77,6 +78,7 @@ impl H2Link {
                 invoke: uri("SkillWorker/Invoke")?,
                 invoke_with_progress: uri("SkillWorkerProgress/Invoke")?,
                 stream: uri("SkillWorkerStream/Invoke")?,
+                recall: uri("SkillWorkerRecall/Recall")?,
             })
         };
         let methods = methods().filter(|_| skillway_proto::is_address(address));
@@ -379,6 +381,13 @@ impl Link for H2Link {
             self.request(&self.methods()?.probe, HeaderMap::new(), &request, |_| false).await?;
         self.offers_shared_stream.store(reply.streams, Relaxed);
         Ok(reply)
+    }
+
+    async fn recall(&self, attempt_id: &str) -> Result<Option<wire::InvokeResponse>, LinkError> {
+        let request = wire::RecallRequest { attempt_id: attempt_id.into() };
+        let reply: wire::RecallResponse =
+            self.request(&self.methods()?.recall, HeaderMap::new(), &request, |_| false).await?;
+        Ok(reply.answer)
     }
 
     async fn invoke(

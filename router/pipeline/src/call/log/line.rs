@@ -1,47 +1,34 @@
-//! The call log: one JSON line for each call, written by a thread of its own.
+//! One call's line of the log.
 
-use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
+use skillway_callstore::history::Entry;
 use skillway_contracts::text::clip;
-use tokio::sync::{mpsc, oneshot};
 
-use super::Call;
+use crate::call::Call;
 use crate::effects::AttemptRecord;
 use crate::outcome::{Executed, Outcome, Path};
 use crate::table::Skill;
 
-const FORMAT: u32 = 1;
-/// Lines that may wait for the disk. Past that they are dropped and counted, since a call must not wait.
-const BACKLOG: usize = 8192;
+pub(super) const FORMAT: u32 = 1;
 const MAX_ARGUMENT_BYTES: usize = 16 << 10;
 const PREVIEW_BYTES: usize = 200;
-
-#[derive(Clone)]
-pub struct CallLog {
-    lines: mpsc::Sender<Message>,
-    dropped: Arc<AtomicU64>,
-}
-
-enum Message {
-    Line(Box<Line>),
-    Feedback(serde_json::Value),
-    Flush(oneshot::Sender<()>),
-}
+/// About what a line takes besides its arguments.
+const USUAL_BYTES: usize = 1000;
 
 #[derive(Default, Serialize)]
-struct Line {
+pub(super) struct Line {
     format: u32,
     time: jiff::Timestamp,
     call_id: String,
     trace_id: Option<String>,
     door: &'static str,
     caller: String,
+    /// Tells apart callers who share a name.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    owner: String,
     session: Option<String>,
     intent: Option<String>,
     skill: String,
@@ -76,12 +63,17 @@ struct Summary {
     preview: String,
 }
 
+/// Whether a call was anything but answered by one healthy attempt.
+pub(super) fn is_troubled(is_ok: bool, path: Option<Path>, attempts: usize) -> bool {
+    !is_ok || path != Some(Path::Healthy) || attempts > 1
+}
+
 fn start_of(bytes: &[u8], limit: usize) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(limit)]).into()
 }
 
 impl Line {
-    fn of(call: &Call, outcome: Option<&Outcome>) -> Self {
+    pub(super) fn of(call: &Call, outcome: Option<&Outcome>) -> Self {
         let call_id = call.id();
         let mut state = call.state();
         let skill = state.skill.take();
@@ -99,6 +91,7 @@ impl Line {
             trace_id: call.span.trace_id(),
             door: call.door,
             caller: call.caller.name.clone(),
+            owner: call.caller.owner.clone(),
             session: call.options.session.as_deref().map(|session| clip(session, 200).into()),
             intent: call.options.intent.clone(),
             skill: skill.as_ref().map_or_else(|| call.skill.clone(), |skill| skill.id.to_string()),
@@ -169,124 +162,29 @@ impl Line {
         }
     }
 
-    fn append_to(mut self, out: &mut Vec<u8>) {
+    /// Redacts it, and writes it out.
+    pub(super) fn into_entry(mut self) -> Entry {
         self.redact();
         // In valid JSON a bare line break can only be spacing.
+        let on_one_line = |text: String| {
+            if text.contains(['\n', '\r']) { text.replace(['\n', '\r'], " ") } else { text }
+        };
         self.arguments = self
             .checked_arguments
             .take()
-            .and_then(|text| RawValue::from_string(text.replace(['\n', '\r'], " ")).ok());
-        if serde_json::to_writer(&mut *out, &self).is_ok() {
-            out.push(b'\n');
+            .and_then(|text| RawValue::from_string(on_one_line(text)).ok());
+        let mut line = Vec::with_capacity(USUAL_BYTES + 3 * self.raw_arguments.len());
+        let _ = serde_json::to_writer(&mut line, &self);
+        Entry {
+            is_troubled: is_troubled(self.ok, self.path, self.attempts.len()),
+            time: self.time,
+            call_id: self.call_id,
+            caller: self.caller,
+            owner: self.owner,
+            session: self.session,
+            skill: self.skill,
+            line: String::from_utf8(line).unwrap_or_default(),
+            ..Entry::default()
         }
-    }
-}
-
-impl CallLog {
-    pub fn start(out: impl Write + Send + 'static) -> Self {
-        let (lines, messages) = mpsc::channel(BACKLOG);
-        let log = Self { lines, dropped: Arc::default() };
-        let dropped = log.dropped.clone();
-        std::thread::spawn(move || write_lines(messages, out, &dropped));
-        log
-    }
-
-    pub(super) fn record(&self, call: &Call, outcome: Option<&Outcome>) {
-        match self.lines.try_reserve() {
-            Ok(slot) => slot.send(Message::Line(Box::new(Line::of(call, outcome)))),
-            Err(_) => _ = self.dropped.fetch_add(1, Relaxed),
-        }
-    }
-
-    pub fn record_feedback(&self, caller: &str, feedback: &impl Serialize) {
-        let line = serde_json::json!({"format": FORMAT, "time": jiff::Timestamp::now(), "caller": caller, "feedback": feedback});
-        if self.lines.try_send(Message::Feedback(line)).is_err() {
-            self.dropped.fetch_add(1, Relaxed);
-        }
-    }
-
-    pub fn dropped(&self) -> u64 {
-        self.dropped.load(Relaxed)
-    }
-
-    /// Waits, for ten seconds at most, until all that was recorded is written.
-    pub async fn flush(&self) {
-        let (done, flushed) = oneshot::channel();
-        let flush = async {
-            if self.lines.send(Message::Flush(done)).await.is_ok() {
-                let _ = flushed.await;
-            }
-        };
-        let _ = tokio::time::timeout(Duration::from_secs(10), flush).await;
-    }
-}
-
-/// A file is rotated only between batches.
-const BATCH_LINES: usize = 32;
-
-fn write_lines(mut messages: mpsc::Receiver<Message>, mut out: impl Write, dropped: &AtomicU64) {
-    let mut batch = Vec::new();
-    let mut text = Vec::new();
-    let mut warned = false;
-    while messages.blocking_recv_many(&mut batch, BATCH_LINES) > 0 {
-        let count = batch.len();
-        let mut waiting = Vec::new();
-        for message in batch.drain(..) {
-            match message {
-                Message::Line(line) => line.append_to(&mut text),
-                Message::Feedback(line) => text.extend(format!("{line}\n").bytes()),
-                Message::Flush(done) => waiting.push(done),
-            }
-        }
-        // Whole lines in one piece, so that routers which share a file do not mix them.
-        let flushed: io::Result<()> = out.write_all(&text).and_then(|()| out.flush());
-        text.clear();
-        text.shrink_to(1 << 20);
-        if let Err(error) = &flushed {
-            dropped.fetch_add(count as u64, Relaxed);
-            if !warned {
-                tracing::error!(%error, "cannot write the call log");
-            }
-        }
-        warned = flushed.is_err();
-        drop(waiting);
-        if count < BATCH_LINES {
-            // Lets lines gather, so that calls do not pay for waking this thread one by one.
-            std::thread::sleep(Duration::from_millis(2));
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// A disk that takes nothing until its sender is dropped.
-    struct Stuck(std::sync::mpsc::Receiver<()>);
-
-    impl Write for Stuck {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            let _ = self.0.recv();
-            Ok(bytes.len())
-        }
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-
-    #[tokio::test]
-    async fn a_stuck_disk_drops_lines_and_blocks_no_call() {
-        let (_hold, stuck) = std::sync::mpsc::channel();
-        let log = CallLog::start(Stuck(stuck));
-        for _ in 0..2 * BACKLOG {
-            drop(Call::new(
-                "http",
-                "a.b",
-                &http::HeaderMap::new(),
-                crate::identity::Caller::anonymous(false),
-                Some(log.clone()),
-            ));
-        }
-        assert!(log.dropped() >= (BACKLOG - 1024) as u64);
     }
 }

@@ -1,0 +1,124 @@
+//! Connections to PostgreSQL, and statements under a deadline.
+//!
+//! Behind PgBouncer each transaction may get another server connection. So nothing here uses session
+//! state, and statements are never prepared by name.
+
+use std::time::Duration;
+
+use deadpool_postgres::{Client, Manager, ManagerConfig, PoolError};
+use tokio::time::timeout;
+use tokio_postgres::Row;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::PostgresUrl;
+use crate::Error;
+
+pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
+
+#[derive(Clone)]
+pub(super) struct Pool {
+    connections: deadpool_postgres::Pool,
+    label: String,
+    /// The longest that anything takes, with its wait for a connection.
+    patience: Duration,
+}
+
+/// A connection that is closed, and not used again, if it is dropped in the middle of its work.
+struct InUse(Option<Client>);
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        drop(self.0.take().map(Client::take));
+    }
+}
+
+impl Pool {
+    pub(super) fn new(url: &PostgresUrl, size: usize, patience: Duration) -> Self {
+        let manager =
+            Manager::from_config(url.config.clone(), url.tls.clone(), ManagerConfig::default());
+        let connections = deadpool_postgres::Pool::builder(manager).max_size(size).build();
+        let connections =
+            connections.expect("only a pool with timeouts of its own can fail to build");
+        Self { connections, label: url.label.clone(), patience }
+    }
+
+    pub(super) fn label(&self) -> &str {
+        &self.label
+    }
+
+    pub(super) async fn query(
+        &self,
+        statement: &str,
+        parameters: &[Parameter<'_>],
+    ) -> Result<Vec<Row>, Error> {
+        self.within_patience(async {
+            let mut in_use = InUse(None);
+            let rows =
+                in_use.0.insert(self.connection().await?).query_typed(statement, parameters).await;
+            in_use.0.take();
+            rows.map_err(|error| self.describe(&error))
+        })
+        .await
+    }
+
+    /// Runs statements that have no parameters, as one transaction.
+    pub(super) async fn script(&self, statements: &str) -> Result<(), Error> {
+        self.within_patience(async {
+            let mut in_use = InUse(None);
+            let outcome = in_use.0.insert(self.connection().await?).batch_execute(statements).await;
+            in_use.0.take();
+            outcome.map_err(|error| self.describe(&error))
+        })
+        .await
+    }
+
+    /// After an outage, those that look open may lead nowhere.
+    pub(super) fn close_idle_connections(&self) {
+        self.connections.retain(|_, _| false);
+    }
+
+    async fn connection(&self) -> Result<Client, Error> {
+        self.connections.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => self.describe(&error),
+            other => Error::Away(format!("{}: {other}", self.label)),
+        })
+    }
+
+    async fn within_patience<T>(
+        &self,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        let silence = |_| {
+            Error::Away(format!("{} gave no answer in {} s", self.label, self.patience.as_secs()))
+        };
+        timeout(self.patience, work).await.map_err(silence)?
+    }
+
+    /// It leaves out the error's detail, which can quote a row.
+    fn describe(&self, error: &tokio_postgres::Error) -> Error {
+        let label = &self.label;
+        let Some(refusal) = error.as_db_error() else {
+            let cause = std::error::Error::source(error)
+                .map_or_else(|| error.to_string(), ToString::to_string);
+            return Error::Away(format!("{label} cannot be reached: {cause}"));
+        };
+        let message = refusal.message();
+        match *refusal.code() {
+            SqlState::DISK_FULL => Error::Full(format!("{label} is full: {message}")),
+            SqlState::READ_ONLY_SQL_TRANSACTION => {
+                Error::Full(format!("{label} is read-only: {message}"))
+            }
+            _ => Error::Away(format!("{label} says: {message}")),
+        }
+    }
+}
+
+/// Reads a column without the panic that `Row::get` has for a table that someone has altered.
+pub(super) fn column<'a, T: tokio_postgres::types::FromSql<'a>>(
+    row: &'a Row,
+    index: usize,
+) -> Result<T, Error> {
+    row.try_get(index)
+        .map_err(|error| Error::Away(format!("a table is not as it should be: {error}")))
+}

@@ -1,0 +1,98 @@
+//! One store, and whether it is answering.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use crate::Error;
+use crate::backend::Backend;
+
+const CHECK_IN_EVERY: Duration = Duration::from_secs(1);
+const TRY_AGAIN_AFTER: Duration = Duration::from_millis(200);
+/// A store may let a router check in and still fail its calls' writes. That is reported for this long.
+const FAILED_WRITE_COUNTS_FOR: Duration = Duration::from_secs(60);
+
+pub(crate) struct Connection {
+    pub(crate) backend: Box<dyn Backend>,
+    /// The last check-in: the store's id, or why there was none.
+    contact: watch::Sender<Option<Result<String, Error>>>,
+    /// Outlasts an outage.
+    id: Mutex<Option<String>>,
+    failed_write: Mutex<Option<(Instant, Error)>>,
+}
+
+impl Connection {
+    pub(crate) fn new(backend: impl Backend + 'static) -> Arc<Self> {
+        Arc::new(Self {
+            backend: Box::new(backend),
+            contact: watch::Sender::new(None),
+            id: Mutex::default(),
+            failed_write: Mutex::default(),
+        })
+    }
+
+    pub(crate) async fn keep_in_touch(&self) {
+        let checking_in = async {
+            loop {
+                let contact = self.backend.check_in().await;
+                let pause = if contact.is_ok() { CHECK_IN_EVERY } else { TRY_AGAIN_AFTER };
+                if let Ok(id) = &contact {
+                    *self.id.lock() = Some(id.clone());
+                }
+                self.contact.send_replace(Some(contact));
+                sleep(pause).await;
+            }
+        };
+        tokio::join!(biased; checking_in, self.backend.keep_sweeping());
+    }
+
+    /// The store's id, once the first check-in has ended.
+    pub(crate) async fn first_contact(&self) -> Result<String, Error> {
+        let _ = self.contact.subscribe().wait_for(Option::is_some).await;
+        self.contact()
+    }
+
+    pub(crate) fn contact(&self) -> Result<String, Error> {
+        let not_yet = || Err(Error::Away(format!("{} has not answered yet", self.backend.label())));
+        self.contact.borrow().clone().unwrap_or_else(not_yet)
+    }
+
+    pub(crate) fn has_id(&self, id: &str) -> bool {
+        self.id.lock().as_deref() == Some(id)
+    }
+
+    /// Fails at once while the store is known to be away, so that no call waits for it.
+    pub(crate) fn reachable(&self) -> Result<&dyn Backend, Error> {
+        match &*self.contact.borrow() {
+            Some(Err(error)) => Err(error.clone()),
+            _ => Ok(&*self.backend),
+        }
+    }
+
+    /// Notes how the write of a call's record went.
+    pub(crate) fn note(&self, written: Result<bool, Error>) -> Result<bool, Error> {
+        match &written {
+            Ok(true) => *self.failed_write.lock() = None,
+            Ok(false) => {}
+            Err(error) => *self.failed_write.lock() = Some((Instant::now(), error.clone())),
+        }
+        written
+    }
+
+    pub(crate) fn trouble(&self) -> Option<Error> {
+        let failed_write = self.failed_write.lock().clone();
+        let recent = failed_write.filter(|(at, error)| {
+            // The check-in is the better witness of whether it can be reached.
+            let counts_for = if matches!(error, Error::Full(_)) {
+                FAILED_WRITE_COUNTS_FOR
+            } else {
+                3 * CHECK_IN_EVERY
+            };
+            at.elapsed() < counts_for
+        });
+        self.reachable().err().or(recent.map(|(_, error)| error))
+    }
+}

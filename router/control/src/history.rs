@@ -1,0 +1,122 @@
+//! Finds calls: in the fleet's history if there is a store, and otherwise in this router's call log.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
+use serde_json::Value;
+use skillway_calllog::{Line, newest_first};
+use skillway_callstore::history::{Cursor, Filter};
+use skillway_pipeline::identity::Caller;
+use skillway_pipeline::outcome::Failure;
+
+use crate::api::calls::CallFilter;
+use crate::refusal::{Refusal, bad_query};
+use crate::state::RouterState;
+
+/// How far back in a file this looks. `skillway failures` reads all of it.
+const MAX_LOG_BYTES: u64 = 32 << 20;
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
+
+fn time_in(text: &str) -> Result<Timestamp, Failure> {
+    let ago = || {
+        let span: jiff::Span = text.parse().ok()?;
+        let ago: SignedDuration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+        Timestamp::now().saturating_sub(ago.abs()).ok()
+    };
+    let time = text.parse().ok().or_else(ago);
+    let time = time.ok_or_else(|| {
+        bad_query("since must be a time such as 2026-12-24T10:00:00Z, or a time ago such as 90m")
+    })?;
+    Ok(time.max(Timestamp::UNIX_EPOCH))
+}
+
+/// Anyone but an admin finds only its own calls.
+pub(crate) fn filter_for(
+    shared: &RouterState,
+    caller: &Caller,
+    asked: &CallFilter,
+) -> Result<Filter, Failure> {
+    // Off loopback, an open router cannot tell one caller's calls from another's.
+    if caller.is_anonymous() && !caller.admin {
+        return Err(caller.denied("read the call log"));
+    }
+    let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
+    let as_id =
+        |name: String| shared.pipeline.skill(&name).map_or(name, |skill| skill.id.to_string());
+    let after = given(&asked.after).map(|text| text.parse()).transpose();
+    Ok(Filter {
+        call_id: given(&asked.id),
+        caller: (!caller.admin).then(|| caller.name.clone()),
+        owner: (!caller.admin).then(|| caller.owner.clone()),
+        session: given(&asked.session),
+        user: given(&asked.user),
+        skill: given(&asked.skill).map(as_id),
+        since: given(&asked.since).as_deref().map(time_in).transpose()?,
+        only_troubled: asked.troubled,
+        with_feedback: asked.feedback,
+        after: after.map_err(|()| bad_query("after must be the next of an earlier page"))?,
+    })
+}
+
+/// Lines of the call log, newest first.
+pub(crate) async fn find(
+    shared: &Arc<RouterState>,
+    filter: Filter,
+    limit: usize,
+) -> Result<Vec<(Cursor, String)>, Refusal> {
+    if let Some(log) = &shared.log {
+        log.flush(FLUSH_PATIENCE).await;
+    }
+    if let Some(history) = shared.pipeline.store.history() {
+        return Ok(history.find(&filter, limit).await?);
+    }
+    let log = shared.log_path.clone().ok_or_else(|| {
+        Refusal::not_found(
+            "this router keeps no call log in a file",
+            "Start it with --call-log FILE, or with --store URL.",
+        )
+    })?;
+    Ok(shared.off_the_call_path(move |_| find_in_file(&log, &filter, limit)).await?)
+}
+
+fn find_in_file(log: &Path, filter: &Filter, limit: usize) -> Vec<(Cursor, String)> {
+    let cursor_of =
+        |line: &Line| Cursor { micros: line.time.as_microsecond(), call_id: line.call_id.clone() };
+    let mentioning = filter.call_id.as_deref().unwrap_or_default();
+    let mut lines = newest_first(log, MAX_LOG_BYTES, mentioning);
+    // Lines are not quite in the order of their times, so a page goes on from the very line.
+    if let Some(after) = &filter.after {
+        lines.find(|line| cursor_of(line) == *after);
+    }
+    lines
+        .filter(|line| matches(line, filter))
+        .take(limit)
+        .map(|line| (cursor_of(&line), line.text))
+        .collect()
+}
+
+fn matches(line: &Line, filter: &Filter) -> bool {
+    let equalities = [
+        (&filter.call_id, Some(&line.call_id)),
+        (&filter.caller, Some(&line.caller)),
+        (&filter.owner, Some(&line.owner)),
+        (&filter.session, line.session.as_ref()),
+        (&filter.user, line.user.as_ref()),
+        (&filter.skill, Some(&line.skill)),
+    ];
+    equalities.iter().all(|(wanted, found)| wanted.is_none() || wanted.as_ref() == *found)
+        && filter.since.is_none_or(|since| line.time >= since)
+        && (filter.with_feedback || line.feedback.is_none())
+        && (!filter.only_troubled || is_troubled(line))
+}
+
+fn is_troubled(line: &Line) -> bool {
+    let was_retried = || {
+        serde_json::from_str::<Value>(&line.text)
+            .is_ok_and(|call| call["attempts"].get(1).is_some())
+    };
+    line.feedback.is_none()
+        && (!line.ok || line.path.as_deref() != Some("healthy") || was_retried())
+}

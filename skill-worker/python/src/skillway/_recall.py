@@ -1,0 +1,52 @@
+"""Recent answers by attempt id, so that another router can finish a call whose own has died."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from typing import Any
+
+from ._wire import message
+
+KEEP_FOR_S = 3600
+MAX_BYTES = 64 << 20
+# Roughly what an answer costs besides its message.
+ENTRY_BYTES = 400
+
+
+class RecentAnswers:
+    def __init__(self) -> None:
+        self._running: dict[str, asyncio.Task[Any]] = {}
+        # When each ended, and its encoded InvokeResponse. The oldest is first.
+        self._answers: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
+        self._bytes = 0
+
+    def keep(self, attempt: str, task: "asyncio.Task[Any]") -> None:
+        """`task` gives the attempt's InvokeResponse."""
+        self._running[attempt] = task
+        task.add_done_callback(lambda _: self._end(attempt, task))
+
+    def _end(self, attempt: str, task: "asyncio.Task[Any]") -> None:
+        self._running.pop(attempt, None)
+        if task.cancelled() or task.exception() or attempt in self._answers:
+            return
+        encoded = task.result().SerializeToString()
+        self._answers[attempt] = (time.monotonic(), encoded)
+        self._bytes += ENTRY_BYTES + len(encoded)
+        self._forget_old()
+
+    def _forget_old(self) -> None:
+        while self._answers:
+            ended, encoded = next(iter(self._answers.values()))
+            if self._bytes <= MAX_BYTES and time.monotonic() - ended <= KEEP_FOR_S:
+                return
+            self._answers.popitem(last=False)
+            self._bytes -= ENTRY_BYTES + len(encoded)
+
+    async def recall(self, attempt: str) -> Any | None:
+        """Waits for an attempt that is still running."""
+        if task := self._running.get(attempt):
+            return await asyncio.shield(task)
+        self._forget_old()
+        if attempt not in self._answers:
+            return None
+        return message("InvokeResponse").FromString(self._answers[attempt][1])
