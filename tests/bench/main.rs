@@ -3,16 +3,30 @@
 //! They report what they measure and judge no speed. They do fail if a write is repeated or lost.
 #![allow(clippy::unwrap_used)]
 
+mod audit;
 mod faults;
+mod kills;
 mod partition;
+mod restarts;
 mod scale;
+mod stored;
 #[path = "../support/mod.rs"]
 mod support;
-mod writes;
 
 use std::time::Duration;
 
-const ALL: [&str; 7] = ["faults", "outage", "restarts", "writes", "partition", "scale", "search"];
+const ALL: [&str; 10] = [
+    "faults",
+    "outage",
+    "restarts",
+    "writes",
+    "partition",
+    "scale",
+    "search",
+    "stored-kills",
+    "stored-rate",
+    "stored-growth",
+];
 
 #[tokio::main]
 async fn main() {
@@ -21,12 +35,15 @@ async fn main() {
         match name.as_str() {
             "faults" => faults::one_of_three().await,
             "outage" => faults::outage().await,
-            "restarts" => writes::restarts().await,
-            "writes" => writes::under_kills().await,
+            "restarts" => restarts::run().await,
+            "writes" => kills::on_etcd().await,
             "partition" => partition::run(),
             partition::INSIDE => partition::run_inside().await,
             "scale" => scale::run().await,
             "search" => scale::search().await,
+            "stored-kills" => kills::on_postgres().await,
+            "stored-rate" => stored::rate().await,
+            "stored-growth" => stored::growth().await,
             _ => panic!("the benchmarks are {ALL:?}"),
         }
     }

@@ -20,6 +20,7 @@ mod openapi;
 mod privacy;
 mod proof;
 mod records;
+mod store;
 mod stream;
 #[path = "../support/mod.rs"]
 mod support;

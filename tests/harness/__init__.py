@@ -5,7 +5,7 @@
 | `paths` | Where the repository and the built programs are |
 | `waiting`, `ports` | Waiting for a condition; finding a free port |
 | `processes`, `cli` | Starting or running any program; running a `skillway` command |
-| `router`, `workers`, `etcd` | Starting each part of a fleet |
+| `router`, `workers`, `etcd`, `postgres` | Starting each part of a fleet |
 | `client` | Calling a skill at any door of a router, and asking what the router knows |
 | `web`, `rpc`, `mcp` | The three protocols under `client` |
 | `traffic` | Calls that go on in the background |

@@ -118,6 +118,12 @@ impl Etcd {
         }
     }
 
+    /// It rises with every write.
+    pub(crate) async fn revision(&self) -> i64 {
+        let reply = self.members[0].client().await.get("/", None).await.unwrap();
+        reply.header().unwrap().revision()
+    }
+
     /// Every stored key that has `part` in it, with its value and lease.
     pub(crate) async fn records(&self, part: &str) -> Vec<(String, String, i64)> {
         let member = self.members.iter().find(|member| member.process.is_some()).unwrap();

@@ -3,6 +3,7 @@
 
 pub(crate) mod etcd;
 pub(crate) mod folder;
+pub(crate) mod postgres;
 pub(crate) mod process;
 pub(crate) mod router;
 pub(crate) mod traffic;

@@ -97,6 +97,14 @@ impl Process {
         let _ = self.child.wait();
     }
 
+    /// For a signal that is sure to end it soon.
+    pub(crate) fn end_with(&mut self, signal: Signal) {
+        if self.child.try_wait().unwrap().is_none() {
+            self.signal(signal);
+        }
+        let _ = self.child.wait();
+    }
+
     pub(crate) async fn exited(&mut self) -> ExitStatus {
         until("the process exits", async || self.child.try_wait().unwrap().is_some()).await;
         self.child.wait().unwrap()

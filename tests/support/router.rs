@@ -7,6 +7,7 @@ use skillway_client::Client;
 use tempfile::TempDir;
 
 use super::etcd::Etcd;
+use super::postgres::Postgres;
 use super::process::{Process, Ran, built, skillway};
 use super::until;
 use super::worker::Worker;
@@ -28,6 +29,24 @@ pub(crate) fn http() -> reqwest::Client {
 impl Router {
     pub(crate) async fn on(etcd: &Etcd) -> Self {
         Self::start("router", "", |command| _ = command.args(["--etcd", &etcd.urls()])).await
+    }
+
+    /// With `store` as its `--store`, and no call log, once it can store calls.
+    pub(crate) async fn storing_in(etcd: &Etcd, store: Option<&Postgres>) -> Self {
+        let router = Self::start("router", "", |command| {
+            command.args(["--etcd", &etcd.urls()]).env_remove("SKILLWAY_CALL_LOG");
+            command.envs(store.map(|store| ("SKILLWAY_STORE", store.url())));
+        })
+        .await;
+        router.until_store_is_up(true).await;
+        router
+    }
+
+    pub(crate) async fn until_store_is_up(&self, is_up: bool) {
+        until(&format!("store_up is {is_up}"), async || {
+            self.metric("skillway_store_up").await == f64::from(is_up)
+        })
+        .await;
     }
 
     /// With an embedded registry and `config`, once all of `workers` are there and well.

@@ -9,6 +9,7 @@ from string import Template
 from harness.etcd import Etcd
 from harness.paths import TOOLS
 from harness.ports import free_port
+from harness.postgres import Postgres
 from harness.processes import Process, Processes, Variables, Word
 from harness.router import Router
 from harness.servers import Request, Response, WebServer
@@ -79,6 +80,15 @@ def logging(processes: Processes, name: str, backend: Backend) -> Proxy:
     router = start_router(processes, name, *backend.worker_flags(), "--call-log", processes.folder / "calls.jsonl")
     proxy = as_proxy(router)
     proxy.shortfall = lambda: share_lost(router.metric("call_log_dropped_total"), router.metric(ALL_CALLS), "log lines")
+    return proxy
+
+
+def keeping_history(processes: Processes, name: str, backend: Backend) -> Proxy:
+    # It shares the core of the worker and the load, so it sets the top rate, but not the router's CPU for a call.
+    postgres = Postgres(processes)
+    router = start_router(processes, name, *backend.worker_flags(), *postgres.flags)
+    proxy = as_proxy(router)
+    proxy.shortfall = lambda: share_lost(router.metric("history_dropped_total"), router.metric(ALL_CALLS), "history")
     return proxy
 
 
@@ -157,6 +167,7 @@ CONTENDERS = {
     "mcp1": Contender("Skillway MCP, HTTP/1.1", plain, partial(calls.mcp, is_http1=True)),
     "fastmcp": Contender("FastMCP proxy, HTTP/1.1", fastmcp, partial(calls.mcp, is_http1=True), shares_rate=False),
     "log": Contender("Skillway gRPC, call log", logging, calls.router_call),
+    "history": Contender("Skillway gRPC, history", keeping_history, calls.router_call),
     "trace": Contender("Skillway gRPC, tracing", tracing, calls.router_call),
     "fleet": Contender("Skillway gRPC, large fleet", on_etcd, calls.router_call),
 }
