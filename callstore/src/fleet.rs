@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use crate::backend::registry;
-use crate::connection::Connection;
+use crate::monitored::MonitoredStore;
 use crate::{CallStore, Error, FEATURE, now_ms};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// Counting the previous store's records can be a scan.
 const LOOKS_BETWEEN_COUNTS: u32 = 60;
+const LOOKS_BETWEEN_ROLL_CALLS: u32 = 10;
 const KIND: &str = "fleet";
 const NAME: &str = "store";
 
@@ -42,8 +43,8 @@ impl FleetChoice {
 
 /// The stores that a stored call has to do with.
 pub(crate) struct Placement {
-    pub(crate) current: Arc<Connection>,
-    pub(crate) previous: Option<Arc<Connection>>,
+    pub(crate) current: Arc<MonitoredStore>,
+    pub(crate) previous: Option<Arc<MonitoredStore>>,
     pub(crate) generation: i64,
 }
 
@@ -80,8 +81,31 @@ impl CallStore {
             if look % LOOKS_BETWEEN_COUNTS == 0 {
                 let _ = self.forget_previous_if_empty().await;
             }
+            if look % LOOKS_BETWEEN_ROLL_CALLS == 0 {
+                let _ = self.look_for_older_routers().await;
+            }
             sleep(LOOK_EVERY).await;
         }
+    }
+
+    /// Nothing can keep such a router from claiming keys in the registry, so operators have to be told.
+    async fn look_for_older_routers(&self) -> Result<(), Error> {
+        let has_left_registry =
+            self.known_choice().is_some_and(|choice| choice.store.id != registry::ID);
+        let routers = if has_left_registry {
+            self.registry.routers_without(FEATURE).await?
+        } else {
+            Vec::new()
+        };
+        if std::mem::replace(&mut *self.older_routers.lock(), routers.clone()) != routers
+            && !routers.is_empty()
+        {
+            tracing::error!(
+                ?routers,
+                "routers of an older release ignore the fleet's store, so a key could run twice"
+            );
+        }
+        Ok(())
     }
 
     pub(crate) fn known_choice(&self) -> Option<FleetChoice> {
@@ -120,7 +144,7 @@ impl CallStore {
 
     /// A fleet that is older than this record has its keys in the registry.
     async fn first_choice(&self) -> Result<FleetChoice, Error> {
-        let in_registry = &self.connections[0];
+        let in_registry = &self.in_registry;
         let is_in_use = in_registry.backend.has_records().await?
             || !self.registry.routers_without(FEATURE).await?.is_empty();
         let store = if is_in_use {
@@ -135,18 +159,24 @@ impl CallStore {
         Ok(StoreName { id: self.own.first_contact().await?, label: self.own.backend.label() })
     }
 
-    pub(crate) fn connection_to(&self, store: &StoreName) -> Option<&Arc<Connection>> {
-        self.connections.iter().find(|connection| connection.has_id(&store.id))
+    pub(crate) fn store_named(&self, name: &StoreName) -> Option<&Arc<MonitoredStore>> {
+        self.stores.iter().find(|store| store.has_id(&name.id))
     }
 
     async fn forget_previous_if_empty(&self) -> Result<(), Error> {
         let Some(choice) = self.known_choice() else { return Ok(()) };
-        let Some(previous) = choice.previous.as_ref().and_then(|it| self.connection_to(it)) else {
+        let Some(previous) = choice.previous.as_ref().and_then(|it| self.store_named(it)) else {
             return Ok(());
         };
         if !previous.reachable()?.has_records().await? {
-            let next = FleetChoice { previous: None, changes: choice.changes + 1, ..choice };
-            self.adopt(self.propose(&next).await?);
+            let next =
+                FleetChoice { previous: None, changes: choice.changes + 1, ..choice.clone() };
+            let unless_changed = |stored: Option<FleetChoice>| {
+                Ok::<_, Error>(
+                    stored.filter(|stored| *stored != choice).unwrap_or_else(|| next.clone()),
+                )
+            };
+            self.adopt(self.registry.shelf(KIND).update(NAME, unless_changed).await?);
         }
         Ok(())
     }
@@ -157,8 +187,8 @@ impl CallStore {
             return Ok(placement);
         }
         let _ = self.choice.subscribe().wait_for(Option::is_some).await;
-        for connection in &self.connections {
-            let _ = connection.first_contact().await;
+        for store in &self.stores {
+            let _ = store.first_contact().await;
         }
         self.placement_now()
     }
@@ -171,11 +201,8 @@ impl CallStore {
             self.own.reachable()?;
             return Err(self.mismatch(&choice.store));
         }
-        let previous = choice
-            .previous
-            .as_ref()
-            .map(|previous| self.previous_connection(previous))
-            .transpose()?;
+        let previous =
+            choice.previous.as_ref().map(|previous| self.previous_store(previous)).transpose()?;
         Ok(Placement { current: self.own.clone(), previous, generation: choice.generation })
     }
 
@@ -195,12 +222,12 @@ impl CallStore {
         })
     }
 
-    fn previous_connection(&self, previous: &StoreName) -> Result<Arc<Connection>, Error> {
-        if let Some(connection) = self.connection_to(previous) {
-            return Ok(connection.clone());
+    fn previous_store(&self, previous: &StoreName) -> Result<Arc<MonitoredStore>, Error> {
+        if let Some(store) = self.store_named(previous) {
+            return Ok(store.clone());
         }
-        for connection in &self.connections {
-            connection.reachable()?;
+        for store in &self.stores {
+            store.reachable()?;
         }
         Err(Error::Unusable(format!(
             "the fleet still has keys in {}; start this router with --previous-store, \
@@ -251,7 +278,7 @@ impl CallStore {
         own: &StoreName,
         forgets_old: bool,
     ) -> Result<(), SwitchError> {
-        let old = self.connection_to(&choice.store);
+        let old = self.store_named(&choice.store);
         if forgets_old {
             if let Some(Ok(backend)) = old.map(|old| old.reachable()) {
                 backend.close(choice.generation).await?;

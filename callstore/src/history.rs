@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use crate::Error;
 use crate::backend::postgres::HistoryTable;
-use crate::connection::Connection;
-pub use crate::lines::{Cursor, Entry, Filter};
+pub use crate::history_entry::{Cursor, Entry, Filter, is_troubled};
+use crate::monitored::MonitoredStore;
 
 #[derive(Clone)]
 pub struct History {
     pub(crate) table: HistoryTable,
-    pub(crate) connection: Arc<Connection>,
+    pub(crate) store: Arc<MonitoredStore>,
 }
 
 impl History {
     /// Whether its tables are there and its store answers.
     pub fn is_up(&self) -> bool {
-        self.connection.contact().is_ok()
+        self.store.contact().is_ok()
     }
 
     pub async fn append(&self, entries: &[Entry]) -> Result<(), Error> {
@@ -29,7 +29,7 @@ impl History {
         filter: &Filter,
         limit: usize,
     ) -> Result<Vec<(Cursor, String)>, Error> {
-        self.connection.first_contact().await?;
+        self.store.first_contact().await?;
         self.table.find(filter, limit).await
     }
 }

@@ -6,12 +6,13 @@
 
 mod backend;
 mod claims;
-mod connection;
 mod fleet;
+mod fleet_records;
 pub mod history;
-mod lines;
+mod history_entry;
+mod holding;
+mod monitored;
 mod record;
-mod shared;
 mod shares;
 mod status;
 #[cfg(test)]
@@ -25,11 +26,12 @@ use std::time::Duration;
 use backend::postgres::Postgres;
 pub use backend::postgres::PostgresUrl;
 use backend::registry::InRegistry;
-pub use claims::{Claim, Finished};
-use connection::Connection;
+pub use claims::Claim;
 use fleet::FleetChoice;
 pub use fleet::{SwitchError, Switched};
-pub use shared::Shared;
+pub use fleet_records::FleetRecords;
+pub use holding::Finished;
+use monitored::MonitoredStore;
 use shares::Shares;
 pub use shares::{Resource, ShareStatus, Shortage};
 use skillway_registry::{Presence, Registry};
@@ -104,13 +106,16 @@ impl Default for Options {
 pub struct CallStore {
     registry: Registry,
     presence: Arc<Presence>,
-    /// The store that this router was started with. It is among `connections`.
-    own: Arc<Connection>,
-    /// Every store that it can reach. The registry is first.
-    connections: Vec<Arc<Connection>>,
+    /// The store that this router was started with. It is among `stores`.
+    own: Arc<MonitoredStore>,
+    in_registry: Arc<MonitoredStore>,
+    /// Every store that it can reach.
+    stores: Vec<Arc<MonitoredStore>>,
     history: Option<history::History>,
     /// `None` until the registry has been asked.
     choice: watch::Sender<Option<Result<FleetChoice, Error>>>,
+    /// The names of the routers that would not follow the fleet out of the registry, once it has left.
+    older_routers: parking_lot::Mutex<Vec<String>>,
     key_lifetime: Duration,
     shares: Shares,
     /// By key, the calls that run here.
@@ -123,21 +128,25 @@ impl CallStore {
         let postgres = options.postgres.as_ref().map(open);
         let history_table = postgres.as_ref().map(Postgres::history);
 
-        let in_registry = Connection::new(InRegistry::new(registry, presence.clone()));
-        let mut connections = vec![in_registry];
-        connections.extend(postgres.map(Connection::new));
-        let own = connections[connections.len() - 1].clone();
-        connections.extend(options.previous_postgres.as_ref().map(open).map(Connection::new));
+        let in_registry =
+            MonitoredStore::new(InRegistry::new(registry, presence.clone()), options.key_lifetime);
+        let monitor = |postgres| MonitoredStore::new(postgres, options.key_lifetime);
+        let in_postgres = postgres.map(monitor);
+        let previous = options.previous_postgres.as_ref().map(open).map(monitor);
+        let own = in_postgres.clone().unwrap_or_else(|| in_registry.clone());
+        let stores =
+            [Some(in_registry.clone()), in_postgres, previous].into_iter().flatten().collect();
 
-        let history =
-            history_table.map(|table| history::History { table, connection: own.clone() });
+        let history = history_table.map(|table| history::History { table, store: own.clone() });
         let limits = own.backend.limits();
         let max_keys = options.max_keys.unwrap_or(limits.keys);
         Arc::new(Self {
             registry: registry.clone(),
             presence,
             own,
-            connections,
+            in_registry,
+            stores,
+            older_routers: Default::default(),
             history,
             choice: watch::Sender::new(None),
             key_lifetime: options.key_lifetime,
@@ -148,10 +157,10 @@ impl CallStore {
 
     /// Keeps in touch with the stores and the other routers. It never completes.
     pub async fn run(self: Arc<Self>) {
-        let connections = self.connections.iter().map(|connection| connection.keep_in_touch());
+        let stores = self.stores.iter().map(|store| store.keep_in_touch());
         tokio::join!(
             biased;
-            futures_util::future::join_all(connections),
+            futures_util::future::join_all(stores),
             self.follow_the_fleet(),
             self.keep_sharing_counts(),
             self.keep_logging_trouble(),

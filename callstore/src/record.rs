@@ -30,6 +30,9 @@ pub(crate) struct Record {
     /// What the call had done, and was about to send, when it last sent a write.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) progress: Option<Box<RawValue>>,
+    /// The holder that stored it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) progress_by: String,
     pub(crate) done: bool,
     /// A call that is done has none if it was too large to keep.
     pub(crate) answer: Option<Box<RawValue>>,
@@ -41,6 +44,11 @@ impl Record {
         let has_same_owner = self.owner.is_none() || self.owner == other.owner;
         let was_sent_alike = self.sent.is_some() && self.sent == other.sent;
         has_same_owner && (self.arguments == other.arguments || was_sent_alike)
+    }
+
+    pub(crate) fn set_progress(&mut self, progress: Box<RawValue>) {
+        self.progress = Some(progress);
+        self.progress_by.clone_from(&self.holder);
     }
 
     pub(crate) fn may_be_replaced_by(&self, next: &Self) -> bool {

@@ -309,7 +309,7 @@ impl CallStore {
     pub async fn share_counts(&self) -> Result<(), Error> {
         let lifetime =
             self.key_lifetime + Duration::from_millis(self.shares.step_ms().unsigned_abs());
-        let shared = self.shared::<Counts>("shares", Some(lifetime));
+        let shared = self.fleet_records::<Counts>("shares", Some(lifetime));
         if let Some(counts) = self.shares.take_news() {
             let told = shared.put(self.router_id(), &counts).await;
             told.inspect_err(|_| self.shares.accounts.lock().has_news = true)?;

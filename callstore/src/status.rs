@@ -24,6 +24,8 @@ pub struct StoreStatus {
     pub error: Option<String>,
     /// The store that the fleet has left, while that still has keys.
     pub previous: Option<String>,
+    /// Routers whose release keeps keys in the registry, which the fleet has left.
+    pub older_routers: Vec<String>,
     pub keys: u64,
     pub max_keys: u64,
     /// The shares that are at least four fifths used, the largest first.
@@ -59,6 +61,7 @@ impl CallStore {
             full: matches!(trouble, Some(Error::Full(_))),
             error: trouble.map(|error| error.to_string()),
             previous: self.known_choice().and_then(|choice| Some(choice.previous?.label)),
+            older_routers: self.older_routers.lock().clone(),
             keys: keys.used,
             max_keys: keys.share,
             nearly_full: self.shares.nearly_full().into_iter().take(MAX_SHARES_SHOWN).collect(),

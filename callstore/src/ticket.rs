@@ -1,4 +1,4 @@
-//! One call's stake in a key.
+//! One call's hold on a key.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::backend::Found;
-use crate::connection::Connection;
+use crate::monitored::MonitoredStore;
 use crate::record::Record;
 use crate::shares::Charge;
 use crate::{as_ms, now_ms};
@@ -25,17 +25,25 @@ pub struct Owner {
 pub struct Ticket {
     pub(crate) key: String,
     pub(crate) caller: Option<String>,
-    pub(crate) stake: Arc<Mutex<Stake>>,
+    pub(crate) state: Arc<Mutex<TicketState>>,
 }
 
-pub(crate) struct Stake {
+#[derive(Default)]
+pub(crate) struct TicketState {
     /// As it was last written, or is to be.
     pub(crate) record: Record,
-    /// The store that it may have been written to, and the fleet's generation at that time.
-    pub(crate) placed: Option<(Arc<Connection>, i64)>,
+    /// Where it may have been written.
+    pub(crate) place: Option<Place>,
     pub(crate) charge: Option<Charge>,
     /// The record as it was read, if it was another call's first.
     pub(crate) inherited: Option<Found>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub(crate) store: Arc<MonitoredStore>,
+    /// That of the fleet's choice of store, when the key was claimed.
+    pub(crate) generation: i64,
 }
 
 impl Ticket {
@@ -55,29 +63,29 @@ impl Ticket {
             deadline_ms: now_ms() + as_ms(time_left),
             ..Record::default()
         };
-        let stake = Stake { record, placed: None, charge: None, inherited: None };
-        Self { key: key.into(), caller: owner.caller, stake: Arc::new(stake.into()) }
+        let state = TicketState { record, ..TicketState::default() };
+        Self { key: key.into(), caller: owner.caller, state: Arc::new(state.into()) }
     }
 
     /// Adds a digest of the arguments before their repairs and defaults, which differ by version.
     pub fn sent_as(self, digest: &str) -> Self {
-        self.stake.lock().record.sent = Some(digest.into());
+        self.state.lock().record.sent = Some(digest.into());
         self
     }
 
     pub(crate) fn record(&self) -> Record {
-        self.stake.lock().record.clone()
+        self.state.lock().record.clone()
     }
 
-    /// Makes the record's next version, and returns it with its store.
-    pub(crate) fn revise(
-        &self,
-        change: impl FnOnce(&mut Record),
-    ) -> Option<(Record, Arc<Connection>, i64)> {
-        let mut stake = self.stake.lock();
-        change(&mut stake.record);
-        stake.record.sequence += 1;
-        let (connection, generation) = stake.placed.clone()?;
-        Some((stake.record.clone(), connection, generation))
+    pub(crate) fn place(&self) -> Option<Place> {
+        self.state.lock().place.clone()
+    }
+
+    /// Makes the record's next version.
+    pub(crate) fn revise(&self, change: impl FnOnce(&mut Record)) -> Record {
+        let record = &mut self.state.lock().record;
+        change(record);
+        record.sequence += 1;
+        record.clone()
     }
 }

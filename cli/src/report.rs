@@ -109,6 +109,9 @@ fn store_trouble(status: &FleetStatus) -> Vec<String> {
         lines.extend(
             store.error.iter().map(|error| format!("Calls with a key are refused: {error}")),
         );
+        lines.extend(store.older_routers.iter().map(|router| {
+ format!("The router {router} is of a release that ignores this store, so a key could run twice. Stop it.")
+}));
         lines.extend(store.nearly_full.iter().map(|share| format!("Nearly full: {share}.")));
     }
     lines

@@ -28,6 +28,7 @@ on_both_stores!(
     a_record_is_its_owners_alone,
     an_answer_is_kept_exactly_unless_it_is_too_large,
     one_router_takes_over_from_a_dead_one_and_fences_it_off,
+    an_answer_is_stored_after_all_if_the_router_that_took_over_had_none,
     a_share_counts_what_every_router_has_stored,
     a_key_is_free_again_after_its_lifetime,
     changes_to_a_shared_record_are_not_lost,
@@ -84,7 +85,8 @@ async fn an_answer_is_kept_exactly_unless_it_is_too_large(fleet: Fleet) {
     assert!(matches!(router.try_key("huge").await, Claim::AnswerDropped));
 }
 
-async fn one_router_takes_over_from_a_dead_one_and_fences_it_off(fleet: Fleet) {
+/// A router that has put a write on record under `own`, and that `witness` has since come to take for dead.
+async fn router_presumed_dead(fleet: &Fleet, own: &Ticket, witness: &Router) -> Arc<CallStore> {
     let is_cut_off = Arc::new(parking_lot::Mutex::new(false));
     let flag = is_cut_off.clone();
     let distant =
@@ -92,17 +94,23 @@ async fn one_router_takes_over_from_a_dead_one_and_fences_it_off(fleet: Fleet) {
     let options =
         Options { postgres: fleet.database.as_ref().map(Database::url), ..Options::default() };
     let first = Router::start(&distant, options).await;
-    let others = [fleet.router().await, fleet.router().await];
-    let own = ticket("key");
-    first.claim(&own).await.unwrap();
-    assert_eq!(first.save_progress(&own, json_text("sent")).await, Ok(true));
+    first.claim(own).await.unwrap();
+    assert_eq!(first.save_progress(own, json_text("sent")).await, Ok(true));
 
     *is_cut_off.lock() = true;
-    let Router { store: presumed_dead, _running: running } = first;
+    let Router { store, _running: running } = first;
     drop(running);
     let is_abandoned =
-        async || matches!(others[0].find(&ticket("key")).await, Ok(Some(Claim::Abandoned)));
+        async || matches!(witness.find(&ticket("key")).await, Ok(Some(Claim::Abandoned)));
     until("the first router is missed", is_abandoned).await;
+    *is_cut_off.lock() = false;
+    store
+}
+
+async fn one_router_takes_over_from_a_dead_one_and_fences_it_off(fleet: Fleet) {
+    let others = [fleet.router().await, fleet.router().await];
+    let own = ticket("key");
+    let presumed_dead = router_presumed_dead(&fleet, &own, &others[1]).await;
     let tickets = [ticket("key"), ticket("key")];
     let (winner, progress) =
         match tokio::join!(others[0].claim(&tickets[0]), others[1].claim(&tickets[1])) {
@@ -112,12 +120,33 @@ async fn one_router_takes_over_from_a_dead_one_and_fences_it_off(fleet: Fleet) {
         };
     assert_eq!(progress.unwrap().get(), r#""sent""#);
 
-    *is_cut_off.lock() = false;
     assert_eq!(presumed_dead.save_progress(&own, json_text("next write")).await, Ok(false));
+    presumed_dead.withdraw(&own).await.unwrap();
+    assert_eq!(
+        others[winner].save_progress(&tickets[winner], json_text("its own")).await,
+        Ok(true)
+    );
     assert_eq!(presumed_dead.finish(&own, &json_text("late")).await, Ok(Finished::KeyLost));
     presumed_dead.release(&own).await.unwrap();
     others[winner].finish(&tickets[winner], &json_text("settled")).await.unwrap();
     assert_eq!(others[1 - winner].answer_of("key").await, "settled");
+}
+
+async fn an_answer_is_stored_after_all_if_the_router_that_took_over_had_none(fleet: Fleet) {
+    let other = fleet.router().await;
+    let own = ticket("key");
+    let presumed_dead = router_presumed_dead(&fleet, &own, &other).await;
+    let repeat = ticket("key");
+    assert!(matches!(other.claim(&repeat).await, Ok(Claim::TakenOver { .. })));
+    assert!(presumed_dead.finish(&own, &json_text("real")).await.is_err());
+
+    other.withdraw(&repeat).await.unwrap();
+    let _back = AbortOnDropHandle::new(tokio::spawn(presumed_dead.clone().run()));
+    until("it is stored", async || {
+        presumed_dead.finish(&own, &json_text("real")).await == Ok(Finished::Kept)
+    })
+    .await;
+    assert_eq!(other.answer_of("key").await, "real");
 }
 
 async fn a_share_counts_what_every_router_has_stored(fleet: Fleet) {
@@ -148,11 +177,11 @@ async fn changes_to_a_shared_record_are_not_lost(fleet: Fleet) {
         Some(json!({"n": stored.map_or(0, |it| it["n"].as_u64().unwrap()) + 1}))
     };
     let add = async |n: usize| {
-        routers[n % 2].shared("counts", None).update("calls", add_one).await.unwrap()
+        routers[n % 2].fleet_records("counts", None).update("calls", add_one).await.unwrap()
     };
     join_all((0..10).map(add)).await;
     assert_eq!(
-        routers[0].shared::<Value>("counts", None).get("calls").await,
+        routers[0].fleet_records::<Value>("counts", None).get("calls").await,
         Ok(Some(json!({"n": 10})))
     );
 }
@@ -174,12 +203,29 @@ async fn a_claim_that_reaches_the_registry_after_its_release_leaves_the_key_free
     assert!(matches!(router.try_key("key").await, Claim::Won));
 }
 
-/// These are the bytes that users have stored. Add to them; never edit them.
 #[tokio::test]
+async fn a_record_that_the_registry_has_lost_is_written_again_before_the_next_write() {
+    let fleet = Fleet::on_the_registry();
+    let router = fleet.router().await;
+    let own = ticket("key");
+    router.claim(&own).await.unwrap();
+    let loss = Op::Delete("/skillway/v1/idempotency/claims/key".into());
+    fleet.registry.raw().commit(Vec::new(), vec![loss]).await.unwrap();
+
+    assert_eq!(router.save_progress(&own, json_text("second step")).await, Ok(true));
+    assert!(matches!(fleet.router().await.try_key("key").await, Claim::Running));
+}
+
+/// These are the bytes that users have stored. Add to them; never edit them.
+#[tokio::test(start_paused = true)]
 async fn an_unfinished_record_of_format_1_is_never_taken_over() {
     let fleet = Fleet::on_the_registry();
     let stored = r#"{"format":1,"call":"c1","router":"gone","arguments":"arguments","deadline_ms":1,"done":false,"answer":null}"#;
     let put = Op::put("/skillway/v1/idempotency/claims/key", stored.into(), None);
     fleet.registry.raw().commit(Vec::new(), vec![put]).await.unwrap();
-    assert!(matches!(fleet.router().await.try_key("key").await, Claim::Abandoned));
+    let router = fleet.router().await;
+    // A router that has only just reached its store takes nobody for dead.
+    assert!(matches!(router.try_key("key").await, Claim::Running));
+    sleep(Duration::from_secs(7)).await;
+    assert!(matches!(router.try_key("key").await, Claim::Abandoned));
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
 use serde_json::Value;
 use skillway_calllog::{Line, newest_first};
-use skillway_callstore::history::{Cursor, Filter};
+use skillway_callstore::history::{Cursor, Filter, History, is_troubled};
+use skillway_contracts::text::clip;
+use skillway_pipeline::call::MAX_LOGGED_SESSION_BYTES;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::Failure;
 
@@ -15,8 +17,10 @@ use crate::api::calls::CallFilter;
 use crate::refusal::{Refusal, bad_query};
 use crate::state::RouterState;
 
-/// How far back in a file this looks. `skillway failures` reads all of it.
+/// How far back in a file this looks, and the most that it reads of the history at once.
+/// `skillway failures` reads all of either.
 const MAX_LOG_BYTES: u64 = 32 << 20;
+const PAGE_LINES: usize = 500;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 fn time_in(text: &str) -> Result<Timestamp, Failure> {
@@ -50,7 +54,8 @@ pub(crate) fn filter_for(
         call_id: given(&asked.id),
         caller: (!caller.admin).then(|| caller.name.clone()),
         owner: (!caller.admin).then(|| caller.owner.clone()),
-        session: given(&asked.session),
+        session: given(&asked.session)
+            .map(|session| clip(&session, MAX_LOGGED_SESSION_BYTES).into()),
         user: given(&asked.user),
         skill: given(&asked.skill).map(as_id),
         since: given(&asked.since).as_deref().map(time_in).transpose()?,
@@ -70,7 +75,7 @@ pub(crate) async fn find(
         log.flush(FLUSH_PATIENCE).await;
     }
     if let Some(history) = shared.pipeline.store.history() {
-        return Ok(history.find(&filter, limit).await?);
+        return Ok(find_in_history(history, filter, limit).await?);
     }
     let log = shared.log_path.clone().ok_or_else(|| {
         Refusal::not_found(
@@ -79,6 +84,25 @@ pub(crate) async fn find(
         )
     })?;
     Ok(shared.off_the_call_path(move |_| find_in_file(&log, &filter, limit)).await?)
+}
+
+async fn find_in_history(
+    history: &History,
+    mut filter: Filter,
+    limit: usize,
+) -> Result<Vec<(Cursor, String)>, skillway_callstore::Error> {
+    let mut found = Vec::new();
+    let mut bytes = 0;
+    loop {
+        let page = history.find(&filter, PAGE_LINES.min(limit - found.len())).await?;
+        let is_last = page.len() < PAGE_LINES;
+        bytes += page.iter().map(|(_, line)| line.len() as u64).sum::<u64>();
+        filter.after = page.last().map(|(cursor, _)| cursor.clone());
+        found.extend(page);
+        if is_last || found.len() == limit || bytes >= MAX_LOG_BYTES {
+            return Ok(found);
+        }
+    }
 }
 
 fn find_in_file(log: &Path, filter: &Filter, limit: usize) -> Vec<(Cursor, String)> {
@@ -109,14 +133,12 @@ fn matches(line: &Line, filter: &Filter) -> bool {
     equalities.iter().all(|(wanted, found)| wanted.is_none() || wanted.as_ref() == *found)
         && filter.since.is_none_or(|since| line.time >= since)
         && (filter.with_feedback || line.feedback.is_none())
-        && (!filter.only_troubled || is_troubled(line))
+        && (!filter.only_troubled || is_of_troubled_call(line))
 }
 
-fn is_troubled(line: &Line) -> bool {
-    let was_retried = || {
-        serde_json::from_str::<Value>(&line.text)
-            .is_ok_and(|call| call["attempts"].get(1).is_some())
-    };
+fn is_of_troubled_call(line: &Line) -> bool {
+    let call: Value = serde_json::from_str(&line.text).unwrap_or_default();
+    let attempts = call["attempts"].as_array().map_or(0, Vec::len);
     line.feedback.is_none()
-        && (!line.ok || line.path.as_deref() != Some("healthy") || was_retried())
+        && is_troubled(line.ok && line.path.as_deref() == Some("healthy"), attempts)
 }

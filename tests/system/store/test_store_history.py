@@ -76,6 +76,11 @@ def test_any_router_finds_a_sessions_calls_by_each_filter(routers):
     assert ids_found(routers[1], session=session, since="1h") == [paid, failed, looked]
 
 
+def test_a_session_is_found_however_long_its_id(routers):
+    call_id = call_in("s" * 250, routers[0])
+    assert ids_found(routers[0], session="s" * 250) == [call_id]
+
+
 @pytest.mark.parametrize("query", [{"since": "yesterday"}, {"after": "nonsense"}, {"limit": "many"}])
 def test_a_filter_that_cannot_be_read_is_named(routers, query):
     response = routers[0].get("/v1/calls", **query)

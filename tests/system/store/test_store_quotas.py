@@ -55,6 +55,31 @@ def test_a_router_that_cannot_reach_the_store_gets_its_part_from_the_others(proc
     until(lambda: connected.metric(SHARE) == 10, "the first router to have all of it again")
 
 
+def test_a_router_that_starts_in_an_outage_gets_the_shares_of_those_that_leave(processes):
+    etcd = Etcd(processes)
+    postgres = Postgres(processes)
+    old = Router(processes, *etcd.flags, *postgres.flags, config=quota(10, 50))
+    until(lambda: old.metric(SHARE) == 10, "the first router to have all of it")
+    postgres.crash()
+
+    new = Router(processes, *etcd.flags, *postgres.flags, config=quota(10, 50))
+    old.process.stop()
+    until(lambda: new.metric(SHARE) == 10, "the new router to have all of it")
+
+
+def test_calls_that_a_narrow_quota_refuses_use_up_no_turn_of_a_wide_one(processes):
+    worker = start_lab_worker(processes, [contract("ship.book"), contract("ship.track")])
+    narrow = '[quotas.zz]\nskills = ["ship.book"]\nper_second = 0.001\nmax_wait_ms = 0'
+    router = Router(processes, workers=[worker], config=quota(2, 0) + narrow)
+    router.wait_until_callable("ship.book")
+
+    def tracks_after_a_refusal():
+        assert "zz" in router.call("ship.book")["detail"]
+        return router.call("ship.track")["ok"]
+
+    until(tracks_after_a_refusal, "a turn of the wide quota")
+
+
 def test_a_call_with_no_turn_takes_its_fallback_or_is_told_when_to_come_back(processes):
     contracts = [
         contract("ship.book", fallback=[{"skill": "post.book"}]),

@@ -7,6 +7,7 @@ import pytest
 from harness.contracts import contract
 from harness.etcd import Etcd
 from harness.files import write_files
+from harness.paths import skillway_binary
 from harness.postgres import Postgres
 from harness.router import Router
 from harness.waiting import until
@@ -35,6 +36,7 @@ STEPS = [
     {"id": "after", "skill": "folder.append", "arguments": {"entry": "step 3"}},
 ]
 FLOW = contract("flow.append", flow={"steps": STEPS, "result": {"first": "$.steps.before", "last": "$.steps.after"}})
+ONE_AT_A_TIME = '[skills."ledger.append"]\nmax_concurrency = 1'
 RUST_ARGUMENTS = {"entry": "rust", "sleep_ms": 3000}
 # Each skill's arguments and result.
 CALLS = {
@@ -66,7 +68,8 @@ def test_the_repeat_gets_the_real_answer_from_each_kind_of_worker(processes, sto
     flags = etcd.flags + (Postgres(processes).flags if store == "postgres" else [])
     ledger = Ledger(processes, *etcd.flags, contracts=[contract("ledger.append", capabilities=["uv_index"])])
     python_worker = start_python_workers(processes, etcd)
-    doomed, survivor = [Router(processes, *flags, workers=[python_worker], log_calls=True) for _ in range(2)]
+    doomed = Router(processes, *flags, workers=[python_worker])
+    survivor = Router(processes, *flags, workers=[python_worker], log_calls=True, config=ONE_AT_A_TIME)
     for router in (doomed, survivor):
         wait_until_storing(router)
         router.wait_until_healthy("python.append")
@@ -80,10 +83,15 @@ def test_the_repeat_gets_the_real_answer_from_each_kind_of_worker(processes, sto
         assert all(first.exception() for first in first_calls)
     (processes.folder / "go-on").touch()
 
+    # A limit that is reached keeps calls from a skill, but no answer from its caller.
+    slow_call = ["ledger.append", '{"entry": "slow", "sleep_ms": 29000}']
+    processes.start("slow-call", skillway_binary(), "call", *slow_call, "--router", survivor.url)
+    until(lambda: "slow" in ledger.entries(), "the limit to be reached")
+
     for skill, (_, result) in CALLS.items():
         repeat = until_answered(lambda skill=skill: call(survivor, skill))
         assert (repeat.get("result"), repeat["meta"].get("replayed")) == (result, True), repeat
         assert call(survivor, skill)["result"] == result
         (line,) = survivor.get_json("/v1/calls", id=repeat["meta"]["call_id"])["calls"]
         assert (line["skill"], line["ok"]) == (skill, True)
-    assert sorted(ledger.entries()) == ["folder", "python", "rust", "step 1", "step 2", "step 3"]
+    assert sorted(ledger.entries()) == ["folder", "python", "rust", "slow", "step 1", "step 2", "step 3"]

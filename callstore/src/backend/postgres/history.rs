@@ -6,7 +6,7 @@ use tokio_postgres::types::Type;
 
 use super::pool::{Parameter, Pool, column};
 use crate::Error;
-use crate::lines::{Cursor, Entry, Filter};
+use crate::history_entry::{Cursor, Entry, Filter};
 
 const INSERT: &str = r#"
     INSERT INTO skillway_history (time, call_id, caller, owner, session, "user", skill, troubled, is_feedback, line)
@@ -16,7 +16,10 @@ const INSERT: &str = r#"
         AS batch (micros, call_id, caller, owner, session, "user", skill, troubled, is_feedback, line)"#;
 
 #[derive(Clone)]
-pub(crate) struct HistoryTable(Pool);
+pub(crate) struct HistoryTable {
+    pub(super) writes: Pool,
+    pub(super) searches: Pool,
+}
 
 /// PostgreSQL's text cannot hold a NUL, and one in a name would cost its whole batch.
 fn storable(text: &str) -> Cow<'_, str> {
@@ -24,10 +27,6 @@ fn storable(text: &str) -> Cow<'_, str> {
 }
 
 impl HistoryTable {
-    pub(super) fn new(pool: Pool) -> Self {
-        Self(pool)
-    }
-
     pub(crate) async fn append(&self, entries: &[Entry]) -> Result<(), Error> {
         fn each<'a, T>(entries: &'a [Entry], field: impl Fn(&'a Entry) -> T) -> Vec<T> {
             entries.iter().map(field).collect()
@@ -44,7 +43,7 @@ impl HistoryTable {
             (&each(entries, |it| it.is_feedback), Type::BOOL_ARRAY),
             (&each(entries, |it| &it.line), Type::TEXT_ARRAY),
         ];
-        self.0.query(INSERT, &columns).await.map(drop)
+        self.writes.query(INSERT, &columns).await.map(drop)
     }
 
     pub(crate) async fn find(
@@ -98,7 +97,7 @@ impl HistoryTable {
              WHERE {} ORDER BY time DESC, call_id DESC LIMIT {limit}",
             conditions.join(" AND ")
         );
-        let rows = self.0.query(&statement, &parameters).await?;
+        let rows = self.searches.query(&statement, &parameters).await?;
         let found = |row| {
             Ok((Cursor { micros: column(row, 0)?, call_id: column(row, 1)? }, column(row, 2)?))
         };

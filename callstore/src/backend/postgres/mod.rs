@@ -33,15 +33,18 @@ const PATIENCE: Duration = Duration::from_secs(3);
 const BACKGROUND_PATIENCE: Duration = Duration::from_secs(20);
 /// A router that has not checked in for this long is presumed dead.
 const PRESENT_FOR: Duration = Duration::from_secs(6);
+/// The kind of record that says so. `get.sql` names it too.
+const PRESENCE: &str = "routers";
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 const SWEEP_ROWS: usize = 1000;
 const BETWEEN_BATCHES: Duration = Duration::from_millis(10);
 
 pub(crate) struct Postgres {
-    /// The pools are apart so that slow history holds up no call, and calls keep no router from checking in.
+    /// The pools are apart so that none of these kinds of work can hold up another.
     calls: Pool,
     upkeep: Pool,
     background: Pool,
+    searches: Pool,
     router: String,
     history_lifetime: Duration,
     is_migrated: AtomicBool,
@@ -56,7 +59,8 @@ impl Postgres {
         Self {
             calls: Pool::new(url, options.max_connections, PATIENCE),
             upkeep: Pool::new(url, 1, PATIENCE),
-            background: Pool::new(url, 3, BACKGROUND_PATIENCE),
+            background: Pool::new(url, 2, BACKGROUND_PATIENCE),
+            searches: Pool::new(url, 2, BACKGROUND_PATIENCE),
             router: router.into(),
             history_lifetime: options.history_lifetime,
             is_migrated: AtomicBool::new(false),
@@ -64,7 +68,7 @@ impl Postgres {
     }
 
     pub(crate) fn history(&self) -> HistoryTable {
-        HistoryTable::new(self.background.clone())
+        HistoryTable { writes: self.background.clone(), searches: self.searches.clone() }
     }
 
     async fn migrate_and_check_in(&self) -> Result<String, Error> {
@@ -82,7 +86,7 @@ impl Postgres {
             rows.first().ok_or_else(|| Error::Away("the table skillway_store is empty".into()))?;
         schema::check_version(&self.upkeep, column(row, 0)?)?;
         let present = Value::Object(Default::default());
-        self.write_shared("routers", &self.router, &present, Expect::Anything, Some(PRESENT_FOR))
+        self.write_shared(PRESENCE, &self.router, &present, Expect::Anything, Some(PRESENT_FOR))
             .await?;
         column(row, 1)
     }
@@ -143,6 +147,7 @@ impl Backend for Postgres {
         self.migrate_and_check_in().await.inspect_err(|_| {
             self.calls.close_idle_connections();
             self.background.close_idle_connections();
+            self.searches.close_idle_connections();
         })
     }
 
@@ -270,7 +275,7 @@ impl Backend for Postgres {
             (&lifetime_ms, Type::INT8),
             (&revision, Type::INT8),
         ];
-        let pool = if kind == "routers" { &self.upkeep } else { &self.calls };
+        let pool = if kind == PRESENCE { &self.upkeep } else { &self.calls };
         Ok(!pool.query(statement, &parameters).await?.is_empty())
     }
 }

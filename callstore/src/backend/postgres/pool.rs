@@ -10,6 +10,7 @@ use tokio::time::timeout;
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::PostgresUrl;
 use crate::Error;
@@ -19,17 +20,30 @@ pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 #[derive(Clone)]
 pub(super) struct Pool {
     connections: deadpool_postgres::Pool,
+    tls: MakeRustlsConnect,
     label: String,
     /// The longest that anything takes, with its wait for a connection.
     patience: Duration,
 }
 
 /// A connection that is closed, and not used again, if it is dropped in the middle of its work.
-struct InUse(Option<Client>);
+struct InUse<'a> {
+    client: Option<Client>,
+    pool: &'a Pool,
+}
 
-impl Drop for InUse {
+impl Drop for InUse<'_> {
     fn drop(&mut self) {
-        drop(self.0.take().map(Client::take));
+        let Some(client) = self.client.take().map(Client::take) else { return };
+        let tls = self.pool.tls.clone();
+        let patience = self.pool.patience;
+        // A server that waits for a lock does not see a connection close, and such leftovers would use
+        // up all that it allows.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                timeout(patience, client.cancel_token().cancel_query(tls)).await
+            });
+        }
     }
 }
 
@@ -40,7 +54,7 @@ impl Pool {
         let connections = deadpool_postgres::Pool::builder(manager).max_size(size).build();
         let connections =
             connections.expect("only a pool with timeouts of its own can fail to build");
-        Self { connections, label: url.label.clone(), patience }
+        Self { connections, tls: url.tls.clone(), label: url.label.clone(), patience }
     }
 
     pub(super) fn label(&self) -> &str {
@@ -53,10 +67,13 @@ impl Pool {
         parameters: &[Parameter<'_>],
     ) -> Result<Vec<Row>, Error> {
         self.within_patience(async {
-            let mut in_use = InUse(None);
-            let rows =
-                in_use.0.insert(self.connection().await?).query_typed(statement, parameters).await;
-            in_use.0.take();
+            let mut in_use = InUse { client: None, pool: self };
+            let rows = in_use
+                .client
+                .insert(self.connection().await?)
+                .query_typed(statement, parameters)
+                .await;
+            in_use.client.take();
             rows.map_err(|error| self.describe(&error))
         })
         .await
@@ -65,9 +82,10 @@ impl Pool {
     /// Runs statements that have no parameters, as one transaction.
     pub(super) async fn script(&self, statements: &str) -> Result<(), Error> {
         self.within_patience(async {
-            let mut in_use = InUse(None);
-            let outcome = in_use.0.insert(self.connection().await?).batch_execute(statements).await;
-            in_use.0.take();
+            let mut in_use = InUse { client: None, pool: self };
+            let outcome =
+                in_use.client.insert(self.connection().await?).batch_execute(statements).await;
+            in_use.client.take();
             outcome.map_err(|error| self.describe(&error))
         })
         .await

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use skillway_callstore::{Error, Shared};
+use skillway_callstore::{Error, FleetRecords};
 use skillway_pipeline::clock::now_ms;
 pub use skillway_pipeline::counters::usage::{Record, Use};
 use skillway_pipeline::table::Skill;
@@ -15,8 +15,8 @@ use crate::state::RouterState;
 /// A new caller or pin is shared within a second. Mere counts wait for this many.
 const COUNTS_EVERY: u64 = 300;
 
-fn records(shared: &RouterState) -> Shared<'_, Record> {
-    shared.pipeline.store.shared("usage", None)
+fn records(shared: &RouterState) -> FleetRecords<'_, Record> {
+    shared.pipeline.store.fleet_records("usage", None)
 }
 
 /// What the routers have shared. A store that the fleet has left keeps its part, so all are added up.

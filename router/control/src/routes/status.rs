@@ -53,6 +53,7 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
         ok: registry.up
             && !registry.full
             && store.up
+            && store.older_routers.is_empty()
             && unwell.iter().all(|skill| skill.state != Condition::Down),
         registry,
         store: Some(store),

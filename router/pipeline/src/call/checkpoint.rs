@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use skillway_contracts::Version;
 use skillway_contracts::model::Effect;
 
-use super::{CallState, FlowProgress};
+use super::{CallState, FlowProgress, Orphan};
 use crate::effects::{Action, Execution};
 use crate::outcome::Meta;
 
@@ -61,11 +61,19 @@ impl Checkpoint {
         checkpoint
     }
 
+    pub(crate) fn to_json(&self) -> Box<RawValue> {
+        serde_json::value::to_raw_value(self).unwrap_or_default()
+    }
+
+    pub(crate) fn result_bytes(&self) -> usize {
+        self.results.values().map(|result| result.get().len()).sum()
+    }
+
     pub(crate) fn restore(self, state: &mut CallState) {
         let Self { version, contracts, results, meta, writes, idempotent, in_doubt, sending } =
             self;
         state.flow = FlowProgress { version, contracts, results, meta };
-        state.orphan = sending;
+        state.stored.orphan = sending.map(|write| Orphan { write, is_worth_asking_again: false });
         let kinds = [
             (writes, Effect::Write, Execution::Completed),
             (idempotent, Effect::Idempotent, Execution::Completed),

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod log;
 mod options;
+mod stored;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,13 +12,13 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 pub(crate) use checkpoint::{Checkpoint, SentWrite};
 use indexmap::IndexMap;
-pub use log::{CallLog, HistoryWriter};
+pub use log::{CallLog, HistoryWriter, MAX_LOGGED_SESSION_BYTES};
 pub use options::CallOptions;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::value::RawValue;
-use skillway_callstore::Ticket;
 use skillway_contracts::text::clip;
 use skillway_telemetry::Span;
+pub(crate) use stored::{Obstacle, Orphan, StoredCall};
 use tokio::time::Instant;
 
 use crate::counters::UNROUTED;
@@ -56,18 +57,7 @@ pub struct CallState {
     pub flow: FlowProgress,
     /// A flow has begun, for the caller's skill or for a fallback.
     pub has_flow: bool,
-    /// For a stored call, its stake in its record.
-    pub(crate) ticket: Option<Ticket>,
-    /// Another router had got as far as a write when this call took its record over.
-    pub(crate) was_taken_over: bool,
-    /// The id of that router's call, once this one has finished it and goes by its id.
-    pub(crate) adopted_id: Option<String>,
-    /// That write, until its worker has said what became of it. Nothing else may be sent meanwhile.
-    pub(crate) orphan: Option<SentWrite>,
-    /// The deadline passed while the worker was still at it.
-    pub(crate) is_orphan_running: bool,
-    /// Another router has taken this call's record over.
-    pub(crate) has_lost_record: bool,
+    pub(crate) stored: StoredCall,
     is_recorded: bool,
 }
 
@@ -136,7 +126,7 @@ impl Call {
 
     pub fn id(&self) -> String {
         let state = self.state();
-        match (&state.adopted_id, &state.trial_tag) {
+        match (&state.stored.adopted_id, &state.trial_tag) {
             (Some(id), _) => id.clone(),
             (None, Some(tag)) => format!("{}-{tag}", self.id),
             (None, None) => self.id.clone(),

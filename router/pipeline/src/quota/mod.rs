@@ -8,6 +8,7 @@ mod sharing;
 mod turns;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use skillway_callstore::CallStore;
@@ -18,6 +19,19 @@ use turns::Turns;
 
 use crate::config::{Config, Pattern, QuotaConfig};
 use crate::outcome::{Code, Failure};
+
+/// Attempts that were held up after their turns would otherwise all leave together.
+const TURN_KEEPS_FOR: Duration = Duration::from_millis(100);
+
+/// Leave to make one attempt, with when it was given.
+#[derive(Clone, Copy)]
+pub(crate) struct Turn(Instant);
+
+impl Turn {
+    pub(crate) fn is_fresh(self) -> bool {
+        self.0.elapsed() < TURN_KEEPS_FOR
+    }
+}
 
 pub struct Quotas {
     all: ArcSwap<Vec<Quota>>,
@@ -74,17 +88,21 @@ impl Quotas {
                 turns: same.map(|it| it.turns.clone()).unwrap_or_default(),
             }
         });
-        self.all.store(Arc::new(quotas.collect()));
+        let mut quotas: Vec<Quota> = quotas.collect();
+        // Otherwise calls that a narrow quota refuses would use up the turns of a wide one.
+        quotas.sort_by(|a, b| a.config.per_second().total_cmp(&b.config.per_second()));
+        self.all.store(Arc::new(quotas));
+    }
+
+    pub(crate) fn cover(&self, skill: &SkillId) -> bool {
+        self.all.load().iter().any(|quota| quota.covers(skill))
     }
 
     pub(crate) async fn wait_for_turn(
         &self,
         skill: &SkillId,
         deadline: Instant,
-    ) -> Result<(), Failure> {
-        if self.all.load().is_empty() {
-            return Ok(());
-        }
+    ) -> Result<Turn, Failure> {
         for quota in self.all.load_full().iter().filter(|quota| quota.covers(skill)) {
             // Half of the time is kept for the attempt, or for a fallback.
             let max_wait =
@@ -93,15 +111,16 @@ impl Quotas {
                 return Err(quota.refusal());
             }
         }
-        Ok(())
+        Ok(Turn(Instant::now()))
     }
 
     /// For a hedge, which is not worth a wait or another call's turn.
-    pub(crate) fn take_free_turn(&self, skill: &SkillId) -> bool {
+    pub(crate) fn take_free_turn(&self, skill: &SkillId) -> Option<Turn> {
         let all = self.all.load();
         all.iter()
             .filter(|quota| quota.covers(skill))
             .all(|quota| quota.turns.take_if_free(quota.config.per_second()))
+            .then(|| Turn(Instant::now()))
     }
 
     pub fn read(&self) -> Vec<QuotaReading> {

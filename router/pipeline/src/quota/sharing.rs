@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use skillway_callstore::{Error, Shared};
+use skillway_callstore::{Error, FleetRecords};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -52,23 +52,28 @@ fn total_share(routers: &ByRouter, quota: &Quota) -> f64 {
 
 /// This router's own record in one place, as it was last written.
 #[derive(Default)]
-struct OwnRecord(Option<(Stakes, Instant)>);
+struct OwnRecord {
+    stakes: Stakes,
+    written_at: Option<Instant>,
+}
 
 impl OwnRecord {
+    fn age(&self) -> Option<Duration> {
+        self.written_at.map(|at| at.elapsed())
+    }
+
     async fn keep_current(
         &mut self,
-        place: Shared<'_, Stakes>,
+        place: FleetRecords<'_, Stakes>,
         router: &str,
         stakes: &Stakes,
     ) -> Result<(), Error> {
-        let is_current = self
-            .0
-            .as_ref()
-            .is_some_and(|(written, at)| written == stakes && at.elapsed() < REWRITE_EVERY);
+        let is_current =
+            self.stakes == *stakes && self.age().is_some_and(|age| age < REWRITE_EVERY);
         if !is_current {
-            self.0 = None;
+            self.written_at = None;
             place.put(router, stakes).await?;
-            self.0 = Some((stakes.clone(), Instant::now()));
+            *self = Self { stakes: stakes.clone(), written_at: Some(Instant::now()) };
         }
         Ok(())
     }
@@ -88,12 +93,12 @@ struct Sharing<'a> {
 }
 
 impl Quotas {
-    fn records(&self) -> Shared<'_, Stakes> {
-        self.store.shared("quotas", Some(RECORD_LIFETIME))
+    fn records(&self) -> FleetRecords<'_, Stakes> {
+        self.store.fleet_records("quotas", Some(RECORD_LIFETIME))
     }
 
-    fn pinned_records(&self) -> Shared<'_, Stakes> {
-        self.store.shared("pinned-quotas", Some(RECORD_LIFETIME)).in_registry()
+    fn pinned_records(&self) -> FleetRecords<'_, Stakes> {
+        self.store.fleet_records("pinned-quotas", Some(RECORD_LIFETIME)).in_registry()
     }
 
     pub(crate) async fn keep_sharing(self: Arc<Self>, mut configs: watch::Receiver<Arc<Config>>) {
@@ -229,20 +234,21 @@ impl Sharing<'_> {
         Ok(())
     }
 
-    /// It keeps its last shares. Where it has none it takes an equal part, or its skills would stop.
+    /// It keeps its last shares. Of what no living router is known to hold, it takes up to an equal part,
+    /// or the skills of one that has just started would stop.
     async fn pin(&mut self, all: &[Quota]) -> Result<(), Error> {
-        let equal_part = 1.0 / self.quotas.registry.routers().await?.len().max(1) as f64;
+        let alive = self.quotas.registry.routers().await?;
+        self.others.retain(|router, _| alive.contains(router) && !self.pinned.contains_key(router));
+        let equal_part = 1.0 / alive.len().max(1) as f64;
         let mut stakes = Stakes::default();
         for quota in all {
-            let share = match quota.turns.share() {
-                0.0 => equal_part.min(1.0 - total_share(&self.pinned, quota)).max(0.0),
-                share => share,
-            };
+            let free = 1.0 - total_share(&self.pinned, quota) - total_share(&self.others, quota);
+            let share = quota.turns.share().max(equal_part.min(free));
             stakes.quotas.insert(quota.name.clone(), Stake { demand: 0.0, share });
         }
         let router = self.quotas.store.router_id();
         self.in_registry.keep_current(self.quotas.pinned_records(), router, &stakes).await?;
-        if self.in_registry.0.as_ref().is_some_and(|(_, at)| at.elapsed() >= TIME_TO_MAKE_ROOM) {
+        if self.in_registry.age().is_some_and(|age| age >= TIME_TO_MAKE_ROOM) {
             for quota in all {
                 quota.turns.set_share(stakes.quotas[&quota.name].share);
             }
@@ -251,7 +257,7 @@ impl Sharing<'_> {
     }
 
     async fn unpin(&mut self) -> Result<(), Error> {
-        if self.in_registry.0.is_some() {
+        if self.in_registry.written_at.is_some() {
             self.quotas.pinned_records().put(self.router(), &Stakes::default()).await?;
             self.in_registry = OwnRecord::default();
         }

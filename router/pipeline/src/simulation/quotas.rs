@@ -11,13 +11,15 @@ use super::fleet::{Fleet, call, contract};
 use super::{Tally, count, run_seeds};
 use crate::outcome::{Code, Executed};
 
-const CONFIG: &str = "[quotas.vendor]\nskills = ['sim.*']\nper_second = 10\nmax_wait_ms = 500";
 const SECOND: Duration = Duration::from_secs(1);
 
-async fn start() -> Fleet {
-    let ship = contract(json!({"name": "ship"}));
+async fn start(max_wait_ms: u32) -> Fleet {
+    let config = format!(
+        "[quotas.vendor]\nskills = ['sim.*']\nper_second = 10\nmax_wait_ms = {max_wait_ms}"
+    );
+    let ship = contract(json!({"name": "ship", "timeout_ms": 20_000}));
     let registry_delay = || Duration::from_millis(fastrand::u64(..20));
-    Fleet::start(vec![vec![ship]], &[], CONFIG, registry_delay).await
+    Fleet::start(vec![vec![ship]], &[], &config, registry_delay).await
 }
 
 /// Offers 50 calls a second, each to one of `routers`. Returns how many a second the vendor got.
@@ -57,7 +59,7 @@ fn most_in_any_second(fleet: &Fleet) -> usize {
 #[test]
 fn the_quota_follows_the_load_and_is_never_exceeded() {
     run_seeds(0..4, &["healthy", "rate_limited"], async || {
-        let fleet = start().await;
+        let fleet = start(500).await;
         let mut tally = Tally::new();
         for routers in [&[0, 1][..], &[0], &[1], &[0, 1]] {
             let per_second = offer(&fleet, routers, 10 * SECOND, &mut tally).await;
@@ -71,7 +73,7 @@ fn the_quota_follows_the_load_and_is_never_exceeded() {
 #[test]
 fn routers_that_cannot_reach_each_other_keep_to_their_last_shares() {
     run_seeds(0..4, &["healthy", "rate_limited"], async || {
-        let fleet = start().await;
+        let fleet = start(500).await;
         let mut tally = Tally::new();
         offer(&fleet, &[0, 1], 5 * SECOND, &mut tally).await;
 
@@ -80,6 +82,32 @@ fn routers_that_cannot_reach_each_other_keep_to_their_last_shares() {
         assert!((4.0..6.5).contains(&through_one), "{through_one} a second");
         let through_both = offer(&fleet, &[0, 1], 45 * SECOND, &mut tally).await;
         assert!(through_both >= 8.0, "{through_both} a second");
+        assert!(most_in_any_second(&fleet) <= 12);
+        tally
+    });
+}
+
+#[test]
+fn writes_that_a_stalled_store_has_held_up_do_not_leave_together() {
+    run_seeds(0..1, &["healthy"], async || {
+        let fleet = start(5000).await;
+        sleep(SECOND).await;
+        let mut calls = JoinSet::new();
+        for number in 0..40 {
+            let mut call = call("sim.ship", 0);
+            call.options.idempotency_key = Some(number.to_string());
+            let router = Arc::clone(&fleet.routers[0]);
+            calls.spawn(async move { router.call(call).await });
+        }
+        // All have claimed their keys, and wait for their turns.
+        sleep(SECOND / 10).await;
+        fleet.cut_off_the_registry(3 * SECOND);
+
+        let mut tally = Tally::new();
+        for outcome in calls.join_all().await {
+            count(&mut tally, Some(&outcome));
+        }
+        assert!(arrivals(&fleet).len() > 12);
         assert!(most_in_any_second(&fleet) <= 12);
         tally
     });

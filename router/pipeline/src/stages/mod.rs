@@ -50,6 +50,24 @@ use crate::transport::Connector;
 
 /// The longest that a caller waits for the call store, before the call and again after it.
 const STORE_PATIENCE: Duration = Duration::from_secs(4);
+const STORE_AGAIN_AFTER: Duration = Duration::from_millis(250);
+
+/// Gives up after [`STORE_PATIENCE`], or at a `deadline` that is sooner. The error is fit for a caller.
+async fn ask_store<T>(
+    request: impl Future<Output = Result<T, skillway_callstore::Error>>,
+    deadline: Option<tokio::time::Instant>,
+) -> Result<T, &'static str> {
+    let out_of_patience = tokio::time::Instant::now() + STORE_PATIENCE;
+    match tokio::time::timeout_at(
+        deadline.map_or(out_of_patience, |at| at.min(out_of_patience)),
+        request,
+    )
+    .await
+    {
+        Ok(answer) => answer.map_err(|error| error.summary()),
+        Err(_) => Err("the store gave no answer in time"),
+    }
+}
 
 pub struct Pipeline {
     pub routing: Arc<Routing>,

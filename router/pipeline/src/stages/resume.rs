@@ -5,7 +5,6 @@
 
 use std::time::Duration;
 
-use serde_json::value::to_raw_value;
 use skillway_callstore::{Claim, Finished, Ticket};
 use skillway_contracts::json::{digest, sha256};
 use skillway_contracts::model::Effect;
@@ -13,13 +12,13 @@ use skillway_contracts::{Selector, SkillId};
 use tokio::time::timeout;
 
 use super::target::{SkillRequest, Target};
-use super::{Pipeline, STORE_PATIENCE};
+use super::{Pipeline, STORE_PATIENCE, ask_store};
 use crate::call::{Call, CallState, Checkpoint};
 use crate::effects::Action;
 use crate::outcome::{Code, Executed, Failure, Outcome};
 
 /// Whether going on would skip some work, and would skip every write that may have run.
-fn can_be_resumed(state: &CallState) -> bool {
+pub(super) fn can_be_resumed(state: &CallState) -> bool {
     let results = &state.flow.results;
     let would_be_skipped = |action: &Action| results.keys().any(|step| action.is_under(step));
     let mut writes = state.effects.actions().filter(|action| action.may_have_written());
@@ -81,10 +80,10 @@ impl Pipeline {
     ) -> Option<String> {
         let checkpoint = {
             let state = call.state();
-            if state.orphan.is_some() {
+            if state.stored.orphan.is_some() {
                 return None;
             }
-            let got_no_further = !state.was_taken_over
+            let got_no_further = !state.stored.is_carried_on
                 && state.flow.results.len() == steps_inherited
                 && state.effects.since(0).writes_started == Executed::No;
             // A token beside a key that is good for another try would be a second way to the same write.
@@ -112,7 +111,7 @@ impl Pipeline {
         let token = format!("{:016x}{:016x}", getrandom::u64().ok()?, getrandom::u64().ok()?);
         let own = ticket(call, flow, &token, arguments, &call.id());
         let Claim::Won = self.store.claim(&own).await.ok()? else { return None };
-        let finished = self.store.finish(&own, &to_raw_value(checkpoint).ok()?).await.ok()?;
+        let finished = self.store.finish(&own, &checkpoint.to_json()).await.ok()?;
         (finished == Finished::Kept).then_some(token)
     }
 
@@ -125,7 +124,7 @@ impl Pipeline {
         arguments: &[u8],
     ) -> Result<Selector, Failure> {
         let ticket = ticket(call, flow, token, arguments, "");
-        let Ok(Ok(found)) = timeout(STORE_PATIENCE, self.store.find(&ticket)).await else {
+        let Ok(found) = ask_store(self.store.find(&ticket), None).await else {
             let detail = "the store is away, so the flow's progress cannot be read";
             return Err(Failure::overloaded(detail));
         };

@@ -239,8 +239,8 @@ impl Pipeline {
 fn version_of_orphan(call: &Call, request: &SkillRequest) -> Option<Selector> {
     call.options.idempotency_key.as_ref()?;
     let state = call.state();
-    let orphan = state.orphan.as_ref().filter(|orphan| orphan.step == request.step)?;
-    Some(Selector::Exact(orphan.version.clone()))
+    let write = &state.stored.orphan.as_ref()?.write;
+    (write.step == request.step).then(|| Selector::Exact(write.version.clone()))
 }
 
 fn check_required_capabilities(

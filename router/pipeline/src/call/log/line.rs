@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
-use skillway_callstore::history::Entry;
+use skillway_callstore::history::{Entry, is_troubled};
 use skillway_contracts::text::clip;
 
 use crate::call::Call;
@@ -14,6 +14,7 @@ use crate::table::Skill;
 
 pub(super) const FORMAT: u32 = 1;
 const MAX_ARGUMENT_BYTES: usize = 16 << 10;
+pub const MAX_LOGGED_SESSION_BYTES: usize = 200;
 const PREVIEW_BYTES: usize = 200;
 /// About what a line takes besides its arguments.
 const USUAL_BYTES: usize = 1000;
@@ -63,11 +64,6 @@ struct Summary {
     preview: String,
 }
 
-/// Whether a call was anything but answered by one healthy attempt.
-pub(super) fn is_troubled(is_ok: bool, path: Option<Path>, attempts: usize) -> bool {
-    !is_ok || path != Some(Path::Healthy) || attempts > 1
-}
-
 fn start_of(bytes: &[u8], limit: usize) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(limit)]).into()
 }
@@ -92,7 +88,11 @@ impl Line {
             door: call.door,
             caller: call.caller.name.clone(),
             owner: call.caller.owner.clone(),
-            session: call.options.session.as_deref().map(|session| clip(session, 200).into()),
+            session: call
+                .options
+                .session
+                .as_deref()
+                .map(|session| clip(session, MAX_LOGGED_SESSION_BYTES).into()),
             intent: call.options.intent.clone(),
             skill: skill.as_ref().map_or_else(|| call.skill.clone(), |skill| skill.id.to_string()),
             source: skill,
@@ -176,7 +176,10 @@ impl Line {
         let mut line = Vec::with_capacity(USUAL_BYTES + 3 * self.raw_arguments.len());
         let _ = serde_json::to_writer(&mut line, &self);
         Entry {
-            is_troubled: is_troubled(self.ok, self.path, self.attempts.len()),
+            is_troubled: is_troubled(
+                self.ok && self.path == Some(Path::Healthy),
+                self.attempts.len(),
+            ),
             time: self.time,
             call_id: self.call_id,
             caller: self.caller,

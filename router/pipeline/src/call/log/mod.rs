@@ -11,15 +11,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 pub use history::HistoryWriter;
-use line::{FORMAT, Line, is_troubled};
+pub use line::MAX_LOGGED_SESSION_BYTES;
+use line::{FORMAT, Line};
 use serde::Serialize;
-use skillway_callstore::history::Entry;
+use skillway_callstore::history::{Entry, is_troubled};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::Call;
 use crate::identity::Caller;
-use crate::outcome::Outcome;
+use crate::outcome::{Outcome, Path};
 
 /// Lines that may wait for the thread. Past that they are dropped and counted, since a call must not wait.
 const BACKLOG: usize = 8192;
@@ -67,7 +68,7 @@ impl CallLog {
         let is_for_history = self.0.history.as_ref().is_some_and(|history| {
             let answer = outcome.and_then(|outcome| outcome.as_ref().ok());
             let attempts = call.state().effects.attempts.len();
-            is_troubled(answer.is_some(), answer.and_then(|it| it.meta.path), attempts)
+            is_troubled(answer.is_some_and(|it| it.meta.path == Some(Path::Healthy)), attempts)
                 || history.keeps_untroubled(call.options.session.as_deref())
         });
         if is_for_history || self.0.dropped.is_some() {
@@ -80,7 +81,10 @@ impl CallLog {
 
     pub fn record_feedback(&self, caller: &Caller, feedback: &impl Serialize) {
         let time = jiff::Timestamp::now();
-        let line = serde_json::json!({"format": FORMAT, "time": time, "caller": caller.name, "feedback": feedback});
+        let mut line = serde_json::json!({"format": FORMAT, "time": time, "caller": caller.name, "feedback": feedback});
+        if !caller.owner.is_empty() {
+            line["owner"] = caller.owner.as_str().into();
+        }
         let entry = Entry {
             time,
             caller: caller.name.clone(),

@@ -63,7 +63,7 @@ struct FlowRun<'a> {
 impl<'a> FlowRun<'a> {
     async fn run(mut self) -> Outcome {
         let Target { skill, compiled, .. } = self.target;
-        let _slot = skill.enter()?;
+        let _slot = self.call.waive_for_orphan(skill.enter())?;
         self.begin()?;
         for (step, mapping) in steps_of(compiled) {
             let outcome = self.run_step(step, mapping).await;

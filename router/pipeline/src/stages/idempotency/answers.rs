@@ -49,10 +49,7 @@ pub(super) fn answer_to_repeat(claim: Claim) -> Outcome {
     Err(match claim {
         Claim::Answered(stored) => return replay(&stored),
         Claim::Mismatch => conflict("this Idempotency-Key was used with other arguments"),
-        Claim::Running => conflict("the first call with this Idempotency-Key is still running")
-            .hint("Wait, then call again with the same key to get its answer.")
-            .executed(Executed::Unknown)
-            .retry_after(Duration::from_millis(500)),
+        Claim::Running | Claim::Won | Claim::TakenOver { .. } => still_running(),
         Claim::AnswerDropped => {
             let detail = "the first call with this Idempotency-Key has run, but there was no room to keep its answer";
             conflict(detail)
@@ -60,10 +57,24 @@ pub(super) fn answer_to_repeat(claim: Claim) -> Outcome {
                 .executed(Executed::Yes)
         }
         Claim::Full(shortage) => no_room(&shortage),
-        _ => Failure::outcome_unknown(
-            "the router that took the first call with this Idempotency-Key was lost before it had an answer",
-        ),
+        Claim::Abandoned => router_lost(),
     })
+}
+
+pub(super) fn still_running() -> Failure {
+    Failure::new(
+        Code::IdempotencyConflict,
+        "the first call with this Idempotency-Key is still running",
+    )
+    .hint("Wait, then call again with the same key to get its answer.")
+    .executed(Executed::Unknown)
+    .retry_after(Duration::from_millis(500))
+}
+
+pub(super) fn router_lost() -> Failure {
+    Failure::outcome_unknown(
+        "the router that took the first call with this Idempotency-Key was lost before it had an answer",
+    )
 }
 
 fn no_room(shortage: &Shortage) -> Failure {

@@ -5,18 +5,21 @@ mod answers;
 use std::sync::Arc;
 use std::time::Duration;
 
-use answers::{answer_to_repeat, answer_to_store, may_be_repeated, store_is_away};
+use answers::{
+    answer_to_repeat, answer_to_store, may_be_repeated, router_lost, still_running, store_is_away,
+};
 use serde_json::value::RawValue;
 use skillway_callstore::{Claim, Finished, Ticket};
 use skillway_contracts::Selector;
 use skillway_contracts::json::{digest, sha256};
 use skillway_contracts::model::Effect;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::resume::can_be_resumed;
 use super::target::{SkillRequest, Target};
-use super::{Pipeline, STORE_PATIENCE};
-use crate::call::{Call, Checkpoint};
+use super::{Pipeline, STORE_AGAIN_AFTER, STORE_PATIENCE, ask_store};
+use crate::call::{Call, Checkpoint, Obstacle};
 use crate::effects::{Action, Execution};
 use crate::outcome::{Code, Failure, Outcome, meta_mut};
 use crate::table::Skill;
@@ -24,12 +27,12 @@ use crate::table::Skill;
 /// Keyed calls outlive their connections, so they have a limit of their own. One counts until the
 /// store has its answer or has freed its key, so that no outage leaves a key unsettled.
 pub(super) const MAX_KEYED_CALLS: usize = 4096;
-const SETTLE_AGAIN_AFTER: Duration = Duration::from_millis(250);
-const NO_ANSWER: &str = "the store gave no answer in time";
 
 /// What is to become of a call's record.
 enum Settlement {
     Finish(Box<RawValue>),
+    /// A repeat is to carry the call on from this progress.
+    Suspend(Box<RawValue>),
     /// The key is free for another try.
     Release,
     /// The record is to be as this call found it.
@@ -77,21 +80,15 @@ impl Pipeline {
         let deadline = target.deadline_of(call);
         let ticket = ticket_for(&as_checked, deadline.saturating_duration_since(Instant::now()));
 
-        let claim =
-            timeout_at(deadline.min(Instant::now() + STORE_PATIENCE), self.store.claim(&ticket))
-                .await;
-        let claim = match claim
-            .map_err(|_| store_is_away(NO_ANSWER))
-            .and_then(|it| it.map_err(|error| store_is_away(error.summary())))
-        {
+        let claim = match ask_store(self.store.claim(&ticket), Some(deadline)).await {
             Ok(claim @ (Claim::Won | Claim::TakenOver { .. })) => claim,
             Ok(taken) => return answer_to_repeat(taken),
-            Err(failure) => {
+            Err(cause) => {
                 self.settling.spawn(self.clone().settle(ticket, Settlement::Withdraw, slot));
-                return Err(failure);
+                return Err(store_is_away(cause));
             }
         };
-        call.state().ticket = Some(ticket.clone());
+        call.state().stored.ticket = Some(ticket.clone());
         let (mut outcome, settlement) =
             self.store.hold(&ticket, self.run_claimed(call, request, target, claim)).await;
 
@@ -120,37 +117,50 @@ impl Pipeline {
         let mut first_call = None;
         let mut outcome = match claim {
             Claim::TakenOver { first_call: id, progress: Some(progress) } => {
+                let Ok(checkpoint) = serde_json::from_str(progress.get()) else {
+                    return (Err(router_lost()), Settlement::Withdraw);
+                };
                 first_call = Some(id);
-                self.carry_on(call, request, target, &progress).await
+                self.carry_on(call, request, target, checkpoint).await
             }
-            Claim::TakenOver { .. } => {
+            Claim::TakenOver { progress: None, .. } => {
                 note_unrecorded_changes(call, &target);
                 self.run_resumable(call, &request, target).await
             }
             _ => self.run_resumable(call, &request, target).await,
         };
-        {
-            let state = call.state();
-            if state.has_lost_record || state.is_orphan_running {
-                return (answer_to_repeat(Claim::Running), Settlement::Withdraw);
-            }
-            // Not stored, since the worker may be able to say more to a later repeat.
-            if state.orphan.is_some() || (first_call.is_some() && !state.was_taken_over) {
-                return (answer_to_repeat(Claim::Abandoned), Settlement::Withdraw);
-            }
+        if let Some(failure) = reason_to_withdraw(call) {
+            return (Err(failure), Settlement::Withdraw);
         }
         call.describe(meta_mut(&mut outcome));
         if may_be_repeated(call, &outcome) {
             return (outcome, Settlement::Release);
         }
+        if let Err(failure) = &mut outcome
+            && let Some(progress) = self.progress_to_suspend(call, failure)
+        {
+            failure.hint = "Earlier steps took effect, so do not start it again. Wait a moment, then send the same call with the same key to finish it.".into();
+            return (outcome, Settlement::Suspend(progress));
+        }
         if let Some(first_call) = first_call {
             let meta = meta_mut(&mut outcome);
             meta.call_id.clone_from(&first_call);
             meta.replayed = true;
-            call.state().adopted_id = Some(first_call);
+            call.state().stored.adopted_id = Some(first_call);
         }
         let answer = answer_to_store(&outcome);
         (outcome, Settlement::Finish(answer))
+    }
+
+    /// That of a flow which only an outage of the store has stopped, and which has no token to go on by.
+    fn progress_to_suspend(&self, call: &Call, failure: &Failure) -> Option<Box<RawValue>> {
+        let state = call.state();
+        let is_held_back = state.stored.obstacle == Some(Obstacle::StoreIsAway);
+        if !is_held_back || failure.resume_token.is_some() || !can_be_resumed(&state) {
+            return None;
+        }
+        let checkpoint = Checkpoint::of(&state);
+        (checkpoint.result_bytes() <= self.store.max_answer_bytes()).then(|| checkpoint.to_json())
     }
 
     /// Runs a call again from where its first router had got to. The write that it was sending is not
@@ -160,18 +170,17 @@ impl Pipeline {
         call: &Call,
         request: SkillRequest<'_>,
         target: Target,
-        progress: &RawValue,
+        checkpoint: Checkpoint,
     ) -> Outcome {
-        let Ok(checkpoint) = serde_json::from_str::<Checkpoint>(progress.get()) else {
-            return answer_to_repeat(Claim::Abandoned);
-        };
         let flow_version = checkpoint.version.parse().ok().map(Selector::Exact);
         checkpoint.restore(&mut call.state());
-        call.state().was_taken_over = true;
+        call.state().stored.is_carried_on = true;
         note_unrecorded_changes(call, &target);
         let request =
             SkillRequest { version: flow_version.as_ref().or(request.version), ..request };
-        let target = self.choose_version(call, &request, target.skill)?;
+        let target = self
+            .choose_version(call, &request, target.skill)
+            .map_err(|refusal| call.effects_under("").apply_to(refusal))?;
         self.run_resumable(call, &request, target).await
     }
 
@@ -188,11 +197,7 @@ impl Pipeline {
         {
             return Err(refusal);
         }
-        let found = timeout(STORE_PATIENCE, self.store.find(&ticket)).await;
-        match found
-            .map_err(|_| store_is_away(NO_ANSWER))?
-            .map_err(|error| store_is_away(error.summary()))?
-        {
+        match ask_store(self.store.find(&ticket), None).await.map_err(store_is_away)? {
             None | Some(Claim::Mismatch) => Err(refusal),
             Some(first) => answer_to_repeat(first),
         }
@@ -216,14 +221,28 @@ impl Pipeline {
                 Settlement::Finish(answer) => {
                     self.store.finish(&ticket, answer).await.map(|it| it != Finished::KeyLost)
                 }
+                Settlement::Suspend(progress) => {
+                    self.store.suspend(&ticket, progress.clone()).await.map(|()| true)
+                }
                 Settlement::Release => self.store.release(&ticket).await.map(|()| true),
                 Settlement::Withdraw => self.store.withdraw(&ticket).await.map(|()| true),
             };
             match settled {
                 Ok(is_ours) => return is_ours,
-                Err(_) => sleep(SETTLE_AGAIN_AFTER).await,
+                Err(_) => sleep(STORE_AGAIN_AFTER).await,
             }
         }
+    }
+}
+
+/// What the caller is told if this call cannot say how the work ended. It is not stored, since a later
+/// repeat may learn more.
+fn reason_to_withdraw(call: &Call) -> Option<Failure> {
+    let stored = &call.state().stored;
+    match &stored.orphan {
+        Some(orphan) if orphan.is_worth_asking_again => Some(still_running()),
+        Some(_) => Some(router_lost()),
+        None => (stored.obstacle == Some(Obstacle::RecordIsLost)).then(still_running),
     }
 }
 

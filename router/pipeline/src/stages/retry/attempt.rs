@@ -12,13 +12,20 @@ use super::RetryLoop;
 use super::interpret::{Ending, Event, Finding, meta_of};
 use crate::effects::{Action, AttemptRecord, Execution};
 use crate::fleet::{Permit, Replica};
+use crate::outcome::Failure;
+use crate::quota::Turn;
 use crate::transport::LinkError;
 
 const LOOK_FOR_RESCUE_EVERY: Duration = Duration::from_millis(250);
 
 impl RetryLoop<'_> {
     /// `has_spare` says that another attempt could follow this one.
-    pub(super) async fn attempt(&self, mut permit: Permit, has_spare: bool) -> Ending {
+    pub(super) async fn attempt(
+        &self,
+        mut permit: Permit,
+        turn: Option<Turn>,
+        has_spare: bool,
+    ) -> Ending {
         let replica = permit.replica.clone();
         let index = self.open_record(&replica);
         let span = self.call.span.attempt(replica.skill.as_str());
@@ -30,7 +37,7 @@ impl RetryLoop<'_> {
         let is_suited =
             handshake.and_then(|()| replica.suits(permit.accepts_degraded, &self.required));
         let cleared = match is_suited {
-            Ok(()) => self.attempt_id(&replica, index).await,
+            Ok(()) => self.clear_to_send(&replica, index, turn).await.map_err(Event::HeldBack),
             Err(reason) => Err(Event::NotSent(reason)),
         };
         let sent_at = Instant::now();
@@ -53,10 +60,22 @@ impl RetryLoop<'_> {
         finding.ending
     }
 
-    /// Empty unless the attempt is stored.
-    async fn attempt_id(&self, replica: &Replica, index: usize) -> Result<String, Event> {
-        let Some(ticket) = self.ticket_for_write() else { return Ok(String::new()) };
-        Box::pin(self.store_attempt(&ticket, replica, index)).await.map_err(Event::NotStored)
+    /// Returns the attempt's id, which is empty unless it is stored.
+    async fn clear_to_send(
+        &self,
+        replica: &Replica,
+        index: usize,
+        turn: Option<Turn>,
+    ) -> Result<String, Failure> {
+        let attempt_id = match self.ticket_for_write() {
+            Some(ticket) => Box::pin(self.store_attempt(&ticket, replica, index)).await?,
+            None => String::new(),
+        };
+        let quotas = &self.pipeline.quotas;
+        if quotas.cover(&self.target.skill.id) && !turn.is_some_and(Turn::is_fresh) {
+            quotas.wait_for_turn(&self.target.skill.id, self.deadline).await?;
+        }
+        Ok(attempt_id)
     }
 
     pub(super) fn open_record(&self, replica: &Replica) -> usize {

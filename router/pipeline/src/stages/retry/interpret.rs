@@ -22,8 +22,8 @@ const MAX_LOGGED_DETAIL_BYTES: usize = 300;
 pub(super) enum Event {
     /// The handshake failed or the request did not leave.
     NotSent(String),
-    /// It had to be stored first, and could not be.
-    NotStored(Failure),
+    /// It could not be stored, or got no turn at a quota.
+    HeldBack(Failure),
     Replied(wire::InvokeResponse),
     Broke(String),
     /// The worker's gRPC layer answered with an error.
@@ -100,7 +100,7 @@ impl RetryLoop<'_> {
         let name = &self.target.skill.id;
         match event {
             Event::NotSent(reason) => Finding::skipped("not_sent", reason, false),
-            Event::NotStored(failure) => {
+            Event::HeldBack(failure) => {
                 Finding { label: "not_sent", ..Finding::error(failure, Execution::NotStarted) }
             }
             Event::Replied(response) => self.interpret_reply(response, permit, took),

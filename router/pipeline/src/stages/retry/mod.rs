@@ -21,6 +21,7 @@ use super::target::{SkillRequest, Target};
 use crate::call::Call;
 use crate::fleet::{Need, Permit, Replica};
 use crate::outcome::{Code, Failure, Outcome};
+use crate::quota::Turn;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
@@ -118,7 +119,7 @@ impl<'a> RetryLoop<'a> {
     }
 
     pub(super) async fn run(self) -> Outcome {
-        let _slot = self.target.skill.enter()?;
+        let _slot = self.call.waive_for_orphan(self.target.skill.enter())?;
         self.target.skill.counters.retry_budget.deposit();
         let earlier_attempts = self.call.state().effects.attempts.len();
         self.retry_until_answered().await.map_err(|failure| {
@@ -127,9 +128,9 @@ impl<'a> RetryLoop<'a> {
     }
 
     async fn retry_until_answered(&self) -> Outcome {
-        let orphan = self.call.state().orphan.clone();
+        let orphan = self.call.state().stored.orphan.clone();
         if let Some(orphan) = orphan {
-            match Box::pin(self.recall(&orphan)).await {
+            match Box::pin(self.recall(&orphan.write)).await {
                 Ending::Answered(outcome) => return outcome,
                 Ending::Failed { failure, .. } => return Err(failure),
                 Ending::Skipped { .. } => {}
@@ -137,13 +138,12 @@ impl<'a> RetryLoop<'a> {
         }
         let mut tries = Tries::default();
         while tries.skips < MAX_SKIPS && Instant::now() < self.deadline {
-            if let Err(refusal) =
-                self.pipeline.quotas.wait_for_turn(&self.target.skill.id, self.deadline).await
-            {
-                return Err(tries.last_fault.unwrap_or(refusal));
-            }
+            let turn = match self.turn_before_choosing().await {
+                Ok(turn) => turn,
+                Err(refusal) => return Err(tries.last_fault.unwrap_or(refusal)),
+            };
             let Some(permit) = self.choose(&mut tries).await else { break };
-            match self.race(permit, &mut tries).await {
+            match self.race(permit, turn, &mut tries).await {
                 Ending::Answered(outcome) => return outcome,
                 Ending::Skipped { .. } => {}
                 Ending::Failed { failure, at_once } => {
@@ -166,11 +166,25 @@ impl<'a> RetryLoop<'a> {
         )
     }
 
-    fn pick_for_hedge(&self, tries: &Tries, barred: &[Arc<Replica>]) -> Option<Permit> {
+    fn pick_for_hedge(&self, tries: &Tries, barred: &[Arc<Replica>]) -> Option<(Permit, Turn)> {
         let permit = self.pick(tries, barred)?;
-        let is_within_budget = self.target.skill.counters.retry_budget.withdraw();
-        (is_within_budget && self.pipeline.quotas.take_free_turn(&self.target.skill.id))
-            .then_some(permit)
+        if !self.target.skill.counters.retry_budget.withdraw() {
+            return None;
+        }
+        Some((permit, self.pipeline.quotas.take_free_turn(&self.target.skill.id)?))
+    }
+
+    /// Waited for now, so that no instance's slot is held meanwhile. It is put off if it would
+    /// probably be wasted.
+    async fn turn_before_choosing(&self) -> Result<Option<Turn>, Failure> {
+        let quotas = &self.pipeline.quotas;
+        let skill = &self.target.skill.id;
+        if quotas.cover(skill)
+            && self.replicas().iter().any(|replica| replica.could_serve(&self.required))
+        {
+            return quotas.wait_for_turn(skill, self.deadline).await.map(Some);
+        }
+        Ok(None)
     }
 
     async fn choose(&self, tries: &mut Tries) -> Option<Permit> {
@@ -188,10 +202,10 @@ impl<'a> RetryLoop<'a> {
     }
 
     /// One attempt, joined by a second on another instance if it is a hedged call and takes too long.
-    async fn race(&self, permit: Permit, tries: &mut Tries) -> Ending {
+    async fn race(&self, permit: Permit, turn: Option<Turn>, tries: &mut Tries) -> Ending {
         let attempts_left = self.target.compiled.max_attempts - tries.attempts;
         let first_replica = permit.replica.clone();
-        let mut first = pin!(self.attempt(permit, attempts_left > 1));
+        let mut first = pin!(self.attempt(permit, turn, attempts_left > 1));
         let Some(patience) = self.target.compiled.hedge_after.filter(|_| attempts_left > 1) else {
             return tries.note(first_replica, first.await);
         };
@@ -199,11 +213,11 @@ impl<'a> RetryLoop<'a> {
             return tries.note(first_replica, ending);
         }
         let barred = [&tries.full[..], &tries.tried, std::slice::from_ref(&first_replica)].concat();
-        let Some(permit) = self.pick_for_hedge(tries, &barred) else {
+        let Some((permit, turn)) = self.pick_for_hedge(tries, &barred) else {
             return tries.note(first_replica, first.await);
         };
         let second_replica = permit.replica.clone();
-        let mut second = Box::pin(self.attempt(permit, attempts_left > 2));
+        let mut second = Box::pin(self.attempt(permit, Some(turn), attempts_left > 2));
         let (sooner, rest, other_replica) = match select(first, second.as_mut()).await {
             Either::Left((ending, rest)) => {
                 (tries.note(first_replica, ending), rest, second_replica)

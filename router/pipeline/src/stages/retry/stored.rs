@@ -3,21 +3,21 @@
 
 use std::time::Duration;
 
-use serde_json::value::to_raw_value;
 use skillway_callstore::Ticket;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::RetryLoop;
 use super::interpret::{Ending, meta_of};
-use crate::call::{Checkpoint, SentWrite};
+use crate::call::{Checkpoint, Obstacle, Orphan, SentWrite};
 use crate::fleet::Replica;
 use crate::outcome::{Code, Failure};
-use crate::stages::STORE_PATIENCE;
+use crate::stages::{STORE_AGAIN_AFTER, ask_store};
+use crate::transport::LinkError;
 
 impl RetryLoop<'_> {
     /// The ticket of the call, if this attempt has to be stored.
     pub(super) fn ticket_for_write(&self) -> Option<Ticket> {
-        self.target.counts_as_write().then(|| self.call.state().ticket.clone())?
+        self.target.counts_as_write().then(|| self.call.state().stored.ticket.clone())?
     }
 
     /// Returns the attempt's id. After an error the write must not be sent.
@@ -36,31 +36,40 @@ impl RetryLoop<'_> {
             skill: replica.skill.to_string(),
             version: self.target.route.version.number.clone(),
         });
-        let store = &self.pipeline.store;
-        let result_bytes: usize =
-            checkpoint.results.values().map(|result| result.get().len()).sum();
-        if result_bytes > store.max_answer_bytes() {
+        if checkpoint.result_bytes() > self.pipeline.store.max_answer_bytes() {
             // No other router can then finish the flow, but none will send this write again either.
             checkpoint.results.clear();
         }
-        let not_stored = |cause: String| {
-            Failure::overloaded(format!(
-                "the write was not sent, since it cannot be stored: {cause}"
-            ))
-        };
-        let progress = to_raw_value(&checkpoint).map_err(|error| not_stored(error.to_string()))?;
-        let give_up = self.deadline.min(Instant::now() + STORE_PATIENCE);
-        match timeout_at(give_up, store.save_progress(ticket, progress)).await {
-            Ok(Ok(true)) => Ok(attempt_id),
-            Ok(Ok(false)) => {
-                self.call.state().has_lost_record = true;
-                Err(Failure::new(
-                    Code::IdempotencyConflict,
-                    "another router has taken this call over",
-                ))
-            }
-            Ok(Err(error)) => Err(not_stored(error.summary().into())),
-            Err(_) => Err(not_stored("the store gave no answer in time".into())),
+        let progress = checkpoint.to_json();
+
+        // A call that has written cannot simply be made again, so it sits out a short outage.
+        let has_written = self.call.effects_under("").may_have_written();
+        let time_left = self.deadline.saturating_duration_since(Instant::now());
+        let try_until = Instant::now() + if has_written { time_left / 2 } else { Duration::ZERO };
+        loop {
+            let saving = self.pipeline.store.save_progress(ticket, progress.clone());
+            let (obstacle, failure) = match ask_store(saving, Some(self.deadline)).await {
+                Ok(true) => return Ok(attempt_id),
+                Ok(false) => (
+                    Obstacle::RecordIsLost,
+                    Failure::new(
+                        Code::IdempotencyConflict,
+                        "another router has taken this call over",
+                    ),
+                ),
+                Err(_) if Instant::now() + STORE_AGAIN_AFTER < try_until => {
+                    sleep(STORE_AGAIN_AFTER).await;
+                    continue;
+                }
+                Err(cause) => (
+                    Obstacle::StoreIsAway,
+                    Failure::overloaded(format!(
+                        "the write was not sent, since it cannot be stored: {cause}"
+                    )),
+                ),
+            };
+            self.call.state().stored.obstacle = Some(obstacle);
+            return Err(failure);
         }
     }
 
@@ -78,17 +87,22 @@ impl RetryLoop<'_> {
             self.replicas().iter().find(|replica| replica.instance.address == orphan.instance);
         let Some(replica) = replica.filter(|_| was_sent_here) else { return unanswered() };
 
-        let answer =
-            match timeout_at(self.deadline, replica.instance.link.recall(&orphan.attempt_id)).await
-            {
-                Ok(Ok(Some(answer))) => answer,
-                Ok(Ok(None) | Err(_)) => return unanswered(),
-                Err(_) => {
-                    self.call.state().is_orphan_running = true;
-                    return unanswered();
-                }
-            };
-        self.call.state().orphan = None;
+        let asking = replica.instance.link.recall(&orphan.attempt_id);
+        let answer = match timeout_at(self.deadline, asking).await {
+            Ok(Ok(Some(answer))) => answer,
+            // The worker does not know, is gone, or has no such method.
+            Ok(
+                Ok(None)
+                | Err(LinkError::Unreachable(_) | LinkError::Status(..) | LinkError::TooLarge(_)),
+            ) => return unanswered(),
+            Ok(Err(LinkError::NeverSent(_) | LinkError::Broken(_) | LinkError::NoRoom))
+            | Err(_) => {
+                self.call.state().stored.orphan =
+                    Some(Orphan { write: orphan.clone(), is_worth_asking_again: true });
+                return unanswered();
+            }
+        };
+        self.call.state().stored.orphan = None;
         let index = self.open_record(replica);
         let mut finding = self.interpret_answer(answer, replica, Duration::ZERO);
         finding.detail = "the answer to a lost router's attempt".into();

@@ -14,7 +14,7 @@ use crate::{CallStore, Error};
 const MAX_TRIES: usize = 20;
 
 /// Records of one kind, by name. `T` must be written as a JSON object.
-pub struct Shared<'a, T> {
+pub struct FleetRecords<'a, T> {
     store: &'a CallStore,
     kind: &'static str,
     /// From each record's last write. With none, they are kept for good.
@@ -24,17 +24,21 @@ pub struct Shared<'a, T> {
 }
 
 impl CallStore {
-    pub fn shared<T>(&self, kind: &'static str, lifetime: Option<Duration>) -> Shared<'_, T> {
-        Shared { store: self, kind, lifetime, record: PhantomData, is_in_registry: false }
+    pub fn fleet_records<T>(
+        &self,
+        kind: &'static str,
+        lifetime: Option<Duration>,
+    ) -> FleetRecords<'_, T> {
+        FleetRecords { store: self, kind, lifetime, record: PhantomData, is_in_registry: false }
     }
 
     /// Whether what this router shares reaches the rest of the fleet, and not only those with the same wrong store.
     pub fn knows_the_fleets_store(&self) -> bool {
-        self.known_choice().is_some_and(|choice| self.connection_to(&choice.store).is_some())
+        self.known_choice().is_some_and(|choice| self.store_named(&choice.store).is_some())
     }
 }
 
-impl<T: Serialize + DeserializeOwned> Shared<'_, T> {
+impl<T: Serialize + DeserializeOwned> FleetRecords<'_, T> {
     /// For what must reach the others even from a router that cannot reach their store.
     pub fn in_registry(self) -> Self {
         Self { is_in_registry: true, ..self }
@@ -43,13 +47,13 @@ impl<T: Serialize + DeserializeOwned> Shared<'_, T> {
     /// A router that has not been switched yet still shares with the others, if it can reach their store.
     fn backend(&self) -> Result<&dyn Backend, Error> {
         if self.is_in_registry {
-            return self.store.connections[0].reachable();
+            return self.store.in_registry.reachable();
         }
         let choice = self.store.known_choice();
         let choice = choice.ok_or_else(|| {
             Error::Away("the registry has not said which store the fleet uses".into())
         })?;
-        self.store.connection_to(&choice.store).unwrap_or(&self.store.own).reachable()
+        self.store.store_named(&choice.store).unwrap_or(&self.store.own).reachable()
     }
 
     fn parse(&self, value: Value) -> Result<T, Error> {
@@ -69,13 +73,13 @@ impl<T: Serialize + DeserializeOwned> Shared<'_, T> {
     /// The record from each store that this router can reach, for what is added up across a switch.
     pub async fn get_from_every_store(&self, name: &str) -> Result<Vec<T>, Error> {
         if let Some(choice) = self.store.known_choice()
-            && self.store.connection_to(&choice.store).is_none()
+            && self.store.store_named(&choice.store).is_none()
         {
             self.store.placement().await?;
         }
         let mut records = Vec::new();
-        for connection in &self.store.connections {
-            if let Some((value, _)) = connection.reachable()?.read_shared(self.kind, name).await? {
+        for store in &self.store.stores {
+            if let Some((value, _)) = store.reachable()?.read_shared(self.kind, name).await? {
                 records.push(self.parse(value)?);
             }
         }

@@ -8,15 +8,21 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::Error;
-use crate::backend::Backend;
+use crate::backend::{Backend, Found};
+use crate::record::Record;
 
 const CHECK_IN_EVERY: Duration = Duration::from_secs(1);
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(200);
 /// A store may let a router check in and still fail its calls' writes. That is reported for this long.
 const FAILED_WRITE_COUNTS_FOR: Duration = Duration::from_secs(60);
+/// An outage makes every router look dead. Each gets this long to check in again, and to store its answers.
+const GRACE_AFTER_OUTAGE: Duration = Duration::from_secs(6);
 
-pub(crate) struct Connection {
+pub(crate) struct MonitoredStore {
     pub(crate) backend: Box<dyn Backend>,
+    key_lifetime: Duration,
+    /// Since when every check-in has succeeded.
+    in_touch_since: Mutex<Option<Instant>>,
     /// The last check-in: the store's id, or why there was none.
     contact: watch::Sender<Option<Result<String, Error>>>,
     /// Outlasts an outage.
@@ -24,10 +30,12 @@ pub(crate) struct Connection {
     failed_write: Mutex<Option<(Instant, Error)>>,
 }
 
-impl Connection {
-    pub(crate) fn new(backend: impl Backend + 'static) -> Arc<Self> {
+impl MonitoredStore {
+    pub(crate) fn new(backend: impl Backend + 'static, key_lifetime: Duration) -> Arc<Self> {
         Arc::new(Self {
             backend: Box::new(backend),
+            key_lifetime,
+            in_touch_since: Mutex::default(),
             contact: watch::Sender::new(None),
             id: Mutex::default(),
             failed_write: Mutex::default(),
@@ -41,6 +49,9 @@ impl Connection {
                 let pause = if contact.is_ok() { CHECK_IN_EVERY } else { TRY_AGAIN_AFTER };
                 if let Ok(id) = &contact {
                     *self.id.lock() = Some(id.clone());
+                    self.in_touch_since.lock().get_or_insert_with(Instant::now);
+                } else {
+                    *self.in_touch_since.lock() = None;
                 }
                 self.contact.send_replace(Some(contact));
                 sleep(pause).await;
@@ -72,8 +83,40 @@ impl Connection {
         }
     }
 
+    pub(crate) async fn get(&self, key: &str) -> Result<Option<Found>, Error> {
+        let mut found = self.reachable()?.get(key).await?;
+        let can_judge_others =
+            self.in_touch_since.lock().is_some_and(|since| since.elapsed() >= GRACE_AFTER_OUTAGE);
+        if let Some(found) = &mut found {
+            found.is_abandoned &= can_judge_others || found.record.router.is_empty();
+        }
+        Ok(found)
+    }
+
+    pub(crate) async fn insert(
+        &self,
+        key: &str,
+        record: &Record,
+        generation: i64,
+    ) -> Result<bool, Error> {
+        self.note(self.reachable()?.insert(key, record, self.key_lifetime, generation).await)
+    }
+
+    pub(crate) async fn update(&self, key: &str, record: &Record) -> Result<bool, Error> {
+        self.note(self.reachable()?.update(key, record, self.key_lifetime).await)
+    }
+
+    pub(crate) async fn take_over(
+        &self,
+        key: &str,
+        seen: &Found,
+        record: &Record,
+    ) -> Result<bool, Error> {
+        self.note(self.reachable()?.take_over(key, seen, record, self.key_lifetime).await)
+    }
+
     /// Notes how the write of a call's record went.
-    pub(crate) fn note(&self, written: Result<bool, Error>) -> Result<bool, Error> {
+    fn note(&self, written: Result<bool, Error>) -> Result<bool, Error> {
         match &written {
             Ok(true) => *self.failed_write.lock() = None,
             Ok(false) => {}

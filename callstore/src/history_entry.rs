@@ -22,6 +22,11 @@ pub struct Entry {
     pub line: String,
 }
 
+/// Whether a call was anything but answered by one healthy attempt.
+pub fn is_troubled(has_healthy_answer: bool, attempts: usize) -> bool {
+    !has_healthy_answer || attempts > 1
+}
+
 #[derive(Clone, Default)]
 pub struct Filter {
     pub call_id: Option<String>,
