@@ -241,7 +241,7 @@ impl CallStore {
         let behind = self.registry.routers_without(FEATURE).await?;
         if !behind.is_empty() {
             return Err(SwitchError::NotNow(format!(
-                "these routers are of a release that would not follow, so upgrade or stop them first: {}",
+                "these routers are of a release that would not follow, so upgrade or stop them, and wait 6 s: {}",
                 behind.join(", ")
             )));
         }

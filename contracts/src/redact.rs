@@ -28,21 +28,24 @@ fn fold(name: &str) -> String {
 /// The length of the string, bracket, separator or word that `text` begins with.
 fn token(text: &str) -> usize {
     let is_apart = |c: char| c.is_whitespace() || "{}[]:,\"'".contains(c);
-    let mut chars = text.char_indices();
-    match chars.next() {
-        Some((_, quote @ ('"' | '\''))) => {
-            while let Some((at, c)) = chars.next() {
-                if c == quote {
-                    return at + 1;
-                } else if c == '\\' {
-                    chars.next();
-                }
-            }
-            text.len()
-        }
-        Some((_, c)) if is_apart(c) => c.len_utf8(),
+    match text.chars().next() {
+        Some('"' | '\'') => quoted_length(text.as_bytes()),
+        Some(c) if is_apart(c) => c.len_utf8(),
         _ => text.find(is_apart).unwrap_or(text.len()),
     }
+}
+
+/// Up to the quote that closes the first byte, or to the end.
+fn quoted_length(text: &[u8]) -> usize {
+    let mut next = 1;
+    while let Some(offset) = text.get(next..).and_then(|rest| memchr::memchr2(text[0], b'\\', rest))
+    {
+        if text[next + offset] == text[0] {
+            return next + offset + 1;
+        }
+        next += offset + 2;
+    }
+    text.len()
 }
 
 fn unquoted(token: &str) -> &str {
@@ -182,6 +185,9 @@ impl Redactor {
             word.len() > 16
                 && (has_token(word) || (word.contains("://") && url_has_credential(word)))
         };
+        if !text.split(' ').any(is_secret) {
+            return text;
+        }
         text.split(' ')
             .map(|word| if is_secret(word) { HIDDEN } else { word })
             .collect::<Vec<_>>()

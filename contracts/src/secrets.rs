@@ -91,19 +91,31 @@ fn find_tokens(value: &Value, path: &str, places: &mut Vec<String>) {
 pub(crate) fn has_token(text: &str) -> bool {
     let is_token = |word: &str| {
         let fits = |(prefix, least): &(&str, usize)| {
-            word.strip_prefix(prefix).is_some_and(|rest| rest.len() >= *least)
+            word.len() >= prefix.len() + least && word.starts_with(prefix)
         };
         // Placeholders in descriptions, such as ghp_xxxx…, have no digits or say what they are.
-        TOKEN_PREFIXES.iter().any(fits)
-            && word.contains(|c: char| c.is_ascii_digit())
-            && !word.contains("EXAMPLE")
+        TOKEN_PREFIXES.iter().any(fits) && !word.contains("EXAMPLE")
     };
-    (text.contains("PRIVATE KEY-----") && text.len() > 120)
-        || text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-').any(is_token)
+    (text.len() > 120 && text.contains("PRIVATE KEY-----"))
+        || words_with_a_digit(text).any(is_token)
+}
+
+/// The text of every logged call comes through here, and most of its words have none.
+fn words_with_a_digit(mut text: &str) -> impl Iterator<Item = &str> {
+    let is_apart = |c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-';
+    std::iter::from_fn(move || {
+        let digit = text.bytes().position(|byte| byte.is_ascii_digit())?;
+        let start = text[..digit].trim_end_matches(|c| !is_apart(c)).len();
+        let end = text[digit..].find(is_apart).map_or(text.len(), |length| digit + length);
+        let word = &text[start..end];
+        text = &text[end..];
+        Some(word)
+    })
 }
 
 pub(crate) fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase().replace(['-', '_'], "");
+    let mut name = name.to_ascii_lowercase();
+    name.retain(|c| c != '-' && c != '_');
     ["key", "sig"].contains(&name.as_str())
         || SECRET_NAMES.iter().any(|ending| name.ends_with(ending))
 }

@@ -39,7 +39,7 @@ pub(super) struct Line {
     arguments: Option<Box<RawValue>>,
     arguments_bytes: usize,
     #[serde(skip)]
-    checked_arguments: Option<String>,
+    checked_arguments: Checked,
     repairs: Vec<skillway_contracts::Problem>,
     ok: bool,
     path: Option<Path>,
@@ -56,6 +56,16 @@ pub(super) struct Line {
     /// Its contracts say what is sensitive.
     #[serde(skip)]
     source: Option<Arc<Skill>>,
+}
+
+/// The arguments after their check.
+#[derive(Default)]
+enum Checked {
+    /// They did not pass it, or are too long to be logged.
+    #[default]
+    Missing,
+    AsSent,
+    Changed(String),
 }
 
 #[derive(Serialize)]
@@ -75,10 +85,12 @@ impl Line {
         let skill = state.skill.take();
         let version = state.version.take().map(|it| it.number.to_string());
         let is_known = skill.is_some();
-        let checked = state
-            .checked_arguments
-            .take()
-            .filter(|arguments| arguments.len() <= MAX_ARGUMENT_BYTES);
+        let checked_arguments = match state.checked_arguments.take() {
+            Some(checked) if checked.len() > MAX_ARGUMENT_BYTES => Checked::Missing,
+            Some(checked) if checked == call.arguments => Checked::AsSent,
+            Some(checked) => Checked::Changed(start_of(&checked, MAX_ARGUMENT_BYTES)),
+            None => Checked::Missing,
+        };
         let executed = state.effects.under("").any_skill;
         let mut line = Self {
             format: FORMAT,
@@ -105,7 +117,7 @@ impl Line {
                 String::new()
             },
             arguments_bytes: call.arguments.len(),
-            checked_arguments: checked.map(|arguments| start_of(&arguments, MAX_ARGUMENT_BYTES)),
+            checked_arguments,
             repairs: std::mem::take(&mut state.repairs),
             attempts: std::mem::take(&mut state.effects.attempts),
             duration_ms: call.elapsed_ms(),
@@ -143,10 +155,10 @@ impl Line {
     fn redact(&mut self) {
         let mut redactor =
             self.source.take().map(|skill| skill.redactor().clone()).unwrap_or_default();
-        let is_as_sent = self.checked_arguments.as_ref() == Some(&self.raw_arguments);
+
         self.raw_arguments = redactor.json(&self.raw_arguments);
-        if let Some(checked) = &mut self.checked_arguments {
-            *checked = if is_as_sent { self.raw_arguments.clone() } else { redactor.json(checked) };
+        if let Checked::Changed(checked) = &mut self.checked_arguments {
+            *checked = redactor.json(checked);
         }
         if let Some(Summary { preview, .. }) = &mut self.result {
             *preview = redactor.json(preview);
@@ -167,13 +179,19 @@ impl Line {
         self.redact();
         // In valid JSON a bare line break can only be spacing.
         let on_one_line = |text: String| {
-            if text.contains(['\n', '\r']) { text.replace(['\n', '\r'], " ") } else { text }
+            if text.contains('\n') || text.contains('\r') {
+                text.replace(['\n', '\r'], " ")
+            } else {
+                text
+            }
         };
-        self.arguments = self
-            .checked_arguments
-            .take()
-            .and_then(|text| RawValue::from_string(on_one_line(text)).ok());
-        let mut line = Vec::with_capacity(USUAL_BYTES + 3 * self.raw_arguments.len());
+        let checked = match std::mem::take(&mut self.checked_arguments) {
+            Checked::Missing => None,
+            Checked::AsSent => Some(self.raw_arguments.clone()),
+            Checked::Changed(text) => Some(text),
+        };
+        self.arguments = checked.and_then(|text| RawValue::from_string(on_one_line(text)).ok());
+        let mut line = Vec::with_capacity(USUAL_BYTES + 5 * self.raw_arguments.len() / 2);
         let _ = serde_json::to_writer(&mut line, &self);
         Entry {
             is_troubled: is_troubled(

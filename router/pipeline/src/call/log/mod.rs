@@ -26,6 +26,8 @@ use crate::outcome::{Outcome, Path};
 const BACKLOG: usize = 8192;
 /// A file is rotated only between batches.
 const BATCH_LINES: usize = 32;
+/// So that calls do not pay for waking the thread one by one.
+const GATHER_FOR: Duration = Duration::from_millis(2);
 
 type File = Box<dyn Write + Send>;
 
@@ -34,6 +36,7 @@ pub struct CallLog(Arc<Inner>);
 
 struct Inner {
     lines: mpsc::Sender<Message>,
+    writer: std::thread::Thread,
     /// Of the file. `None` if there is none.
     dropped: Option<Arc<AtomicU64>>,
     history: Option<Arc<HistoryWriter>>,
@@ -60,8 +63,9 @@ impl CallLog {
             has_warned: false,
         });
         let for_thread = history.clone();
-        std::thread::spawn(move || write_lines(messages, file, for_thread));
-        Some(Self(Arc::new(Inner { lines, dropped, history })))
+        let writer =
+            std::thread::spawn(move || write_lines(messages, file, for_thread)).thread().clone();
+        Some(Self(Arc::new(Inner { lines, writer, dropped, history })))
     }
 
     pub(super) fn record(&self, call: &Call, outcome: Option<&Outcome>) {
@@ -124,6 +128,7 @@ impl CallLog {
         let (done, flushed) = oneshot::channel();
         let flush = async {
             if self.0.lines.send(Message::Flush(done)).await.is_ok() {
+                self.0.writer.unpark();
                 let _ = flushed.await;
             }
             if let Some(history) = self.0.history.clone() {
@@ -168,8 +173,6 @@ fn write_lines(
     mut file: Option<FileWriter>,
     history: Option<Arc<HistoryWriter>>,
 ) {
-    // Lets lines gather, so that calls do not pay for waking this thread one by one.
-    let pause = Duration::from_millis(if file.is_some() { 2 } else { 20 });
     let mut batch = Vec::new();
     while messages.blocking_recv_many(&mut batch, BATCH_LINES) > 0 {
         let count = batch.len();
@@ -195,7 +198,7 @@ fn write_lines(
         }
         drop(waiting);
         if count < BATCH_LINES {
-            std::thread::sleep(pause);
+            std::thread::park_timeout(GATHER_FOR);
         }
     }
 }
