@@ -21,8 +21,7 @@ const GRACE_AFTER_OUTAGE: Duration = Duration::from_secs(6);
 pub(crate) struct MonitoredStore {
     pub(crate) backend: Box<dyn Backend>,
     key_lifetime: Duration,
-    /// Since when every check-in has succeeded.
-    in_touch_since: Mutex<Option<Instant>>,
+    last_failed_check_in: Mutex<Option<Instant>>,
     /// The last check-in: the store's id, or why there was none.
     contact: watch::Sender<Option<Result<String, Error>>>,
     /// Outlasts an outage.
@@ -35,7 +34,7 @@ impl MonitoredStore {
         Arc::new(Self {
             backend: Box::new(backend),
             key_lifetime,
-            in_touch_since: Mutex::default(),
+            last_failed_check_in: Mutex::default(),
             contact: watch::Sender::new(None),
             id: Mutex::default(),
             failed_write: Mutex::default(),
@@ -49,9 +48,8 @@ impl MonitoredStore {
                 let pause = if contact.is_ok() { CHECK_IN_EVERY } else { TRY_AGAIN_AFTER };
                 if let Ok(id) = &contact {
                     *self.id.lock() = Some(id.clone());
-                    self.in_touch_since.lock().get_or_insert_with(Instant::now);
                 } else {
-                    *self.in_touch_since.lock() = None;
+                    *self.last_failed_check_in.lock() = Some(Instant::now());
                 }
                 self.contact.send_replace(Some(contact));
                 sleep(pause).await;
@@ -86,7 +84,7 @@ impl MonitoredStore {
     pub(crate) async fn get(&self, key: &str) -> Result<Option<Found>, Error> {
         let mut found = self.reachable()?.get(key).await?;
         let can_judge_others =
-            self.in_touch_since.lock().is_some_and(|since| since.elapsed() >= GRACE_AFTER_OUTAGE);
+            self.last_failed_check_in.lock().is_none_or(|at| at.elapsed() >= GRACE_AFTER_OUTAGE);
         if let Some(found) = &mut found {
             found.is_abandoned &= can_judge_others || found.record.router.is_empty();
         }

@@ -54,7 +54,7 @@ def meets_targets(processes: Processes, store: str) -> bool:
     vendor = processes.enter_context(WebServer(note_arrival))
     book = contract("ship.book", endpoints=[{"url": vendor.url, "method": "POST"}])
     etcd = Etcd(processes)
-    start_folder_worker(processes, write_files(processes.folder / "skills", {"book.json": book}), *etcd.flags)
+    start_folder_worker(processes, write_files(processes.folder / "skills", {"book.contract.json": book}), *etcd.flags)
     flags = etcd.flags + (Postgres(processes).flags if store == "PostgreSQL" else [])
     first, second = [Router(processes, *flags, config=CONFIG) for _ in range(2)]
     for router in (first, second):

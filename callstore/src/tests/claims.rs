@@ -217,15 +217,12 @@ async fn a_record_that_the_registry_has_lost_is_written_again_before_the_next_wr
 }
 
 /// These are the bytes that users have stored. Add to them; never edit them.
-#[tokio::test(start_paused = true)]
+#[tokio::test]
 async fn an_unfinished_record_of_format_1_is_never_taken_over() {
     let fleet = Fleet::on_the_registry();
     let stored = r#"{"format":1,"call":"c1","router":"gone","arguments":"arguments","deadline_ms":1,"done":false,"answer":null}"#;
     let put = Op::put("/skillway/v1/idempotency/claims/key", stored.into(), None);
     fleet.registry.raw().commit(Vec::new(), vec![put]).await.unwrap();
     let router = fleet.router().await;
-    // A router that has only just reached its store takes nobody for dead.
-    assert!(matches!(router.try_key("key").await, Claim::Running));
-    sleep(Duration::from_secs(7)).await;
     assert!(matches!(router.try_key("key").await, Claim::Abandoned));
 }

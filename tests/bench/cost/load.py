@@ -30,6 +30,7 @@ class Latency:
     calls_per_second: float
     p50_microseconds: float
     p99_microseconds: float
+    cpu_microseconds: float
 
 
 class Load:
@@ -65,9 +66,9 @@ class Load:
         log = self.body.with_suffix(".latency")
         log.unlink(missing_ok=True)
         flags = [f"--rps={rate / self.connections(in_flight)}", f"--log-file={log}"]
-        held = self.run(math.ceil(rate * seconds), in_flight, flags).calls_per_second
+        held = self.run(math.ceil(rate * seconds), in_flight, flags)
         took = sorted(int(line.split("\t")[2]) for line in log.read_text().splitlines())
-        return Latency(held, took[len(took) // 2], took[len(took) * 99 // 100])
+        return Latency(held.calls_per_second, took[len(took) // 2], took[len(took) * 99 // 100], held.cpu_microseconds)
 
     def connections(self, in_flight: int) -> int:
         return in_flight if self.call.is_http1 else math.gcd(in_flight, HTTP2_CONNECTIONS)

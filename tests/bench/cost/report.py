@@ -21,9 +21,11 @@ class Figures:
     peak_megabytes: float = 0
     shortfall: str = ""
 
-    def cpu_beside(self, other: "Figures") -> str:
+    def cpu_beside(self, other: "Figures", *, is_paced: bool = False) -> str:
         """Compared round by round, since the machine's speed drifts."""
-        ratios = [a.cpu_microseconds / b.cpu_microseconds for a, b in zip(self.bursts, other.bursts, strict=True)]
+        own_runs = self.latencies if is_paced else self.bursts
+        other_runs = other.latencies if is_paced else other.bursts
+        ratios = [own_runs[n].cpu_microseconds / other_runs[n].cpu_microseconds for n in range(len(own_runs))]
         spread = f" ({min(ratios):.2f}–{max(ratios):.2f})" if len(ratios) > 1 and self is not other else ""
         return f"{median(ratios):.2f}{spread}"
 
@@ -36,7 +38,8 @@ class Figures:
 def table(heading: str, results: dict[str, Figures]) -> str:
     baselines = [name for name in BASELINES if name in results]
     columns = ["Contender", "CPU µs/call", *(f"× {BASELINES[name]}" for name in baselines)]
-    columns += ["Calls/s", "Core busy", "Fixed rate", "p50 µs", "p99 µs", "Peak MB"]
+    columns += ["Calls/s", "Core busy", "Fixed rate", *(f"CPU × {BASELINES[name]} at it" for name in baselines)]
+    columns += ["p50 µs", "p99 µs", "Peak MB"]
     rows = [columns, ["---"] + ["---:"] * (len(columns) - 1)]
     for name, figures in results.items():
         rows.append(
@@ -47,6 +50,7 @@ def table(heading: str, results: dict[str, Figures]) -> str:
                 f"{median(burst.calls_per_second for burst in figures.bursts):,.0f}",
                 f"{median(burst.busy for burst in figures.bursts):.0%}",
                 f"{figures.fixed_rate:,.0f}",
+                *(figures.cpu_beside(results[baseline], is_paced=True) for baseline in baselines),
                 f"{median(latency.p50_microseconds for latency in figures.latencies):,.0f}",
                 f"{median(latency.p99_microseconds for latency in figures.latencies):,.0f}",
                 f"{figures.peak_megabytes:.1f}",
