@@ -137,6 +137,7 @@ impl CallStore {
             record.set_progress(progress);
             record.router.clear();
         });
+        place.store.reachable()?.void_inserts(&record.holder).await?;
         if !write_or_take_back(&place.store, &ticket.key, &record).await?
             && self.may_lose_records(&place)
         {
@@ -169,6 +170,7 @@ impl CallStore {
             return self.free_if_held(ticket).await;
         };
         let record = ticket.revise(|record| record.router.clear());
+        place.store.reachable()?.void_inserts(&record.holder).await?;
         // The write that took the record over may still be on its way. This one gets there in its place.
         if !place.store.take_over(&ticket.key, &seen, &record).await? {
             place.store.update(&ticket.key, &record).await?;

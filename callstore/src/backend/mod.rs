@@ -82,6 +82,12 @@ pub(crate) trait Backend: Send + Sync {
         keep_for: Duration,
     ) -> Result<bool, Error>;
 
+    /// Makes sure that no insert of `holder` which is still on its way succeeds. Only a store that can
+    /// lose records gets inserts for one that exists.
+    async fn void_inserts(&self, _holder: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
     /// Frees the key if `holder` has it, even if its insert has yet to arrive.
     async fn release(&self, key: &str, holder: &str) -> Result<(), Error>;
 

@@ -266,13 +266,18 @@ impl Backend for InRegistry {
         .await
     }
 
-    async fn release(&self, key: &str, holder: &str) -> Result<(), Error> {
+    async fn void_inserts(&self, holder: &str) -> Result<(), Error> {
         let in_transit = self.in_transit.lock().get(holder).cloned();
         if let Some(presence) = in_transit {
             // If the condition fails, the record has changed already, which is all that is wanted.
             self.store.commit(vec![presence], vec![self.presence.rewrite().await?]).await?;
             self.in_transit.lock().remove(holder);
         }
+        Ok(())
+    }
+
+    async fn release(&self, key: &str, holder: &str) -> Result<(), Error> {
+        self.void_inserts(holder).await?;
         while let Some(entry) = self.store.get(&claim_key(key)).await?
             && decode::<Record>(&entry)?.holder == holder
         {
