@@ -4,10 +4,9 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use skillway_contracts::Version;
 use skillway_contracts::model::Effect;
 
-use super::{CallState, FlowProgress, Orphan};
+use super::{CallState, FlowProgress, Orphan, SentWrite};
 use crate::effects::{Action, Execution};
 use crate::outcome::Meta;
 
@@ -29,16 +28,6 @@ pub(crate) struct Checkpoint {
     /// The write that was about to be sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) sending: Option<SentWrite>,
-}
-
-/// All that is needed to ask a worker what became of a write.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SentWrite {
-    pub(crate) attempt_id: String,
-    pub(crate) instance: String,
-    pub(crate) step: String,
-    pub(crate) skill: String,
-    pub(crate) version: Version,
 }
 
 impl Checkpoint {

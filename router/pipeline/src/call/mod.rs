@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
-pub(crate) use checkpoint::{Checkpoint, SentWrite};
+pub(crate) use checkpoint::Checkpoint;
 use indexmap::IndexMap;
 pub use log::{CallLog, HistoryWriter, MAX_LOGGED_SESSION_BYTES};
 pub use options::CallOptions;
@@ -18,7 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::value::RawValue;
 use skillway_contracts::text::clip;
 use skillway_telemetry::Span;
-pub(crate) use stored::{Obstacle, Orphan, StoredCall};
+pub(crate) use stored::{Obstacle, Orphan, SentWrite, StoredCall};
 use tokio::time::Instant;
 
 use crate::counters::UNROUTED;

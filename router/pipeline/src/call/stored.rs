@@ -1,8 +1,10 @@
 //! What a call with a stored record knows about that record.
 
+use serde::{Deserialize, Serialize};
 use skillway_callstore::Ticket;
+use skillway_contracts::Version;
 
-use super::{Call, SentWrite};
+use super::Call;
 use crate::outcome::Failure;
 
 #[derive(Default)]
@@ -15,6 +17,16 @@ pub(crate) struct StoredCall {
     pub(crate) orphan: Option<Orphan>,
     /// Why a write was last held back.
     pub(crate) obstacle: Option<Obstacle>,
+}
+
+/// All that is needed to ask a worker what became of a write.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SentWrite {
+    pub(crate) attempt_id: String,
+    pub(crate) instance: String,
+    pub(crate) step: String,
+    pub(crate) skill: String,
+    pub(crate) version: Version,
 }
 
 /// The write that a lost router was sending, until its worker has said what became of it. Nothing else
