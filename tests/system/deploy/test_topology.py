@@ -171,7 +171,9 @@ def test_a_fleet_that_ran_without_postgres_keeps_its_keys_through_a_switch(proce
     until(lambda: all_have_instances(routers, 1))
     assert look_up_order(routers[0]) == "ok"
     refusal = look_up_order_with_key(routers[0])
-    assert not refusal["ok"] and "skillway store switch" in str(refusal), refusal
+    assert (refusal["error"], refusal["executed"]) == ("unavailable", "no"), refusal
+    status = routers[0].get_json("/v1/admin/status", token=SECRETS["ADMIN_KEY"])
+    assert "skillway store switch" in status["store"]["error"]
 
     switch = ["store", "switch", "--router", routers[0].url, "--token", SECRETS["ADMIN_KEY"]]
     assert "now keeps its calls in PostgreSQL" in run_skillway(*switch).stdout

@@ -99,7 +99,7 @@ def test_pages_follow_each_other_without_a_gap(processes, worker, routers, place
         page = router.get_json("/v1/calls", session="paged", limit=3, after=page["next"])
         found += [call["call_id"] for call in page["calls"]]
     assert found == sent[::-1]
-    assert page["whole_fleet"] == (place == "store")
+    assert page.get("whole_fleet", False) == (place == "store")
 
 
 def test_a_caller_that_is_no_admin_finds_only_its_own_calls(routers):

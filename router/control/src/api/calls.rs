@@ -89,6 +89,6 @@ pub struct CallList {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub next: Option<String>,
     /// Whether these are the whole fleet's calls, and not only this router's.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole_fleet: bool,
 }
