@@ -62,14 +62,6 @@ impl<T: Serialize + DeserializeOwned> FleetRecords<'_, T> {
         })
     }
 
-    pub async fn get(&self, name: &str) -> Result<Option<T>, Error> {
-        self.backend()?
-            .read_shared(self.kind, name)
-            .await?
-            .map(|(value, _)| self.parse(value))
-            .transpose()
-    }
-
     /// The record from each store that this router can reach, for what is added up across a switch.
     pub async fn get_from_every_store(&self, name: &str) -> Result<Vec<T>, Error> {
         if let Some(choice) = self.store.known_choice()

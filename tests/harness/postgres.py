@@ -56,6 +56,11 @@ class Postgres:
         """Its rows, one to a line."""
         return run("psql", self.url, "--no-psqlrc", "--no-align", "--tuples-only", "-c", statement).stdout.strip()
 
+    def lock(self, table: str) -> None:
+        """Every statement on it waits from now on."""
+        holder = self._processes.start("lock", "psql", self.url, "-c", f"BEGIN; LOCK {table}; SELECT pg_sleep(600)")
+        holder.until(lambda: self.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"), "the lock")
+
     def add_user(self, name: str, password: str = PASSWORD) -> None:
         """It owns a database of the same name, and has no other rights."""
         quoted = password.replace("'", "''")

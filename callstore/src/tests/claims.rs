@@ -181,7 +181,11 @@ async fn changes_to_a_shared_record_are_not_lost(fleet: Fleet) {
     };
     join_all((0..10).map(add)).await;
     assert_eq!(
-        routers[0].fleet_records::<Value>("counts", None).get("calls").await,
+        routers[0]
+            .fleet_records::<Value>("counts", None)
+            .all()
+            .await
+            .map(|mut all| all.remove("calls")),
         Ok(Some(json!({"n": 10})))
     );
 }

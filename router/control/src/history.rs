@@ -108,7 +108,7 @@ async fn find_in_history(
 fn find_in_file(log: &Path, filter: &Filter, limit: usize) -> Vec<(Cursor, String)> {
     let cursor_of =
         |line: &Line| Cursor { micros: line.time.as_microsecond(), call_id: line.call_id.clone() };
-    let mentioning = filter.call_id.as_deref().unwrap_or_default();
+    let mentioning = filter.call_id.as_deref().or(filter.skill.as_deref()).unwrap_or_default();
     let mut lines = newest_first(log, MAX_LOG_BYTES, mentioning);
     // Lines are not quite in the order of their times, so a page goes on from the very line.
     if let Some(after) = &filter.after {

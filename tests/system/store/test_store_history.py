@@ -143,9 +143,7 @@ def test_history_that_the_store_cannot_take_is_counted_and_holds_up_no_call(proc
     postgres = Postgres(processes, "--fsync=off")
     router = start_router(processes, worker, *postgres.flags)
     wait_for_history(router, call_in("before", router))
-    lock = "BEGIN; LOCK TABLE skillway_history; SELECT pg_sleep(600)"
-    processes.start("lock", "psql", postgres.url, "-c", lock)
-    until(lambda: postgres.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"), "the lock")
+    postgres.lock("skillway_history")
 
     def drops_history():
         assert router.call("shop.look", {"text": "x " * 8000})["ok"]

@@ -94,8 +94,7 @@ def test_an_outage_that_outlasts_the_routers_presence_loses_no_answer(processes,
 def test_statements_that_are_given_up_do_not_pile_up_on_the_server(processes, postgres):
     router = Router(processes, *postgres.flags, workers=[Ledger(processes).worker])
     wait_until_storing(router)
-    processes.start("lock", "psql", postgres.url, "-c", "BEGIN; LOCK TABLE skillway_calls; SELECT pg_sleep(600)")
-    until(lambda: postgres.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"), "the lock")
+    postgres.lock("skillway_calls")
 
     assert append(router, "blocked")["executed"] == "no"
     claims = "SELECT count(*) FROM pg_stat_activity WHERE state = 'active' AND query LIKE 'INSERT%closed_to%'"

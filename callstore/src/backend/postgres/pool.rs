@@ -66,29 +66,12 @@ impl Pool {
         statement: &str,
         parameters: &[Parameter<'_>],
     ) -> Result<Vec<Row>, Error> {
-        self.within_patience(async {
-            let mut in_use = InUse { client: None, pool: self };
-            let rows = in_use
-                .client
-                .insert(self.connection().await?)
-                .query_typed(statement, parameters)
-                .await;
-            in_use.client.take();
-            rows.map_err(|error| self.describe(&error))
-        })
-        .await
+        self.with_connection(async |client| client.query_typed(statement, parameters).await).await
     }
 
     /// Runs statements that have no parameters, as one transaction.
     pub(super) async fn script(&self, statements: &str) -> Result<(), Error> {
-        self.within_patience(async {
-            let mut in_use = InUse { client: None, pool: self };
-            let outcome =
-                in_use.client.insert(self.connection().await?).batch_execute(statements).await;
-            in_use.client.take();
-            outcome.map_err(|error| self.describe(&error))
-        })
-        .await
+        self.with_connection(async |client| client.batch_execute(statements).await).await
     }
 
     /// After an outage, those that look open may lead nowhere.
@@ -103,10 +86,16 @@ impl Pool {
         })
     }
 
-    async fn within_patience<T>(
+    async fn with_connection<T>(
         &self,
-        work: impl Future<Output = Result<T, Error>>,
+        request: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>,
     ) -> Result<T, Error> {
+        let work = async {
+            let mut in_use = InUse { client: None, pool: self };
+            let outcome = request(in_use.client.insert(self.connection().await?)).await;
+            in_use.client.take();
+            outcome.map_err(|error| self.describe(&error))
+        };
         let silence = |_| {
             Error::Away(format!("{} gave no answer in {} s", self.label, self.patience.as_secs()))
         };

@@ -81,8 +81,8 @@ fn next_id() -> String {
     format!("{:016x}{:08x}", *PROCESS, CALLS.fetch_add(1, Relaxed))
 }
 
-/// For a call that is stored.
-fn unguessable_id() -> Option<String> {
+/// For a call that is stored, and for a resume token.
+pub(crate) fn unguessable_id() -> Option<String> {
     let mut bits = [0; 16];
     getrandom::fill(&mut bits).ok()?;
     Some(format!("{:032x}", u128::from_le_bytes(bits)))

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::target::{SkillRequest, Target};
 use super::{Pipeline, STORE_PATIENCE, ask_store};
-use crate::call::{Call, CallState, Checkpoint};
+use crate::call::{Call, CallState, Checkpoint, unguessable_id};
 use crate::effects::Action;
 use crate::outcome::{Code, Executed, Failure, Outcome};
 
@@ -108,7 +108,7 @@ impl Pipeline {
         arguments: &[u8],
         checkpoint: &Checkpoint,
     ) -> Option<String> {
-        let token = format!("{:016x}{:016x}", getrandom::u64().ok()?, getrandom::u64().ok()?);
+        let token = unguessable_id()?;
         let own = ticket(call, flow, &token, arguments, &call.id());
         let Claim::Won = self.store.claim(&own).await.ok()? else { return None };
         let finished = self.store.finish(&own, &checkpoint.to_json()).await.ok()?;
