@@ -189,6 +189,10 @@ impl Miner {
             }
             return;
         }
+        // It has not failed, and has another line for how it ended.
+        if line.error.as_deref() == Some("call_pending") {
+            return;
+        }
         self.calls += 1;
         self.span = Some(
             self.span

@@ -7,7 +7,7 @@ use crate::fleet::Placement;
 use crate::record::Record;
 use crate::shares::{Resource, Shortage};
 use crate::ticket::{Place, Ticket};
-use crate::{CallStore, Error};
+use crate::{CallStore, Error, Snapshot};
 
 /// A key can be freed, or taken over, between one step of a claim and the next.
 const MAX_TRIES: usize = 4;
@@ -26,6 +26,8 @@ pub enum Claim {
     /// The key was used with other arguments, or by another owner.
     Mismatch,
     Running,
+    /// The durable call with this id holds the key.
+    Following(String),
     /// The first call's router is gone, and it was not taken over.
     Abandoned,
     Answered(Box<RawValue>),
@@ -41,16 +43,39 @@ enum Inserted {
     NoRoom(Shortage),
 }
 
-fn judge(first: &Found, own: &Record) -> Claim {
-    let record = &first.record;
-    if !record.is_repeated_by(own) {
+fn judge(first: &Record, is_abandoned: bool, own: &Record) -> Claim {
+    if !first.is_repeated_by(own) {
         Claim::Mismatch
-    } else if record.done {
-        record.answer.clone().map_or(Claim::AnswerDropped, Claim::Answered)
-    } else if first.is_abandoned {
+    } else if first.done {
+        first.answer.clone().map_or(Claim::AnswerDropped, Claim::Answered)
+    } else if let Some(call_id) = &first.follows {
+        Claim::Following(call_id.clone())
+    } else if is_abandoned {
         Claim::Abandoned
     } else {
         Claim::Running
+    }
+}
+
+/// `own`, in the place of `first`.
+fn successor(first: &Record, own: &Record) -> Record {
+    if first.has_expired() {
+        return own.clone();
+    }
+    // A call that had ended has no progress of its own.
+    let progress_from = if first.done { own } else { first };
+    Record {
+        holder: own.holder.clone(),
+        router: own.router.clone(),
+        deadline_ms: own.deadline_ms,
+        sequence: 0,
+        follows: own.follows.clone(),
+        progress: progress_from.progress.clone(),
+        progress_by: progress_from.progress_by.clone(),
+        done: false,
+        answer: None,
+        ended_ms: None,
+        ..first.clone()
     }
 }
 
@@ -62,8 +87,11 @@ impl CallStore {
         // The registry may have been emptied and not yet been told again.
         let running_here = self.running.lock().get(&ticket.key).map(Ticket::record);
         if let Some(first) = running_here {
-            let is_repeat = first.is_repeated_by(&ticket.record());
-            return Ok(if is_repeat { Claim::Running } else { Claim::Mismatch });
+            let mut state = ticket.state.lock();
+            let claim = judge(&first, false, &state.record);
+            state.first = Some(first);
+            state.seen = None;
+            return Ok(claim);
         }
         for _ in 0..MAX_TRIES {
             if let Some(claim) = self.try_to_claim(ticket, &placement).await? {
@@ -107,10 +135,12 @@ impl CallStore {
         place.store.reachable()?;
         let record = {
             let mut state = ticket.state.lock();
-            state.charge = match self.shares.charge(ticket.caller.as_deref(), Resource::Keys, 1) {
-                Ok(charge) => Some(charge),
-                Err(shortage) => return Ok(Inserted::NoRoom(shortage)),
-            };
+            let lifetime = place.store.keep_for(&Record { done: true, ..state.record.clone() });
+            state.charge =
+                match self.shares.charge(ticket.caller.as_deref(), Resource::Keys, 1, lifetime) {
+                    Ok(charge) => Some(charge),
+                    Err(shortage) => return Ok(Inserted::NoRoom(shortage)),
+                };
             state.place = Some(place.clone());
             state.record.clone()
         };
@@ -130,54 +160,62 @@ impl CallStore {
     ) -> Result<Option<Claim>, Error> {
         let own = ticket.record();
         let first = &found.record;
-        let taken_over = || Claim::TakenOver {
-            first_call: first.call.clone(),
-            progress: first.progress.clone(),
-        };
         if first.holder == own.holder {
-            // Our own write, sent again after its reply was lost.
-            return Ok(Some(if first.call == own.holder { Claim::Won } else { taken_over() }));
+            // Our own insert, sent again after its reply was lost.
+            return Ok(Some(Claim::Won));
         }
-        let claim = judge(&found, &own);
-        if !matches!(claim, Claim::Abandoned) || first.holder.is_empty() {
-            return Ok(Some(claim));
+        let claim = judge(first, found.is_abandoned, &own);
+        let is_free =
+            first.has_expired() || (matches!(claim, Claim::Abandoned) && !first.holder.is_empty());
+        {
+            let mut state = ticket.state.lock();
+            state.first = Some(Record { answer: None, ..first.clone() });
+            state.seen = Some((found, place));
         }
-        let record = Record {
-            holder: own.holder.clone(),
-            router: own.router.clone(),
-            deadline_ms: own.deadline_ms,
-            sequence: 0,
-            ..first.clone()
-        };
+        if is_free { self.take_over(ticket).await } else { Ok(Some(claim)) }
+    }
+
+    /// Takes the record that the last claim found, whatever its state. `None` if it has changed since.
+    /// After an error, [withdraw](Self::withdraw) the ticket.
+    pub async fn take_over(&self, ticket: &Ticket) -> Result<Option<Claim>, Error> {
+        let Some((found, place)) = ticket.state.lock().seen.take() else { return Ok(None) };
+        let own = ticket.record();
+        let first = &found.record;
+        let is_new = first.has_expired();
+        let record = successor(first, &own);
         let store = place.store.clone();
         {
             let mut state = ticket.state.lock();
             state.record = record.clone();
             state.place = Some(place);
-            state.inherited = Some(found.clone());
+            state.inherited = (!is_new).then(|| found.clone());
         }
-        if store.take_over(&ticket.key, &found, &record).await? {
-            return Ok(Some(taken_over()));
+        // If the write fails, either another router was quicker, or this very write was sent twice.
+        let is_ours = store.take_over(&ticket.key, &found, &record).await?
+            || store.get(&ticket.key).await?.is_some_and(|now| now.record.holder == own.holder);
+        if !is_ours {
+            let mut state = ticket.state.lock();
+            state.record = own;
+            state.inherited = None;
+            return Ok(None);
         }
-        // Either another router was quicker, or this very write was sent twice.
-        if store.get(&ticket.key).await?.is_some_and(|now| now.record.holder == own.holder) {
-            return Ok(Some(taken_over()));
+        if is_new {
+            // It stands in the old record's place, so a full share need not refuse it.
+            let lifetime = store.keep_for(first);
+            let charge = self.shares.charge(ticket.caller.as_deref(), Resource::Keys, 1, lifetime);
+            ticket.state.lock().charge = charge.ok();
+            return Ok(Some(Claim::Won));
         }
-        let mut state = ticket.state.lock();
-        state.record = own;
-        state.inherited = None;
-        Ok(None)
+        Ok(Some(Claim::TakenOver { first_call: record.call, progress: record.progress }))
     }
 
     /// What is on record for the ticket's key, without claiming it.
     pub async fn find(&self, ticket: &Ticket) -> Result<Option<Claim>, Error> {
-        let Placement { current, previous, .. } = self.placement().await?;
-        for store in previous.iter().chain([&current]) {
-            if let Some(found) = store.get(&ticket.key).await? {
-                return Ok(Some(judge(&found, &ticket.record())));
-            }
-        }
-        Ok(None)
+        let Some(Snapshot { found, .. }) = self.read(&ticket.key).await? else { return Ok(None) };
+        let mut state = ticket.state.lock();
+        let claim = judge(&found.record, found.is_abandoned, &state.record);
+        state.first = Some(found.record);
+        Ok(Some(claim))
     }
 
     pub(crate) fn refund(&self, ticket: &Ticket) {

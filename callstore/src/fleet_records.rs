@@ -78,6 +78,11 @@ impl<T: Serialize + DeserializeOwned> FleetRecords<'_, T> {
         Ok(records)
     }
 
+    pub async fn get(&self, name: &str) -> Result<Option<T>, Error> {
+        let found = self.backend()?.read_shared(self.kind, name).await?;
+        found.map(|(value, _)| self.parse(value)).transpose()
+    }
+
     pub async fn all(&self) -> Result<BTreeMap<String, T>, Error> {
         let all = self.backend()?.list_shared(self.kind).await?;
         all.into_iter().map(|(name, value)| Ok((name, self.parse(value)?))).collect()

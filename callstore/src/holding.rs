@@ -4,9 +4,9 @@ use serde_json::value::RawValue;
 
 use crate::monitored::MonitoredStore;
 use crate::record::Record;
-use crate::shares::Resource;
+use crate::shares::{Resource, Shortage};
 use crate::ticket::{Place, Ticket};
-use crate::{CallStore, Error};
+use crate::{CallStore, Error, now_ms};
 
 const BYTES_PER_PLACE: usize = 256 << 10;
 
@@ -17,6 +17,12 @@ pub enum Finished {
     AnswerDropped,
     /// Another router has taken the call over.
     KeyLost,
+}
+
+#[derive(Debug)]
+pub enum NoRoom {
+    TooLarge { limit: usize },
+    Full(Shortage),
 }
 
 /// Writes the holder's `record`, even if another router took it over and could do nothing with it, as
@@ -56,9 +62,9 @@ impl CallStore {
                 if let Some(place) = ticket.place().filter(|place| self.may_lose_records(place)) {
                     // Even if its last check-in failed, since the announcement shows that it is back.
                     let backend = &place.store.backend;
-                    let _ = backend
-                        .insert(&ticket.key, &ticket.record(), self.key_lifetime, place.generation)
-                        .await;
+                    let record = ticket.record();
+                    let keep_for = place.store.keep_for(&record);
+                    let _ = backend.insert(&ticket.key, &record, keep_for, place.generation).await;
                 }
             }
             std::future::pending().await
@@ -82,8 +88,11 @@ impl CallStore {
         ticket: &Ticket,
         progress: Box<RawValue>,
     ) -> Result<bool, Error> {
+        self.write_held(ticket, ticket.revise(|record| record.set_progress(progress))).await
+    }
+
+    async fn write_held(&self, ticket: &Ticket, record: Record) -> Result<bool, Error> {
         let Some(place) = ticket.place() else { return Ok(false) };
-        let record = ticket.revise(|record| record.set_progress(progress));
         let key = &ticket.key;
         if place.store.update(key, &record).await? {
             return Ok(true);
@@ -107,7 +116,11 @@ impl CallStore {
             if !std::mem::replace(&mut record.done, true) {
                 record.progress = None;
                 record.progress_by.clear();
-                record.answer = self.has_room_for(ticket, answer).then(|| answer.to_owned());
+                record.request = None;
+                record.waiting = None;
+                record.ended_ms = Some(now_ms());
+                let has_room = self.take_room(ticket, record, answer.get().len()).is_ok();
+                record.answer = has_room.then(|| answer.to_owned());
             }
         });
         let is_stored = write_or_take_back(&place.store, &ticket.key, &record).await?
@@ -120,17 +133,33 @@ impl CallStore {
         })
     }
 
-    fn has_room_for(&self, ticket: &Ticket, answer: &RawValue) -> bool {
+    /// Counts `bytes` of the record against its caller's share.
+    fn take_room(&self, ticket: &Ticket, record: &Record, bytes: usize) -> Result<(), NoRoom> {
         let limits = self.own.backend.limits();
-        let bytes = answer.get().len();
+        let limit = if record.done && record.about.is_some() {
+            limits.result_bytes
+        } else {
+            limits.answer_bytes
+        };
+        if bytes <= limits.small_answer_bytes {
+            return Ok(());
+        }
+        if bytes > limit {
+            return Err(NoRoom::TooLarge { limit });
+        }
         let places = bytes.div_ceil(BYTES_PER_PLACE) as u64;
-        let caller = ticket.caller.as_deref();
-        bytes <= limits.small_answer_bytes
-            || (bytes <= limits.answer_bytes
-                && self.shares.charge(caller, Resource::LargeAnswers, places).is_ok())
+        let lifetime = self.own.keep_for(record);
+        let charge =
+            self.shares.charge(ticket.caller.as_deref(), Resource::LargeAnswers, places, lifetime);
+        charge.map(drop).map_err(NoRoom::Full)
     }
 
-    /// Leaves the call for a repeat to carry on from `progress`. After an error, call it again.
+    /// Takes room for what the call is about to store besides its answer.
+    pub fn reserve_room(&self, ticket: &Ticket, bytes: usize) -> Result<(), NoRoom> {
+        self.take_room(ticket, &ticket.record(), bytes)
+    }
+
+    /// Leaves the call for any router to carry on from `progress`. After an error, call it again.
     pub async fn suspend(&self, ticket: &Ticket, progress: Box<RawValue>) -> Result<(), Error> {
         let Some(place) = ticket.place() else { return Ok(()) };
         let record = ticket.revise(|record| {
@@ -144,6 +173,11 @@ impl CallStore {
             place.store.insert(&ticket.key, &record, place.generation).await?;
         }
         Ok(())
+    }
+
+    /// Stores that the key [follows](Ticket::follow) a call, and its new deadline. False if it is another's.
+    pub async fn save(&self, ticket: &Ticket) -> Result<bool, Error> {
+        self.write_held(ticket, ticket.revise(|_| {})).await
     }
 
     /// Frees the key of a call that has ended, and may be made again.

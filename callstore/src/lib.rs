@@ -14,10 +14,12 @@ mod holding;
 mod monitored;
 mod record;
 mod shares;
+mod snapshot;
 mod status;
 #[cfg(test)]
 mod tests;
 mod ticket;
+mod unanswered;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,14 +32,17 @@ pub use claims::Claim;
 use fleet::FleetChoice;
 pub use fleet::{SwitchError, Switched};
 pub use fleet_records::FleetRecords;
-pub use holding::Finished;
+pub use holding::{Finished, NoRoom};
 use monitored::MonitoredStore;
+pub use record::{About, Waiting};
 use shares::Shares;
 pub use shares::{Resource, ShareStatus, Shortage};
 use skillway_registry::{Presence, Registry};
+pub use snapshot::{Snapshot, Standing};
 pub use status::StoreStatus;
-pub use ticket::{Owner, Ticket};
+pub use ticket::{FirstCall, Owner, Ticket};
 use tokio::sync::watch;
+pub use unanswered::Notice;
 
 /// A router with this feature follows the fleet's choice of store.
 pub const FEATURE: &str = "store";
@@ -120,6 +125,7 @@ pub struct CallStore {
     shares: Shares,
     /// By key, the calls that run here.
     running: parking_lot::Mutex<HashMap<String, Ticket>>,
+    notices: unanswered::Notices,
 }
 
 impl CallStore {
@@ -150,8 +156,9 @@ impl CallStore {
             history,
             choice: watch::Sender::new(None),
             key_lifetime: options.key_lifetime,
-            shares: Shares::new(max_keys, limits.large_answer_places, options.key_lifetime),
+            shares: Shares::new(max_keys, limits.large_answer_places),
             running: Default::default(),
+            notices: Default::default(),
         })
     }
 
@@ -162,6 +169,7 @@ impl CallStore {
             biased;
             futures_util::future::join_all(stores),
             self.follow_the_fleet(),
+            self.follow_notices(),
             self.keep_sharing_counts(),
             self.keep_logging_trouble(),
         );
@@ -190,14 +198,22 @@ impl CallStore {
         self.history.as_ref()
     }
 
+    /// How long a record is kept after its call, unless its ticket says otherwise.
+    pub fn key_lifetime(&self) -> Duration {
+        self.key_lifetime
+    }
+
     /// The most that a record's answer, or its progress, may take.
     pub fn max_answer_bytes(&self) -> usize {
         self.own.backend.limits().answer_bytes
     }
 }
 
-fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
+/// Wall time, for what is stored. It keeps pace with Tokio's clock where a simulation moves that on.
+pub fn now_ms() -> i64 {
+    let real = std::time::Instant::now();
+    let ahead = tokio::time::Instant::now().into_std().saturating_duration_since(real);
+    jiff::Timestamp::now().as_millisecond() + as_ms(ahead)
 }
 
 fn as_ms(duration: Duration) -> i64 {

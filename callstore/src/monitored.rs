@@ -97,11 +97,11 @@ impl MonitoredStore {
         record: &Record,
         generation: i64,
     ) -> Result<bool, Error> {
-        self.note(self.reachable()?.insert(key, record, self.key_lifetime, generation).await)
+        self.note(self.reachable()?.insert(key, record, self.keep_for(record), generation).await)
     }
 
     pub(crate) async fn update(&self, key: &str, record: &Record) -> Result<bool, Error> {
-        self.note(self.reachable()?.update(key, record, self.key_lifetime).await)
+        self.note(self.reachable()?.update(key, record, self.keep_for(record)).await)
     }
 
     pub(crate) async fn take_over(
@@ -110,7 +110,11 @@ impl MonitoredStore {
         seen: &Found,
         record: &Record,
     ) -> Result<bool, Error> {
-        self.note(self.reachable()?.take_over(key, seen, record, self.key_lifetime).await)
+        self.note(self.reachable()?.take_over(key, seen, record, self.keep_for(record)).await)
+    }
+
+    pub(crate) fn keep_for(&self, record: &Record) -> Duration {
+        record.keep_for(self.key_lifetime)
     }
 
     /// Notes how the write of a call's record went.

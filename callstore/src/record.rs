@@ -36,6 +36,47 @@ pub(crate) struct Record {
     pub(crate) done: bool,
     /// A call that is done has none if it was too large to keep.
     pub(crate) answer: Option<Box<RawValue>>,
+    /// How long it is kept after the call, if not as long as any key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) keep_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ended_ms: Option<i64>,
+    /// The id of the last write that was stored. It tells a call its own answer from another's.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) last_attempt: String,
+    /// For a key: the durable call that holds it. No repeat takes the key over while that call is open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) follows: Option<String>,
+    /// For a record that is found by its call's id: whose it is, and what was called.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) about: Option<About>,
+    /// All that a router needs to run the call without its caller.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) request: Option<Box<RawValue>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) waiting: Option<Waiting>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct About {
+    pub caller: String,
+    pub skill: String,
+    pub since_ms: i64,
+}
+
+/// A call's wait for approval, in enough detail to list it without reading its record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Waiting {
+    pub call_id: String,
+    /// Which of the call's approvals it is, from 1.
+    pub number: usize,
+    pub caller: String,
+    pub skill: String,
+    /// The approver needs all of them.
+    pub scopes: Vec<String>,
+    pub needs_admin: bool,
+    pub since_ms: i64,
+    pub until_ms: i64,
 }
 
 impl Record {
@@ -53,6 +94,25 @@ impl Record {
 
     pub(crate) fn may_be_replaced_by(&self, next: &Self) -> bool {
         self.holder == next.holder && self.sequence <= next.sequence
+    }
+
+    /// Whether the fleet has to see to it that the call ends.
+    pub(crate) fn is_open(&self) -> bool {
+        self.request.is_some() && !self.done
+    }
+
+    /// From the end of the call. An unfinished one is kept at least as long as `usual`, whatever its window.
+    pub(crate) fn keep_for(&self, usual: Duration) -> Duration {
+        let own = self.keep_ms.map_or(usual, Duration::from_millis);
+        if self.done { own } else { own.max(usual) }
+    }
+
+    /// A store removes records only roughly on time.
+    pub(crate) fn has_expired(&self) -> bool {
+        let kept = self.ended_ms.zip(self.keep_ms);
+        kept.is_some_and(|(ended_ms, keep_ms)| {
+            crate::now_ms() >= ended_ms.saturating_add_unsigned(keep_ms)
+        })
     }
 
     /// How much longer the call may run.

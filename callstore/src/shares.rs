@@ -20,7 +20,7 @@ use crate::{CallStore, Error, as_ms, now_ms};
 const SHARE_EVERY: Duration = Duration::from_secs(1);
 /// A router tells the others of this many of its callers, the largest first. All count in its totals.
 const MAX_SHARED_CALLERS: usize = 100;
-/// Counts are kept in this many steps of the keys' lifetime.
+/// Counts are kept in this many steps of each record's lifetime.
 const STEPS: i64 = 20;
 const NEARLY_FULL: f64 = 0.8;
 
@@ -187,6 +187,15 @@ struct Counts {
     large_answers: Holdings,
 }
 
+impl Counts {
+    /// Until the last of what it counts has expired.
+    fn time_left(&self) -> Duration {
+        let last_of = |holdings: &Holdings| holdings.total.0.keys().last().copied();
+        let last_ms = last_of(&self.keys).max(last_of(&self.large_answers)).unwrap_or(0);
+        Duration::from_millis((last_ms - now_ms()).max(0).unsigned_abs())
+    }
+}
+
 #[derive(Default)]
 struct Accounts {
     keys: Account,
@@ -205,19 +214,14 @@ impl Accounts {
 
 pub(crate) struct Shares {
     accounts: Mutex<Accounts>,
-    lifetime_ms: i64,
 }
 
 impl Shares {
-    pub(crate) fn new(max_keys: u64, large_answer_places: u64, lifetime: Duration) -> Self {
+    pub(crate) fn new(max_keys: u64, large_answer_places: u64) -> Self {
         let mut accounts = Accounts::default();
         accounts.keys.limit = max_keys;
         accounts.large_answers.limit = large_answer_places;
-        Self { accounts: accounts.into(), lifetime_ms: as_ms(lifetime) }
-    }
-
-    fn step_ms(&self) -> i64 {
-        (self.lifetime_ms / STEPS).max(1000)
+        Self { accounts: accounts.into() }
     }
 
     pub(crate) fn charge(
@@ -225,6 +229,7 @@ impl Shares {
         caller: Option<&str>,
         resource: Resource,
         amount: u64,
+        lifetime: Duration,
     ) -> Result<Charge, Shortage> {
         let now_ms = now_ms();
         let mut accounts = self.accounts.lock();
@@ -232,7 +237,8 @@ impl Shares {
         if !account.has_room_at(caller, amount, now_ms) {
             return Err(account.shortage(caller, amount, now_ms));
         }
-        let expires_ms = ((now_ms + self.lifetime_ms) / self.step_ms() + 1) * self.step_ms();
+        let step_ms = (as_ms(lifetime) / STEPS).max(1000);
+        let expires_ms = ((now_ms + as_ms(lifetime)) / step_ms + 1) * step_ms;
         let charge = Charge { caller: caller.map(String::from), resource, amount, expires_ms };
         account.own.change(&charge, |held| held + amount);
         accounts.has_news = true;
@@ -307,14 +313,15 @@ impl CallStore {
 
     /// Tells the other routers what this one has stored, and learns what they have.
     pub async fn share_counts(&self) -> Result<(), Error> {
-        let lifetime =
-            self.key_lifetime + Duration::from_millis(self.shares.step_ms().unsigned_abs());
-        let shared = self.fleet_records::<Counts>("shares", Some(lifetime));
+        let shared = |lifetime| self.fleet_records::<Counts>("shares", lifetime);
         if let Some(counts) = self.shares.take_news() {
-            let told = shared.put(self.router_id(), &counts).await;
+            // In whole lifetimes of a key, so that such records can share a lease.
+            let steps = counts.time_left().as_millis() / self.key_lifetime.as_millis() + 1;
+            let lifetime = self.key_lifetime * steps as u32;
+            let told = shared(Some(lifetime)).put(self.router_id(), &counts).await;
             told.inspect_err(|_| self.shares.accounts.lock().has_news = true)?;
         }
-        let mut all = shared.all().await?;
+        let mut all = shared(None).all().await?;
         all.remove(self.router_id());
         self.shares.learn(all.into_values());
         Ok(())
@@ -329,7 +336,7 @@ mod tests {
 
     fn fill(shares: &Shares, caller: Option<&str>) -> Shortage {
         loop {
-            if let Err(shortage) = shares.charge(caller, Resource::Keys, 1) {
+            if let Err(shortage) = shares.charge(caller, Resource::Keys, 1, HOUR) {
                 return shortage;
             }
         }
@@ -337,14 +344,14 @@ mod tests {
 
     #[test]
     fn each_greedy_caller_leaves_room_for_the_next() {
-        let shares = Shares::new(900, 0, HOUR);
+        let shares = Shares::new(900, 0);
         assert_eq!(["a", "b", "c"].map(|name| fill(&shares, Some(name)).held), [600, 200, 67]);
-        assert!(shares.charge(Some("d"), Resource::Keys, 1).is_ok());
+        assert!(shares.charge(Some("d"), Resource::Keys, 1, HOUR).is_ok());
     }
 
     #[test]
     fn a_refusal_says_whose_share_is_full_and_when_it_has_room() {
-        let shares = Shares::new(9, 0, HOUR);
+        let shares = Shares::new(9, 0);
         let shortage = fill(&shares, Some("a"));
         assert_eq!(shortage.caller.as_deref(), Some("a"));
         assert!(
@@ -357,7 +364,7 @@ mod tests {
 
     #[test]
     fn on_an_open_router_all_the_keys_are_everyones() {
-        let shortage = fill(&Shares::new(9, 0, HOUR), None);
+        let shortage = fill(&Shares::new(9, 0), None);
         assert_eq!((shortage.caller, shortage.held), (None, 9));
     }
 }

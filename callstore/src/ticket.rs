@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde_json::value::RawValue;
 
 use crate::backend::Found;
 use crate::monitored::MonitoredStore;
-use crate::record::Record;
+use crate::record::{About, Record, Waiting};
 use crate::shares::Charge;
 use crate::{as_ms, now_ms};
 
@@ -18,6 +19,15 @@ pub struct Owner {
     pub caller: Option<String>,
     /// Differs between owners who share a caller's name.
     pub digest: String,
+}
+
+/// The call that holds a key, or held it.
+#[derive(Default)]
+pub struct FirstCall {
+    pub id: String,
+    pub has_same_owner: bool,
+    pub is_done: bool,
+    pub last_attempt: String,
 }
 
 /// Clones share what the call has stored.
@@ -37,6 +47,10 @@ pub(crate) struct TicketState {
     pub(crate) charge: Option<Charge>,
     /// The record as it was read, if it was another call's first.
     pub(crate) inherited: Option<Found>,
+    /// The record that turned its last claim down.
+    pub(crate) first: Option<Record>,
+    /// The same as it was read, unless its call runs on this router.
+    pub(crate) seen: Option<(Found, Place)>,
 }
 
 #[derive(Clone)]
@@ -71,6 +85,72 @@ impl Ticket {
     pub fn sent_as(self, digest: &str) -> Self {
         self.state.lock().record.sent = Some(digest.into());
         self
+    }
+
+    /// For a call that may hold several keys, or one key twice. `holder` is never used again.
+    pub fn held_by(self, holder: String) -> Self {
+        self.state.lock().record.holder = holder;
+        self
+    }
+
+    /// For a record that is found by its call's id.
+    pub fn about(self, about: About) -> Self {
+        self.state.lock().record.about = Some(about);
+        self
+    }
+
+    /// Keeps the record at least this long after the call. This and the next five count from the next write.
+    pub fn keep_for(&self, lifetime: Duration) {
+        let record = &mut self.state.lock().record;
+        record.keep_ms = record.keep_ms.max(Some(as_ms(lifetime).unsigned_abs()));
+    }
+
+    /// The call is not overdue for this long.
+    pub fn extend(&self, time_left: Duration) {
+        let record = &mut self.state.lock().record;
+        record.deadline_ms = record.deadline_ms.max(now_ms() + as_ms(time_left));
+    }
+
+    pub fn note_attempt(&self, attempt_id: &str) {
+        self.state.lock().record.last_attempt = attempt_id.into();
+    }
+
+    /// Ties the key to a durable call.
+    pub fn follow(&self, call_id: &str) {
+        self.state.lock().record.follows = Some(call_id.into());
+    }
+
+    /// Makes the call durable: any router can then run it.
+    pub fn set_request(&self, request: Box<RawValue>) {
+        self.state.lock().record.request = Some(request);
+    }
+
+    /// No router runs the call until it has been answered, or has expired.
+    pub fn set_waiting(&self, waiting: Waiting) {
+        let record = &mut self.state.lock().record;
+        record.deadline_ms = waiting.until_ms;
+        record.waiting = Some(waiting);
+    }
+
+    /// For a call that has done some of the work before it claims the key.
+    pub fn start_from(&self, progress: Box<RawValue>) {
+        self.state.lock().record.set_progress(progress);
+    }
+
+    /// The call that the last claim found in its way, or took over from.
+    pub fn first_call(&self) -> FirstCall {
+        let state = self.state.lock();
+        let describe = |first: &Record| FirstCall {
+            id: first.follows.clone().unwrap_or_else(|| first.call.clone()),
+            has_same_owner: first.owner == state.record.owner,
+            is_done: first.done,
+            last_attempt: first.last_attempt.clone(),
+        };
+        state.first.as_ref().map(describe).unwrap_or_default()
+    }
+
+    pub fn last_attempt(&self) -> String {
+        self.state.lock().record.last_attempt.clone()
     }
 
     pub(crate) fn record(&self) -> Record {

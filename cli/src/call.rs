@@ -3,9 +3,11 @@
 use std::io::Read;
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use skillway_client::Reply;
 
 use crate::Verdict;
 use crate::output::{self, count, items, plain};
@@ -39,6 +41,12 @@ pub(crate) struct Call {
     /// What the user asked for, for the call log
     #[arg(long, env = "SKILLWAY_INTENT", value_name = "WORDS")]
     intent: Option<String>,
+    /// Have it answered as pending at once, and run in the background
+    #[arg(long = "async", env = "SKILLWAY_ASYNC", value_parser = BoolishValueParser::new())]
+    is_async: bool,
+    /// If it is answered as pending, wait until it has ended
+    #[arg(long, env = "SKILLWAY_WAIT", value_parser = BoolishValueParser::new())]
+    wait: bool,
     #[command(flatten)]
     remote: Remote,
 }
@@ -66,19 +74,41 @@ impl Call {
         call = self.idempotency_key.iter().fold(call, |call, key| call.idempotency_key(key));
         call = self.resume.iter().fold(call, |call, token| call.resume(token));
         call = self.intent.iter().fold(call, |call, words| call.intent(words));
-        let reply = call.send().await.map_err(explain)?;
-
-        if self.remote.json {
-            output::data(reply.text());
-        } else if reply.is_ok() {
-            // Only the result goes to standard output, so that it can be piped.
-            output::data(serde_json::from_str::<Success>(reply.text())?.result);
-            output::note(provenance(&reply.json()["meta"]));
-        } else {
-            output::note(complaint(reply.json()));
+        if self.is_async {
+            call = call.respond_async();
         }
-        Ok(reply.is_ok())
+        let mut reply = call.send().await.map_err(explain)?;
+        if let Some(call_id) = reply.pending_id().filter(|_| self.wait) {
+            output::note(format_args!("waiting: {}", plain(&reply.json()["detail"])));
+            reply = client.result(call_id, Duration::MAX).await.map_err(explain)?;
+        }
+        print(&reply, &self.remote)
     }
+}
+
+pub(crate) fn print(reply: &Reply, remote: &Remote) -> Verdict {
+    if remote.json {
+        output::data(reply.text());
+    } else if reply.is_ok() {
+        // Only the result goes to standard output, so that it can be piped.
+        output::data(serde_json::from_str::<Success>(reply.text())?.result);
+        output::note(provenance(&reply.json()["meta"]));
+    } else {
+        output::note(complaint(reply.json()));
+    }
+    Ok(reply.is_ok())
+}
+
+/// Such as `approved by ana (the parcel was lost)`.
+pub(crate) fn decision(decision: &Value) -> String {
+    let mut words = plain(&decision["verdict"]);
+    if decision["by"] != "" {
+        words += &format!(" by {}", plain(&decision["by"]));
+    }
+    if decision["note"] != "" {
+        words += &format!(" ({})", plain(&decision["note"]));
+    }
+    words
 }
 
 /// Where an answer came from, in one line.
@@ -96,6 +126,10 @@ pub(crate) fn provenance(meta: &Value) -> String {
     parts.extend(meta["cache_age_ms"].as_u64().map(|age| format!("cached {age} ms ago")));
     parts.extend(items(&meta["repairs"]).iter().map(|repair| plain(&repair["message"])));
     parts.extend((meta["replayed"] == true).then(|| "replayed".into()));
+    parts.extend(
+        items(&meta["replayed_steps"]).iter().map(|step| format!("step {} replayed", plain(step))),
+    );
+    parts.extend(items(&meta["approvals"]).iter().map(decision));
     parts.extend(meta["notice"].as_str().map(String::from));
     let reason =
         if meta["reason"] == "" { String::new() } else { format!(" ({})", plain(&meta["reason"])) };
@@ -111,7 +145,19 @@ pub(crate) fn complaint(error: &Value) -> String {
             .chain(several.iter().map(|p| format!("  {}", plain(&p["message"]))))
             .collect(),
     };
+    if let undone @ [_, ..] = items(&error["undone_steps"]) {
+        lines.push(format!("undone: {}", undone.iter().map(plain).collect::<Vec<_>>().join(", ")));
+    }
+    if error["meta"]["replayed"] == true {
+        lines.push(format!("replayed from call {}", plain(&error["meta"]["call_id"])));
+    }
     lines.push(format!("hint: {}", plain(&error["hint"])));
+    if error["state"].is_string() {
+        lines.push(format!(
+            "to wait for it, run: skillway result {} --wait",
+            plain(&error["meta"]["call_id"])
+        ));
+    }
     lines.extend(
         error["resume_token"].as_str().map(|token| format!("to continue, add: --resume {token}")),
     );

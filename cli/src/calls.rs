@@ -116,6 +116,10 @@ fn print_story(call: &Value) {
     say(format_args!("{} {}: {}", field("skill"), field("version"), outcome_of(call)));
     let repairs: Vec<String> =
         items(&call["repairs"]).iter().map(|repair| plain(&repair["message"])).collect();
+    let describe = |it: &Value| {
+        format!("{} {} at {}", plain(&it["skill"]), crate::call::decision(it), plain(&it["time"]))
+    };
+    let approvals: Vec<String> = items(&call["approvals"]).iter().map(describe).collect();
     let facts = [
         ("call", field("call_id")),
         ("ended", format!("{}, after {} ms", field("time"), field("duration_ms"))),
@@ -125,6 +129,7 @@ fn print_story(call: &Value) {
         ("intent", field("intent")),
         ("arguments", field("raw_arguments")),
         ("repairs", repairs.join("; ")),
+        ("approvals", approvals.join("; ")),
         ("answered by", field("answered_by")),
         ("result", plain(&call["result"]["preview"])),
         ("why", why(call)),

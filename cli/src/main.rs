@@ -1,5 +1,6 @@
 //! The `skillway` command.
 
+mod approvals;
 mod call;
 mod calls;
 mod consumer;
@@ -10,7 +11,9 @@ mod hosting;
 mod import;
 mod lab;
 mod mcp;
+mod off_switch;
 mod output;
+mod pending;
 mod remote;
 mod report;
 mod rollout;
@@ -54,6 +57,17 @@ enum Command {
     Import(import::Command),
     /// Call a skill
     Call(call::Call),
+    /// Get the result of a pending call
+    Result(pending::Fetch),
+    /// Withdraw or cancel a pending call
+    Cancel(pending::Cancel),
+    /// List, approve and deny the calls that wait for a person
+    #[command(subcommand)]
+    Approvals(approvals::Command),
+    /// Stop calls to some skills, at once and on every router
+    Disable(off_switch::Disable),
+    /// Let disabled skills be called again
+    Enable(off_switch::Enable),
     /// Find earlier calls, or tell the story of one
     Calls(calls::Calls),
     /// List the skills, their versions and instances
@@ -111,6 +125,11 @@ async fn run() -> ExitCode {
         Command::Create(create) => create.run(),
         Command::Import(command) => command.run(),
         Command::Call(call) => call.run().await,
+        Command::Result(fetch) => fetch.run().await,
+        Command::Cancel(cancel) => cancel.run().await,
+        Command::Approvals(command) => command.run().await,
+        Command::Disable(disable) => disable.run().await,
+        Command::Enable(enable) => enable.run().await,
         Command::Calls(calls) => calls.run().await,
         Command::Store(command) => command.run().await,
         Command::List(remote) => report::list(&remote).await,

@@ -1,8 +1,9 @@
 //! `skillway list`, `skillway search` and `skillway status`.
 
 use skillway_contracts::Lock;
-use skillway_contracts::text::clip;
+use skillway_contracts::text::{self, clip};
 use skillway_control::api::catalog::{SearchResult, SearchResults, SkillList, SkillSummary};
+use skillway_control::api::disabled::DisabledSkills;
 use skillway_control::api::status::{FleetStatus, Trouble, Unwell};
 
 use crate::output::{count, or_blank, say, table, word};
@@ -67,11 +68,13 @@ pub(crate) async fn status(remote: &Remote) -> Verdict {
 fn print_status(status: &FleetStatus) {
     let FleetStatus { registry, unwell, .. } = status;
     let store_trouble = store_trouble(status);
-    let summary = match (unwell.len(), store_trouble.is_empty() && registry.up) {
-        (0, true) => "all well".into(),
-        (0, false) => "none unwell, but see below".into(),
-        (count, _) => format!("{count} unwell"),
-    };
+    let summary =
+        match (unwell.len(), store_trouble.is_empty() && registry.up && status.disabled.is_empty())
+        {
+            (0, true) => "all well".into(),
+            (0, false) => "none unwell, but see below".into(),
+            (count, _) => format!("{count} unwell"),
+        };
     say(format_args!(
         "{} on {}, {summary}.",
         count(status.skills, "skill"),
@@ -94,9 +97,39 @@ fn print_status(status: &FleetStatus) {
     for running in &status.rollouts {
         say(rollout::describe(running));
     }
+    print_guards(status);
     if !unwell.is_empty() {
         say("");
         table(["STATE", "SKILL", "VERSION", "INSTANCE", "WHY"], unwell.iter().flat_map(rows));
+    }
+}
+
+fn print_guards(status: &FleetStatus) {
+    for DisabledSkills { pattern, switch, skills } in &status.disabled {
+        let origin = switch.since.map(|since| format!(" by {} at {since}", switch.by));
+        say(format_args!(
+            "Disabled: {pattern} ({}){}: {}",
+            count(skills.len(), "skill"),
+            or_blank(&origin),
+            switch.reason
+        ));
+    }
+    for router in &status.routers_without_off_switch {
+        say(format_args!(
+            "The router {router} is of a release that serves disabled skills. Stop it."
+        ));
+    }
+    if status.awaiting_approval > 0 {
+        say(format_args!(
+            "Waiting for approval: {}. See skillway approvals list.",
+            count(status.awaiting_approval, "call")
+        ));
+    }
+    if !status.writes_without_idempotency.is_empty() {
+        say(format_args!(
+            "Writes with no idempotency, which an agent's retry can run again: {}.",
+            text::list(&status.writes_without_idempotency, MAX_PROBLEMS_SHOWN)
+        ));
     }
 }
 

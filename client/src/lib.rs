@@ -1,4 +1,4 @@
-//! A client for a Skillway router, over HTTP. It never retries: that is the router's job.
+//! A client for a Skillway router, over HTTP. It never sends a call twice: retries are the router's job.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), skillway_client::Error> {
@@ -157,6 +157,22 @@ impl Client {
     /// `GET /v1/admin/status`: what is unwell, and why.
     pub async fn status(&self) -> Result<Value, Error> {
         self.report(self.request(Method::GET, &["v1", "admin", "status"])).await
+    }
+
+    /// Disables the skills that `pattern` matches, on every router. Callers are told `message`.
+    pub async fn disable(
+        &self,
+        pattern: &str,
+        reason: &str,
+        message: Option<&str>,
+    ) -> Result<Value, Error> {
+        let body = serde_json::json!({"pattern": pattern, "reason": reason, "message": message});
+        self.post(&["v1", "admin", "disabled"], &body).await
+    }
+
+    /// Lifts the off switch that has this pattern.
+    pub async fn enable(&self, pattern: &str) -> Result<Value, Error> {
+        self.delete(&["v1", "admin", "disabled", pattern]).await
     }
 
     /// How a skill's rollout stands.

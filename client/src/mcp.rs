@@ -42,7 +42,7 @@ impl Mcp {
         let headers = [
             ("mcp-protocol-version", revision),
             ("mcp-method", parsed["method"].as_str()),
-            ("mcp-name", parsed["params"]["name"].as_str()),
+            ("mcp-name", parsed["params"]["name"].as_str().or(parsed["params"]["taskId"].as_str())),
         ];
         let request = self
             .client
@@ -89,7 +89,9 @@ impl Mcp {
         }
         let (status, body) = (response.status(), response.text().await.map_err(failed)?);
         match serde_json::from_str::<Value>(&body) {
-            Ok(message) if message["jsonrpc"].is_string() => drop(replies.send(body).await),
+            Ok(message) if message["jsonrpc"].is_string() => {
+                drop(replies.send(body.replace(['\r', '\n'], " ")).await)
+            }
             _ if status.is_success() && body.is_empty() => {}
             _ => {
                 return Err(Error::NoAnswer {

@@ -1,7 +1,5 @@
 //! What can be known about flows before they run.
 
-use serde_json::Value;
-
 use crate::{Contract, SkillId};
 
 /// How deeply flows may call flows.
@@ -14,30 +12,17 @@ pub(crate) fn names(name: &str, skill: &SkillId) -> bool {
     name == skill.as_str() || name == skill.alias()
 }
 
-/// For each path in a template, its first name and the one after that, where they are plain names.
-pub(crate) fn references(template: &Value) -> Vec<(&str, Option<&str>)> {
-    fn name(text: &str) -> Option<(&str, &str)> {
-        let quoted = ["['", "[\""]
-            .into_iter()
-            .find_map(|opening| text.strip_prefix(opening)?.split_once(&opening[1..]));
-        let dotted = || {
-            text.strip_prefix('.')
-                .map(|rest| rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len())))
-        };
-        quoted
-            .map(|(name, rest)| (name, rest.trim_start_matches(']')))
-            .or_else(dotted)
-            .filter(|(name, _)| !["", "*"].contains(name))
-    }
-    match template {
-        Value::String(path) if path.starts_with("$.") => name(&path[1..])
-            .map(|(root, rest)| (root, name(rest).map(|found| found.0)))
-            .into_iter()
-            .collect(),
-        Value::Array(items) => items.iter().flat_map(references).collect(),
-        Value::Object(members) => members.values().flat_map(references).collect(),
-        _ => Vec::new(),
-    }
+/// Those of `contracts` that a call to `skill` could reach.
+pub(crate) fn called<'a>(
+    skill: &str,
+    version: Option<&str>,
+    contracts: &[&'a Contract],
+) -> Vec<&'a Contract> {
+    let selector = version.and_then(|text| crate::Selector::parse(text).ok());
+    let fits = |other: &&Contract| {
+        names(skill, other.id()) && selector.as_ref().is_none_or(|it| it.matches(other.version()))
+    };
+    contracts.iter().copied().filter(fits).collect()
 }
 
 /// Why `flow` cannot run among `others`: a cycle, or too much nesting. Skills that are not among them
@@ -55,13 +40,13 @@ fn walk<'a>(
     let Some(own) = &flow.spec().flow else { return Ok(()) };
     enter(trail, flow.id())?;
     for step in &own.steps {
-        count_step(steps)?;
-        let selector = step.version.as_deref().and_then(|text| crate::Selector::parse(text).ok());
-        let fits = |other: &&&Contract| {
-            names(&step.skill, other.id())
-                && selector.as_ref().is_none_or(|s| s.matches(other.version()))
-        };
-        others.iter().filter(fits).try_for_each(|inner| walk(inner, others, trail, steps))?;
+        let undo = step.undo.iter().map(|undo| (&undo.skill, &undo.version));
+        for (skill, version) in [(&step.skill, &step.version)].into_iter().chain(undo) {
+            count_step(steps)?;
+            for inner in called(skill, version.as_deref(), others) {
+                walk(inner, others, trail, steps)?;
+            }
+        }
     }
     trail.pop();
     Ok(())

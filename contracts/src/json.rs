@@ -66,11 +66,36 @@ pub fn has_long_integer(raw: &RawValue) -> bool {
 
 /// A SHA-256, in hex, that ignores key order, spacing and how strings are escaped.
 pub fn digest(bytes: &[u8]) -> Result<String, Error> {
+    digest_with(bytes, |number| number.into())
+}
+
+/// Like [`digest`], and `900`, `900.0` and `9e2` are one number, since a model may write any of them.
+pub fn digest_by_value(bytes: &[u8]) -> Result<String, Error> {
+    digest_with(bytes, canonical_number)
+}
+
+fn digest_with(bytes: &[u8], spell_number: fn(&str) -> String) -> Result<String, Error> {
     // Bounds the depth of the recursion below.
     parse(bytes)?;
     let mut text = String::with_capacity(bytes.len());
-    write_canonical(serde_json::from_slice(bytes)?, &mut text)?;
+    write_canonical(serde_json::from_slice(bytes)?, spell_number, &mut text)?;
     Ok(sha256(&[text.as_bytes()]))
+}
+
+/// Its significant digits and its exponent. A double would make long numbers equal that are not.
+fn canonical_number(text: &str) -> String {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let Ok(exponent) = exponent.parse::<i32>() else { return text.into() };
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let digits = format!("{whole}{fraction}");
+    let digits = digits.trim_start_matches(['-', '0']);
+    let significant = digits.trim_end_matches('0');
+    if significant.is_empty() {
+        return "0".into();
+    }
+    let zeros = digits.len() - significant.len();
+    let exponent = i64::from(exponent) + zeros as i64 - fraction.len() as i64;
+    format!("{}{significant}e{exponent}", if text.starts_with('-') { "-" } else { "" })
 }
 
 /// A SHA-256, in hex, of `parts`. Moving a byte from one part to the next changes it.
@@ -91,7 +116,11 @@ impl fmt::Display for Hex<'_> {
     }
 }
 
-fn write_canonical(raw: &RawValue, out: &mut String) -> Result<(), Error> {
+fn write_canonical(
+    raw: &RawValue,
+    spell_number: fn(&str) -> String,
+    out: &mut String,
+) -> Result<(), Error> {
     let text = raw.get();
     match text.as_bytes().first() {
         Some(b'{') => {
@@ -101,7 +130,7 @@ fn write_canonical(raw: &RawValue, out: &mut String) -> Result<(), Error> {
             for (key, value) in members {
                 out.push_str(&serde_json::to_string(&key)?);
                 out.push(':');
-                write_canonical(value, out)?;
+                write_canonical(value, spell_number, out)?;
                 out.push(',');
             }
             out.push('}');
@@ -109,12 +138,13 @@ fn write_canonical(raw: &RawValue, out: &mut String) -> Result<(), Error> {
         Some(b'[') => {
             out.push('[');
             for item in serde_json::from_str::<Vec<&RawValue>>(text)? {
-                write_canonical(item, out)?;
+                write_canonical(item, spell_number, out)?;
                 out.push(',');
             }
             out.push(']');
         }
         Some(b'"') => out.push_str(&serde_json::from_str::<Value>(text)?.to_string()),
+        Some(b'-' | b'0'..=b'9') => out.push_str(&spell_number(text)),
         _ => out.push_str(text),
     }
     Ok(())
@@ -286,6 +316,16 @@ mod tests {
         assert_eq!(of(r#"{"a":1,"b":["\u0078"]}"#), of(r#" { "b": [ "x" ], "a": 1 }"#));
         assert_ne!(of("[123456789012345678901234567890]"), of("[123456789012345678901234567891]"));
         assert_eq!(of("1").len(), 64);
+    }
+
+    #[test]
+    fn by_value_a_number_has_one_digest() {
+        let of = |text: &str| digest_by_value(text.as_bytes()).unwrap();
+        assert_eq!(of("[900, 0, 0.5, -1]"), of("[9.00e2, -0.0, 50E-2, -1.0]"));
+        for other in ["90", "9000", "-900", "900.1", r#""900""#] {
+            assert_ne!(of("900"), of(other));
+        }
+        assert_ne!(of("9007199254740992.0"), of("9007199254740993.0"));
     }
 
     #[test]

@@ -5,10 +5,11 @@ use std::fmt::Display;
 use serde_json::Value;
 
 use crate::check::Problem;
+use crate::guards::KeyRule;
 use crate::json::escape;
 use crate::model::{Effect, Endpoint, Fallback, Fill, Flow, Place};
 use crate::text::{list, nearest};
-use crate::{Contract, Selector, SkillId, Template, flows};
+use crate::{Contract, Expression, Selector, SkillId, Template, flows, references};
 
 /// Error codes that belong to the router.
 pub const RESERVED_ERRORS: &[&str] = &[
@@ -27,11 +28,16 @@ pub const RESERVED_ERRORS: &[&str] = &[
     "timeout",
 ];
 
+/// The router's codes that a contract may also declare as its own.
+pub const GUARD_ERRORS: &[&str] =
+    &["call_pending", "call_denied", "call_not_found", "skill_disabled"];
+
 pub(crate) fn broken(contract: &Contract) -> Vec<Problem> {
     let mut rules = Rules { contract, found: Vec::new() };
     rules.errors_and_quality();
     rules.hidden_arguments();
     rules.capabilities();
+    rules.guards();
     let spec = contract.spec();
     for (index, entry) in spec.fallback.iter().enumerate() {
         rules.fallback(&format!("/fallback/{index}"), entry);
@@ -42,6 +48,7 @@ pub(crate) fn broken(contract: &Contract) -> Vec<Problem> {
     if let Some(flow) = &spec.flow {
         rules.flow(flow);
     }
+    rules.found.extend(references::unknown(contract));
     rules.found
 }
 
@@ -135,6 +142,26 @@ impl Rules<'_> {
                 "can fill from cache only in a read skill",
             );
         }
+    }
+
+    fn guards(&mut self) {
+        let spec = self.contract.spec();
+        if let Some(idempotency) = &spec.idempotency {
+            self.require(
+                idempotency.key.is_some() || idempotency.required,
+                "/idempotency",
+                "needs a key, such as [\"$.input.order_id\"] or arguments, or required: true",
+            );
+            let mut paths = idempotency.key.iter().flat_map(|key| key.paths());
+            if paths.all(|path| path.starts_with("$.input")) {
+                self.parses("/idempotency/key".into(), Some(KeyRule::new(idempotency)));
+            } else {
+                let form = "must be paths such as $.input.order_id, or the one word arguments";
+                self.require(false, "/idempotency/key", form);
+            }
+        }
+        let when = spec.approval.as_ref().and_then(|approval| approval.when.as_deref());
+        self.parses("/approval/when".into(), when.map(Expression::new));
     }
 
     fn fallback(&mut self, path: &str, entry: &Fallback) {
@@ -233,57 +260,22 @@ impl Rules<'_> {
                 "calls the flow itself, which is a cycle",
             );
             self.call(&path, Some(&step.skill), step.version.as_deref(), step.arguments.as_ref());
-            self.references(&format!("{path}/arguments"), step.arguments.as_ref(), flow, index);
+            self.parses(format!("{path}/when"), step.when.as_deref().map(Expression::new));
+            if let Some(undo) = &step.undo {
+                let path = format!("{path}/undo");
+                self.require(
+                    !flows::names(&undo.skill, self.contract.id()),
+                    &path,
+                    "calls the flow itself, which is a cycle",
+                );
+                self.call(
+                    &path,
+                    Some(&undo.skill),
+                    undo.version.as_deref(),
+                    undo.arguments.as_ref(),
+                );
+            }
         }
         self.parses("/flow/result".into(), flow.result.as_ref().map(Template::new));
-        self.references("/flow/result", flow.result.as_ref(), flow, flow.steps.len());
-    }
-
-    fn may_be_sent(&self, name: &str) -> bool {
-        let spec = self.contract.spec();
-        let is_closed = |schema: &&Value| {
-            let others = [
-                "additionalProperties",
-                "patternProperties",
-                "allOf",
-                "anyOf",
-                "oneOf",
-                "if",
-                "$ref",
-            ];
-            spec.validation == crate::model::Validation::Assisted
-                && schema["properties"].is_object()
-                && others
-                    .iter()
-                    .all(|keyword| schema.get(keyword).is_none_or(|value| *value == false))
-        };
-        let declares = |schema: &Value| {
-            schema["properties"].get(name).is_some()
-                || schema["required"].as_array().is_some_and(|all| all.contains(&name.into()))
-        };
-        spec.injected.iter().any(|hidden| hidden == name)
-            || spec.input_schema.as_deref().filter(is_closed).is_none_or(declares)
-    }
-
-    /// A template may read the input, and the first `done` steps.
-    fn references(&mut self, path: &str, template: Option<&Value>, flow: &Flow, done: usize) {
-        let ids = || flow.steps.iter().map(|step| step.id.as_str());
-        for (root, member) in template.map(flows::references).unwrap_or_default() {
-            let problem = match (root, member.map(|id| (id, ids().position(|known| known == id)))) {
-                ("input", Some((name, _))) if !self.may_be_sent(name) => {
-                    format!("reads $.input.{name}, which input_schema does not declare")
-                }
-                ("input", _) | ("steps", None) => continue,
-                ("steps", Some((_, Some(index)))) if index < done => continue,
-                ("steps", Some((id, Some(_)))) => format!(
-                    "reads step {id}, which has not run by then; steps run in order, and cannot form a cycle"
-                ),
-                ("steps", Some((id, None))) => {
-                    format!("reads the unknown step {id}; the steps are {}", list(ids(), 12))
-                }
-                _ => format!("reads $.{root}, but a flow has only $.input and $.steps"),
-            };
-            self.require(false, path, problem);
-        }
     }
 }

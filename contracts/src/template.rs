@@ -1,14 +1,16 @@
-//! JSON templates whose `$.` strings are JSONPaths.
+//! JSON templates, in which a `$.` string is a JSONPath and `{"$expr": "…"}` is an expression.
 //!
-//! Paths are found when the template is compiled, so data that looks like a path stays data.
+//! Both are found when the template is compiled, so data that looks like one stays data.
 
 use indexmap::IndexMap;
+use serde::de::Error as _;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json_path::JsonPath;
 
-use crate::json;
+use crate::scope::Reference;
 use crate::text::clip;
+use crate::{Expression, Scope, json};
 
 /// The parser recurses once per bracket, and takes exponential time on nested filters.
 const MAX_PATH_NESTING: usize = 6;
@@ -24,16 +26,41 @@ enum Node {
     One(JsonPath),
     /// May match many places, and stands for the list of them.
     Many(JsonPath),
+    Expression(Expression),
     Array(Vec<Node>),
     Object(IndexMap<String, Node>),
 }
 
-/// A string that starts like a JSONPath and is not one.
+/// A path or an expression that cannot be compiled.
 #[derive(Debug, thiserror::Error)]
-#[error("{path:?} is not a JSONPath: {cause}")]
-pub struct BadPath {
-    path: String,
-    cause: String,
+#[error("{0}")]
+pub struct BadPath(String);
+
+/// Any other object is data, such as a database query that has `$expr` among its operators.
+fn expression_in(template: &Value) -> Option<&str> {
+    template.as_object().filter(|members| members.len() == 1)?.get("$expr")?.as_str()
+}
+
+/// Every place that a template reads, each with a JSON Pointer to the value that reads it.
+pub(crate) fn references(pointer: &str, template: &Value) -> Vec<(String, Reference)> {
+    let read_here = match template {
+        _ if let Some(source) = expression_in(template) => {
+            Expression::new(source).map(|it| it.references().to_vec()).unwrap_or_default()
+        }
+        Value::String(path) if path.starts_with("$.") => Vec::from_iter(Reference::of_path(path)),
+        Value::Array(items) => {
+            let of_item = |(index, item)| references(&format!("{pointer}/{index}"), item);
+            return items.iter().enumerate().flat_map(of_item).collect();
+        }
+        Value::Object(members) => {
+            let of_member = |(name, member): (&String, _)| {
+                references(&format!("{pointer}/{}", json::escape(name)), member)
+            };
+            return members.iter().flat_map(of_member).collect();
+        }
+        _ => Vec::new(),
+    };
+    read_here.into_iter().map(|reference| (pointer.into(), reference)).collect()
 }
 
 impl Template {
@@ -50,13 +77,21 @@ impl Template {
     /// Fills the template from `data`. A member whose path matches nothing is left out; `None` means
     /// that this befell the whole template.
     pub fn render(&self, data: &[u8]) -> Result<Option<Box<RawValue>>, serde_json::Error> {
-        self.0.render(&json::parse(data)?, serde_json::from_slice(data)?)
+        self.render_in(&Scope::new(data, "")?)
+    }
+
+    /// Like [`Template::render`], for data that has been read.
+    pub fn render_in(&self, scope: &Scope) -> Result<Option<Box<RawValue>>, serde_json::Error> {
+        self.0.render(scope)
     }
 }
 
 impl Node {
     fn compile(template: &Value) -> Result<Self, BadPath> {
         Ok(match template {
+            _ if let Some(source) = expression_in(template) => {
+                Self::Expression(Expression::new(source).map_err(BadPath)?)
+            }
             Value::String(text) if text.starts_with("$.") => Self::path(text)?,
             Value::Array(items) => {
                 Self::Array(items.iter().map(Self::compile).collect::<Result<_, _>>()?)
@@ -72,7 +107,8 @@ impl Node {
     }
 
     fn path(text: &str) -> Result<Self, BadPath> {
-        let bad = |cause: String| BadPath { path: clip(text, 80).into(), cause };
+        let bad =
+            |cause: String| BadPath(format!("{:?} is not a JSONPath: {cause}", clip(text, 80)));
         let unquoted: String = text.split(['\'', '"']).step_by(2).collect();
         let depths = unquoted.chars().scan(0usize, |depth, c| {
             *depth = depth.saturating_add_signed(
@@ -93,11 +129,8 @@ impl Node {
         })
     }
 
-    fn render(
-        &self,
-        data: &Value,
-        text: &RawValue,
-    ) -> Result<Option<Box<RawValue>>, serde_json::Error> {
+    fn render(&self, scope: &Scope) -> Result<Option<Box<RawValue>>, serde_json::Error> {
+        let Scope { data, text, .. } = scope;
         let found = |path: &JsonPath| -> Result<Vec<Box<RawValue>>, serde_json::Error> {
             let matches = path.query_located(data);
             let copy = |node: &serde_json_path::LocatedNode| {
@@ -114,15 +147,19 @@ impl Node {
             Self::Literal(value) => to_raw_value(value).map(Some),
             Self::One(path) => Ok(found(path)?.pop()),
             Self::Many(path) => to_raw_value(&found(path)?).map(Some),
+            Self::Expression(expression) => {
+                let value = expression.evaluate(scope).map_err(serde_json::Error::custom)?;
+                to_raw_value(&value).map(Some)
+            }
             Self::Array(items) => {
                 let items: Vec<_> =
-                    items.iter().map(|item| item.render(data, text)).collect::<Result<_, _>>()?;
+                    items.iter().map(|item| item.render(scope)).collect::<Result<_, _>>()?;
                 to_raw_value(&items).map(Some)
             }
             Self::Object(members) => {
                 let mut filled = IndexMap::new();
                 for (key, node) in members {
-                    filled.extend(node.render(data, text)?.map(|value| (key, value)));
+                    filled.extend(node.render(scope)?.map(|value| (key, value)));
                 }
                 to_raw_value(&filled).map(Some)
             }
@@ -155,6 +192,14 @@ mod tests {
         let template = json!({"a": "$.x.y", "all": "$.list[*].n", "gone": "$.nope", "text": "$5"});
         let data = r#"{"x": {"y": "$.list"}, "list": [{"n": 1}]}"#;
         assert_eq!(render(template, data), r#"{"a":"$.list","all":[1],"text":"$5"}"#);
+    }
+
+    #[test]
+    fn an_expression_stands_for_a_value_only_in_the_template() {
+        let template = json!({"cents": {"$expr": "x.euros * 100"}, "as_sent": "$.x.note", "query": {"$expr": {"$gt": 1}}});
+        let data = r#"{"x": {"euros": 2.5, "note": {"$expr": "1 + 1"}}}"#;
+        let expected = r#"{"cents":250,"as_sent":{"$expr":"1 + 1"},"query":{"$expr":{"$gt":1}}}"#;
+        assert_eq!(render(template, data), expected);
     }
 
     #[test]

@@ -158,6 +158,7 @@ pub fn to_scenario(
     let is_refusal = error == "invalid_parameters"
         || (!error.is_empty()
             && error != "cancelled"
+            && !skillway_contracts::GUARD_ERRORS.contains(&error)
             && !skillway_contracts::RESERVED_ERRORS.contains(&error));
     let name = format!(
         "from the field: {}",

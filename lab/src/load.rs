@@ -118,9 +118,15 @@ impl Target<'_> {
     }
 }
 
+const LONGEST_JOB: Duration = Duration::from_secs(600);
+
 pub(crate) async fn send(client: &Client, contract: &Contract, case: Arc<Case>) -> Sample {
     let (sent_at, call) =
         (Instant::now(), client.call(contract.id().as_str(), case.arguments.as_str()));
+    // A job is followed to its end. Nobody is here to give an approval.
+    let spec = contract.spec();
+    let call =
+        if spec.job.is_some() && spec.approval.is_none() { call.wait(LONGEST_JOB) } else { call };
     let reply = match call.version(&format!("v{}", contract.version())).send().await {
         Ok(reply) => reply.json().clone(),
         Err(error) => json!({"ok": false, "error": "no_answer", "detail": error.to_string()}),

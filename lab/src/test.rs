@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use serde_json::Value;
 use skillway_contracts::model::Effect;
-use skillway_contracts::{Contract, RESERVED_ERRORS};
+use skillway_contracts::{Contract, GUARD_ERRORS, RESERVED_ERRORS};
 use tokio::time::{Instant, sleep};
 
 use crate::expect::Likeness;
@@ -54,6 +54,7 @@ impl Run<'_> {
             }
             Some(code)
                 if !RESERVED_ERRORS.contains(&code)
+                    && !GUARD_ERRORS.contains(&code)
                     && !["no_answer", "tool_error"].contains(&code) =>
             {
                 _ = self.own_errors.insert(code.into())

@@ -4,8 +4,10 @@
 //! compare-and-swap, which is etcd or lives in this process.
 
 mod feed;
+mod follower;
 mod keys;
 mod lease;
+mod off_switches;
 mod presence;
 mod publish;
 mod records;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 
 pub use feed::{Change, Feed, Update};
 pub use keys::Key;
+pub use off_switches::{OffSwitch, OffSwitches};
 #[doc(hidden)]
 pub use presence::Presence;
 pub use publish::{Offering, Publication, PublishOptions};
@@ -35,6 +38,7 @@ use store::{Condition, Op, Store};
 /// The byte store underneath, for `skillway-callstore` alone.
 #[doc(hidden)]
 pub mod raw {
+    pub use crate::follower::{Difference, Follower};
     pub use crate::records::{decode, encode};
     pub use crate::store::{Condition, Entry, Event, LeaseId, Op, Store, Watch};
 }

@@ -28,7 +28,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 /// What this release can follow, which an earlier one would ignore.
-const FEATURES: [&str; 1] = [skillway_callstore::FEATURE];
+const FEATURES: [&str; 2] = [skillway_callstore::FEATURE, skillway_pipeline::OFF_SWITCH_FEATURE];
 /// How long a router waits, at its start, to learn whether it can ever use its store.
 const STORE_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -160,6 +160,8 @@ impl Router {
         let mut tasks = vec![
             tokio::spawn(settings.follow()),
             tokio::spawn(observe::alerts::watch(shared.clone())),
+            tokio::spawn(observe::approval_alerts::announce(shared.clone())),
+            tokio::spawn(pipeline.clone().keep_carrying_on(shared.log.clone())),
             tokio::spawn(observe::registry_alarm::watch(shared.clone())),
             tokio::spawn(shared.live_traffic.clone().keep_sampling(pipeline.routing.clone())),
             tokio::spawn(releases::rollout_controller::run(shared.clone())),

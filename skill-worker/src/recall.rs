@@ -8,6 +8,7 @@ use prost::Message;
 use skillway_proto::v1::skill_worker_recall_server::SkillWorkerRecall;
 use skillway_proto::v1::{InvokeResponse, RecallRequest, RecallResponse};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 use crate::service::Service;
@@ -22,12 +23,18 @@ pub(crate) struct RecentAnswers(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// Each closes when its attempt ends.
-    running: HashMap<String, watch::Sender<()>>,
+    running: HashMap<String, Running>,
     /// Encoded, which is compact and holds on to no network buffer.
     answers: HashMap<String, Box<[u8]>>,
     oldest_first: VecDeque<(Instant, String)>,
     bytes: usize,
+}
+
+#[derive(Default)]
+struct Running {
+    /// It closes when the attempt ends.
+    ended: watch::Sender<()>,
+    cancel: CancellationToken,
 }
 
 fn cost(attempt: &str, answer: &[u8]) -> usize {
@@ -50,8 +57,15 @@ impl RecentAnswers {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn begin(&self, attempt: &str) {
-        self.state().running.entry(attempt.into()).or_default();
+    /// Returns what a router can cancel it by.
+    pub(crate) fn begin(&self, attempt: &str) -> CancellationToken {
+        self.state().running.entry(attempt.into()).or_default().cancel.clone()
+    }
+
+    fn cancel(&self, attempt: &str) {
+        if let Some(running) = self.state().running.get(attempt) {
+            running.cancel.cancel();
+        }
     }
 
     pub(crate) fn end(&self, attempt: &str, answer: &InvokeResponse) {
@@ -67,7 +81,7 @@ impl RecentAnswers {
     }
 
     async fn recall(&self, attempt: &str) -> Option<InvokeResponse> {
-        let running = self.state().running.get(attempt).map(watch::Sender::subscribe);
+        let running = self.state().running.get(attempt).map(|running| running.ended.subscribe());
         if let Some(mut running) = running {
             let _ = running.changed().await;
         }
@@ -84,7 +98,12 @@ impl SkillWorkerRecall for Service {
         request: Request<RecallRequest>,
     ) -> Result<Response<RecallResponse>, Status> {
         self.authenticate(&request)?;
-        let answer = self.recent.recall(&request.get_ref().attempt_id).await;
+        let RecallRequest { attempt_id, cancel } = request.get_ref();
+        if *cancel {
+            self.recent.cancel(attempt_id);
+            return Ok(Response::new(RecallResponse { answer: None }));
+        }
+        let answer = self.recent.recall(attempt_id).await;
         Ok(Response::new(RecallResponse { answer }))
     }
 }

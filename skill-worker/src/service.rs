@@ -226,25 +226,34 @@ impl Service {
         Ok(response)
     }
 
-    /// Another router may come for the answer, so only the deadline cancels this call.
+    /// Another router may come for the answer, so only the deadline or a router's word cancels this call.
     async fn run_for_recall(
         &self,
         call: Call,
         held: impl Send + 'static,
     ) -> Result<wire::InvokeResponse, tonic::Status> {
         let recent = self.recent.clone();
-        recent.begin(&call.0.request.attempt_id);
+        let cancelled = recent.begin(&call.0.request.attempt_id);
         let work = async move {
             let _held = held;
             let mut answering = std::pin::pin!(answer(call.clone()));
-            let response =
-                match timeout(call.time_left().unwrap_or(Duration::MAX), &mut answering).await {
-                    Ok(response) => response,
-                    Err(_) => {
-                        call.0.cancel.cancel();
+            let in_time = timeout(call.time_left().unwrap_or(Duration::MAX), &mut answering);
+            let response = match cancelled.run_until_cancelled(in_time).await {
+                Some(Ok(response)) => response,
+                _ => {
+                    call.0.cancel.cancel();
+                    if call.0.skill.contract.effect().is_retry_safe() {
+                        let error =
+                            SkillError::fault("the call was cancelled, or ran out of time").0;
+                        wire::InvokeResponse {
+                            outcome: Some(Outcome::Error(error)),
+                            ..Default::default()
+                        }
+                    } else {
                         answering.await
                     }
-                };
+                }
+            };
             recent.end(&call.0.request.attempt_id, &response);
             response
         };

@@ -111,6 +111,29 @@ impl Skill {
         self.set("effect", json!(effect))
     }
 
+    /// Makes calls with the same values at these JSONPaths, such as `$.input.order_id`, run once.
+    pub fn idempotency_key<'a>(mut self, paths: impl IntoIterator<Item = &'a str>) -> Self {
+        self.document["idempotency"]["key"] = Value::from_iter(paths);
+        self
+    }
+
+    /// Makes a call for which the CEL condition `when` holds wait for someone who has `scope`.
+    pub fn approval(mut self, when: &str, scope: &str) -> Self {
+        self.document["approval"]["when"] = when.into();
+        self.document["approval"]["scope"] = scope.into();
+        self
+    }
+
+    /// Lets a call outlive its caller, who is told after `wait` that it is pending.
+    pub fn job(self, wait: Duration) -> Self {
+        self.set("job", json!({"wait_ms": wait.as_millis() as u64}))
+    }
+
+    /// Over MCP, a larger result is stored, and the model reads it in parts.
+    pub fn max_result_bytes(self, bytes: usize) -> Self {
+        self.set("max_result_bytes", bytes)
+    }
+
     /// The parts of the result that can be lost one at a time.
     pub fn capabilities<'a>(self, names: impl IntoIterator<Item = &'a str>) -> Self {
         self.set("capabilities", Value::from_iter(names))

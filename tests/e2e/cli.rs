@@ -74,7 +74,11 @@ async fn call_list_and_status_have_telling_output_and_exit_codes() {
     );
 
     assert_mentions(router.run("list").await.stdout, "weather.get  weather_get  1.0.0   1.0.0 (1)");
-    assert_eq!(router.run("status").await.stdout, "2 skills on 1 instance, all well.\n");
+    let unkeyed = "Writes with no idempotency, which an agent's retry can run again: lab.control.";
+    assert_eq!(
+        router.run("status").await.stdout,
+        format!("2 skills on 1 instance, all well.\n{unkeyed}\n")
+    );
     assert_mentions(
         router.run("rollout status weather.get --json").await.stdout,
         r#""state":"none""#,

@@ -180,15 +180,14 @@ async fn call_and_leave(router: &Router, book: &Ledger, skill: &str, arguments: 
 }
 
 #[tokio::test]
-async fn a_write_whose_caller_hung_up_is_logged_as_in_doubt() {
+async fn a_write_whose_caller_hung_up_is_logged_with_its_real_outcome() {
     let book = Ledger::new();
     let workers = [writer(&book, &[ledger(json!({}))]).await];
     let router = Router::before(&workers, "").await;
-    call_and_leave(&router, &book, "ledger.append", json!({"entry": "a", "sleep_ms": 25_000}))
-        .await;
+    call_and_leave(&router, &book, "ledger.append", json!({"entry": "a", "sleep_ms": 2000})).await;
     let line = &router.log(1).await[0];
-    assert_has(line, json!({"error": "cancelled", "executed": "unknown"}));
-    assert_has(&line["attempts"][0], json!({"effect": "write", "executed": "unknown"}));
+    assert_has(line, json!({"ok": true}));
+    assert_has(&line["attempts"][0], json!({"effect": "write", "executed": "yes"}));
 }
 
 #[tokio::test]

@@ -111,8 +111,9 @@ async fn a_terminated_router_finishes_every_call_that_it_accepted() {
 }
 
 #[tokio::test]
-async fn a_caller_who_leaves_cancels_the_skill_and_blames_nobody() {
-    let workers = [Worker::start(&[weather(json!({})), ledger(json!({}))]).await];
+async fn a_caller_who_leaves_cancels_what_is_no_write_and_blames_nobody() {
+    let workers =
+        [Worker::start(&[weather(json!({})), ledger(json!({"effect": "idempotent"}))]).await];
     let router = Router::before(&workers, "").await;
     let grpc = SkillRouterClient::connect(router.url.clone()).await.unwrap();
     let cases = [

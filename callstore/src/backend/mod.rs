@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::Error;
-use crate::record::Record;
+use crate::record::{Record, Waiting};
 
 /// How long past its deadline a call is still taken to be running. It allows for storing the answer.
 const OVERDUE_AFTER: Duration = Duration::from_secs(10);
@@ -21,6 +21,8 @@ pub(crate) struct Limits {
     /// An answer up to this size counts only as its key.
     pub(crate) small_answer_bytes: usize,
     pub(crate) answer_bytes: usize,
+    /// The same for an answer that is fetched by its call's id, which may be the only way to it.
+    pub(crate) result_bytes: usize,
     /// A larger answer takes one for each 256 KiB.
     pub(crate) large_answer_places: u64,
 }
@@ -95,6 +97,11 @@ pub(crate) trait Backend: Send + Sync {
     async fn close(&self, generation: i64) -> Result<(), Error>;
 
     async fn has_records(&self) -> Result<bool, Error>;
+
+    /// The keys of the [open](Record::is_open) calls that do not wait, and that are abandoned.
+    async fn list_abandoned(&self) -> Result<Vec<String>, Error>;
+
+    async fn list_waiting(&self) -> Result<Vec<Waiting>, Error>;
 
     /// A record that routers keep for each other, and its revision.
     async fn read_shared(&self, kind: &str, name: &str) -> Result<Option<(Value, i64)>, Error>;

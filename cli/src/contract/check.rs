@@ -5,11 +5,15 @@ use std::path::PathBuf;
 use clap::builder::BoolishValueParser;
 use serde::Serialize;
 use serde_json::json;
-use skillway_contracts::{Contract, Problem, flows, search};
+use skillway_contracts::model::Effect;
+use skillway_contracts::{Contract, Problem, flows, references, search};
 
 use super::files_in;
 use crate::Verdict;
 use crate::output::{data, say};
+
+const UNKEYED_WRITE: &str = "it is a write with no idempotency, so an agent's retry can run it again; say what makes \
+    two calls the same order, as in \"idempotency\": {\"key\": [\"$.input.order_id\"]}, or state a weaker effect";
 
 #[derive(clap::Args)]
 pub(crate) struct Check {
@@ -107,7 +111,21 @@ fn check(files: &[PathBuf]) -> Vec<Finding> {
         finding
             .problems
             .extend(flows::flaw(contract, &all).map(|flaw| Problem::new("/flow", flaw)));
+        let fields = references::missing_fields(contract, &all);
+        finding.problems.extend(fields.problems);
         finding.warnings = warnings;
+        finding.warnings.extend(fields.warnings.into_iter().map(|warning| warning.message));
+        if is_an_unkeyed_write(contract) {
+            finding.warnings.push(UNKEYED_WRITE.into());
+        }
     }
     findings
+}
+
+/// A flow that states no effect is as safe as its steps, which are judged by themselves.
+fn is_an_unkeyed_write(contract: &Contract) -> bool {
+    let spec = contract.spec();
+    let effect =
+        if spec.flow.is_some() { contract.stated_effect() } else { Some(contract.effect()) };
+    effect == Some(Effect::Write) && spec.idempotency.is_none()
 }

@@ -6,7 +6,7 @@ use crate::model::{Qos, Share, Validation};
 use crate::text::clip;
 
 /// Keys whose every change leaves the same calls valid.
-const BEHAVIOURAL: [(&str, &str); 10] = [
+const BEHAVIOURAL: [(&str, &str); 11] = [
     ("description", "a model may pick the skill at other times"),
     ("when_to_use", "a model may pick the skill at other times"),
     ("examples", "search may find the skill by other words"),
@@ -17,6 +17,14 @@ const BEHAVIOURAL: [(&str, &str); 10] = [
     ("replicas", "calls are spread differently"),
     ("endpoints", "answers may come from another source"),
     ("flow", "other steps may run"),
+    ("max_result_bytes", "results are cut elsewhere over MCP"),
+];
+
+/// Keys that break callers when they come or change, with what callers then meet.
+const GUARDS: [(&str, &str); 3] = [
+    ("idempotency", "a call may be replayed or refused that would have run"),
+    ("approval", "a call may be answered as pending"),
+    ("job", "a call may be answered as pending"),
 ];
 
 /// Each promise, and whether less of it is better.
@@ -103,6 +111,13 @@ pub(super) fn changes(old: &Contract, new: &Contract) -> Vec<Change> {
         if before["errors"][code] != after["errors"][code] {
             changes.push(Change::new(Behavioural, format!("errors.{code}"), "its wording changed"));
         }
+    }
+    for (key, effect) in GUARDS.into_iter().filter(|(key, _)| before[key] != after[key]) {
+        changes.push(match (before[key].is_null(), after[key].is_null()) {
+            (_, true) => Change::new(Behavioural, key, "was removed"),
+            (true, _) => Change::new(Breaking, key, format!("is new, so {effect}")),
+            _ => Change::new(Breaking, key, format!("changed, so {effect}")),
+        });
     }
     for (key, effect) in BEHAVIOURAL.into_iter().filter(|(key, _)| before[key] != after[key]) {
         changes.push(Change::new(Behavioural, key, format!("changed, so {effect}")));

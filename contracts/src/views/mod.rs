@@ -79,7 +79,10 @@ fn mcp_tool(contract: &Contract, mut tool: Value) -> Value {
     if wrapped["title"].is_string() {
         tool["title"] = wrapped["title"].clone();
     }
-    if let Some(output) = normal::output(contract) {
+    // A result that is cut would not fit it.
+    if let Some(output) =
+        normal::output(contract).filter(|_| contract.spec().max_result_bytes.is_none())
+    {
         tool["outputSchema"] = output;
     }
     tool

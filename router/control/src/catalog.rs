@@ -5,6 +5,8 @@ use std::sync::Arc;
 use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
+use skillway_contracts::views::{self, Provider};
 use skillway_contracts::{Contract, SkillId};
 use skillway_pipeline::call::CallOptions;
 use skillway_pipeline::identity::Caller;
@@ -65,6 +67,33 @@ pub fn offered(
         .filter(|published| shared.pipeline.may_call(caller, published))
 }
 
+/// Whether any skill that `caller` may call can leave something to be fetched or continued by its id.
+pub async fn may_leave_any_record(
+    shared: &Arc<RouterState>,
+    caller: Arc<Caller>,
+) -> Result<bool, Failure> {
+    let look = move |shared: &RouterState| {
+        let table = shared.pipeline.routing.table.load_full();
+        let mut offered = table.each().filter_map(|skill| offered(shared, &caller, skill, None));
+        offered.any(|published| shared.pipeline.may_leave_a_record(&caller, &published))
+    };
+    shared.off_the_call_path(look).await
+}
+
+/// As [`views::tool`], under this router's config.
+pub fn tool(
+    contract: &Contract,
+    published: &Published,
+    provider: Provider,
+    strict: bool,
+) -> Result<Value, String> {
+    let mut tool = views::tool(contract, provider, strict)?;
+    if let Some(members) = tool.as_object_mut().filter(|_| published.max_result_bytes().is_some()) {
+        members.shift_remove("outputSchema");
+    }
+    Ok(tool)
+}
+
 /// What `caller` may call, best first.
 pub fn best(
     shared: &RouterState,
@@ -104,7 +133,7 @@ pub async fn listing<T: Send + 'static>(
     caller: Arc<Caller>,
     filters: Filters,
     headers: &HeaderMap,
-    view: impl Fn(&Contract) -> Result<T, String> + Send + 'static,
+    view: impl Fn(&Contract, &Published) -> Result<T, String> + Send + 'static,
 ) -> Result<(Vec<T>, Vec<SkippedTool>), Failure> {
     let mut options = CallOptions::default();
     options.read(headers)?;
@@ -138,7 +167,7 @@ pub async fn listing<T: Send + 'static>(
                 .stored
                 .parse()
                 .map_err(|error| error.to_string())
-                .and_then(|contract| view(&contract))
+                .and_then(|contract| view(&contract, &published))
             {
                 Ok(view) => views.push(view),
                 Err(reason) => {

@@ -4,6 +4,7 @@
     reason = "it is public only to the router's other crates and the command line"
 )]
 
+pub mod answers;
 pub mod api;
 pub mod body;
 pub mod catalog;
@@ -11,6 +12,7 @@ mod history;
 pub mod live_traffic;
 mod market;
 pub mod observe;
+mod off_switches;
 pub mod refusal;
 pub mod releases;
 pub mod routes;

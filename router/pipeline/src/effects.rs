@@ -10,6 +10,11 @@ use skillway_contracts::model::Effect;
 
 use crate::outcome::{Code, Executed, Failure};
 
+/// The rest of `path` if it is `step` or lies under it.
+pub(crate) fn relative_path<'a>(path: &'a str, step: &str) -> Option<&'a str> {
+    path.strip_prefix(step).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
 /// How far a skill got with one request.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(into = "Executed")]
@@ -51,7 +56,7 @@ pub struct Action {
 impl Action {
     /// Whether it was done for `step`, at any depth.
     pub(crate) fn is_under(&self, step: &str) -> bool {
-        self.step.strip_prefix(step).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        relative_path(&self.step, step).is_some()
     }
 
     pub(crate) fn may_have_written(&self) -> bool {
@@ -112,6 +117,9 @@ pub(crate) struct Effects {
     pub(crate) writes_started: Executed,
     has_completed_write: bool,
     has_write_in_doubt: bool,
+    /// The same two for `write` and `idempotent` skills alike.
+    pub(crate) has_completed_change: bool,
+    pub(crate) has_change_in_doubt: bool,
 }
 
 impl Effects {
@@ -127,6 +135,12 @@ impl Effects {
                 effects.writes_started = effects.writes_started.max(executed);
             }
             // All that can follow a doubt is a retry of the same `idempotent` version, whose result ends it.
+            if action.effect != Effect::Read
+                && matches!(action.execution, Execution::InDoubt | Execution::Completed)
+            {
+                effects.has_change_in_doubt = action.execution == Execution::InDoubt;
+                effects.has_completed_change |= action.execution == Execution::Completed;
+            }
             if action.may_have_written() {
                 effects.has_write_in_doubt = action.execution == Execution::InDoubt;
                 effects.has_completed_write |= action.execution == Execution::Completed;
@@ -152,7 +166,9 @@ impl Effects {
         if !self.may_have_written() {
             return failure;
         }
-        if self.has_write_in_doubt && failure.error.is_outage() {
+        if failure.undone_steps.is_some() {
+            // Its hint says how things stand.
+        } else if self.has_write_in_doubt && failure.error.is_outage() {
             failure.error = Code::OutcomeUnknown;
             failure.executed = Executed::Unknown;
             failure.hint = Code::OutcomeUnknown.usual_hint().into();

@@ -18,4 +18,9 @@ pub mod table;
 pub mod transport;
 pub mod webhook;
 
-pub use stages::Pipeline;
+/// A router with this feature follows the off switches.
+pub const OFF_SWITCH_FEATURE: &str = "off_switch";
+
+pub use stages::{
+    AnswerError, CallResult, MAX_NOTE_BYTES, MAX_WAIT, Pipeline, WantedApproval, may_answer,
+};

@@ -12,6 +12,11 @@ use skillway_proto::MAX_ARGUMENT_BYTES;
 
 pub type Outcome = Result<Answer, Failure>;
 
+/// These two end a hint. A model at the MCP door can follow neither, and is told its own way instead.
+pub const HOW_TO_FETCH: &str = " Its result will be at GET /v1/calls/CALL_ID/result.";
+pub const HOW_TO_RESUME: &str =
+    " To go on from the failed step, send the same call with resume_token as X-Skill-Resume.";
+
 pub(crate) fn meta_mut(outcome: &mut Outcome) -> &mut Meta {
     match outcome {
         Ok(answer) => &mut answer.meta,
@@ -96,9 +101,66 @@ pub struct Meta {
     pub filled_defaults: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replayed: bool,
+    /// The steps of a flow that an earlier call had done, and that did not run again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replayed_steps: Vec<String>,
     /// For whoever runs the caller, and not for its model.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub notice: String,
+    /// How each approval that the call waited for was answered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub approvals: Vec<Decision>,
+}
+
+/// How a wait for approval ended.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Decision {
+    /// The skill that needed the approval.
+    pub skill: String,
+    pub verdict: Verdict,
+    /// Empty if it expired.
+    pub by: String,
+    #[schemars(with = "String")]
+    pub time: jiff::Timestamp,
+    pub note: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "ApprovalVerdict")]
+pub enum Verdict {
+    Approved,
+    Denied,
+    Withdrawn,
+    Expired,
+}
+
+impl Verdict {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Approved => "approved",
+            Self::Denied => "denied",
+            Self::Withdrawn => "withdrawn",
+            Self::Expired => "expired",
+        }
+    }
+}
+
+/// Why a call is pending.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PendingState {
+    AwaitingApproval,
+    Running,
+}
+
+impl PendingState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::AwaitingApproval => "awaiting_approval",
+            Self::Running => "running",
+        }
+    }
 }
 
 impl Meta {
@@ -128,6 +190,10 @@ pub enum Code {
     OutcomeUnknown,
     Unavailable,
     Timeout,
+    CallPending,
+    CallDenied,
+    CallNotFound,
+    SkillDisabled,
     #[serde(untagged)]
     Own(String),
 }
@@ -151,6 +217,11 @@ impl Code {
             Self::OutcomeUnknown => ("outcome_unknown", 502, Grpc::Unknown),
             Self::Unavailable => ("unavailable", 503, Grpc::Unavailable),
             Self::Timeout => ("timeout", 504, Grpc::DeadlineExceeded),
+            // Clients take any 2xx for a result.
+            Self::CallPending => ("call_pending", 409, Grpc::FailedPrecondition),
+            Self::CallDenied => ("call_denied", 403, Grpc::PermissionDenied),
+            Self::CallNotFound => ("call_not_found", 404, Grpc::NotFound),
+            Self::SkillDisabled => ("skill_disabled", 403, Grpc::PermissionDenied),
         }
     }
 
@@ -174,6 +245,16 @@ impl Code {
             Self::VersionNotFound => "Ask for one of the known versions, or for none.",
             Self::IdempotencyConflict => "Use a new Idempotency-Key for a new request.",
             Self::TooLarge => "Send less.",
+            Self::CallPending => "Do not call it again. Ask for its result by its call_id.",
+            Self::CallDenied => {
+                "Do not call again unless the user asks you to. Tell the user that it was not done, and why."
+            }
+            Self::CallNotFound => {
+                "Check the call_id. If it is right, find out in another way how the call ended."
+            }
+            Self::SkillDisabled => {
+                "Do not call again for now. Tell the user that this is switched off."
+            }
             Self::Unauthenticated => {
                 "Send a valid key or token as Authorization: Bearer. The arguments are not at fault."
             }
@@ -222,6 +303,15 @@ pub struct Details {
     pub completed_steps: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resume_token: Option<String>,
+    /// The steps of a flow that were taken back, in that order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undone_steps: Option<Vec<String>>,
+    /// The step whose undo failed. Those before it still stand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_undo: Option<String>,
+    /// Only for `call_pending`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<PendingState>,
     pub meta: Meta,
     /// It is `rate_limited` by a quota, which a fallback may not be under.
     #[serde(skip)]
@@ -259,6 +349,9 @@ impl Failure {
             failed_step: None,
             completed_steps: None,
             resume_token: None,
+            undone_steps: None,
+            failed_undo: None,
+            state: None,
             meta: Meta::default(),
             is_over_quota: false,
         }))
@@ -279,6 +372,11 @@ impl Failure {
         Self::new(Code::Unavailable, detail)
             .hint("Wait a moment, then call again.")
             .retry_after(Duration::from_secs(1))
+    }
+
+    /// The call has not ended, so this is neither stored nor acted on as its failure.
+    pub fn is_pending(&self) -> bool {
+        self.state.is_some()
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -311,7 +409,7 @@ impl Failure {
 
     /// Whether the caller may send the same call again, so that its idempotency key must be free.
     pub(crate) fn may_be_repeated(&self) -> bool {
-        self.retryable || self.executed == Executed::No
+        self.retryable || self.executed == Executed::No || self.is_pending()
     }
 
     /// Whether another instance, version or fallback could do better. Whether one may be tried is for

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::{Client, RequestBuilder, Url};
 use ring::hmac;
-use serde_json::Value;
+use serde::Serialize;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -47,8 +47,13 @@ pub async fn read(request: RequestBuilder, limit: usize) -> Result<Vec<u8>, Stri
 }
 
 /// Posts `message`, signed as Standard Webhooks lays down. Every try of one message has the same `id`.
-pub async fn send(url: Url, secret: Option<&str>, id: &str, message: &Value) -> Result<(), String> {
-    let body = message.to_string();
+pub async fn send(
+    url: Url,
+    secret: Option<&str>,
+    id: &str,
+    message: &impl Serialize,
+) -> Result<(), String> {
+    let body = serde_json::to_string(message).map_err(|error| error.to_string())?;
     let time = jiff::Timestamp::now().as_second();
     let mut request =
         client()?.post(url).timeout(TIMEOUT).header("content-type", "application/json");

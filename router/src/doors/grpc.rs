@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::future::ready;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -16,7 +17,7 @@ use skillway_control::refusal::bad_request;
 use skillway_control::state::RouterState;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::memory_budget::RESULTS;
-use skillway_pipeline::outcome::{Answer, Content, Executed, Failure, Meta, Path};
+use skillway_pipeline::outcome::{Answer, Content, Decision, Executed, Failure, Meta, Path};
 use skillway_proto::{DESCRIPTORS, v1 as wire};
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
@@ -25,6 +26,14 @@ use tower::ServiceExt;
 use crate::{Error, doors};
 
 pub(crate) const CALL_PATH: &str = "/skillway.v1.SkillRouter/Call";
+const GET_RESULT_PATH: &str = "/skillway.v1.SkillRouter/GetResult";
+const CANCEL_PATH: &str = "/skillway.v1.SkillRouter/Cancel";
+/// Each with its summary.
+pub(crate) const METHODS: [(&str, &str); 3] = [
+    (CALL_PATH, "Call a skill"),
+    (GET_RESULT_PATH, "What a pending call has answered"),
+    (CANCEL_PATH, "Withdraw or cancel a pending call"),
+];
 /// An error travels in headers, in base64, and many clients refuse more than 8 KiB of those.
 const MAX_ERROR_BYTES: usize = 4000;
 
@@ -87,12 +96,13 @@ pub(crate) fn refusal(failure: &Failure) -> Response {
     status(failure).into_http()
 }
 
-async fn read(body: Incoming) -> Result<wire::CallRequest, Failure> {
+async fn read<M: Message + Default>(body: Incoming) -> Result<M, Failure> {
     let frame = body::read(body, body::MAX_ENVELOPE_BYTES).await?;
     match frame.first_chunk() {
         Some(&[0, a, b, c, d]) if u32::from_be_bytes([a, b, c, d]) as usize == frame.len() - 5 => {
-            wire::CallRequest::decode(frame.slice(5..))
-                .map_err(|error| bad_request(format!("the message is not a CallRequest: {error}")))
+            M::decode(frame.slice(5..)).map_err(|error| {
+                bad_request(format!("the message is not this method's request: {error}"))
+            })
         }
         _ => Err(bad_request("the body must be one gRPC message, not compressed")),
     }
@@ -106,7 +116,7 @@ pub(crate) async fn call(
     body: Incoming,
 ) -> Response {
     let request = match &caller {
-        Ok(_) => read(body).await,
+        Ok(_) => read::<wire::CallRequest>(body).await,
         Err(failure) => Err(failure.clone()),
     };
     let caller = caller.unwrap_or_else(|_| Caller::anonymous(false));
@@ -123,20 +133,54 @@ pub(crate) async fn call(
     }
 }
 
-fn success(answer: Answer) -> Response {
-    let version = HeaderValue::try_from(&answer.meta.version);
+pub(crate) fn is_about_a_stored_call(path: &str) -> bool {
+    [GET_RESULT_PATH, CANCEL_PATH].contains(&path)
+}
+
+pub(crate) async fn fetch_or_cancel(
+    shared: &RouterState,
+    caller: Result<Arc<Caller>, Failure>,
+    path: &str,
+    body: Incoming,
+) -> Result<Response, Failure> {
+    let caller = caller?;
+    if path == GET_RESULT_PATH {
+        let wire::GetResultRequest { call_id, wait_ms } = read(body).await?;
+        let wait = Duration::from_millis(wait_ms.into());
+        return shared.pipeline.result(&caller, &call_id, wait).await?.outcome.map(success);
+    }
+    let wire::CancelRequest { call_id } = read(body).await?;
+    let outcome = match shared.pipeline.cancel(&caller, &call_id).await?.outcome {
+        Ok(answer) => wire::cancel_response::Outcome::Answer(call_response(answer)),
+        Err(failure) => wire::cancel_response::Outcome::Error(call_error(&failure)),
+    };
+    Ok(reply(&wire::CancelResponse { outcome: Some(outcome) }))
+}
+
+fn call_response(answer: Answer) -> wire::CallResponse {
     let content = match answer.content {
         Content::Beside(blocks) => blocks.get().to_owned().into(),
         Content::None | Content::InResult => Default::default(),
     };
-    let message =
-        wire::CallResponse { result: answer.result, content, meta: Some(meta(answer.meta)) };
+    wire::CallResponse { result: answer.result, content, meta: Some(meta(answer.meta)) }
+}
+
+fn success(answer: Answer) -> Response {
+    let version = HeaderValue::try_from(&answer.meta.version);
+    let mut response = reply(&call_response(answer));
+    response
+        .headers_mut()
+        .extend(version.ok().map(|version| (HeaderName::from_static("x-skill-version"), version)));
+    response
+}
+
+fn reply(message: &impl Message) -> Response {
     let trailers = HeaderMap::from_iter([(
         HeaderName::from_static("grpc-status"),
         HeaderValue::from_static("0"),
     )]);
     let mut frame = Vec::new();
-    skillway_proto::append_frame(&message, &mut frame);
+    skillway_proto::append_frame(message, &mut frame);
     let frames = [Frame::data(RESULTS.count(frame)), Frame::trailers(trailers)];
     let mut response = Response::new(Body::new(StreamBody::new(futures_util::stream::iter(
         frames.map(Ok::<_, Infallible>),
@@ -145,9 +189,6 @@ fn success(answer: Answer) -> Response {
         .headers_mut()
         .insert(http::header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     response
-        .headers_mut()
-        .extend(version.ok().map(|version| (HeaderName::from_static("x-skill-version"), version)));
-    response
 }
 
 fn notes(problems: &[Problem]) -> Vec<wire::Note> {
@@ -155,6 +196,17 @@ fn notes(problems: &[Problem]) -> Vec<wire::Note> {
         .iter()
         .map(|problem| wire::Note { path: problem.path.clone(), message: problem.message.clone() })
         .collect()
+}
+
+fn decision(decision: Decision) -> wire::ApprovalDecision {
+    let Decision { skill, verdict, by, time, note } = decision;
+    wire::ApprovalDecision {
+        skill,
+        verdict: verdict.name().into(),
+        by,
+        time: time.to_string(),
+        note,
+    }
 }
 
 fn meta(meta: Meta) -> wire::CallMeta {
@@ -179,18 +231,19 @@ fn meta(meta: Meta) -> wire::CallMeta {
         filled_defaults: meta.filled_defaults,
         replayed: meta.replayed,
         notice: meta.notice,
+        replayed_steps: meta.replayed_steps,
+        approvals: meta.approvals.into_iter().map(decision).collect(),
     }
 }
 
-fn status(failure: &Failure) -> tonic::Status {
+fn call_error(failure: &Failure) -> wire::CallError {
     let executed = match failure.executed {
         Executed::No => wire::Executed::No,
         Executed::Unknown => wire::Executed::Unknown,
         Executed::Yes => wire::Executed::Yes,
     };
-    let (name, _, code) = failure.error.parts();
-    let mut error = wire::CallError {
-        error: name.into(),
+    wire::CallError {
+        error: failure.error.name().into(),
         detail: failure.detail.clone(),
         hint: failure.hint.clone(),
         retryable: failure.retryable,
@@ -201,9 +254,19 @@ fn status(failure: &Failure) -> tonic::Status {
         failed_step: failure.failed_step.clone().unwrap_or_default(),
         completed_steps: failure.completed_steps.clone().unwrap_or_default(),
         resume_token: failure.resume_token.clone().unwrap_or_default(),
-    };
+        undone_steps: failure.undone_steps.clone().unwrap_or_default(),
+        failed_undo: failure.failed_undo.clone().unwrap_or_default(),
+        state: failure.state.map(|state| state.name().into()).unwrap_or_default(),
+    }
+}
+
+fn status(failure: &Failure) -> tonic::Status {
+    let mut error = call_error(failure);
     while error.encoded_len() > MAX_ERROR_BYTES && error.problems.pop().is_some() {}
-    let mut status = error.to_status(code);
+    while error.encoded_len() > MAX_ERROR_BYTES
+        && error.meta.as_mut().and_then(|it| it.approvals.pop()).is_some()
+    {}
+    let mut status = error.to_status(failure.error.parts().2);
     if let Some(milliseconds) = failure.retry_after_ms {
         status.metadata_mut().insert("retry-after", milliseconds.div_ceil(1000).into());
     }

@@ -128,6 +128,11 @@ impl Port {
                 _ if path == grpc::CALL_PATH => {
                     grpc::call(&self.shared, caller, &head.headers, body).await
                 }
+                _ if grpc::is_about_a_stored_call(path) => {
+                    let answering =
+                        Box::pin(grpc::fetch_or_cancel(&self.shared, caller, path, body));
+                    answering.await.unwrap_or_else(|failure| grpc::refusal(&failure))
+                }
                 Ok(()) => Box::pin(self.grpc.handle(Request::from_parts(head, body))).await,
                 Err(failure) => grpc::refusal(&failure),
             };
@@ -181,7 +186,7 @@ impl Port {
             Err(failure) => return Refusal::from(failure).into_response(),
         };
         match PlainCall::read(&head.headers, &body) {
-            Some(call) => call.answer(&self.shared, caller, &head.headers).await,
+            Some(call) => call.answer(&self.shared, caller, head.headers).await,
             None => self.route(Ok(caller), None, head, body.into()).await,
         }
     }
@@ -217,7 +222,7 @@ fn door_routes(shared: &Arc<RouterState>, role: Role) -> RouteTable {
     const MCP_METADATA: &str = "/.well-known/oauth-protected-resource/mcp";
     let door = mcp::Door::new(shared.clone());
     let mut table = RouteTable::new(role);
-    table.list_calls(grpc::CALL_PATH);
+    table.list_calls(&grpc::METHODS);
     table.section(Role::Calls, Access::Caller)
         .route(Method::POST, "/mcp", "MCP", move |who, request| door.post(who, request))
         .route(Method::GET, "/mcp", "MCP's stream of changes", mcp::announce_changes);

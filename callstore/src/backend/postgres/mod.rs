@@ -19,7 +19,7 @@ use tokio_postgres::types::Type;
 pub use url::PostgresUrl;
 
 use super::{Backend, Expect, Found, Limits, OVERDUE_AFTER};
-use crate::record::Record;
+use crate::record::{Record, Waiting};
 use crate::{Error, Options, as_ms};
 
 /// Large answers take at worst 16 GiB.
@@ -27,13 +27,14 @@ const LIMITS: Limits = Limits {
     keys: 10_000_000,
     small_answer_bytes: 32 << 10,
     answer_bytes: 17 << 20,
+    result_bytes: 17 << 20,
     large_answer_places: 65_536,
 };
 const PATIENCE: Duration = Duration::from_secs(3);
 const BACKGROUND_PATIENCE: Duration = Duration::from_secs(20);
 /// A router that has not checked in for this long is presumed dead.
 const PRESENT_FOR: Duration = Duration::from_secs(6);
-/// The kind of record that says so. `get.sql` names it too.
+/// The kind of record that says so. Statements name it too.
 const PRESENCE: &str = "routers";
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 const SWEEP_ROWS: usize = 1000;
@@ -95,7 +96,7 @@ impl Postgres {
         self.upkeep.query("SELECT version, id::text FROM skillway_store", &[]).await
     }
 
-    /// Runs a statement whose first seven parameters are a record's, and says whether it changed a row.
+    /// Runs a statement whose first nine parameters are a record's, and says whether it changed a row.
     async fn write(
         &self,
         statement: &str,
@@ -108,7 +109,9 @@ impl Postgres {
         let due_ms = as_ms(record.time_left() + OVERDUE_AFTER);
         let expires_ms = as_ms(record.time_left() + keep_for);
         let text = serde_json::to_string(record).map_err(unreadable)?;
-        let parameters: [Parameter; 7] = [
+        let is_open = record.is_open();
+        let waiting = record.waiting.as_ref().map(|waiting| serde_json::json!(waiting).to_string());
+        let parameters: [Parameter; 9] = [
             (&key, Type::TEXT),
             (&record.holder, Type::TEXT),
             (&record.sequence, Type::INT8),
@@ -116,6 +119,8 @@ impl Postgres {
             (&due_ms, Type::INT8),
             (&expires_ms, Type::INT8),
             (&text, Type::TEXT),
+            (&is_open, Type::BOOL),
+            (&waiting, Type::TEXT),
         ];
         Ok(!self.calls.query(statement, &[&parameters, more].concat()).await?.is_empty())
     }
@@ -228,6 +233,17 @@ impl Backend for Postgres {
         let statement =
             "SELECT 1 FROM skillway_calls WHERE expires >= now() AND record IS NOT NULL LIMIT 1";
         Ok(!self.background.query(statement, &[]).await?.is_empty())
+    }
+
+    async fn list_abandoned(&self) -> Result<Vec<String>, Error> {
+        let rows = self.calls.query(include_str!("statements/list_abandoned.sql"), &[]).await?;
+        rows.iter().map(|row| column(row, 0)).collect()
+    }
+
+    async fn list_waiting(&self) -> Result<Vec<Waiting>, Error> {
+        let statement = "SELECT waiting FROM skillway_calls WHERE is_open AND waiting IS NOT NULL AND expires >= now()";
+        let rows = self.calls.query(statement, &[]).await?;
+        rows.iter().map(|row| serde_json::from_str(column(row, 0)?).map_err(unreadable)).collect()
     }
 
     async fn read_shared(&self, kind: &str, name: &str) -> Result<Option<(Value, i64)>, Error> {

@@ -92,3 +92,20 @@ pub struct CallList {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole_fleet: bool,
 }
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Wait {
+    /// How long to wait for the call to end. By default not at all, and at most 60,000.
+    #[serde(default)]
+    pub wait_ms: u64,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Cancelled {
+    pub ok: bool,
+    pub call_id: String,
+    /// Whether the call was stopped. It is false if it had ended, or has sent a write that must run its course.
+    pub cancelled: bool,
+    /// What the result route answers now.
+    pub outcome: Box<RawValue>,
+}

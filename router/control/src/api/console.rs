@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skillway_contracts::Version;
 use skillway_contracts::diff::Diff;
-use skillway_registry::{Event, VersionState};
+use skillway_registry::{Event, OffSwitch, VersionState};
 
 use super::releases::{Rollout, RolloutReport};
 use super::status::{Condition, RegistryStatus, Trouble};
@@ -64,6 +64,7 @@ pub struct Fleet {
     pub down: usize,
     pub degraded: usize,
     pub warning: usize,
+    pub disabled: usize,
     pub matching: usize,
     /// Trouble first.
     pub skills: Vec<FleetSkill>,
@@ -88,6 +89,8 @@ pub struct FleetSkill {
     /// As the stable version's contract has it.
     pub qos: Value,
     pub traffic: Traffic,
+    /// Only an admin is told the reason, and who gave it.
+    pub disabled: Option<OffSwitch>,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -4,11 +4,13 @@
 //! from them. Their comments are that document's descriptions. A field that is added needs a default,
 //! so that the command line can still read an older router.
 
+pub mod approvals;
 pub mod calls;
 pub mod catalog;
 pub mod console;
 pub mod consumers;
 pub mod contracts;
+pub mod disabled;
 pub mod market;
 pub mod releases;
 pub mod reviews;

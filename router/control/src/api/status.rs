@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 pub use skillway_callstore::StoreStatus;
 use skillway_contracts::Version;
 
+use super::disabled::DisabledSkills;
 use super::releases::Rollout;
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +23,17 @@ pub struct FleetStatus {
     pub unwell: Vec<Unwell>,
     /// Those that are running or held.
     pub rollouts: Vec<Rollout>,
+    #[serde(default)]
+    pub disabled: Vec<DisabledSkills>,
+    /// Routers of a release that serves disabled skills all the same.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routers_without_off_switch: Vec<String>,
+    /// How many calls wait for approval.
+    #[serde(default)]
+    pub awaiting_approval: usize,
+    /// The `write` skills that have no `idempotency`, so that an agent's retry can run one again.
+    #[serde(default)]
+    pub writes_without_idempotency: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

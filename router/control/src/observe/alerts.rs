@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use skillway_contracts::model::{Qos, Share};
 use skillway_contracts::{SkillId, Version};
-use skillway_pipeline::config::Pattern;
+use skillway_pipeline::config::{AlertKind, Pattern};
 use skillway_pipeline::counters::Reading;
 use skillway_pipeline::table::{Skill, Table};
 use skillway_pipeline::webhook;
@@ -55,14 +55,14 @@ fn broken(qos: &Qos, window: &Reading) -> Vec<&'static str> {
 }
 
 impl Watched {
-    fn news(&mut self, skill: &Skill, table: &Table) -> Vec<Value> {
+    fn news(&mut self, skill: &Skill, table: &Table) -> Vec<(AlertKind, Value)> {
         let mut news = Vec::new();
         let unwell = examine(skill, table).filter(|it| it.state != Condition::Warning);
         let state = unwell.as_ref().map(|it| it.state);
         let name = |state: Option<Condition>| state.unwrap_or(Condition::Healthy);
         if std::mem::replace(&mut self.seen, state) == state && state != self.told {
             let problems: Vec<_> = unwell.iter().flat_map(|it| &it.problems).take(20).collect();
-            news.push(json!({"type": "skill.state", "skill": skill.id, "state": name(state), "was": name(self.told), "problems": problems}));
+            news.push((AlertKind::SkillState, json!({"skill": skill.id, "state": name(state), "was": name(self.told), "problems": problems})));
             self.told = state;
         }
         self.versions.retain(|number, _| skill.version(number).is_some());
@@ -75,7 +75,7 @@ impl Watched {
                 let is = broken(&compiled.contract.spec().qos, &window);
                 if is != *was {
                     let measured = json!({"calls": window.calls(), "faults": window.faults(), "p95_ms": window.latency.p95_ms()});
-                    news.push(json!({"type": "skill.qos", "skill": skill.id, "version": version.number, "broken": is, "measured": measured, "promised": compiled.contract.to_value()["qos"]}));
+                    news.push((AlertKind::SkillQos, json!({"skill": skill.id, "version": version.number, "broken": is, "measured": measured, "promised": compiled.contract.to_value()["qos"]})));
                 }
                 *before = now;
                 *was = is;
@@ -104,11 +104,15 @@ pub async fn watch(shared: Arc<RouterState>) {
             let news = hooks()
                 .next()
                 .map(|_| watched.entry(skill.id.clone()).or_default().news(skill, &table));
-            for mut message in news.into_iter().flatten() {
+            for (kind, mut message) in news.into_iter().flatten() {
+                message["type"] = json!(kind);
                 message["router"] = json!(shared.id);
                 message["time"] = json!(jiff::Timestamp::now());
                 sent += 1;
-                for (url, secret) in hooks().filter_map(|alert| alert.resolve().ok()) {
+                for (url, secret) in hooks()
+                    .filter(|alert| alert.wants(kind, &skill.id))
+                    .filter_map(|alert| alert.resolve().ok())
+                {
                     let Ok(slot) = undelivered.clone().try_acquire_owned() else {
                         tracing::warn!(
                             skill = %skill.id, undelivered = MAX_UNDELIVERED, "an alert is dropped"

@@ -1,6 +1,7 @@
 //! What the router can tell about itself and its fleet.
 
 pub mod alerts;
+pub mod approval_alerts;
 pub mod health;
 pub mod prometheus;
 pub mod registry_alarm;

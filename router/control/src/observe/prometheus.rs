@@ -134,6 +134,16 @@ pub fn page(shared: &RouterState) -> String {
     page.store(shared);
     page.quotas(&shared.pipeline.quotas.read());
     page.single("skills", "Skills in the table.", skills.len());
+    page.single(
+        "skills_disabled",
+        "Skills that an off switch or the config file disables.",
+        table.disabled.len(),
+    );
+    page.single(
+        "calls_awaiting_approval",
+        "The whole fleet's calls that wait for approval.",
+        shared.pipeline.waiting.borrow().len(),
+    );
     page.single("instances", "Workers in the table.", health::count_instances(&table));
     page.single(
         "skills_embedded",

@@ -2,12 +2,14 @@
 
 mod access;
 mod admin;
+mod approvals;
 mod calls;
 mod catalog;
 mod console;
 mod extract;
 mod feedback;
 mod openapi;
+mod results;
 mod reviews;
 mod status;
 mod table;
@@ -17,7 +19,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use access::{Access, Role};
-use admin::{consumers, contracts, rollouts, store};
+use admin::{consumers, contracts, disabled, rollouts, store};
 use axum::{Extension, Router};
 pub use console::Sandbox;
 use console::{fleet, market, releases, sandbox};
@@ -44,6 +46,10 @@ fn add_agent_routes(table: &mut RouteTable) {
         .route(GET, "/v1/skills", "List skills", catalog::list)
         .route(GET, "/v1/skills/{id}", "A skill's contracts and instances", catalog::show)
         .route(GET, "/v1/calls", "Find calls", calls::list)
+        .route(GET, "/v1/calls/{id}/result", "What a pending call has answered", results::fetch)
+        .route(DELETE, "/v1/calls/{id}", "Withdraw or cancel a pending call", results::cancel)
+        .route(GET, "/v1/approvals", "Calls that wait for your approval", approvals::list)
+        .route(POST, "/v1/approvals/{id}", "Approve or deny a call", approvals::answer)
         .route(POST, "/v1/feedback", "Say how a call or a session went", feedback::take)
         .route(GET, "/v1/reviews", "Releases that you are asked about", reviews::list)
         .route(POST, "/v1/reviews/{id}", "Answer about a release", reviews::answer);
@@ -63,6 +69,9 @@ fn add_admin_routes(table: &mut RouteTable) {
         .route(POST, "/v1/admin/contracts", "Publish a contract", contracts::publish)
         .route(POST, "/v1/admin/contracts/{id}/{version}", "Deprecate or retire", contracts::mark)
         .route(POST, "/v1/admin/store/switch", "Make this router's store the fleet's", store::switch)
+        .route(GET, "/v1/admin/disabled", "The off switches", disabled::list)
+        .route(POST, "/v1/admin/disabled", "Disable skills", disabled::disable)
+        .route(DELETE, "/v1/admin/disabled/{pattern}", "Enable them again", disabled::enable)
         .route(GET, "/v1/admin/consumers", "List consumers", consumers::list)
         .route(POST, "/v1/admin/consumers/{name}", "Register a consumer", consumers::register)
         .route(DELETE, "/v1/admin/consumers/{name}", "Remove a consumer", consumers::remove);

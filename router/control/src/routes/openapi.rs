@@ -13,7 +13,7 @@ use super::extract::{JsonBody, Parameters};
 use crate::api::calls::{CallAnswer, CallError, ErrorBody};
 use crate::refusal::Refusal;
 
-const CALL_HEADERS: [(&str, &str); 7] = [
+const CALL_HEADERS: [(&str, &str); 8] = [
     ("X-Skill-Version", "A version or a range of them"),
     ("X-Session-Id", "Keeps a session on one side of a rollout"),
     ("X-Skill-Require", "Capabilities that the answer must have, with commas between them"),
@@ -21,6 +21,7 @@ const CALL_HEADERS: [(&str, &str); 7] = [
     ("X-Skill-Intent", "What the caller is trying to do, for the call log"),
     ("X-Skill-Resume", "The resume_token of a flow that failed"),
     ("Idempotency-Key", "Calls that share one run at most once"),
+    ("Prefer", "With respond-async, the call is answered as pending at once"),
 ];
 
 pub(super) type Describe = fn(&mut Operation);
@@ -118,8 +119,13 @@ pub(super) fn describe_call(operation: &mut Operation) {
     let header = |(name, about)| json!({"name": name, "in": "header", "description": about, "schema": {"type": "string"}});
     operation.parameters.extend(CALL_HEADERS.map(header));
     JsonBody::<Map<String, Value>>::describe(operation);
+    describe_outcome(operation);
+}
+
+pub(super) fn describe_outcome(operation: &mut Operation) {
     Json::<CallAnswer>::describe(operation);
-    operation.failure = json_response::<CallError>(operation.schemas, "An error");
+    operation.failure =
+        json_response::<CallError>(operation.schemas, "An error, or that the call is pending");
 }
 
 /// A type that a handler takes or returns.

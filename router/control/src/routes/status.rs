@@ -5,10 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use axum::Json;
 use axum::extract::State;
 use http::StatusCode;
+use skillway_pipeline::table::{Skill, Table};
 
 use super::App;
 use crate::api::status::{Condition, FleetStatus, RegistryStatus};
 use crate::observe::{health, prometheus};
+use crate::off_switches;
 use crate::releases::report;
 use crate::state::RouterState;
 
@@ -40,6 +42,18 @@ pub(super) fn of_registry(shared: &RouterState) -> RegistryStatus {
     }
 }
 
+fn writes_without_idempotency(table: &Table) -> Vec<String> {
+    let is_one = |skill: &Skill| {
+        skill.version(skill.stable()).is_some_and(|it| it.published.is_unkeyed_write())
+    };
+    table
+        .skills()
+        .into_iter()
+        .filter(|skill| is_one(skill))
+        .map(|skill| skill.id.to_string())
+        .collect()
+}
+
 pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
     let table = shared.pipeline.routing.table.load_full();
     let unwell = health::unwell(&table);
@@ -49,11 +63,13 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
         .map(|skill| report::rollout(skill))
         .filter(|rollout| rollout.canary.is_some() || rollout.held.is_some());
     let store = shared.pipeline.store.status();
+    let routers_without_off_switch = off_switches::routers_that_ignore_them(&shared, &table).await;
     Json(FleetStatus {
         ok: registry.up
             && !registry.full
             && store.up
             && store.older_routers.is_empty()
+            && routers_without_off_switch.is_empty()
             && unwell.iter().all(|skill| skill.state != Condition::Down),
         registry,
         store: Some(store),
@@ -62,5 +78,9 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
         instances: health::count_instances(&table),
         unwell,
         rollouts: rollouts.collect(),
+        disabled: off_switches::list(&table),
+        routers_without_off_switch,
+        awaiting_approval: shared.pipeline.waiting.borrow().len(),
+        writes_without_idempotency: writes_without_idempotency(&table),
     })
 }

@@ -56,18 +56,15 @@ impl RouteTable {
         Section { table: self, port, access }
     }
 
-    /// Lists the two routes of calls, which the listener answers without this table.
-    pub fn list_calls(&mut self, grpc_path: &'static str) {
-        let http: (_, Option<Describe>) = ("/v1/skills/{id}/call", Some(openapi::describe_call));
-        for (path, describe) in [http, (grpc_path, None)] {
+    /// Lists the routes that the listener answers without this table. Each of gRPC's comes with its summary.
+    pub fn list_calls(&mut self, grpc: &[(&'static str, &'static str)]) {
+        let http: (_, _, Option<Describe>) =
+            ("/v1/skills/{id}/call", "Call a skill", Some(openapi::describe_call));
+        for (path, summary, describe) in
+            [http].into_iter().chain(grpc.iter().map(|&(path, summary)| (path, summary, None)))
+        {
             let method = Method::POST.to_string();
-            self.rows.push(Row {
-                method,
-                path,
-                access: Access::Caller,
-                summary: "Call a skill",
-                describe,
-            });
+            self.rows.push(Row { method, path, access: Access::Caller, summary, describe });
         }
     }
 

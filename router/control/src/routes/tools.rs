@@ -14,7 +14,7 @@ use skillway_pipeline::table::Skill;
 use super::extract::{App, Parameters, Who};
 use super::openapi::{Described, Operation};
 use crate::api::catalog::{SearchResult, SearchResults, ToolList};
-use crate::catalog::{DEFAULT_RESULTS, Filters, best, listing};
+use crate::catalog::{self, DEFAULT_RESULTS, Filters, best, listing};
 use crate::refusal::{Refusal, Reply, bad_query};
 use crate::search::shown;
 use crate::state::RouterState;
@@ -73,7 +73,9 @@ pub(super) async fn tools(
     Parameters(filters): Parameters<Filters>,
 ) -> Result<Tools, Refusal> {
     if filters.format.as_deref() == Some("prompt") {
-        let (entries, skipped) = listing(&shared, caller, filters, &headers, views::prompt).await?;
+        let (entries, skipped) =
+            listing(&shared, caller, filters, &headers, |contract, _| views::prompt(contract))
+                .await?;
         let mut paragraphs = vec![PROMPT_HEADING.to_owned()];
         paragraphs.extend(entries);
         paragraphs.extend(skipped.iter().map(|tool| format!("(left out: {})", json!(tool))));
@@ -82,7 +84,8 @@ pub(super) async fn tools(
     let provider = Provider::deserialize(json!(filters.format))
         .map_err(|_| bad_query("format must be openai, anthropic, gemini, mcp or prompt"))?;
     let strict = filters.strict;
-    let view = move |contract: &_| views::tool(contract, provider, strict);
+    let view =
+        move |contract: &_, published: &_| catalog::tool(contract, published, provider, strict);
     let (tools, skipped) = listing(&shared, caller, filters, &headers, view).await?;
     let tools = views::request_tools(tools, provider, strict)
         .map_err(|why| bad_query(format!("{why}; narrow the list with domain, q or limit")))?;

@@ -1,24 +1,30 @@
 //! A call, whichever door it came in by: what was asked, what was tried, and what came of it.
 
+mod approval;
 mod checkpoint;
+mod flow_progress;
 mod log;
 mod options;
+mod request;
 mod stored;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, LazyLock, OnceLock};
 
+pub use approval::Approval;
 use bytes::Bytes;
 pub(crate) use checkpoint::Checkpoint;
-use indexmap::IndexMap;
+pub(crate) use flow_progress::{DerivedKeyUse, FlowProgress, is_undo, undo_path};
 pub use log::{CallLog, HistoryWriter, MAX_LOGGED_SESSION_BYTES};
-pub use options::CallOptions;
+pub use options::{CallOptions, prefers_async};
 use parking_lot::{Mutex, MutexGuard};
-use serde_json::value::RawValue;
+pub(crate) use request::StoredRequest;
+use skillway_callstore::Ticket;
 use skillway_contracts::text::clip;
 use skillway_telemetry::Span;
-pub(crate) use stored::{Obstacle, Orphan, SentWrite, StoredCall};
+pub(crate) use stored::{Durable, HeldKey, Obstacle, Orphan, SentAttempt, StoredCall};
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use crate::counters::UNROUTED;
@@ -28,8 +34,10 @@ use crate::outcome::{Meta, Outcome, Path, meta_mut};
 use crate::table::{Skill, SkillVersion};
 use crate::transport::ProgressSink;
 
+const UNGUESSABLE_ID_BYTES: usize = 32;
+const SHADOW: &str = "shadow";
+
 pub struct Call {
-    id: String,
     /// The id or alias, as the caller wrote it.
     pub skill: String,
     pub arguments: Bytes,
@@ -38,14 +46,22 @@ pub struct Call {
     pub started: Instant,
     pub span: Span,
     pub progress: Option<ProgressSink>,
-    door: &'static str,
+    pub(crate) door: &'static str,
     state: Mutex<CallState>,
+    /// It holds or seeks something in the store, so it goes on if its caller leaves.
+    is_stored: AtomicBool,
+    /// The record that is found by its id, once it has one.
+    pub(crate) record: OnceCell<Ticket>,
+    /// For a job: when its caller is told that it is pending.
+    pub(crate) answer_by: OnceLock<Instant>,
     log: Option<CallLog>,
 }
 
 /// What the pipeline has found out and done so far.
 #[derive(Default)]
 pub struct CallState {
+    /// This run's own. A call that is carried on goes by the first one's.
+    id: String,
     /// What the request resolved to.
     pub skill: Option<Arc<Skill>>,
     pub version: Option<Arc<SkillVersion>>,
@@ -54,24 +70,13 @@ pub struct CallState {
     pub checked_arguments: Option<Bytes>,
     pub repairs: Vec<skillway_contracts::Problem>,
     pub effects: EffectRecord,
-    pub flow: FlowProgress,
-    /// A flow has begun, for the caller's skill or for a fallback.
-    pub has_flow: bool,
+    pub(crate) flow: FlowProgress,
+    /// A fallback has failed after a write, which no resume token goes on from.
+    pub(crate) has_failed_in_fallback: bool,
+    /// The deadline of a write that has no key, whose answer must be kept if its caller leaves.
+    pub(crate) unkeyed_write_until: Option<Instant>,
     pub(crate) stored: StoredCall,
     is_recorded: bool,
-}
-
-/// How far a flow has come, its inner flows included.
-#[derive(Clone, Debug, Default)]
-pub struct FlowProgress {
-    /// The outermost flow's version. Empty unless the caller's own skill is a flow that has begun.
-    pub version: String,
-    /// By step path, the digest of each flow that was begun.
-    pub contracts: IndexMap<String, String>,
-    /// By step path, the results so far.
-    pub results: IndexMap<String, Box<RawValue>>,
-    /// What was less than healthy about them.
-    pub meta: Meta,
 }
 
 fn next_id() -> String {
@@ -82,10 +87,24 @@ fn next_id() -> String {
 }
 
 /// For a call that is stored, and for a resume token.
-pub(crate) fn unguessable_id() -> Option<String> {
-    let mut bits = [0; 16];
-    getrandom::fill(&mut bits).ok()?;
-    Some(format!("{:032x}", u128::from_le_bytes(bits)))
+pub(crate) fn unguessable_id() -> String {
+    // Ids decide the order of lists, and in the simulation a seed must decide everything.
+    let bits: u128 = if cfg!(test) { fastrand::u128(..) } else { rand::random() };
+    format!("{bits:032x}")
+}
+
+pub(crate) fn is_unguessable(call_id: &str) -> bool {
+    call_id.split('-').next().is_some_and(|own| own.len() == UNGUESSABLE_ID_BYTES)
+}
+
+impl CallState {
+    /// For a call that may be stored, before anyone has seen its id. Others keep the counted ids, which
+    /// cost the history's index less.
+    pub(crate) fn make_id_unguessable(&mut self) {
+        if !is_unguessable(&self.id) {
+            self.id = unguessable_id();
+        }
+    }
 }
 
 impl Call {
@@ -97,13 +116,9 @@ impl Call {
         log: Option<CallLog>,
     ) -> Self {
         let skill = clip(skill, 420).into_owned();
-        let is_stored =
-            headers.contains_key(options::IDEMPOTENCY_KEY) || headers.contains_key(options::RESUME);
-        let id = is_stored.then(unguessable_id).flatten().unwrap_or_else(next_id);
         let span = Span::serving(&skill, headers);
 
         Self {
-            id,
             skill,
             arguments: Bytes::new(),
             options: CallOptions::default(),
@@ -112,24 +127,36 @@ impl Call {
             span,
             progress: None,
             door,
-            state: Mutex::default(),
+            state: Mutex::new(CallState { id: next_id(), ..CallState::default() }),
+            is_stored: AtomicBool::new(false),
+            record: OnceCell::new(),
+            answer_by: OnceLock::new(),
             log,
         }
     }
 
     /// One that the router makes for itself, and that shows in no log or count.
     pub(crate) fn unrecorded(skill: &str, caller: Arc<Caller>) -> Self {
-        let mut call = Self::new("shadow", skill, &http::HeaderMap::new(), caller, None);
+        let mut call = Self::new(SHADOW, skill, &http::HeaderMap::new(), caller, None);
         call.state.get_mut().is_recorded = true;
         call
+    }
+
+    pub(crate) fn start_recording(&mut self, log: Option<CallLog>) {
+        self.log = log;
+        self.state.get_mut().is_recorded = false;
+    }
+
+    pub(crate) fn is_shadow(&self) -> bool {
+        self.door == SHADOW
     }
 
     pub fn id(&self) -> String {
         let state = self.state();
         match (&state.stored.adopted_id, &state.trial_tag) {
             (Some(id), _) => id.clone(),
-            (None, Some(tag)) => format!("{}-{tag}", self.id),
-            (None, None) => self.id.clone(),
+            (None, Some(tag)) => format!("{}-{tag}", state.id),
+            (None, None) => state.id.clone(),
         }
     }
 
@@ -148,9 +175,11 @@ impl Call {
 
     /// Completes the outcome's metadata, and records the call.
     pub fn finish(&self, mut outcome: Outcome) -> Outcome {
+        let is_pending = outcome.as_ref().is_err_and(|failure| failure.is_pending());
         let meta = meta_mut(&mut outcome);
-        // A replay keeps the first call's metadata, so that it can be found in the log.
-        if !meta.replayed {
+        // A replay keeps the first call's metadata, so that it can be found in the log. So does a call
+        // that has joined a pending one.
+        if !meta.replayed && !is_pending {
             self.describe(meta);
         }
         self.span.set("skillway.version", &meta.version);
@@ -201,6 +230,7 @@ impl Call {
         meta.call_id = self.id();
         let state = self.state();
         meta.repairs.clone_from(&state.repairs);
+        meta.approvals = state.stored.decisions();
         meta.attempts =
             state.effects.attempts.iter().filter(|attempt| attempt.counted).count() as u32;
         let Some((skill, version)) = state.skill.as_ref().zip(state.version.as_ref()) else {

@@ -10,8 +10,8 @@ use skillway_proto::parse_grpc_timeout;
 
 use crate::outcome::{Code, Failure};
 
-pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-pub(super) const RESUME: HeaderName = HeaderName::from_static("x-skill-resume");
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+const RESUME: HeaderName = HeaderName::from_static("x-skill-resume");
 const MAX_KEY_BYTES: usize = 256;
 const MAX_INTENT_BYTES: usize = 1024;
 const MAX_REQUIRED: usize = 64;
@@ -22,6 +22,10 @@ pub struct CallOptions {
     pub session: Option<String>,
     pub required: Vec<String>,
     pub timeout: Option<Duration>,
+    /// When a gRPC caller hangs up. It is also the deadline of a call that does not outlive its caller.
+    pub hangs_up_after: Option<Duration>,
+    /// `Prefer: respond-async`.
+    pub is_async: bool,
     pub idempotency_key: Option<String>,
     pub intent: Option<String>,
     /// The token of a failed flow to go on with.
@@ -30,6 +34,12 @@ pub struct CallOptions {
 
 fn text(value: &http::HeaderValue) -> String {
     String::from_utf8_lossy(value.as_bytes()).trim().to_owned()
+}
+
+/// RFC 7240. Other preferences are passed over, as it asks.
+pub fn prefers_async(headers: &HeaderMap) -> bool {
+    let is_async = |preference: &str| preference.trim().eq_ignore_ascii_case("respond-async");
+    headers.get_all("prefer").iter().any(|list| text(list).split([',', ';']).any(is_async))
 }
 
 impl CallOptions {
@@ -81,9 +91,10 @@ impl CallOptions {
                 clip(&text, 40)
             ))),
         });
-        let grpc =
+        self.timeout = own.transpose()?;
+        self.hangs_up_after =
             headers.get("grpc-timeout").and_then(|value| parse_grpc_timeout(value.as_bytes()));
-        self.timeout = own.transpose()?.into_iter().chain(grpc).min();
+        self.is_async = prefers_async(headers);
         Ok(())
     }
 }

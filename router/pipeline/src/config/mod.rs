@@ -57,7 +57,17 @@ pub struct LogConfig {
     pub keep: Option<Within<1, 1000>>,
 }
 
-/// A webhook that hears when a skill changes state or breaks its promises.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, serde::Serialize)]
+pub enum AlertKind {
+    #[serde(rename = "skill.state")]
+    SkillState,
+    #[serde(rename = "skill.qos")]
+    SkillQos,
+    #[serde(rename = "approval.wanted")]
+    ApprovalWanted,
+}
+
+/// A webhook that hears when a skill changes state or breaks its promises, or a call needs approval.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AlertConfig {
@@ -66,9 +76,15 @@ pub struct AlertConfig {
     pub secret_env: Option<String>,
     #[serde(default = "Pattern::all")]
     pub skills: Vec<Pattern>,
+    /// By default, all.
+    pub types: Option<Vec<AlertKind>>,
 }
 
 impl AlertConfig {
+    pub fn wants(&self, kind: AlertKind, skill: &SkillId) -> bool {
+        self.types.as_ref().is_none_or(|types| types.contains(&kind))
+            && Pattern::any_matches(&self.skills, skill)
+    }
     /// The address, and the secret to sign with.
     pub fn resolve(&self) -> Result<(reqwest::Url, Option<String>), String> {
         let url = match (&self.url, &self.url_env) {
@@ -194,7 +210,7 @@ impl Pattern {
     }
 
     /// How closely it describes `skill`, if at all.
-    fn closeness(&self, skill: &SkillId) -> Option<usize> {
+    pub fn closeness(&self, skill: &SkillId) -> Option<usize> {
         match self.0.strip_suffix('*') {
             Some(start) => skill.as_str().starts_with(start).then_some(start.len()),
             None => (self.0 == skill.as_str() || self.0 == skill.alias()).then_some(usize::MAX),

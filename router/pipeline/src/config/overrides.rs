@@ -1,6 +1,10 @@
 //! An operator's settings for skills.
 
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use skillway_contracts::guards;
+use skillway_contracts::model::{Approval, Idempotency, Job, Spec};
 
 use super::{DAY_MS, Factor, RateLimit, Within};
 
@@ -30,6 +34,32 @@ pub struct Overrides {
     pub retry_policy: RetryOverrides,
     #[serde(default)]
     pub breaker: BreakerOverrides,
+    /// Those of every matching pattern hold, besides the contract's own.
+    #[serde(default, deserialize_with = "idempotency")]
+    pub idempotency: Vec<Idempotency>,
+    /// The same.
+    #[serde(default, deserialize_with = "approval")]
+    pub approval: Vec<Approval>,
+    #[serde(default, deserialize_with = "job")]
+    pub job: Option<Job>,
+    pub max_result_bytes: Option<Within<1000, { 16 << 20 }>>,
+    pub disabled: Option<bool>,
+}
+
+fn as_in_a_contract<'de, D: Deserializer<'de>>(key: &str, from: D) -> Result<Spec, D::Error> {
+    guards::checked(key, Value::deserialize(from)?).map_err(D::Error::custom)
+}
+
+fn idempotency<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Idempotency>, D::Error> {
+    Ok(Vec::from_iter(as_in_a_contract("idempotency", from)?.idempotency))
+}
+
+fn approval<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Approval>, D::Error> {
+    Ok(Vec::from_iter(as_in_a_contract("approval", from)?.approval))
+}
+
+fn job<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Job>, D::Error> {
+    Ok(as_in_a_contract("job", from)?.job)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -50,6 +80,11 @@ pub struct BreakerOverrides {
 }
 
 impl Overrides {
+    /// The keys that only the config file can set. A router of the first release would drop a skill's
+    /// stored overrides altogether if they held one.
+    pub const ONLY_IN_THE_FILE: [&str; 5] =
+        ["idempotency", "approval", "job", "max_result_bytes", "disabled"];
+
     /// These settings, with gaps filled from `wider`.
     pub fn or(self, wider: &Self) -> Self {
         let retry = self.retry_policy;
@@ -57,6 +92,11 @@ impl Overrides {
         Self {
             timeout_ms: self.timeout_ms.or(wider.timeout_ms),
             release: self.release.or(wider.release),
+            idempotency: [self.idempotency, wider.idempotency.clone()].concat(),
+            approval: [self.approval, wider.approval.clone()].concat(),
+            job: self.job.or(wider.job.clone()),
+            max_result_bytes: self.max_result_bytes.or(wider.max_result_bytes),
+            disabled: self.disabled.or(wider.disabled),
             scopes: self.scopes.or(wider.scopes.clone()),
             rate_limit: self.rate_limit.or(wider.rate_limit),
             max_concurrency: self.max_concurrency.or(wider.max_concurrency),

@@ -12,7 +12,7 @@ use crate::outcome::{Code, Outcome, Path};
 pub static UNROUTED: Meter = Meter::new();
 
 /// The faults come last.
-pub const OUTCOMES: [&str; 18] = [
+pub const OUTCOMES: [&str; 21] = [
     "healthy",
     "degraded",
     "fallback",
@@ -26,13 +26,16 @@ pub const OUTCOMES: [&str; 18] = [
     "version_not_found",
     "idempotency_conflict",
     "too_large",
+    "call_pending",
+    "call_denied",
+    "skill_disabled",
     "execution_failed",
     "invalid_result",
     "outcome_unknown",
     "unavailable",
     "timeout",
 ];
-const FIRST_FAULT: usize = 13;
+const FIRST_FAULT: usize = 16;
 
 /// Takes no room until it has counted something.
 #[derive(Default)]

@@ -68,19 +68,8 @@ impl Directory {
     }
 
     fn add(&mut self, config: CallerConfig) -> Result<(), String> {
-        let CallerConfig {
-            name,
-            team,
-            key_env,
-            key_sha256,
-            certificate,
-            skills,
-            scopes,
-            read_only,
-            admin,
-            inject,
-            rate_limit,
-        } = config;
+        let caller = Caller::from_config(&config);
+        let CallerConfig { key_env, key_sha256, certificate, .. } = config;
         let from_env =
             key_env.map(|name| variable("key_env", &name).map(|key| hash(key.as_bytes())));
         let hashed = key_sha256
@@ -90,20 +79,6 @@ impl Directory {
         if keys.is_empty() && certificate.is_none() {
             return Err("it needs key_env, key_sha256 or certificate".into());
         }
-        let team = team.unwrap_or_default();
-        let skills = vec![skills];
-        let caller = Caller {
-            name,
-            team,
-            skills,
-            scopes,
-            read_only,
-            admin,
-            inject,
-            rate_limit,
-            ..Caller::default()
-        }
-        .sealed();
         let by_key =
             keys.into_iter().filter_map(|key| self.by_key.insert(key, caller.clone())).last();
         match by_key.or(certificate.and_then(|name| self.by_certificate.insert(name, caller))) {

@@ -3,6 +3,7 @@
 mod directory;
 mod jwt;
 mod rate_limit;
+mod stored;
 
 use std::sync::{Arc, LazyLock};
 
@@ -13,8 +14,9 @@ use skillway_callstore::Owner;
 use skillway_contracts::SkillId;
 use skillway_contracts::json::{digest, sha256};
 use skillway_contracts::model::Effect;
+pub(crate) use stored::StoredCaller;
 
-use crate::config::{Pattern, RateLimit};
+use crate::config::{CallerConfig, Pattern, RateLimit};
 use crate::outcome::{Code, Failure};
 
 pub const ANONYMOUS: &str = "anonymous";
@@ -38,6 +40,21 @@ pub struct Caller {
 }
 
 impl Caller {
+    fn from_config(config: &CallerConfig) -> Arc<Self> {
+        Self {
+            name: config.name.clone(),
+            team: config.team.clone().unwrap_or_default(),
+            skills: vec![config.skills.clone()],
+            scopes: config.scopes.clone(),
+            read_only: config.read_only,
+            admin: config.admin,
+            inject: config.inject.clone(),
+            rate_limit: config.rate_limit,
+            ..Self::default()
+        }
+        .sealed()
+    }
+
     fn sealed(self) -> Arc<Self> {
         let rights =
             format!("{:?}", (&self.name, &self.skills, &self.scopes, self.read_only, &self.inject));

@@ -1,10 +1,12 @@
 //! The contract's fallback chain, for when no instance of the skill can answer.
 
 use bytes::Bytes;
-use skillway_contracts::Template;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use skillway_contracts::json::Members;
 use skillway_contracts::model::{Effect, Fallback};
 use skillway_contracts::text::clip;
+use skillway_contracts::{Scope, Template};
 use tokio::time::Instant;
 
 use super::Pipeline;
@@ -35,10 +37,19 @@ impl Pipeline {
         &self,
         call: &Call,
         request: &SkillRequest<'_>,
-        mut target: Target,
+        target: &mut Target,
         deadline: Instant,
     ) -> Outcome {
-        let failure = match self.run_across_versions(call, request, &mut target, deadline).await {
+        if call.is_stored()
+            && let Some(first) = entry_under_way(call, request, target)
+        {
+            let failure =
+                Failure::new(Code::Unavailable, format!("{} could not answer", target.skill.id));
+            return Chain { pipeline: self, call, request, primary: target, deadline }
+                .walk(first, failure)
+                .await;
+        }
+        let failure = match self.run_across_versions(call, request, target, deadline).await {
             Ok(answer) => return Ok(answer),
             Err(failure) => failure,
         };
@@ -48,16 +59,38 @@ impl Pipeline {
         if !may_fall_back {
             return Err(failure);
         }
-        let chain = Chain { pipeline: self, call, request, primary: &target, deadline };
-        Box::pin(chain.walk(failure)).await
+        Chain { pipeline: self, call, request, primary: target, deadline }.walk(0, failure).await
     }
 }
 
-impl Chain<'_> {
-    async fn walk(&self, mut primary_failure: Failure) -> Outcome {
+/// The entry whose flow an earlier run of this call got halfway through. The skill itself may be back by
+/// now, but would start from the top.
+fn entry_under_way(call: &Call, request: &SkillRequest, primary: &Target) -> Option<usize> {
+    let flow = &call.state().flow;
+    let is_under_way = |skill: &String| {
+        let path = format!("{}/{skill}", request.step);
+        flow.contracts.contains_key(&path) && flow.has_results_under(&path)
+    };
+    primary
+        .compiled
+        .contract
+        .spec()
+        .fallback
+        .iter()
+        .position(|entry| entry.skill.as_ref().is_some_and(is_under_way))
+}
+
+impl<'a> Chain<'a> {
+    fn walk(self, first: usize, primary_failure: Failure) -> BoxFuture<'a, Outcome> {
+        async move { self.try_entries(first, primary_failure).await }.boxed()
+    }
+
+    async fn try_entries(&self, first: usize, mut primary_failure: Failure) -> Outcome {
         let compiled = &self.primary.compiled;
         let mut misses = Vec::new();
-        for (entry, mapping) in compiled.contract.spec().fallback.iter().zip(&compiled.mappings) {
+        for (entry, mapping) in
+            compiled.contract.spec().fallback.iter().zip(&compiled.mappings).skip(first)
+        {
             match self.try_entry(entry, mapping).await {
                 Ok(mut answer) => {
                     mark_as_fallback(&mut answer.meta);
@@ -65,10 +98,15 @@ impl Chain<'_> {
                     return Ok(answer);
                 }
                 Err(Miss::Final(mut failure)) => {
+                    let has_written = self.call.effects_under(self.request.step).may_have_written();
+                    self.call.state().has_failed_in_fallback |= has_written;
                     mark_as_fallback(&mut failure.meta);
                     return Err(failure);
                 }
                 Err(Miss::Skipped(why)) => misses.push(why),
+            }
+            if self.call.effects_under(self.request.step).may_have_written() {
+                break;
             }
         }
         if !misses.is_empty() {
@@ -116,7 +154,9 @@ impl Chain<'_> {
         let request = SkillRequest {
             skill: name,
             version: mapping.version.as_ref(),
-            arguments: map(mapping.arguments.as_ref(), input, None).map_err(|why| skip(&why))?,
+            arguments: self
+                .map(mapping.arguments.as_ref(), input, None)
+                .map_err(|why| skip(&why))?,
             is_fallback: true,
             depth: self.request.depth + 1,
             step: &step,
@@ -136,11 +176,14 @@ impl Chain<'_> {
         }
 
         let deadline = backup.deadline_within(self.deadline);
-        let outcome =
-            self.pipeline.run_across_versions(self.call, &request, &mut backup, deadline).await;
-        let may_go_on = !self.call.effects_under(&step).may_have_written();
+        let outcome = self.pipeline.run_guarded(self.call, &request, &mut backup, deadline).await;
+        // A replay means that another call has done the work there.
+        let is_replay = outcome.as_ref().is_ok_and(|answer| answer.meta.replayed);
+        let may_go_on = !is_replay && !self.call.effects_under(&step).may_have_written();
         let answer = outcome.map_err(|failure| {
-            if may_go_on && (failure.is_transient() || failure.error == Code::RateLimited) {
+            let is_out_of_service = failure.is_transient()
+                || matches!(failure.error, Code::RateLimited | Code::SkillDisabled);
+            if may_go_on && is_out_of_service {
                 skip(&failure.detail)
             } else {
                 Miss::Final(failure)
@@ -158,6 +201,24 @@ impl Chain<'_> {
         })
     }
 
+    /// Fills a template over `$.input` and `$.result`. With no template, the result or else the input passes as it is.
+    fn map(
+        &self,
+        template: Option<&Template>,
+        input: &Bytes,
+        result: Option<&Bytes>,
+    ) -> Result<Bytes, String> {
+        let Some(template) = template else { return Ok(result.unwrap_or(input).clone()) };
+        let result: &[u8] = result.map_or(b"null", Bytes::as_ref);
+        let data = [br#"{"input":"#, &input[..], br#","result":"#, result, b"}"].concat();
+        match Scope::new(&data, &self.call.caller.name).and_then(|scope| template.render_in(&scope))
+        {
+            Ok(Some(text)) => Ok(Bytes::copy_from_slice(text.get().as_bytes())),
+            Ok(None) => Err("has nothing at the mapping's path".into()),
+            Err(error) => Err(format!("cannot be mapped: {error}")),
+        }
+    }
+
     /// Turns a backup's answer into one of the primary's.
     fn adapt(
         &self,
@@ -169,7 +230,7 @@ impl Chain<'_> {
         let mut kept = backup.compiled.contract.spec().capabilities.clone();
         kept.retain(|name| !lost.contains(name));
         if let Some(template) = &mapping.result {
-            let result = map(Some(template), &self.primary.arguments, Some(&answer.result))?;
+            let result = self.map(Some(template), &self.primary.arguments, Some(&answer.result))?;
             answer = Answer::new(result, answer.meta);
         }
         self.fit(answer, &kept)
@@ -210,20 +271,4 @@ impl Chain<'_> {
 fn mark_as_fallback(meta: &mut Meta) {
     meta.path = Some(Path::Fallback);
     meta.fallback_used = true;
-}
-
-/// Fills a template over `$.input` and `$.result`. With no template, the result or else the input passes as it is.
-fn map(
-    template: Option<&Template>,
-    input: &Bytes,
-    result: Option<&Bytes>,
-) -> Result<Bytes, String> {
-    let Some(template) = template else { return Ok(result.unwrap_or(input).clone()) };
-    let result: &[u8] = result.map_or(b"null", Bytes::as_ref);
-    let data = [br#"{"input":"#, &input[..], br#","result":"#, result, b"}"].concat();
-    match template.render(&data) {
-        Ok(Some(text)) => Ok(Bytes::copy_from_slice(text.get().as_bytes())),
-        Ok(None) => Err("has nothing at the mapping's path".into()),
-        Err(error) => Err(format!("cannot be mapped: {error}")),
-    }
 }

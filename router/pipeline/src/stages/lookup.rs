@@ -52,6 +52,22 @@ impl Pipeline {
         skill.versions.iter().any(|version| self.may_call(caller, &version.published))
     }
 
+    /// Whether a call to this version can leave something to be fetched or continued by its id.
+    pub fn may_leave_a_record(&self, caller: &Caller, published: &Published) -> bool {
+        let table = self.routing.table.load();
+        let is_resumable = || {
+            published
+                .compiled()
+                .is_ok_and(|flow| self.plan(caller, None, flow).is_ok_and(|it| it != Effect::Read))
+        };
+        published.is_job()
+            || published.max_result_bytes().is_some()
+            || table.with_approval.contains(&published.stored.skill)
+            || (published.is_flow && is_resumable())
+            || (published.calls_others()
+                && published.compiled().is_ok_and(|it| self.may_reach_approval(it)))
+    }
+
     /// Whether a listing should show this version to `caller`.
     pub fn may_call(&self, caller: &Caller, published: &Published) -> bool {
         if !caller.may_name(&published.stored.skill) {

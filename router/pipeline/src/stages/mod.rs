@@ -4,35 +4,47 @@
 //!
 //! | Stage | Adds |
 //! |---|---|
-//! | [`run_to_end`] | going on without the caller, where the call must |
+//! | [`run_to_end`], [`unanswered`] | going on without the caller, and keeping an answer that nobody got |
 //! | [`lookup`], [`target`] | the skill and its version, authorisation, and the argument check |
+//! | [`guards`] | the next three and the off switch, for the requests that need them |
 //! | [`idempotency`] | at most one run for each key |
+//! | [`approval`] | the wait for a person |
+//! | [`durable`] | a record by which any router finishes the call, and gives its result |
 //! | [`resume`] | an error that says what has run, and a token for a flow that stopped halfway |
 //! | [`fallback`] | the contract's fallback chain |
 //! | [`versions`] | the move from a canary to stable, or to a version's successor |
-//! | [`flow`] | a flow's steps, each of which enters again at [`fallback`] |
+//! | [`flow`] | a flow's steps and undos, each of which enters again at [`guards`] |
 //! | [`retry`] | the choice of an instance, retries and hedges |
 
+mod approval;
 mod cache;
+mod durable;
 mod fallback;
 mod flow;
+mod guards;
 mod idempotency;
 mod lookup;
+mod pending;
 mod resume;
 mod retry;
 mod run_to_end;
 mod shadow;
+mod store;
+mod stored_answer;
 mod target;
+mod unanswered;
 mod versions;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use approval::{AnswerError, MAX_NOTE_BYTES, WantedApproval, may_answer};
 use cache::Cache;
+pub use durable::{CallResult, MAX_WAIT};
 use futures_util::FutureExt;
 use futures_util::future::join3;
 use run_to_end::RunToEnd;
-use skillway_callstore::CallStore;
+use skillway_callstore::{CallStore, Waiting};
 use skillway_proto::MAX_ARGUMENT_BYTES;
 use skillway_registry::Registry;
 use target::SkillRequest;
@@ -48,37 +60,20 @@ use crate::quota::Quotas;
 use crate::table::{Builder, Routing, follow};
 use crate::transport::Connector;
 
-/// The longest that a caller waits for the call store, before the call and again after it.
-const STORE_PATIENCE: Duration = Duration::from_secs(4);
-const STORE_AGAIN_AFTER: Duration = Duration::from_millis(250);
-
-/// Gives up after [`STORE_PATIENCE`], or at a `deadline` that is sooner. The error is fit for a caller.
-async fn ask_store<T>(
-    request: impl Future<Output = Result<T, skillway_callstore::Error>>,
-    deadline: Option<tokio::time::Instant>,
-) -> Result<T, &'static str> {
-    let out_of_patience = tokio::time::Instant::now() + STORE_PATIENCE;
-    match tokio::time::timeout_at(
-        deadline.map_or(out_of_patience, |at| at.min(out_of_patience)),
-        request,
-    )
-    .await
-    {
-        Ok(answer) => answer.map_err(|error| error.summary()),
-        Err(_) => Err("the store gave no answer in time"),
-    }
-}
-
 pub struct Pipeline {
     pub routing: Arc<Routing>,
     /// Everything that a drain must wait for.
     pub work: TaskTracker,
     pub store: Arc<CallStore>,
     pub quotas: Arc<Quotas>,
-    /// Keyed calls that have been answered, and whose records are not final yet.
+    /// The calls that wait for approval, as this router last saw them.
+    pub waiting: watch::Sender<Vec<Waiting>>,
+    configs: watch::Receiver<Arc<Config>>,
+    durable_calls: durable::DurableCalls,
+    /// Records that are not final yet, although their calls have been answered.
     settling: TaskTracker,
     cache: Cache,
-    keyed_calls: Arc<Semaphore>,
+    store_slots: Arc<Semaphore>,
     rate_limiters: RateLimiters,
     shadow_calls: Arc<Semaphore>,
 }
@@ -101,7 +96,7 @@ impl Pipeline {
         let upkeep = join3(
             follow(registry.clone(), builder, routing.clone(), configs.clone()),
             store.clone().run(),
-            quotas.clone().keep_sharing(configs),
+            quotas.clone().keep_sharing(configs.clone()),
         );
         let following = AbortOnDropHandle::new(tokio::spawn(upkeep.map(drop)));
         let pipeline = Self {
@@ -111,7 +106,10 @@ impl Pipeline {
             cache: Cache::new(),
             store,
             quotas,
-            keyed_calls: Semaphore::new(idempotency::MAX_KEYED_CALLS).into(),
+            store_slots: Semaphore::new(store::MAX_SLOTS).into(),
+            waiting: Default::default(),
+            configs,
+            durable_calls: Default::default(),
             rate_limiters: RateLimiters::new(),
             shadow_calls: Semaphore::new(shadow::MAX_AT_ONCE).into(),
         };
@@ -123,28 +121,37 @@ impl Pipeline {
     pub async fn call(self: &Arc<Self>, call: Call) -> Outcome {
         let call = Arc::new(call);
         let running = self.clone().answer_and_record(call.clone());
-        RunToEnd::new(running, &call, &self.work).await
+        RunToEnd::new(running, &call, self).await
     }
 
     async fn answer_and_record(self: Arc<Self>, call: Arc<Call>) -> Outcome {
-        let outcome = self.answer(&call).await;
+        let mut outcome = self.answer(&call).await;
+        if call.record.initialized() {
+            outcome = Box::pin(self.settle_record(&call, outcome)).await;
+        }
+        self.keep_if_too_late(&call, &outcome);
         self.send_shadow_copies(&call, &outcome);
         call.finish(outcome)
     }
 
-    async fn answer(self: &Arc<Self>, call: &Call) -> Outcome {
+    async fn answer(&self, call: &Call) -> Outcome {
         self.check_limits(call)?;
         let request = SkillRequest::of(call);
         let skill = self.find_allowed(call, &request)?;
         if let Some(key) = &call.options.idempotency_key {
-            return Box::pin(self.run_once_per_key(call, key, request, skill)).await;
+            return Box::pin(self.run_under_callers_key(call, key, request, skill)).await;
         }
-        let target = self.choose_version(call, &request, skill)?;
-        self.run_resumable(call, &request, target).await
+        let mut target = self.choose_version(call, &request, skill)?;
+        let deadline = target.deadline_of(call);
+        call.prepare_to_be_stored(&target, deadline);
+        self.run_guarded(call, &request, &mut target, deadline).await
     }
 
     fn check_limits(&self, call: &Call) -> Result<(), Failure> {
-        self.rate_limiters.take(&call.caller.name, "", call.caller.rate_limit)?;
+        // One that is carried on was counted when it came.
+        if !call.is_stored() {
+            self.rate_limiters.take(&call.caller.name, "", call.caller.rate_limit)?;
+        }
         if call.arguments.len() > MAX_ARGUMENT_BYTES {
             return Err(too_large());
         }

@@ -5,17 +5,46 @@
 
 use std::time::Duration;
 
-use skillway_callstore::{Claim, Finished, Ticket};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use skillway_callstore::{Claim, Ticket};
+use skillway_contracts::SkillId;
 use skillway_contracts::json::{digest, sha256};
 use skillway_contracts::model::Effect;
-use skillway_contracts::{Selector, SkillId};
-use tokio::time::timeout;
+use tokio::time::Instant;
 
+use super::Pipeline;
+use super::store::ask_store;
 use super::target::{SkillRequest, Target};
-use super::{Pipeline, STORE_PATIENCE, ask_store};
 use crate::call::{Call, CallState, Checkpoint, unguessable_id};
 use crate::effects::Action;
-use crate::outcome::{Code, Executed, Failure, Outcome};
+use crate::identity::Caller;
+use crate::outcome::{Code, Executed, Failure, HOW_TO_RESUME, Outcome};
+
+/// The call that a token continues. It is kept for a model, which can send nothing but the token.
+#[derive(Serialize, Deserialize)]
+struct Resumable {
+    skill: String,
+    arguments: Box<RawValue>,
+}
+
+fn resumable_ticket(caller: &Caller, token: &str, holder: &str) -> Ticket {
+    let key = sha256(&["resumable", &caller.name, &caller.owner, token].map(str::as_bytes));
+    Ticket::new(&key, holder, caller.as_owner(), "", Duration::ZERO)
+}
+
+fn unknown_token() -> Failure {
+    Failure::new(
+        Code::InvalidParameters,
+        "X-Skill-Resume is not a token of this flow, or it has expired",
+    )
+    .hint("Its completed steps still stand. Check them before you start it again.")
+}
+
+fn store_is_away() -> Failure {
+    Failure::overloaded("the store is away, so the flow's progress cannot be read")
+}
 
 /// Whether going on would skip some work, and would skip every write that may have run.
 pub(super) fn can_be_resumed(state: &CallState) -> bool {
@@ -40,32 +69,30 @@ fn ticket(call: &Call, flow: &SkillId, token: &str, arguments: &[u8], holder: &s
 }
 
 impl Pipeline {
-    /// Runs the caller's own request.
+    /// It adds nothing to a step or a fallback.
     pub(super) async fn run_resumable(
         &self,
         call: &Call,
         request: &SkillRequest<'_>,
-        target: Target,
+        target: &mut Target,
+        deadline: Instant,
     ) -> Outcome {
-        let skill = target.skill.clone();
         let is_resumable = target.is_flow() && target.effect != Effect::Read;
-        let steps_inherited = call.state().flow.results.len();
-        let deadline = target.deadline_of(call);
+        let steps_inherited = if is_resumable { call.state().flow.results.len() } else { 0 };
 
-        let outcome = self.run_with_fallbacks(call, request, target, deadline).await;
-        let mut failure = match outcome {
-            Ok(answer) => return Ok(answer),
-            Err(failure) => call.effects_under("").apply_to(failure),
+        let mut failure = match self.run_with_fallbacks(call, request, target, deadline).await {
+            Err(failure) if request.is_the_callers() && !failure.is_pending() => {
+                call.effects_under("").apply_to(failure)
+            }
+            outcome => return outcome,
         };
         if is_resumable {
-            let token = self.token_for(call, request, &skill.id, steps_inherited, &failure);
+            let token = self.token_for(call, request, &target.skill.id, steps_inherited, &failure);
             failure.resume_token = Box::pin(token).await;
         }
         if failure.resume_token.is_some() && call.effects_under("").may_have_written() {
             failure.hint =
-                "Earlier steps took effect, so do not start it again. To go on from the \
-                failed step, send the same call with resume_token as X-Skill-Resume."
-                    .into();
+                format!("Earlier steps took effect, so do not start it again.{HOW_TO_RESUME}");
         }
         Err(failure)
     }
@@ -80,7 +107,9 @@ impl Pipeline {
     ) -> Option<String> {
         let checkpoint = {
             let state = call.state();
-            if state.stored.orphan.is_some() {
+            // The fleet carries such a call on, and a token would be a second way to the same writes.
+            let goes_on_later = state.stored.durable.is_some() && state.stored.obstacle.is_some();
+            if state.stored.orphan.is_some() || !state.flow.undoing.is_empty() || goes_on_later {
                 return None;
             }
             let got_no_further = !state.stored.is_carried_on
@@ -91,62 +120,70 @@ impl Pipeline {
             if got_no_further || frees_key {
                 return call.options.resume.clone();
             }
-            if failure.failed_step.is_none() || !can_be_resumed(&state) {
+            if failure.failed_step.is_none()
+                || state.has_failed_in_fallback
+                || !can_be_resumed(&state)
+            {
                 return None;
             }
-            Checkpoint::of(&state)
+            Checkpoint::under(&state, "")
         };
-        let saving = self.save_checkpoint(call, flow, &request.arguments, &checkpoint);
-        timeout(STORE_PATIENCE, saving).await.ok().flatten()
+        let token = unguessable_id();
+        let own = ticket(call, flow, &token, &request.arguments, &call.id());
+        if !self.store_at_once(&own, &checkpoint.to_json()).await {
+            return None;
+        }
+        if call.door == "mcp" {
+            let arguments = serde_json::from_slice(&request.arguments).unwrap_or_default();
+            let resumable = to_raw_value(&Resumable { skill: flow.to_string(), arguments }).ok()?;
+            self.store_at_once(&resumable_ticket(&call.caller, &token, &call.id()), &resumable)
+                .await;
+        }
+        Some(token)
     }
 
-    /// Returns its token, if it could be kept.
-    async fn save_checkpoint(
+    /// The skill and the arguments of the call, made over MCP, whose error had this token.
+    pub async fn call_to_resume(
         &self,
-        call: &Call,
-        flow: &SkillId,
-        arguments: &[u8],
-        checkpoint: &Checkpoint,
-    ) -> Option<String> {
-        let token = unguessable_id()?;
-        let own = ticket(call, flow, &token, arguments, &call.id());
-        let Claim::Won = self.store.claim(&own).await.ok()? else { return None };
-        let finished = self.store.finish(&own, &checkpoint.to_json()).await.ok()?;
-        (finished == Finished::Kept).then_some(token)
+        caller: &Caller,
+        token: &str,
+    ) -> Result<(String, Bytes), Failure> {
+        let ticket = resumable_ticket(caller, token, "");
+        let found = ask_store(self.store.find(&ticket), None).await.map_err(|_| store_is_away())?;
+        let Some(Claim::Answered(stored)) = found else {
+            let mut failure = unknown_token();
+            failure.detail = "this resume_token is not one of yours, or it has expired".into();
+            return Err(failure);
+        };
+        let Resumable { skill, arguments } =
+            serde_json::from_str(stored.get()).map_err(|_| unknown_token())?;
+        Ok((skill, arguments.get().to_owned().into()))
     }
 
-    /// Gives the call what the one with this token had done, and returns the version that did it.
+    /// Gives the call what the one with this token had done.
     pub(super) async fn load_checkpoint(
         &self,
         call: &Call,
         flow: &SkillId,
         token: &str,
         arguments: &[u8],
-    ) -> Result<Selector, Failure> {
+    ) -> Result<(), Failure> {
         let ticket = ticket(call, flow, token, arguments, "");
-        let Ok(found) = ask_store(self.store.find(&ticket), None).await else {
-            let detail = "the store is away, so the flow's progress cannot be read";
-            return Err(Failure::overloaded(detail));
-        };
-        let unknown_token = || {
-            let detail = "X-Skill-Resume is not a token of this flow, or it has expired";
-            Failure::new(Code::InvalidParameters, detail)
-                .hint("Its completed steps still stand. Check them before you start it again.")
-        };
-        let checkpoint: Checkpoint = match found {
-            Some(Claim::Answered(stored)) => {
-                serde_json::from_str(stored.get()).map_err(|_| unknown_token())?
-            }
-            Some(Claim::Mismatch) => {
-                let detail = "a flow can be continued only with the arguments that it began with";
-                return Err(Failure::new(Code::InvalidParameters, detail)
-                    .hint("Send the same arguments as in the call that failed."));
-            }
-            _ => return Err(unknown_token()),
-        };
-        let version = checkpoint.version.parse().map_err(|_| unknown_token())?;
-        checkpoint.restore(&mut call.state());
-        Ok(Selector::Exact(version))
+        let checkpoint =
+            match ask_store(self.store.find(&ticket), None).await.map_err(|_| store_is_away())? {
+                Some(Claim::Answered(stored)) => {
+                    Checkpoint::parse(&stored).ok_or_else(unknown_token)?
+                }
+                Some(Claim::Mismatch) => {
+                    let detail =
+                        "a flow can be continued only with the arguments that it began with";
+                    return Err(Failure::new(Code::InvalidParameters, detail)
+                        .hint("Send the same arguments as in the call that failed."));
+                }
+                _ => return Err(unknown_token()),
+            };
+        checkpoint.restore_under(&mut call.state(), "");
+        Ok(())
     }
 }
 
@@ -159,7 +196,8 @@ mod tests {
     fn a_checkpoint_of_format_1_keeps_its_writes() {
         let stored = r#"{"version":"1.0.0","contracts":{"":"d"},"results":{"/charge":{"id":7}},"meta":{"path":"healthy"},"writes":["/charge"],"is_in_doubt":false}"#;
         let mut state = CallState::default();
-        serde_json::from_str::<Checkpoint>(stored).unwrap().restore(&mut state);
+        serde_json::from_str::<Checkpoint>(stored).unwrap().restore_under(&mut state, "");
+        assert_eq!(state.pinned_version("").unwrap().to_string(), "1.0.0");
         assert_eq!(state.flow.results["/charge"].get(), r#"{"id":7}"#);
         assert!(state.effects.under("/charge").may_have_written());
         assert!(can_be_resumed(&state));

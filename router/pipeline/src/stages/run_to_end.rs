@@ -1,16 +1,18 @@
-//! What becomes of a call whose caller leaves.
+//! What becomes of a call whose caller leaves, or is told that the call is pending.
 //!
-//! Most are cancelled. A call with an idempotency key runs on, so that the caller's next try finds its
-//! answer. So does a flow that has written, since stopping would leave its work half done.
+//! Most are cancelled. A stored call runs on, so that its records are settled. So does one that may have
+//! written, since stopping would lose the answer or leave a flow half done.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
-use tokio_util::task::TaskTracker;
+use tokio::time::{Sleep, sleep_until};
 
+use super::{Pipeline, pending};
 use crate::call::Call;
 use crate::outcome::Outcome;
 
@@ -18,24 +20,26 @@ use crate::outcome::Outcome;
 pub(super) struct RunToEnd<'a> {
     /// `None` once it has ended.
     running: Option<BoxFuture<'static, Outcome>>,
-    call: &'a Call,
-    work: &'a TaskTracker,
+    call: &'a Arc<Call>,
+    pipeline: &'a Arc<Pipeline>,
+    /// A job's, from when it has a record.
+    patience: Option<Pin<Box<Sleep>>>,
 }
 
 impl<'a> RunToEnd<'a> {
     pub(super) fn new(
         running: impl Future<Output = Outcome> + Send + 'static,
-        call: &'a Call,
-        work: &'a TaskTracker,
+        call: &'a Arc<Call>,
+        pipeline: &'a Arc<Pipeline>,
     ) -> Self {
-        Self { running: Some(running.boxed()), call, work }
+        Self { running: Some(running.boxed()), call, pipeline, patience: None }
     }
 
     fn must_go_on(&self) -> bool {
         let state = self.call.state();
-        let is_a_flow_that_has_written =
-            state.has_flow && state.effects.under("").may_have_written();
-        self.call.options.idempotency_key.is_some() || is_a_flow_that_has_written
+        self.call.is_stored()
+            || state.effects.under("").may_have_written()
+            || !state.flow.undoing.is_empty()
     }
 }
 
@@ -44,9 +48,20 @@ impl Future for RunToEnd<'_> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Outcome> {
         let Some(running) = &mut self.running else { return Poll::Pending };
-        let outcome = ready!(running.poll_unpin(context));
-        self.running = None;
-        Poll::Ready(outcome)
+        if let Poll::Ready(outcome) = running.poll_unpin(context) {
+            self.running = None;
+            return Poll::Ready(outcome);
+        }
+        // Only `running` sets it, so nothing has to wake this for it.
+        let Some(&answer_by) = self.call.answer_by.get() else { return Poll::Pending };
+        ready!(
+            self.patience
+                .get_or_insert_with(|| Box::pin(sleep_until(answer_by)))
+                .poll_unpin(context)
+        );
+        // The caller now knows where the answer will be.
+        self.call.state().unkeyed_write_until = None;
+        Poll::Ready(Err(pending::running(&self.call.id(), &self.call.skill_id())))
     }
 }
 
@@ -55,9 +70,9 @@ impl Drop for RunToEnd<'_> {
         if let Some(running) = self.running.take()
             && !std::thread::panicking()
             && self.must_go_on()
-            && let Ok(runtime) = Handle::try_current()
+            && Handle::try_current().is_ok()
         {
-            self.work.spawn_on(running, &runtime);
+            self.pipeline.go_on_without_caller(self.call, running);
         }
     }
 }

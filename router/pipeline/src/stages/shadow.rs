@@ -51,7 +51,8 @@ impl Comparison {
         let was_answered =
             outcome.as_ref().err().is_none_or(|failure| matches!(failure.error, Code::Own(_)));
         let is_chosen = was_answered
-            && call.options.idempotency_key.is_none()
+            && !call.is_stored()
+            && !skill.has_guards
             && answered_by == skill.stable()
             && fastrand::u8(..100) < shadow.percent;
         if !is_chosen {
@@ -87,6 +88,7 @@ impl Comparison {
             ..SkillRequest::of(&self.call)
         };
         let target = pipeline.resolve(&self.call, &request)?;
+        target.skill.check_enabled()?;
         let deadline = Instant::now() + target.compiled.timeout;
         self.call.state().flow = FlowProgress::default();
         pipeline.run_version(&self.call, &request, &target, deadline).await

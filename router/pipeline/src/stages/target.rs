@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use skillway_contracts::model::Effect;
 use skillway_contracts::text::{clip, list};
-use skillway_contracts::{Selector, Version};
+use skillway_contracts::{Scope, Selector, Version};
 use tokio::time::Instant;
 
 use super::Pipeline;
@@ -87,9 +87,51 @@ impl Target {
         self.route.version.published.is_flow
     }
 
+    /// Whether the caller's own request outlives its connection.
+    pub(super) fn is_job_for(&self, call: &Call) -> bool {
+        call.options.is_async || self.compiled.job_wait.is_some()
+    }
+
     /// For the caller's own request, whose timeout the caller can shorten.
     pub(super) fn deadline_of(&self, call: &Call) -> Instant {
-        call.started + self.compiled.timeout.min(call.options.timeout.unwrap_or(Duration::MAX))
+        let hang_up = call.options.hangs_up_after.filter(|_| !self.is_job_for(call));
+        let limits = [call.options.timeout, hang_up];
+        call.started + limits.into_iter().flatten().fold(self.compiled.timeout, Duration::min)
+    }
+
+    /// When the caller is told that its call is pending, if there is no answer by then.
+    pub(super) fn patience_of(&self, call: &Call, deadline: Instant) -> Instant {
+        let wait =
+            if call.options.is_async { Some(Duration::ZERO) } else { self.compiled.job_wait };
+        // In time for the answer to arrive.
+        let before_hang_up =
+            call.options.hangs_up_after.map(|timeout| timeout.min(self.compiled.timeout) / 10 * 9);
+        let waits = [wait, before_hang_up].into_iter().flatten();
+        waits.min().map_or(deadline, |wait| call.started + wait)
+    }
+
+    /// Those whose `idempotency` and `approval` hold: this version's and stable's, so that no pin lifts one.
+    pub(super) fn guarding_contracts(&self) -> Result<Vec<&CompiledContract>, Failure> {
+        let mut contracts = vec![&*self.compiled];
+        let stable = self.skill.version(self.skill.stable());
+        if let Some(stable) =
+            stable.filter(|it| self.skill.has_guards && it.number != self.route.version.number)
+        {
+            contracts.push(
+                stable.published.compiled().map_err(|cause| cannot_enforce(&self.skill, cause))?,
+            );
+        }
+        Ok(contracts)
+    }
+
+    /// Lets a guard read the arguments as they will run.
+    pub(super) fn with_input<T>(
+        &self,
+        call: &Call,
+        read: impl FnOnce(&Scope) -> T,
+    ) -> serde_json::Result<T> {
+        let data = [br#"{"input":"#, &self.arguments[..], b"}"].concat();
+        Ok(read(&Scope::new(&data, &call.caller.name)?))
     }
 
     /// For a step or a fallback that starts now.
@@ -130,10 +172,11 @@ impl Pipeline {
             Some(session) => Canary::BySession(session),
             None => Canary::ByDraw(fastrand::u8(..100)),
         };
-        let route = match version_of_orphan(call, request) {
-            Some(version) => skill.route(Some(&version), Canary::Never)?,
-            None => skill.route_for(&call.caller.name, request.version, canary)?,
-        };
+        let route =
+            match call.is_stored().then(|| call.state().pinned_version(request.step)).flatten() {
+                Some(pinned) => skill.route(Some(&Selector::Exact(pinned)), Canary::Never)?,
+                None => skill.route_for(&call.caller.name, request.version, canary)?,
+            };
         let chosen = route.version.number.clone();
         let has_stable_backup = route.stable_backup.is_some();
         note_route(call, request, &route);
@@ -185,11 +228,7 @@ impl Pipeline {
         route: Route,
     ) -> Result<Target, Failure> {
         let published = &route.version.published;
-        let compiled = published.compiled().map_err(|cause| {
-            let detail =
-                format!("this router cannot enforce the contract of {}: {cause}", skill.id);
-            Failure::new(Code::Unavailable, detail)
-        })?;
+        let compiled = published.compiled().map_err(|cause| cannot_enforce(&skill, cause))?;
         let effect = self.effect_of(call, compiled)?;
         published.authorise_without_hidden(&call.caller, effect)?;
         check_required_capabilities(request, compiled)?;
@@ -235,12 +274,9 @@ impl Pipeline {
     }
 }
 
-/// The version that another router has sent this very request to.
-fn version_of_orphan(call: &Call, request: &SkillRequest) -> Option<Selector> {
-    call.options.idempotency_key.as_ref()?;
-    let state = call.state();
-    let write = &state.stored.orphan.as_ref()?.write;
-    (write.step == request.step).then(|| Selector::Exact(write.version.clone()))
+fn cannot_enforce(skill: &Skill, cause: &str) -> Failure {
+    let detail = format!("this router cannot enforce the contract of {}: {cause}", skill.id);
+    Failure::new(Code::Unavailable, detail)
 }
 
 fn check_required_capabilities(

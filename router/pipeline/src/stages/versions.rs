@@ -140,6 +140,8 @@ impl Pipeline {
         let strongest = call.effects_under(request.step).strongest_to_follow();
         let request =
             SkillRequest { max_effect: request.max_effect.min(strongest), ..request.clone() };
-        self.reroute(call, &request, skill, route, &last.route.version.number, failure)
+        let next =
+            self.reroute(call, &request, skill, route, &last.route.version.number, failure)?;
+        self.are_guards_passed(call, &request, last, &next).then_some(next)
     }
 }

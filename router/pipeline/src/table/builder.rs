@@ -5,10 +5,12 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use skillway_contracts::{SkillId, Version};
-use skillway_registry::{Change, Key, Offer, Record, Release, StoredContract, VersionState};
+use skillway_registry::{
+    Change, Key, OffSwitch, OffSwitches, Offer, Record, Release, StoredContract, VersionState,
+};
 
 use super::{Published, Skill, SkillCounters, SkillVersion, Table};
-use crate::config::{Config, Overrides};
+use crate::config::{Config, Overrides, Pattern};
 use crate::counters::Meter;
 use crate::fleet::{BreakerSettings, Instance, Probing, Replica};
 use crate::transport::Connector;
@@ -18,6 +20,7 @@ const DEFAULT_MAX_PER_INSTANCE: u32 = 512;
 /// A record that this router holds and the registry has lost.
 #[expect(clippy::large_enum_variant, reason = "only an emptied registry makes these")]
 pub enum Lost {
+    OffSwitches(Arc<OffSwitches>),
     Release(SkillId, Release),
     Contract(StoredContract),
 }
@@ -27,6 +30,9 @@ pub struct Builder {
     instances: Instances,
     entries: HashMap<SkillId, Entry>,
     changed: BTreeSet<SkillId>,
+    /// The table's off switches, ready to be matched.
+    off_switches: Vec<(Pattern, Arc<OffSwitch>)>,
+    has_new_off_switches: bool,
     /// Skills that have a replica whose lease is gone.
     lapsing: HashSet<SkillId>,
     table: Table,
@@ -79,6 +85,8 @@ impl Builder {
             instances,
             entries: HashMap::new(),
             changed: BTreeSet::new(),
+            off_switches: Vec::new(),
+            has_new_off_switches: false,
             lapsing: HashSet::new(),
             table: Table::default(),
         }
@@ -156,8 +164,29 @@ impl Builder {
                         .clone(),
                 ));
             }
+            Change::OffSwitches(stored) => return self.follow_off_switches(stored),
             _ => {}
         }
+        None
+    }
+
+    fn follow_off_switches(&mut self, stored: Option<OffSwitches>) -> Option<Lost> {
+        let known = &self.table.off_switches;
+        let Some(stored) = stored.filter(|stored| stored.changed_ms >= known.changed_ms) else {
+            return Some(Lost::OffSwitches(known.clone()));
+        };
+        let ready = |(pattern, switch): (&String, &OffSwitch)| {
+            Some((Pattern::try_from(pattern.clone()).ok()?, Arc::new(switch.clone())))
+        };
+        self.off_switches = stored.by_pattern.iter().filter_map(ready).collect();
+        self.table.off_switches = stored.into();
+        self.has_new_off_switches = true;
+        // Only these are built again, so that a large catalog does not hold a switch up.
+        let is_touched = |id: &&SkillId| {
+            self.table.disabled.contains(*id) || closest_switch(&self.off_switches, id).is_some()
+        };
+        let touched: Vec<SkillId> = self.entries.keys().filter(is_touched).cloned().collect();
+        self.changed.extend(touched);
         None
     }
 
@@ -210,7 +239,8 @@ impl Builder {
         for skill in &changed {
             self.build_skill(skill);
         }
-        (!changed.is_empty()).then(|| self.table.clone())
+        let has_news = std::mem::take(&mut self.has_new_off_switches) || !changed.is_empty();
+        has_news.then(|| self.table.clone())
     }
 
     fn build_skill(&mut self, id: &SkillId) {
@@ -274,11 +304,15 @@ impl Builder {
                 || !it.reviews.is_empty()
                 || !it.graces.is_empty()
         };
-        if entry.release.as_ref().is_some_and(needs_controller) {
-            self.table.releasing.insert(id.clone());
-        } else {
-            self.table.releasing.remove(id);
-        }
+        let is_releasing = entry.release.as_ref().is_some_and(needs_controller);
+        set_member(&mut self.table.releasing, id, is_releasing);
+        let disabled =
+            closest_switch(&self.off_switches, id).or_else(|| switch_in_file(&entry.overrides));
+        set_member(&mut self.table.disabled, id, disabled.is_some() && !versions.is_empty());
+        let any_version =
+            |has: fn(&Published) -> bool| versions.iter().any(|it| has(&it.published));
+        set_member(&mut self.table.with_approval, id, any_version(Published::has_approval));
+        let has_guards = any_version(|it| it.has_approval() || it.has_idempotency() || it.is_job());
         if versions.is_empty() {
             self.table.skills.remove(id);
             if self.table.aliases.get(&id.alias()) == Some(id) {
@@ -294,6 +328,8 @@ impl Builder {
                 release: entry.release.clone(),
                 counters: entry.counters.clone(),
                 overrides: entry.overrides.clone(),
+                disabled,
+                has_guards,
                 redactor: Default::default(),
             };
             if self.table.skills.insert(id.clone(), skill.into()).is_none() {
@@ -301,6 +337,26 @@ impl Builder {
             }
         }
     }
+}
+
+fn set_member(set: &mut imbl::OrdSet<SkillId>, id: &SkillId, is_member: bool) {
+    if is_member {
+        set.insert(id.clone());
+    } else {
+        set.remove(id);
+    }
+}
+
+fn closest_switch(switches: &[(Pattern, Arc<OffSwitch>)], id: &SkillId) -> Option<Arc<OffSwitch>> {
+    let matching =
+        switches.iter().filter_map(|(pattern, switch)| Some((pattern.closeness(id)?, switch)));
+    matching.max_by_key(|(closeness, _)| *closeness).map(|(_, switch)| switch.clone())
+}
+
+fn switch_in_file(overrides: &Overrides) -> Option<Arc<OffSwitch>> {
+    let mut switch = OffSwitch::default();
+    switch.reason = "disabled = true in this router's config file".into();
+    (overrides.disabled == Some(true)).then(|| switch.into())
 }
 
 impl Entry {

@@ -8,13 +8,18 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use skillway_contracts::diff::{Verdict, diff};
-use skillway_contracts::model::{Effect, Method, Permissions};
-use skillway_contracts::{Checker, Contract, Selector, Template};
+use skillway_contracts::guards::{ApprovalRule, KeyRule};
+use skillway_contracts::model::{Effect, Method, Permissions, Step};
+use skillway_contracts::{Checker, Contract, Expression, Selector, Template};
 use skillway_registry::StoredContract;
 
 use crate::config::Overrides;
 use crate::identity::Caller;
 use crate::outcome::{Code, Failure};
+
+const DEFAULT_TIMEOUT_MS: u64 = 30_000;
+const DEFAULT_JOB_TIMEOUT_MS: u64 = 3_600_000;
+const DEFAULT_JOB_WAIT_MS: u64 = 20_000;
 
 /// A published contract. It is compiled at its first call, once, so that a large catalog of which
 /// little is used stays small.
@@ -33,10 +38,15 @@ pub struct Published {
 #[serde(default)]
 struct Outline {
     flow: Option<IgnoredAny>,
+    fallback: Vec<IgnoredAny>,
     effect: Option<Effect>,
     endpoints: Vec<Source>,
     permissions: Permissions,
     injected: Vec<String>,
+    idempotency: Option<IgnoredAny>,
+    approval: Option<IgnoredAny>,
+    job: Option<IgnoredAny>,
+    max_result_bytes: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -61,11 +71,23 @@ pub struct CompiledContract {
     /// One for each entry of the contract's `fallback`.
     pub mappings: Vec<Mapping>,
     /// One for each step of its `flow`.
-    pub steps: Vec<Mapping>,
+    pub steps: Vec<CompiledStep>,
     pub flow_result: Option<Template>,
+    /// These three are the contract's and the config file's together.
+    pub key_rules: Vec<KeyRule>,
+    pub requires_key: bool,
+    pub approval_rules: Vec<ApprovalRule>,
+    /// For a job, how long its caller waits.
+    pub job_wait: Option<Duration>,
 }
 
-/// The compiled parts of a fallback entry or a step.
+pub struct CompiledStep {
+    pub mapping: Mapping,
+    pub when: Option<Expression>,
+    pub undo: Option<Mapping>,
+}
+
+/// The compiled parts of a fallback entry, a step or an undo.
 pub struct Mapping {
     pub version: Option<Selector>,
     pub arguments: Option<Template>,
@@ -93,16 +115,42 @@ impl Published {
         }
     }
 
-    /// Judges a version that is not a flow, without compiling it.
-    pub(crate) fn admits(&self, caller: &Caller) -> bool {
+    pub(super) fn has_approval(&self) -> bool {
+        self.outline.approval.is_some() || !self.overrides.approval.is_empty()
+    }
+
+    pub(super) fn has_idempotency(&self) -> bool {
+        self.outline.idempotency.is_some() || !self.overrides.idempotency.is_empty()
+    }
+
+    pub(crate) fn calls_others(&self) -> bool {
+        self.is_flow || !self.outline.fallback.is_empty()
+    }
+
+    pub(crate) fn is_job(&self) -> bool {
+        self.outline.job.is_some() || self.overrides.job.is_some()
+    }
+
+    pub fn max_result_bytes(&self) -> Option<usize> {
+        let set = self.overrides.max_result_bytes.map(|bytes| bytes.0 as usize);
+        set.or(self.outline.max_result_bytes)
+    }
+
+    /// Whether it writes, and nothing says what makes two of its calls the same order.
+    pub fn is_unkeyed_write(&self) -> bool {
+        !self.is_flow && self.outline_effect() == Effect::Write && !self.has_idempotency()
+    }
+
+    fn outline_effect(&self) -> Effect {
         let Outline { effect, endpoints, .. } = &self.outline;
         let only_gets =
             !endpoints.is_empty() && endpoints.iter().all(|it| it.method == Method::Get);
-        self.authorise(
-            caller,
-            effect.unwrap_or(if only_gets { Effect::Read } else { Effect::Write }),
-        )
-        .is_ok()
+        effect.unwrap_or(if only_gets { Effect::Read } else { Effect::Write })
+    }
+
+    /// Judges a version that is not a flow, without compiling it.
+    pub(crate) fn admits(&self, caller: &Caller) -> bool {
+        self.authorise(caller, self.outline_effect()).is_ok()
     }
 
     /// What `caller` lacks to call this, given what a call does.
@@ -170,12 +218,17 @@ impl CompiledContract {
             .p95_latency_ms
             .map(|milliseconds| Duration::from_secs_f64(milliseconds / 1000.0));
         let hedges = effect == Effect::Read && set.hedge.or(own.hedge).unwrap_or(false);
+        let idempotency = || spec.idempotency.iter().chain(&overrides.idempotency);
+        let approvals = spec.approval.iter().chain(&overrides.approval);
+        let job = overrides.job.as_ref().or(spec.job.as_ref());
+        let usual_timeout_ms =
+            if job.is_some() { DEFAULT_JOB_TIMEOUT_MS } else { DEFAULT_TIMEOUT_MS };
         Ok(Self {
             version: contract.version().to_string(),
             checker: contract.compile()?,
             effect,
             timeout: Duration::from_millis(
-                overrides.timeout_ms.map(|ms| ms.0).or(spec.timeout_ms).unwrap_or(30_000),
+                overrides.timeout_ms.map(|ms| ms.0).or(spec.timeout_ms).unwrap_or(usual_timeout_ms),
             ),
             attempt_timeout: set
                 .attempt_timeout_ms
@@ -201,9 +254,14 @@ impl CompiledContract {
                 .iter()
                 .map(|entry| Mapping::new(&entry.version, &entry.arguments, &entry.result))
                 .collect::<Result<_, _>>()?,
-            steps: steps
-                .map(|step| Mapping::new(&step.version, &step.arguments, &None))
+            steps: steps.map(CompiledStep::new).collect::<Result<_, _>>()?,
+            key_rules: idempotency()
+                .filter_map(|it| KeyRule::new(it).transpose())
                 .collect::<Result<_, _>>()?,
+            requires_key: idempotency().any(|it| it.required),
+            approval_rules: approvals.map(ApprovalRule::new).collect::<Result<_, _>>()?,
+            job_wait: job
+                .map(|job| Duration::from_millis(job.wait_ms.unwrap_or(DEFAULT_JOB_WAIT_MS))),
             flow_result: spec
                 .flow
                 .iter()
@@ -215,6 +273,15 @@ impl CompiledContract {
         })
     }
 
+    /// The skills that its steps, undos and fallbacks name.
+    pub(crate) fn called_skills(&self) -> impl Iterator<Item = &String> {
+        let spec = self.contract.spec();
+        let steps = || spec.flow.iter().flat_map(|flow| &flow.steps);
+        let undos = steps().filter_map(|step| Some(&step.undo.as_ref()?.skill));
+        let backups = spec.fallback.iter().filter_map(|entry| entry.skill.as_ref());
+        steps().map(|step| &step.skill).chain(undos).chain(backups)
+    }
+
     /// The result properties that these capabilities cover.
     pub(crate) fn fields_of(&self, capabilities: &[String]) -> Vec<String> {
         capabilities
@@ -222,6 +289,18 @@ impl CompiledContract {
             .flat_map(|capability| self.contract.fields_of(capability))
             .cloned()
             .collect()
+    }
+}
+
+impl CompiledStep {
+    fn new(step: &Step) -> Result<Self, CompileError> {
+        let undo =
+            step.undo.as_ref().map(|undo| Mapping::new(&undo.version, &undo.arguments, &None));
+        Ok(Self {
+            mapping: Mapping::new(&step.version, &step.arguments, &None)?,
+            when: step.when.as_deref().map(Expression::new).transpose()?,
+            undo: undo.transpose()?,
+        })
     }
 }
 

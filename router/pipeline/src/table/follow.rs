@@ -96,12 +96,15 @@ pub async fn follow(
 }
 
 async fn restore(registry: Registry, mut lost: Vec<Lost>) {
-    // Releases first: until they are back, a new router has to guess what is stable.
+    // Contracts last: until the rest is back, a new router has to guess what is stable and enabled.
     lost.sort_by_key(|record| matches!(record, Lost::Contract(_)));
     let registry = &registry;
     let restore_one = |record: Lost| async move {
         loop {
             let outcome = match &record {
+                Lost::OffSwitches(known) => {
+                    registry.update_off_switches(known, |_| Ok(())).await.map(drop)
+                }
                 Lost::Release(skill, release) => registry.restore_release(skill, release).await,
                 Lost::Contract(contract) => registry.restore_contract(contract).await,
             };

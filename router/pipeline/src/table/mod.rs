@@ -13,12 +13,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use builder::Builder;
-pub use contract::{CompiledContract, Mapping, Published};
+pub use contract::{CompiledContract, CompiledStep, Mapping, Published};
 pub use follow::{Routing, follow};
 pub use resolve::{Canary, Route};
 use skillway_contracts::text::{clip, nearest};
 use skillway_contracts::{Redactor, SkillId, Version};
-use skillway_registry::Release;
+use skillway_registry::{OffSwitch, OffSwitches, Release};
 use tower::retry::budget::TpsBudget;
 
 use crate::clock::now_ms;
@@ -41,6 +41,11 @@ pub struct Table {
     pub releasing: imbl::OrdSet<SkillId>,
     /// Offers that the registry turned down, each with its address and the reason.
     pub refused: imbl::OrdMap<SkillId, Vec<(Version, String, String)>>,
+    pub off_switches: Arc<OffSwitches>,
+    /// By an off switch or by the config file.
+    pub disabled: imbl::OrdSet<SkillId>,
+    /// The skills that may need approval.
+    pub with_approval: imbl::OrdSet<SkillId>,
 }
 
 #[derive(Clone)]
@@ -51,6 +56,9 @@ pub struct Skill {
     pub release: Option<Release>,
     pub overrides: Arc<Overrides>,
     pub counters: Arc<SkillCounters>,
+    pub disabled: Option<Arc<OffSwitch>>,
+    /// Some version, or the config file, has `idempotency`, `approval` or `job`.
+    pub(crate) has_guards: bool,
     redactor: OnceLock<Redactor>,
 }
 
@@ -140,8 +148,10 @@ impl Table {
                 [Canary::Never, Canary::ByDraw(0)].map(|side| skill.route(None, side).ok());
             for route in routes.iter().flatten() {
                 route.version.published.stored.digest.hash(&mut hasher);
+                route.version.published.max_result_bytes().hash(&mut hasher);
             }
             canary.map(|canary| canary.percent).hash(&mut hasher);
+            skill.has_guards.hash(&mut hasher);
             skill
                 .release
                 .as_ref()
@@ -177,6 +187,15 @@ impl Skill {
         (before < limit).then_some(slot).ok_or_else(|| {
             Failure::overloaded(format!("{} is at its limit of {limit} calls at once", self.id))
         })
+    }
+
+    pub(crate) fn check_enabled(&self) -> Result<(), Failure> {
+        let Some(switch) = &self.disabled else { return Ok(()) };
+        let detail = match &switch.message {
+            Some(message) => format!("an operator has disabled {}: {message}", self.id),
+            None => format!("an operator has disabled {}", self.id),
+        };
+        Err(Failure::new(Code::SkillDisabled, detail))
     }
 
     /// Hides whatever any version marks as sensitive.

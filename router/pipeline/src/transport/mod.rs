@@ -57,6 +57,9 @@ pub trait Link: Send + Sync {
     /// The answer that the worker gave to an earlier attempt, once that has ended. `None` if it has none.
     async fn recall(&self, attempt_id: &str) -> Result<Option<wire::InvokeResponse>, LinkError>;
 
+    /// Stops an attempt that would outlive its request. Nothing says whether the worker did.
+    async fn cancel(&self, _attempt_id: &str) {}
+
     /// Dropping the future tells the worker that the call is cancelled.
     async fn invoke(
         &self,

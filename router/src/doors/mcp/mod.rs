@@ -1,9 +1,16 @@
 //! The MCP door. It issues no session ids, so any router can take any request.
 
+mod keep_alive;
+mod long_result;
+mod own_tool;
 mod plain;
 mod reply;
+mod request;
+mod result_tool;
 mod search_mode;
 mod server;
+mod tasks;
+mod tool_call;
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
@@ -14,19 +21,20 @@ use axum::extract::{Query, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{FutureExt, Stream, StreamExt, stream};
 use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Frame;
 pub(crate) use plain::PlainCall;
+use request::{Cancellable, cancellation_key};
 use rmcp::model::RequestId;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use server::{Cancellable, Server, cancellation_key};
+use server::Server;
 use skillway_control::body;
 use skillway_control::catalog::Filters;
 use skillway_control::refusal::{Refusal, bad_query};
@@ -77,10 +85,11 @@ impl Door {
         // The port's own guard has judged Host and Origin by now.
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)
-            .with_json_response(true);
+            .with_json_response(true)
+            .with_sse_keep_alive(Some(keep_alive::EVERY));
         let config = config.disable_allowed_hosts().with_max_request_body_bytes(MAX_ARGUMENT_BYTES);
         let calls = Arc::<Cancellable>::default();
-        let server = Server(shared, calls.clone());
+        let server = Server { shared, cancellable: calls.clone() };
         Self(
             Arc::new(StreamableHttpService::new(
                 move || Ok(server.clone()),
@@ -142,6 +151,7 @@ async fn post(
     {
         call.cancel();
     }
+    let is_a_call = envelope.as_ref().is_some_and(|it| it.method.as_deref() == Some("tools/call"));
     let raw = envelope.and_then(|envelope| envelope.params?.arguments);
     let arguments = raw.map(|raw| body.slice_ref(raw.get().as_bytes())).unwrap_or_default();
     if !arguments.is_empty() {
@@ -157,7 +167,16 @@ async fn post(
         arguments,
         exact_result: exact_result.clone(),
     });
-    let mut response = service.handle(Request::from_parts(head, Body::from(body))).await;
+    let replying = ask_rmcp(service, Request::from_parts(head, Body::from(body)), exact_result);
+    Ok(if is_a_call { keep_alive::while_waiting(replying.boxed()).await } else { replying.await })
+}
+
+async fn ask_rmcp(
+    service: Arc<Service>,
+    request: Request,
+    exact_result: Arc<OnceLock<(String, Bytes)>>,
+) -> Response {
+    let mut response = service.handle(request).await;
     response.headers_mut().remove(http::header::CONTENT_LENGTH);
     // rmcp writes each message in one frame.
     let restore = move |frame: Frame<Bytes>| match exact_result.get() {
@@ -169,12 +188,12 @@ async fn post(
         }),
         None => frame,
     };
-    Ok(response.map(|body| {
+    response.map(|body| {
         Body::new(
             body.map_frame(restore)
                 .map_frame(|frame| frame.map_data(|data| RESULTS.count(data.into()))),
         )
-    }))
+    })
 }
 
 /// Yields whenever the tools that would be listed have changed, and ends when the router drains.

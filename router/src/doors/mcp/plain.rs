@@ -8,20 +8,22 @@ use std::sync::Arc;
 
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
-use rmcp::model::{ClientCapabilities, Implementation};
+use rmcp::model::{ClientCapabilities, CreateTaskResult, Implementation};
 use serde::Deserialize;
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use skillway_control::state::RouterState;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::memory_budget::RESULTS;
-use skillway_pipeline::outcome::Outcome;
+use skillway_pipeline::outcome::{Answer, Failure};
 
-use super::reply;
+use super::{keep_alive, long_result, reply, tasks};
 use crate::doors;
 
+const OPENING: &[u8] = br#"{"jsonrpc":"2.0","id":"#;
 const STATELESS: &str = "2026-07-28";
 const EARLIER: [&str; 2] = ["2025-11-25", "2025-06-18"];
 
@@ -54,15 +56,17 @@ struct Meta<'a> {
     _client: Option<Implementation>,
 }
 
-pub(crate) struct PlainCall<'a> {
-    id: &'a str,
-    skill: &'a str,
+pub(crate) struct PlainCall {
+    /// This and the name are parts of the request's body.
+    id: Bytes,
+    skill: Bytes,
     arguments: Bytes,
     is_stateless: bool,
+    takes_tasks: bool,
 }
 
-impl<'a> PlainCall<'a> {
-    pub(crate) fn read(headers: &HeaderMap, body: &'a Bytes) -> Option<Self> {
+impl PlainCall {
+    pub(crate) fn read(headers: &HeaderMap, body: &Bytes) -> Option<Self> {
         let only = |name: &str| {
             let mut values = headers.get_all(name).iter();
             values.next().filter(|_| values.next().is_none()).and_then(|value| value.to_str().ok())
@@ -89,54 +93,92 @@ impl<'a> PlainCall<'a> {
                 && !headers.contains_key("x-session-id")
         };
         let is_an_id = id.parse::<i64>().is_ok() || (id.starts_with('"') && !id.contains('\\'));
-        (jsonrpc == "2.0" && method == "tools/call" && is_an_id && keeps_its_revision).then(|| {
-            let arguments = params
-                .arguments
-                .map(|raw| body.slice_ref(raw.get().as_bytes()))
-                .unwrap_or_default();
-            Self { id, skill: params.name, arguments, is_stateless }
+        let is_a_call =
+            jsonrpc == "2.0" && method == "tools/call" && params.name != reply::RESULT_TOOL;
+        let part = |text: &str| body.slice_ref(text.as_bytes());
+        (is_a_call && is_an_id && keeps_its_revision).then(|| Self {
+            id: part(id),
+            skill: part(params.name),
+            arguments: params.arguments.map(|raw| part(raw.get())).unwrap_or_default(),
+            is_stateless,
+            takes_tasks: is_stateless
+                && meta.capabilities.as_ref().is_some_and(|it| it.supports_tasks()),
         })
     }
 
     pub(crate) async fn answer(
-        mut self,
-        shared: &RouterState,
+        self,
+        shared: &Arc<RouterState>,
         caller: Arc<Caller>,
-        headers: &HeaderMap,
+        headers: HeaderMap,
     ) -> Response {
+        keep_alive::while_waiting(self.run(shared.clone(), caller, headers).boxed()).await
+    }
+
+    async fn run(
+        mut self,
+        shared: Arc<RouterState>,
+        caller: Arc<Caller>,
+        headers: HeaderMap,
+    ) -> Response {
+        // With keep-alives, the HTTP request is answered long before the call ends.
+        let _accepted = shared.pipeline.work.token();
         let arguments = ready(Ok(std::mem::take(&mut self.arguments)));
-        let outcome = doors::run(
-            shared,
-            doors::begin(shared, "mcp", self.skill, headers, caller),
-            headers,
-            arguments,
-        )
-        .await;
-        let mut response =
-            axum::body::Body::from(RESULTS.count(self.reply(outcome))).into_response();
+        let skill = str::from_utf8(&self.skill).unwrap_or_default();
+        let call = doors::begin(&shared, "mcp", skill, &headers, caller.clone());
+        let body = match doors::run(&shared, call, &headers, arguments).await {
+            Ok(answer) => {
+                match long_result::exceeded_limit(&shared, &caller, &headers, skill, &answer) {
+                    Some(limit) => {
+                        match Box::pin(long_result::cut(&shared, &caller, skill, answer, limit))
+                            .await
+                        {
+                            Ok(start) => self.reply(start),
+                            Err(failure) => self.reply_to_failure(&failure),
+                        }
+                    }
+                    None => self.reply_to_answer(&answer),
+                }
+            }
+            Err(failure) => self.reply_to_failure(&failure),
+        };
+        let mut response = axum::body::Body::from(RESULTS.count(body)).into_response();
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         response
     }
 
-    fn reply(&self, outcome: Outcome) -> Vec<u8> {
-        let mut out = Vec::with_capacity(
-            512 + outcome.as_ref().map_or(0, |answer| answer.result.len() * 9 / 4),
-        );
-        out.extend([r#"{"jsonrpc":"2.0","id":"#, self.id].iter().flat_map(|text| text.as_bytes()));
-        if let Some(error) = outcome.as_ref().err().and_then(reply::unknown_tool) {
-            out.extend(format!(r#","error":{}}}"#, json!(error)).bytes());
-            return out;
-        }
+    fn reply_to_answer(&self, answer: &Answer) -> Vec<u8> {
+        let mut out = Vec::with_capacity(512 + answer.result.len() * 9 / 4);
+        out.extend_from_slice(OPENING);
+        out.extend_from_slice(&self.id);
         out.extend_from_slice(if self.is_stateless {
             br#","result":{"resultType":"complete","#
         } else {
             br#","result":{"#
         });
-        match outcome {
-            Ok(answer) => reply::write_success(&answer, &mut out),
-            Err(failure) => out.extend(reply::error(&failure).to_string().bytes().skip(1)),
-        }
+        reply::write_success(answer, &mut out);
         out.push(b'}');
         out
+    }
+
+    fn reply_to_failure(&self, failure: &Failure) -> Vec<u8> {
+        if let Some(error) = reply::unknown_tool(failure) {
+            self.message("error", &json!(error))
+        } else if failure.is_pending() && self.takes_tasks {
+            self.message("result", &json!(CreateTaskResult::new(tasks::of_pending(failure))))
+        } else {
+            self.reply(reply::error(failure))
+        }
+    }
+
+    fn reply(&self, mut result: Value) -> Vec<u8> {
+        if self.is_stateless {
+            result["resultType"] = "complete".into();
+        }
+        self.message("result", &result)
+    }
+
+    fn message(&self, member: &str, content: &Value) -> Vec<u8> {
+        [OPENING, &self.id, format!(r#","{member}":{content}}}"#).as_bytes()].concat()
     }
 }

@@ -2,28 +2,36 @@
 
 use rmcp::ErrorData;
 use serde_json::{Value, json};
-use skillway_pipeline::outcome::{Answer, Code, Content, Executed, Failure, Meta, Path};
+use skillway_pipeline::outcome::{
+    Answer, Code, Content, Executed, Failure, HOW_TO_FETCH, HOW_TO_RESUME, Meta, Path, Verdict,
+};
+
+pub(super) const RESULT_TOOL: &str = "skillway_result";
 
 pub(super) fn text(text: impl Into<String>) -> Value {
     json!({"type": "text", "text": text.into()})
 }
 
+/// The content blocks that a wrapped tool gave, if they are sound.
+pub(super) fn own_blocks(content: &Content, result: &Value) -> Option<Vec<Value>> {
+    let blocks = match content {
+        Content::InResult => result["content"].clone(),
+        Content::Beside(blocks) => serde_json::from_str(blocks.get()).ok()?,
+        Content::None => return None,
+    };
+    serde_json::from_value::<Vec<rmcp::model::ContentBlock>>(blocks.clone()).ok()?;
+    serde_json::from_value(blocks).ok()
+}
+
+/// The result's own text, in which a long integer still has its digits.
+pub(super) fn as_text(result: &[u8], value: &Value) -> String {
+    value.as_str().map_or_else(|| String::from_utf8_lossy(result).into(), Into::into)
+}
+
 pub(super) fn success(Answer { result, content, meta }: Answer) -> Value {
     let value: Value = serde_json::from_slice(&result).unwrap_or_default();
-    let own_blocks = |blocks: Value| {
-        serde_json::from_value::<Vec<rmcp::model::ContentBlock>>(blocks.clone())
-            .ok()
-            .and(blocks.as_array().cloned())
-    };
-    let blocks = match &content {
-        Content::InResult => own_blocks(value["content"].clone()),
-        Content::Beside(blocks) => serde_json::from_str(blocks.get()).ok().and_then(own_blocks),
-        Content::None => None,
-    };
-    // The result's own text, in which a long integer still has its digits.
-    let mut blocks = blocks.unwrap_or_else(|| {
-        vec![text(value.as_str().map_or_else(|| String::from_utf8_lossy(&result), Into::into))]
-    });
+    let mut blocks =
+        own_blocks(&content, &value).unwrap_or_else(|| vec![text(as_text(&result, &value))]);
     blocks.extend(caveat(&meta).map(text));
     let mut reply = json!({"content": blocks, "isError": false, "_meta": {"skillway/meta": meta}});
     if value.is_object() && !matches!(content, Content::InResult) {
@@ -61,8 +69,25 @@ pub(super) fn unknown_tool(failure: &Failure) -> Option<ErrorData> {
         .then(|| ErrorData::invalid_params(failure.detail.clone(), Some(json!(failure))))
 }
 
-fn caveat(meta: &Meta) -> Option<String> {
-    let mut notes = Vec::new();
+fn replay_note(meta: &Meta) -> Option<String> {
+    meta.replayed.then(|| {
+        format!("this is a replay of the answer to the earlier call {}, which this one repeats, so it did not run again", meta.call_id)
+    })
+}
+
+pub(super) fn caveat(meta: &Meta) -> Option<String> {
+    let mut notes = Vec::from_iter(replay_note(meta));
+    if !meta.replayed_steps.is_empty() {
+        notes.push(format!(
+            "these steps are replays of earlier calls, and did not run again: {}",
+            meta.replayed_steps.join(", ")
+        ));
+    }
+    for approval in meta.approvals.iter().filter(|it| it.verdict == Verdict::Approved) {
+        let note =
+            if approval.note.is_empty() { String::new() } else { format!(" ({})", approval.note) };
+        notes.push(format!("{} approved {}{note}", approval.by, approval.skill));
+    }
     match meta.path {
         Some(Path::Degraded) => notes.push(format!("this answer is degraded ({})", meta.reason)),
         Some(Path::Fallback) => {
@@ -83,29 +108,43 @@ fn caveat(meta: &Meta) -> Option<String> {
 }
 
 pub(super) fn error(failure: &Failure) -> Value {
-    let mut lines = match (failure.error.name(), &failure.problems[..]) {
-        // A wrapped tool's own words arrive as it said them.
-        ("tool_error", _) if failure.failed_step.is_none() => {
-            return json!({"content": [text(&failure.detail)], "isError": true, "_meta": {"skillway/error": failure}});
-        }
-        (code, [] | [_]) => vec![format!("{code}: {}", failure.detail)],
-        (code, several) => [format!("{code}:")]
+    let is_a_wrapped_tools = failure.error.name() == "tool_error" && failure.failed_step.is_none();
+    // A wrapped tool's own words arrive as it said them.
+    let mut blocks =
+        vec![text(if is_a_wrapped_tools { failure.detail.clone() } else { explain(failure) })];
+    blocks.extend(replay_note(&failure.meta).map(|note| text(format!("Note: {note}."))));
+    json!({"content": blocks, "isError": true, "_meta": {"skillway/error": failure}})
+}
+
+fn explain(failure: &Failure) -> String {
+    let code = failure.error.name();
+    let mut lines = match &failure.problems[..] {
+        [] | [_] => vec![format!("{code}: {}", failure.detail)],
+        several => [format!("{code}:")]
             .into_iter()
             .chain(several.iter().map(|problem| format!("- {}", problem.message)))
             .collect(),
     };
-    lines.extend(
-        failure
-            .completed_steps
-            .as_ref()
-            .map(|steps| format!("Completed steps: [{}]", steps.join(", "))),
-    );
+    for (name, steps) in
+        [("Completed", &failure.completed_steps), ("Undone", &failure.undone_steps)]
+    {
+        lines.extend(steps.as_ref().map(|steps| format!("{name} steps: [{}]", steps.join(", "))));
+    }
     lines.extend(failure.resume_token.as_ref().map(|token| format!("resume_token: {token}")));
     lines.extend(failure.retry_after_ms.map(|pause| format!("retry_after_ms: {pause}")));
-    lines.extend(
-        (failure.error.is_outage() && failure.executed == Executed::No)
-            .then(|| "Nothing ran.".into()),
-    );
-    lines.push(failure.hint.clone());
-    json!({"content": [text(lines.join("\n"))], "isError": true, "_meta": {"skillway/error": failure}})
+    let was_stopped = matches!(failure.error, Code::CallDenied | Code::SkillDisabled);
+    if (failure.error.is_outage() || was_stopped) && failure.executed == Executed::No {
+        lines.push("Nothing ran.".into());
+    }
+    lines.push(failure.hint.replace(HOW_TO_FETCH, "").replace(HOW_TO_RESUME, ""));
+    if failure.is_pending() {
+        let call_id = &failure.meta.call_id;
+        lines.push(format!("To get its result, call {RESULT_TOOL} with call_id \"{call_id}\"."));
+    }
+    if failure.resume_token.is_some() {
+        lines.push(format!(
+            "To go on from the failed step, call {RESULT_TOOL} with this resume_token."
+        ));
+    }
+    lines.join("\n")
 }

@@ -8,57 +8,47 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use skillway_contracts::views::{self, Provider};
-use skillway_contracts::{Checker, Contract};
-use skillway_control::catalog::{Filters, listing, offered};
+
+use skillway_control::catalog::{self, Filters, listing, offered};
 use skillway_control::state::RouterState;
 use skillway_pipeline::call::CallOptions;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::{Code, Failure};
 
+use super::own_tool::OwnTool;
 use super::reply::text;
 
-/// They are contracts too, so that their arguments are checked and repaired like any others.
-static TOOLS: LazyLock<[(Contract, Checker); 3]> = LazyLock::new(|| {
+static TOOLS: LazyLock<[OwnTool; 3]> = LazyLock::new(|| {
     let skill = json!({"type": "string", "description": "Its name, as find_skills gave it."});
-    let tool = |name: &str, effect: &str, description: &str, required: &str, properties: Value| {
-        let input = json!({"type": "object", "required": [required], "properties": properties});
-        let document = json!({"name": name, "version": "1", "effect": effect, "description": description, "input_schema": input});
-        Contract::from_value(document)
-            .and_then(|contract| Ok((contract.clone(), contract.compile()?)))
-            .expect("these are sound")
-    };
     let find = json!({"query": {"type": "string", "description": "What you need done, in a few words."}, "limit": {"type": "integer", "minimum": 1, "maximum": 50, "default": 5}});
     let resume = json!({"type": "string", "description": "Only to go on with a failed flow, whose error gave it."});
     [
-        tool(
+        OwnTool::new(
             "find_skills",
             "read",
             "Finds the skills that fit a task, with their parameters. Use it before call_skill.",
-            "query",
+            &["query"],
             find,
         ),
-        tool(
+        OwnTool::new(
             "describe_skill",
             "read",
             "Gives one skill's exact schemas. Use it when the summary from find_skills is not enough.",
-            "skill",
+            &["skill"],
             json!({"skill": skill}),
         ),
-        tool(
+        OwnTool::new(
             "call_skill",
             "write",
             "Calls a skill that find_skills has found.",
-            "skill",
+            &["skill"],
             json!({"skill": skill, "arguments": {"type": "object"}, "resume_token": resume}),
         ),
     ]
 });
 
-pub(super) fn tools() -> Value {
-    TOOLS
-        .iter()
-        .filter_map(|(contract, _)| views::tool(contract, Provider::Mcp, false).ok())
-        .collect()
+pub(super) fn tools() -> Vec<Value> {
+    TOOLS.iter().filter_map(OwnTool::definition).collect()
 }
 
 pub(super) enum Request {
@@ -80,13 +70,7 @@ struct Arguments {
 impl Request {
     /// `None` if `name` is not one of the three.
     pub(super) fn read(name: &str, sent: &[u8]) -> Option<Result<Self, Failure>> {
-        let (_, checker) = TOOLS.iter().find(|(contract, _)| contract.id().name() == name)?;
-        let sent = if sent.is_empty() { b"{}" } else { sent };
-        let read = checker.arguments(sent).map_err(Failure::bad_arguments).and_then(|checked| {
-            let unreadable =
-                |error: serde_json::Error| Failure::new(Code::InvalidParameters, error.to_string());
-            serde_json::from_slice(checked.rewritten.as_deref().unwrap_or(sent)).map_err(unreadable)
-        });
+        let read = TOOLS.iter().find(|tool| tool.name() == name)?.read(sent);
         Some(read.map(|Arguments { query, limit, skill, arguments, resume_token }| match name {
             "find_skills" => Self::Find { query, limit },
             "describe_skill" => Self::Describe { skill },
@@ -112,7 +96,7 @@ pub(super) async fn find(
         caller,
         Filters { q: Some(query), limit, ..filters },
         headers,
-        views::prompt,
+        |contract, _| views::prompt(contract),
     )
     .await?;
     let words = if found.is_empty() {
@@ -138,7 +122,7 @@ pub(super) fn describe(
         .stored
         .parse()
         .map_err(|error| error.to_string())
-        .and_then(|contract| views::tool(&contract, Provider::Mcp, false));
+        .and_then(|contract| catalog::tool(&contract, &published, Provider::Mcp, false));
     Ok(
         json!({"content": [text(tool.map_err(|why| Failure::new(Code::Unavailable, why))?.to_string())]}),
     )

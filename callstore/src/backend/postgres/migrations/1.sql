@@ -8,8 +8,13 @@ CREATE TABLE skillway_calls (
     due timestamptz NOT NULL,
     expires timestamptz NOT NULL,
     -- JSON. Null for a key that was freed: the row then only turns away its holder's late insert.
-    record text
+    record text,
+    -- The fleet has to see to it that the call ends.
+    is_open boolean NOT NULL DEFAULT false,
+    -- JSON, while the call waits for approval.
+    waiting text
 ) WITH (fillfactor = 80);
+CREATE INDEX skillway_calls_open ON skillway_calls (key) WHERE is_open;
 CREATE INDEX skillway_calls_expires ON skillway_calls (expires);
 
 -- What routers keep for each other: that they live, usage, and their shares of keys and quotas.

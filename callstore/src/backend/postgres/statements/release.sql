@@ -1,4 +1,4 @@
 INSERT INTO skillway_calls AS stored (key, holder, sequence, due, expires)
 VALUES ($1, $2, 0, now(), now() + interval '10 minutes')
-ON CONFLICT (key) DO UPDATE SET router = NULL, record = NULL, expires = excluded.expires
+ON CONFLICT (key) DO UPDATE SET router = NULL, record = NULL, is_open = false, expires = excluded.expires
 WHERE stored.holder = excluded.holder

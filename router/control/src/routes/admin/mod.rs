@@ -1,6 +1,7 @@
-//! `/v1/admin`: the routes that change releases, contracts, consumers and the store.
+//! `/v1/admin`: the routes that change releases, contracts, consumers, the off switch and the store.
 
 pub(super) mod consumers;
 pub(super) mod contracts;
+pub(super) mod disabled;
 pub(super) mod rollouts;
 pub(super) mod store;

@@ -220,6 +220,12 @@ pub(crate) async fn set_overrides(
     let NewOverrides { overrides, reason } = request;
     let skill = shared.pipeline.find(&caller, &id)?;
     let stored = Some(&overrides).filter(|it| !it.is_null());
+    if let Some(key) = Overrides::ONLY_IN_THE_FILE.iter().find(|key| overrides.get(key).is_some()) {
+        let detail = format!(
+            "{key} cannot be overridden here; set it in the contract, or in the config file under [skills.\"PATTERN\"]"
+        );
+        return Err(bad_request(detail).into());
+    }
     if let Some(Err(error)) = stored.map(serde_path_to_error::deserialize::<_, Overrides>) {
         return Err(bad_request(format!("overrides: {error}")).into());
     }

@@ -9,6 +9,7 @@ use axum::{Extension, Json};
 use skillway_pipeline::fleet::BreakerState;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::table::{Skill, SkillVersion, Table};
+use skillway_registry::OffSwitch;
 
 use crate::api::console::{Fleet, FleetSkill, FleetVersion, Page, Traffic};
 use crate::api::status::{Condition, Trouble};
@@ -51,7 +52,22 @@ fn describe_version(version: &Arc<SkillVersion>) -> FleetVersion {
     }
 }
 
-fn describe(row: Row) -> FleetSkill {
+fn off_switch(skill: &Skill, caller: &Caller) -> Option<OffSwitch> {
+    let mut switch = OffSwitch::clone(skill.disabled.as_ref()?);
+    if !caller.admin {
+        switch.reason.clear();
+        switch.by.clear();
+    }
+    Some(switch)
+}
+
+impl Row {
+    fn is_disabled(&self) -> bool {
+        self.skill.as_ref().is_some_and(|skill| skill.disabled.is_some())
+    }
+}
+
+fn describe(row: Row, caller: &Caller) -> FleetSkill {
     let skill = row.skill.as_deref();
     let stable = skill.and_then(|skill| skill.version(skill.stable()));
     FleetSkill {
@@ -63,6 +79,7 @@ fn describe(row: Row) -> FleetSkill {
         rollout: skill.map(report::rollout),
         qos: stable.map(|it| it.published.document()["qos"].clone()).unwrap_or_default(),
         traffic: traffic(&row.rates),
+        disabled: skill.and_then(|skill| off_switch(skill, caller)),
     }
 }
 
@@ -114,6 +131,7 @@ pub(crate) async fn list(
             down: count(Condition::Down),
             degraded: count(Condition::Degraded),
             warning: count(Condition::Warning),
+            disabled: rows.iter().filter(|row| row.is_disabled()).count(),
             matching: 0,
             skills: Vec::new(),
         };
@@ -121,13 +139,18 @@ pub(crate) async fn list(
         // Not by rate, which would shuffle the rows at every look.
         rows.sort_by_cached_key(|row| {
             (
+                Reverse(row.is_disabled()),
                 row.state,
                 Reverse(row.rates.faults > 0.0),
                 Reverse(row.rates.calls > 0.0),
                 row.id.clone(),
             )
         });
-        Fleet { matching: rows.len(), skills: page.of(rows).map(describe).collect(), ..summary }
+        Fleet {
+            matching: rows.len(),
+            skills: page.of(rows).map(|row| describe(row, &caller)).collect(),
+            ..summary
+        }
     };
     Ok(Json(shared.off_the_call_path(list).await?))
 }

@@ -9,7 +9,7 @@ use skillway_contracts::text::clip;
 
 use crate::call::Call;
 use crate::effects::AttemptRecord;
-use crate::outcome::{Executed, Outcome, Path};
+use crate::outcome::{Decision, Executed, Outcome, Path};
 use crate::table::Skill;
 
 pub(super) const FORMAT: u32 = 1;
@@ -47,6 +47,8 @@ pub(super) struct Line {
     reason: String,
     fallback_used: bool,
     replayed: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    approvals: Vec<Decision>,
     attempts: Vec<AttemptRecord>,
     duration_ms: f64,
     result: Option<Summary>,
@@ -119,6 +121,7 @@ impl Line {
             arguments_bytes: call.arguments.len(),
             checked_arguments,
             repairs: std::mem::take(&mut state.repairs),
+            approvals: state.stored.decisions(),
             attempts: std::mem::take(&mut state.effects.attempts),
             duration_ms: call.elapsed_ms(),
             ..Self::default()
@@ -165,8 +168,12 @@ impl Line {
             *preview = redactor.words(preview);
         }
         let details = self.attempts.iter_mut().map(|attempt| &mut attempt.detail);
-        for text in
-            details.chain(&mut self.detail).chain(&mut self.intent).chain([&mut self.reason])
+        let notes = self.approvals.iter_mut().map(|decision| &mut decision.note);
+        for text in details
+            .chain(notes)
+            .chain(&mut self.detail)
+            .chain(&mut self.intent)
+            .chain([&mut self.reason])
         {
             if !text.is_empty() {
                 *text = redactor.words(text);

@@ -1,6 +1,7 @@
 //! Flows: skills whose steps are calls to other skills, each through the whole pipeline.
 
 mod plan;
+mod undo;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -9,7 +10,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use skillway_contracts::model::Step;
-use skillway_contracts::{SkillId, Template, flows};
+use skillway_contracts::{Scope, SkillId, Template, flows};
 use skillway_proto::{MAX_ARGUMENT_BYTES, MAX_RESULT_BYTES};
 use tokio::time::Instant;
 
@@ -17,12 +18,12 @@ use super::Pipeline;
 use super::target::{SkillRequest, Target};
 use crate::call::Call;
 use crate::outcome::{Answer, Code, Executed, Failure, Meta, Outcome, Path, too_large};
-use crate::table::{CompiledContract, Mapping};
+use crate::table::{CompiledContract, CompiledStep, Mapping};
 
 /// Past this, `meta.reason` names no more steps.
 const MAX_REASON_BYTES: usize = 1000;
 
-fn steps_of(compiled: &CompiledContract) -> impl Iterator<Item = (&Step, &Mapping)> {
+fn steps_of(compiled: &CompiledContract) -> impl Iterator<Item = (&Step, &CompiledStep)> {
     compiled.contract.spec().flow.iter().flat_map(|flow| &flow.steps).zip(&compiled.steps)
 }
 
@@ -30,6 +31,10 @@ fn cannot_run(flow: &SkillId, why: &str) -> Failure {
     let mut failure = Failure::new(Code::Unavailable, format!("the flow {flow} cannot run: {why}"));
     failure.retryable = false;
     failure.hint("Tell the user that this skill is not set up properly.")
+}
+
+fn cannot_be_made(what: &str, why: &str) -> Failure {
+    Failure::new(Code::InvalidParameters, format!("its {what} cannot be made: {why}"))
 }
 
 pub(super) fn changed_since_resumed(flow: &SkillId) -> Failure {
@@ -65,84 +70,114 @@ impl<'a> FlowRun<'a> {
         let Target { skill, compiled, .. } = self.target;
         let _slot = self.call.waive_for_orphan(skill.enter())?;
         self.begin()?;
-        for (step, mapping) in steps_of(compiled) {
-            let outcome = self.run_step(step, mapping).await;
-            let result = outcome.map_err(|failure| self.stopped_at(Some(&step.id), failure))?;
-            self.results.insert(&step.id, result);
+        if let Some(failure) = self.failure_being_undone() {
+            return Err(self.undo(failure).await);
+        }
+        for (step, compiled_step) in steps_of(compiled) {
+            match self.run_step(step, compiled_step).await {
+                Ok(result) => self.results.extend(result.map(|result| (step.id.as_str(), result))),
+                Err(pending) if pending.is_pending() => return Err(pending),
+                Err(failure) => return Err(self.fail_at(step, failure).await),
+            }
         }
         self.answer().map_err(|why| {
             self.stopped_at(None, Failure::new(Code::InvalidResult, why).executed(Executed::Yes))
         })
     }
 
-    /// A flow that serves as a fallback cannot be resumed: the skill itself might be back by then, and would start from the top.
-    fn is_resumable(&self) -> bool {
-        !self.request.is_fallback
+    fn path_of(&self, step: &Step) -> String {
+        format!("{}/{}", self.request.step, step.id)
     }
 
     fn begin(&self) -> Result<(), Failure> {
-        let CompiledContract { contract, version, .. } = &*self.target.compiled;
+        let contract = &self.target.compiled.contract;
         // Planning sees no fallbacks, and one of those can lead to a flow.
         if self.request.depth >= 2 * flows::MAX_DEPTH {
             return Err(cannot_run(contract.id(), "flows and fallbacks nest too deeply"));
         }
-        let mut state = self.call.state();
-        state.has_flow = true;
-        if self.request.is_the_callers() {
-            state.flow.version.clone_from(version);
+        if !self.call.state().flow.has_begun_under(self.request.step) {
+            self.check_steps_are_enabled()?;
         }
-        if self.is_resumable() {
-            let begun = state.flow.contracts.entry(self.request.step.into());
-            if begun.or_insert_with(|| contract.digest().into()) != contract.digest() {
-                return Err(changed_since_resumed(contract.id()));
-            }
+        let progress = &mut self.call.state().flow;
+        progress.versions.insert(self.request.step.into(), contract.version().clone());
+        let begun = progress.contracts.entry(self.request.step.into());
+        if begun.or_insert_with(|| contract.digest().into()) != contract.digest() {
+            return Err(changed_since_resumed(contract.id()));
         }
         Ok(())
     }
 
-    async fn run_step(&self, step: &Step, mapping: &Mapping) -> Result<Box<RawValue>, Failure> {
-        let path = format!("{}/{}", self.request.step, step.id);
-        if let Some(earlier) = self.call.state().flow.results.get(&path) {
-            return Ok(earlier.clone());
+    /// A flow that is sure to be stopped halfway does not start.
+    fn check_steps_are_enabled(&self) -> Result<(), Failure> {
+        for (step, _) in steps_of(&self.target.compiled).filter(|(step, _)| step.when.is_none()) {
+            self.pipeline
+                .check_enabled(&step.skill)
+                .map_err(|failure| self.stopped_at(Some(&step.id), failure))?;
         }
-        let request = SkillRequest {
-            skill: &step.skill,
+        Ok(())
+    }
+
+    /// `None` if the step is skipped.
+    async fn run_step(
+        &self,
+        step: &Step,
+        compiled: &CompiledStep,
+    ) -> Result<Option<Box<RawValue>>, Failure> {
+        let path = self.path_of(step);
+        if let Some(earlier) = self.call.state().flow.results.get(&path) {
+            return Ok(Some(earlier.clone()));
+        }
+        if let Some(when) = &compiled.when {
+            let is_wanted = self.with_scope(|scope| when.is_true(scope));
+            if !is_wanted.map_err(|why| cannot_be_made("condition", &why))? {
+                return Ok(None);
+            }
+        }
+        // The flow itself may have been disabled since it began.
+        if !self.call.state().has_sent_write_under(&path) {
+            self.pipeline.check_enabled(self.target.skill.id.as_str())?;
+        }
+        let request = self.request_for(&step.skill, &compiled.mapping, &path)?;
+        let mut target = self.pipeline.resolve(self.call, &request)?;
+        let deadline = target.deadline_within(self.deadline);
+        let is_inner_flow = target.is_flow();
+        let answer = self.pipeline.run_guarded(self.call, &request, &mut target, deadline).await?;
+
+        let result: Box<RawValue> = serde_json::from_slice(&answer.result).unwrap_or_default();
+        let progress = &mut self.call.state().flow;
+        progress.results.insert(path, result.clone());
+        // An inner flow has added its own steps.
+        if !is_inner_flow || answer.meta.replayed {
+            add_step_meta(&mut progress.meta, &step.id, &answer.meta);
+        }
+        Ok(Some(result))
+    }
+
+    fn request_for<'r>(
+        &self,
+        skill: &'r str,
+        mapping: &'r Mapping,
+        path: &'r str,
+    ) -> Result<SkillRequest<'r>, Failure> {
+        Ok(SkillRequest {
+            skill,
             version: mapping.version.as_ref(),
             required: &[],
             arguments: self.arguments_for(mapping)?,
             is_fallback: self.request.is_fallback,
             is_in_flow: true,
             depth: self.request.depth + 1,
-            step: &path,
+            step: path,
             max_effect: self.target.effect,
             replaces_write: self.target.replaces_write,
-        };
-        let target = self.pipeline.resolve(self.call, &request)?;
-        let deadline = target.deadline_within(self.deadline);
-        let is_inner_flow = target.is_flow();
-        let answer =
-            self.pipeline.run_with_fallbacks(self.call, &request, target, deadline).await?;
-
-        let result: Box<RawValue> = serde_json::from_slice(&answer.result).unwrap_or_default();
-        let progress = &mut self.call.state().flow;
-        if self.is_resumable() {
-            progress.results.insert(path, result.clone());
-        }
-        // An inner flow has added its own steps.
-        if !is_inner_flow {
-            add_step_meta(&mut progress.meta, &step.id, &answer.meta);
-        }
-        Ok(result)
+        })
     }
 
     fn arguments_for(&self, mapping: &Mapping) -> Result<Bytes, Failure> {
         let arguments = match &mapping.arguments {
-            Some(template) => self.render(template).map_err(|why| {
-                Failure::new(
-                    Code::InvalidParameters,
-                    format!("its arguments cannot be made: {why}"),
-                )
-            })?,
+            Some(template) => {
+                self.render(template).map_err(|why| cannot_be_made("arguments", &why))?
+            }
             None => Bytes::from_static(b"{}"),
         };
         if arguments.len() > MAX_ARGUMENT_BYTES {
@@ -156,16 +191,22 @@ impl<'a> FlowRun<'a> {
         Ok(arguments)
     }
 
-    fn render(&self, template: &Template) -> Result<Bytes, String> {
+    /// Lets a template or a condition read the input, and the results so far.
+    fn with_scope<T>(&self, read: impl FnOnce(&Scope) -> Result<T, String>) -> Result<T, String> {
         #[derive(Serialize)]
         struct Data<'a> {
             input: &'a RawValue,
             steps: &'a IndexMap<&'a str, Box<RawValue>>,
         }
         let data = serde_json::from_slice(&self.target.arguments)
-            .and_then(|input| serde_json::to_vec(&Data { input, steps: &self.results }));
+            .and_then(|input| serde_json::to_vec(&Data { input, steps: &self.results }))
+            .map_err(|error| error.to_string())?;
+        read(&Scope::new(&data, &self.call.caller.name).map_err(|error| error.to_string())?)
+    }
+
+    fn render(&self, template: &Template) -> Result<Bytes, String> {
         let text =
-            data.and_then(|data| template.render(&data)).map_err(|error| error.to_string())?;
+            self.with_scope(|scope| template.render_in(scope).map_err(|error| error.to_string()))?;
         Ok(text.ok_or("its path matches nothing")?.get().to_owned().into())
     }
 
@@ -187,6 +228,8 @@ impl<'a> FlowRun<'a> {
             version: compiled.version.clone(),
             fallback_used: of_steps.fallback_used || !checked.filled.is_empty(),
             filled_defaults: checked.filled,
+            // Every step may have been skipped.
+            path: of_steps.path.or(Some(Path::Healthy)),
             ..of_steps
         };
         Ok(Answer::new(checked.rewritten.map_or(result, Bytes::from), meta))
@@ -199,6 +242,11 @@ impl<'a> FlowRun<'a> {
             None => format!("every step completed, but {}", failure.detail),
         };
         failure.failed_step = step.map(String::from);
+        // Those of an inner flow.
+        let details = &mut *failure;
+        for inner in details.undone_steps.iter_mut().flatten().chain(&mut details.failed_undo) {
+            *inner = format!("{}/{inner}", step.unwrap_or_default());
+        }
         failure.completed_steps = Some(self.results.keys().map(|id| (*id).to_owned()).collect());
         failure.meta = Meta::default();
         // They point into the step's arguments, which the caller never saw.
@@ -212,5 +260,8 @@ fn add_step_meta(flow: &mut Meta, step: &str, of_step: &Meta) {
     flow.fallback_used |= of_step.fallback_used;
     if of_step.path != Some(Path::Healthy) && flow.reason.len() < MAX_REASON_BYTES {
         flow.because(&format!("step {step}: {}", of_step.reason));
+    }
+    if of_step.replayed {
+        flow.replayed_steps.push(step.into());
     }
 }

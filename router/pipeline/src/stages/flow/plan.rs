@@ -7,7 +7,7 @@ use super::{cannot_run, steps_of};
 use crate::identity::Caller;
 use crate::outcome::Failure;
 use crate::stages::Pipeline;
-use crate::table::{Canary, CompiledContract};
+use crate::table::{Canary, CompiledContract, Mapping};
 
 struct Planner<'a> {
     pipeline: &'a Pipeline,
@@ -47,19 +47,10 @@ impl Planner<'_> {
         let unsound = |why: String| cannot_run(outermost, &why);
         flows::enter(&mut self.nesting, id.clone()).map_err(unsound)?;
         let mut strongest = Effect::Read;
-        for (step, mapping) in steps_of(flow) {
-            flows::count_step(&mut self.steps_seen).map_err(unsound)?;
-            let lost = |failure: Failure| unsound(format!("step {}: {}", step.id, failure.detail));
-            let skill = self.pipeline.find_step(self.caller, &step.skill).map_err(lost)?;
-            let route = skill
-                .route_for(&self.caller.name, mapping.version.as_ref(), self.canary)
-                .map_err(lost)?;
-            for version in route.stable_backup.iter().chain([&route.version]) {
-                let published = &version.published;
-                let compiled = published.compiled().map_err(|cause| unsound(cause.into()))?;
-                let effect = if published.is_flow { self.plan(compiled)? } else { compiled.effect };
-                published.authorise(self.caller, effect)?;
-                strongest = strongest.max(effect);
+        for (step, compiled) in steps_of(flow) {
+            strongest = strongest.max(self.plan_call(&step.id, &step.skill, &compiled.mapping)?);
+            if let Some((undo, mapping)) = step.undo.as_ref().zip(compiled.undo.as_ref()) {
+                strongest = strongest.max(self.plan_call(&step.id, &undo.skill, mapping)?);
             }
         }
         self.nesting.pop();
@@ -69,5 +60,26 @@ impl Planner<'_> {
             }
             stated => Ok(stated.unwrap_or(strongest)),
         }
+    }
+
+    /// For a step, or for its undo.
+    fn plan_call(&mut self, step: &str, skill: &str, mapping: &Mapping) -> Result<Effect, Failure> {
+        let outermost = self.outermost;
+        let unsound = |why: String| cannot_run(outermost, &why);
+        flows::count_step(&mut self.steps_seen).map_err(unsound)?;
+        let lost = |failure: Failure| unsound(format!("step {step}: {}", failure.detail));
+        let skill = self.pipeline.find_step(self.caller, skill).map_err(lost)?;
+        let route = skill
+            .route_for(&self.caller.name, mapping.version.as_ref(), self.canary)
+            .map_err(lost)?;
+        let mut strongest = Effect::Read;
+        for version in route.stable_backup.iter().chain([&route.version]) {
+            let published = &version.published;
+            let compiled = published.compiled().map_err(|cause| unsound(cause.into()))?;
+            let effect = if published.is_flow { self.plan(compiled)? } else { compiled.effect };
+            published.authorise(self.caller, effect)?;
+            strongest = strongest.max(effect);
+        }
+        Ok(strongest)
     }
 }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use skillway_contracts::json::sha256;
 use skillway_proto::v1 as wire;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -37,7 +38,7 @@ impl RetryLoop<'_> {
         let is_suited =
             handshake.and_then(|()| replica.suits(permit.accepts_degraded, &self.required));
         let cleared = match is_suited {
-            Ok(()) => self.clear_to_send(&replica, index, turn).await.map_err(Event::HeldBack),
+            Ok(()) => self.clear_to_send(&replica, turn).await.map_err(Event::HeldBack),
             Err(reason) => Err(Event::NotSent(reason)),
         };
         let sent_at = Instant::now();
@@ -64,17 +65,19 @@ impl RetryLoop<'_> {
     async fn clear_to_send(
         &self,
         replica: &Replica,
-        index: usize,
         turn: Option<Turn>,
     ) -> Result<String, Failure> {
-        let attempt_id = match self.ticket_for_write() {
-            Some(ticket) => Box::pin(self.store_attempt(&ticket, replica, index)).await?,
-            None => String::new(),
-        };
-        let quotas = &self.pipeline.quotas;
-        if quotas.cover(&self.target.skill.id) && !turn.is_some_and(Turn::is_fresh) {
-            quotas.wait_for_turn(&self.target.skill.id, self.deadline).await?;
+        let skill = &self.target.skill.id;
+        let mut attempt_id = String::new();
+        if self.call.is_stored() {
+            attempt_id = Box::pin(self.store_attempt(replica)).await?;
         }
+        let quotas = &self.pipeline.quotas;
+        if !turn.is_some_and(Turn::is_fresh) && quotas.cover(skill) {
+            quotas.wait_for_turn(skill, self.deadline).await?;
+        }
+        // Last, since all the rest can take time.
+        self.pipeline.check_may_start(self.call, self.request.step, skill)?;
         Ok(attempt_id)
     }
 
@@ -134,6 +137,10 @@ impl RetryLoop<'_> {
         let time_left = until.saturating_duration_since(now);
         let progress = self.call.progress.as_ref();
 
+        let is_cancellable = !attempt_id.is_empty() && !self.target.counts_as_write();
+        let cancelled =
+            is_cancellable.then(|| Box::pin(self.cancellation(replica, attempt_id.clone())));
+
         replica.instance.note_sent();
         let reply = replica.instance.link.invoke(
             self.invocation(permit, attempt_id),
@@ -145,6 +152,7 @@ impl RetryLoop<'_> {
             biased;
             reply = reply => event_of(reply, replica),
             () = self.time_up(until) => Event::TimedOut,
+            Some(stop) = OptionFuture::from(cancelled) => Event::Cancelled(stop),
             () = self.rescue(replica, has_spare), if compiled.effect.is_retry_safe() => Event::WentSilent,
         }
     }
@@ -165,7 +173,11 @@ impl RetryLoop<'_> {
 
     /// The caller's key, made unique across callers, skills and steps.
     fn key_for_backend(&self) -> Option<String> {
-        let key = self.call.options.idempotency_key.as_ref()?;
+        // A derived key comes back after its window, and a backend that still knew it would drop that order.
+        let is_under_derived_key =
+            || self.call.is_stored() && !self.call.state().stored.keys.is_empty();
+        let sent = self.call.options.idempotency_key.clone();
+        let key = &sent.or_else(|| is_under_derived_key().then(|| self.call.id()))?;
         let state = self.call.state();
         let called = state.skill.as_ref().map_or("", |skill| skill.id.as_str());
         let invoked = self.target.skill.id.as_str();

@@ -22,8 +22,10 @@ const MAX_LOGGED_DETAIL_BYTES: usize = 300;
 pub(super) enum Event {
     /// The handshake failed or the request did not leave.
     NotSent(String),
-    /// It could not be stored, or got no turn at a quota.
+    /// It could not be stored, got no turn at a quota, or must not start.
     HeldBack(Failure),
+    /// It was sent, and its call was cancelled meanwhile.
+    Cancelled(Failure),
     Replied(wire::InvokeResponse),
     Broke(String),
     /// The worker's gRPC layer answered with an error.
@@ -102,6 +104,9 @@ impl RetryLoop<'_> {
             Event::NotSent(reason) => Finding::skipped("not_sent", reason, false),
             Event::HeldBack(failure) => {
                 Finding { label: "not_sent", ..Finding::error(failure, Execution::NotStarted) }
+            }
+            Event::Cancelled(failure) => {
+                Finding { label: "cancelled", ..Finding::error(failure, Execution::InDoubt) }
             }
             Event::Replied(response) => self.interpret_reply(response, permit, took),
             Event::Broke(cause) => {

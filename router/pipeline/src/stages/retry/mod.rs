@@ -101,6 +101,7 @@ impl<'a> RetryLoop<'a> {
         let could_serve = |name: &String| {
             self.pipeline
                 .skill(name)
+                .filter(|skill| skill.disabled.is_none())
                 .filter(|skill| self.request.is_in_flow || self.call.caller.may_name(&skill.id))
                 .is_some_and(|skill| skill.versions.iter().any(|version| version.could_serve(&[])))
         };
@@ -128,13 +129,10 @@ impl<'a> RetryLoop<'a> {
     }
 
     async fn retry_until_answered(&self) -> Outcome {
-        let orphan = self.call.state().stored.orphan.clone();
-        if let Some(orphan) = orphan {
-            match Box::pin(self.recall(&orphan.write)).await {
-                Ending::Answered(outcome) => return outcome,
-                Ending::Failed { failure, .. } => return Err(failure),
-                Ending::Skipped { .. } => {}
-            }
+        if self.call.is_stored()
+            && let Some(outcome) = Box::pin(self.recall()).await
+        {
+            return outcome;
         }
         let mut tries = Tries::default();
         while tries.skips < MAX_SKIPS && Instant::now() < self.deadline {
@@ -206,7 +204,9 @@ impl<'a> RetryLoop<'a> {
         let attempts_left = self.target.compiled.max_attempts - tries.attempts;
         let first_replica = permit.replica.clone();
         let mut first = pin!(self.attempt(permit, turn, attempts_left > 1));
-        let Some(patience) = self.target.compiled.hedge_after.filter(|_| attempts_left > 1) else {
+        // A durable call's record names one attempt at a time.
+        let may_hedge = || attempts_left > 1 && self.call.durable().is_none();
+        let Some(patience) = self.target.compiled.hedge_after.filter(|_| may_hedge()) else {
             return tries.note(first_replica, first.await);
         };
         if let Ok(ending) = timeout(patience, &mut first).await {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use skillway_contracts::text::clip;
-use skillway_contracts::{Contract, RESERVED_ERRORS};
+use skillway_contracts::{Contract, GUARD_ERRORS, RESERVED_ERRORS};
 use skillway_proto::v1 as wire;
 
 use crate::outcome::{Code, Failure};
@@ -20,13 +20,18 @@ pub(super) fn fault(error: &wire::SkillError) -> Failure {
     with_advice(Failure::new(Code::ExecutionFailed, detail), error, None)
 }
 
+fn is_reserved(code: &str, contract: &Contract) -> bool {
+    RESERVED_ERRORS.contains(&code)
+        || (GUARD_ERRORS.contains(&code) && !contract.spec().errors.contains_key(code))
+}
+
 pub(super) fn own(error: &wire::SkillError, contract: &Contract) -> Failure {
     let code = match error.code.as_str() {
         "invalid_parameters" => Code::InvalidParameters,
         "permission_denied" => Code::PermissionDenied,
         "" => Code::Own("skill_error".into()),
         // Callers act on the router's codes, so a skill may not speak in them.
-        reserved if RESERVED_ERRORS.contains(&reserved) => Code::Own(format!("skill_{reserved}")),
+        reserved if is_reserved(reserved, contract) => Code::Own(format!("skill_{reserved}")),
         own => Code::Own(clip(own, MAX_CODE_BYTES).into()),
     };
     let mut failure = Failure::new(code, tidy(&error.detail));

@@ -384,10 +384,18 @@ impl Link for H2Link {
     }
 
     async fn recall(&self, attempt_id: &str) -> Result<Option<wire::InvokeResponse>, LinkError> {
-        let request = wire::RecallRequest { attempt_id: attempt_id.into() };
+        let request = wire::RecallRequest { attempt_id: attempt_id.into(), cancel: false };
         let reply: wire::RecallResponse =
             self.request(&self.methods()?.recall, HeaderMap::new(), &request, |_| false).await?;
         Ok(reply.answer)
+    }
+
+    async fn cancel(&self, attempt_id: &str) {
+        let request = wire::RecallRequest { attempt_id: attempt_id.into(), cancel: true };
+        if let Ok(methods) = self.methods() {
+            let _: Result<wire::RecallResponse, _> =
+                self.request(&methods.recall, HeaderMap::new(), &request, |_| false).await;
+        }
     }
 
     async fn invoke(

@@ -1,5 +1,7 @@
 //! The contract format, key by key. These comments are also what editors show.
 
+mod guards;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +9,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+
+pub use guards::{Approval, Idempotency, Job, KeyOwner, KeyParts};
 
 /// What one version of a skill promises. Keys that start with `x-` are free for your own use.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -56,7 +60,7 @@ pub struct Spec {
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub fallback: Vec<Fallback>,
-    /// The deadline of the whole call. Default 30,000.
+    /// The deadline of the whole call. Default 30,000, or 3,600,000 for a `job`.
     #[schemars(range(min = 1, max = 86_400_000))]
     pub timeout_ms: Option<u64>,
     /// How the router repeats a call that is safe to repeat.
@@ -75,6 +79,15 @@ pub struct Spec {
     pub endpoints: Vec<Endpoint>,
     /// Makes this a skill composed of others.
     pub flow: Option<Flow>,
+    /// What makes two calls the same order, which then runs once.
+    pub idempotency: Option<Idempotency>,
+    /// Makes a call wait for a person.
+    pub approval: Option<Approval>,
+    /// Lets a call outlive its caller and its router.
+    pub job: Option<Job>,
+    /// Over MCP, a larger result is stored, and the model reads it in parts.
+    #[schemars(range(min = 1000, max = 16_777_216))]
+    pub max_result_bytes: Option<usize>,
 }
 
 /// `assisted` also asserts formats, refuses undeclared fields and makes lossless repairs. `schema` is plain JSON Schema.
@@ -366,5 +379,21 @@ pub struct Step {
     /// Which versions of it will do, as in `X-Skill-Version`.
     pub version: Option<String>,
     /// Its arguments: a template over `$.input` and `$.steps`. Absent: none.
+    pub arguments: Option<Value>,
+    /// A CEL condition over `input` and `steps`. If it is false, the step is skipped.
+    pub when: Option<String>,
+    /// The call that takes this step back, if a later one fails.
+    pub undo: Option<Undo>,
+}
+
+/// The call that takes a step back.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Undo {
+    /// The skill to call.
+    pub skill: String,
+    /// Which versions of it will do, as in `X-Skill-Version`.
+    pub version: Option<String>,
+    /// Its arguments: a template over `$.input` and `$.steps`, up to this step. Absent: none.
     pub arguments: Option<Value>,
 }

@@ -1,25 +1,28 @@
 //! Records in the registry: etcd, or the embedded one.
 
+mod large_answers;
+mod open_calls;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
+
 use skillway_registry::raw::{Condition, Entry, LeaseId, Op, Store, decode, encode};
 use skillway_registry::{Presence, Registry};
 use tokio::time::Instant;
 
 use super::{Backend, Expect, Found, Limits, OVERDUE_AFTER};
-use crate::record::Record;
+use crate::record::{Record, Waiting};
 use crate::{Error, as_ms, now_ms};
 
 pub(crate) const ID: &str = "registry";
 
 const CLAIMS: &str = "/skillway/v1/idempotency/claims/";
-const LARGE_ANSWERS: &str = "/skillway/v1/idempotency/answers/";
 const CLOSED: &str = "/skillway/v1/idempotency/closed";
 
 /// At worst 400 MiB of keys and 256 MiB of large answers, within etcd's usual quota of 2 GiB.
@@ -27,16 +30,11 @@ const LIMITS: Limits = Limits {
     keys: 100_000,
     small_answer_bytes: 4 << 10,
     answer_bytes: 256 << 10,
+    result_bytes: 4 << 20,
     large_answer_places: 1024,
 };
 /// A commit that took longer may have been sent twice, with the first copy still on its way.
 const PROMPT_COMMIT: Duration = Duration::from_millis(500);
-
-#[derive(Serialize, Deserialize)]
-struct LargeAnswer {
-    call: String,
-    answer: Box<RawValue>,
-}
 
 #[derive(Serialize, Deserialize)]
 struct Closed {
@@ -63,6 +61,10 @@ pub(crate) struct InRegistry {
 
 fn claim_key(key: &str) -> String {
     format!("{CLAIMS}{key}")
+}
+
+fn is_overdue(deadline_ms: i64) -> bool {
+    now_ms() > deadline_ms.saturating_add(as_ms(OVERDUE_AFTER))
 }
 
 fn shared_key(kind: &str, name: &str) -> String {
@@ -140,19 +142,29 @@ impl InRegistry {
     ) -> Result<bool, Error> {
         let mut record = record.clone();
         let large = record.answer.take_if(|answer| answer.get().len() > LIMITS.small_answer_bytes);
-        let mut puts = vec![(claim_key(key), encode(&record))];
-        if let Some(answer) = large {
-            puts.push((
-                format!("{LARGE_ANSWERS}{key}"),
-                encode(&LargeAnswer { call: record.call.clone(), answer }),
-            ));
-        }
         // In whole steps of `keep_for`, so that calls with different deadlines can share a lease.
-        let steps = 1 + record.time_left().as_millis() / keep_for.as_millis();
+        let steps = 1 + record.time_left().as_millis().div_ceil(keep_for.as_millis());
+        let lifetime = keep_for * steps as u32;
+
+        let mut changes = vec![(claim_key(key), Some(encode(&record)))];
+        if let Some(answer) = large {
+            let (head, pieces) = large_answers::split(key, &record, answer);
+            // Each in a request of its own, and all before the record that leads to them.
+            for (key, piece) in pieces {
+                let put = |lease| vec![Op::put(&key, piece.clone(), Some(lease))];
+                self.commit_under_lease(lifetime, Vec::new(), put).await?;
+            }
+            changes.push((large_answers::key_of(key), Some(head)));
+        }
+        changes.extend(open_calls::changes(key, &record));
         let ops = |lease| {
-            puts.iter().map(|(key, value)| Op::put(key, value.clone(), Some(lease))).collect()
+            let op = |(key, value): &(String, Option<Bytes>)| match value {
+                Some(value) => Op::put(key, value.clone(), Some(lease)),
+                None => Op::Delete(key.clone()),
+            };
+            changes.iter().map(op).collect()
         };
-        self.commit_under_lease(keep_for * steps as u32, conditions, ops).await
+        self.commit_under_lease(lifetime, conditions, ops).await
     }
 
     async fn commit_under_lease(
@@ -205,14 +217,11 @@ impl Backend for InRegistry {
         let Some(entry) = self.store.get(&claim_key(key)).await? else { return Ok(None) };
         let mut record: Record = decode(&entry)?;
         if record.done && record.answer.is_none() {
-            let large = self.store.get(&format!("{LARGE_ANSWERS}{key}")).await?;
-            let large: Option<LargeAnswer> = large.as_ref().map(decode).transpose()?;
-            record.answer =
-                large.filter(|large| large.call == record.call).map(|large| large.answer);
+            record.answer = large_answers::read(&*self.store, key, &record.call).await?;
         }
-        let is_overdue = now_ms() > record.deadline_ms.saturating_add(as_ms(OVERDUE_AFTER));
         let is_abandoned = !record.done
-            && (is_overdue || self.store.get(&Presence::key_of(&record.router)).await?.is_none());
+            && (is_overdue(record.deadline_ms)
+                || self.store.get(&Presence::key_of(&record.router)).await?.is_none());
         Ok(Some(Found { record, is_abandoned, revision: entry.revision }))
     }
 
@@ -298,6 +307,14 @@ impl Backend for InRegistry {
 
     async fn has_records(&self) -> Result<bool, Error> {
         Ok(self.store.count(CLAIMS).await? > 0)
+    }
+
+    async fn list_abandoned(&self) -> Result<Vec<String>, Error> {
+        open_calls::list_abandoned(&*self.store).await
+    }
+
+    async fn list_waiting(&self) -> Result<Vec<Waiting>, Error> {
+        open_calls::list_waiting(&*self.store).await
     }
 
     async fn read_shared(&self, kind: &str, name: &str) -> Result<Option<(Value, i64)>, Error> {
