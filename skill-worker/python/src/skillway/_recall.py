@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from ._wire import message
@@ -13,17 +15,27 @@ MAX_BYTES = 64 << 20
 ENTRY_BYTES = 400
 
 
+@dataclass(frozen=True)
+class Running:
+    answer: "asyncio.Task[Any]"
+    cancel: Callable[[], None]
+
+
 class RecentAnswers:
     def __init__(self) -> None:
-        self._running: dict[str, asyncio.Task[Any]] = {}
+        self._running: dict[str, Running] = {}
         # When each ended, and its encoded InvokeResponse. The oldest is first.
         self._answers: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
         self._bytes = 0
 
-    def keep(self, attempt: str, task: "asyncio.Task[Any]") -> None:
-        """`task` gives the attempt's InvokeResponse."""
-        self._running[attempt] = task
+    def keep(self, attempt: str, task: "asyncio.Task[Any]", cancel: Callable[[], None]) -> None:
+        """`task` gives the attempt's InvokeResponse, and `cancel` tells its skill that nobody wants it."""
+        self._running[attempt] = Running(task, cancel)
         task.add_done_callback(lambda _: self._end(attempt, task))
+
+    def cancel(self, attempt: str) -> None:
+        if running := self._running.get(attempt):
+            running.cancel()
 
     def _end(self, attempt: str, task: "asyncio.Task[Any]") -> None:
         self._running.pop(attempt, None)
@@ -44,8 +56,8 @@ class RecentAnswers:
 
     async def recall(self, attempt: str) -> Any | None:
         """Waits for an attempt that is still running."""
-        if task := self._running.get(attempt):
-            return await asyncio.shield(task)
+        if running := self._running.get(attempt):
+            return await asyncio.shield(running.answer)
         self._forget_old()
         if attempt not in self._answers:
             return None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, overload
 
 from ._call import Health
+from ._guards import Approval, Idempotency, Job
 from ._signature import Signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -49,6 +50,10 @@ def skill(
     capabilities: Sequence[str] = ...,
     health: HealthCheck | None = ...,
     guard: Callable[..., Any] | None = ...,
+    idempotency: Idempotency | None = ...,
+    approval: Approval | None = ...,
+    job: Job | None = ...,
+    max_result_bytes: int | None = ...,
     **keys: Any,
 ) -> Callable[[Function], Function]: ...
 
@@ -64,6 +69,10 @@ def skill(
     capabilities: Sequence[str] = (),
     health: HealthCheck | None = None,
     guard: Callable[..., Any] | None = None,
+    idempotency: Idempotency | None = None,
+    approval: Approval | None = None,
+    job: Job | None = None,
+    max_result_bytes: int | None = None,
     **keys: Any,
 ) -> Function | Callable[[Function], Function]:
     """Makes a sync or async function a skill, and returns it unchanged.
@@ -73,6 +82,10 @@ def skill(
         capabilities: Parts of the result that the health check can report as lost.
         health: Runs twice a second.
         guard: Runs first, with the same arguments. If it raises, the skill does not start.
+        idempotency: What makes two calls the same order, such as `{"key": "$.input.order_id"}`. It runs once.
+        approval: When a call waits for a person, such as `{"when": "input.amount > 200"}`. With `{}`, always.
+        job: Lets a call outlive its caller and its router. `{}` takes the defaults. Raise `timeout_ms` too.
+        max_result_bytes: Over MCP, a larger result is stored, and the model reads it in parts. At least 1,000.
         keys: Any other keys of the contract, such as `fallback`, `errors` or `timeout_ms`.
     """
 
@@ -86,6 +99,9 @@ def skill(
         }
         if capabilities:
             stated["capabilities"] = [capabilities] if isinstance(capabilities, str) else list(capabilities)
+        guards = {"idempotency": idempotency, "approval": approval, "job": job, "max_result_bytes": max_result_bytes}
+        # An empty one counts: `approval={}` makes every call wait.
+        stated |= {key: value for key, value in guards.items() if value is not None}
         declared.append(Declared(function, stated | keys, health, guard))
         return function
 

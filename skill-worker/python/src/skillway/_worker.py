@@ -101,6 +101,9 @@ class Worker:
 
     async def _recall(self, request: Any, context: Any) -> Any:
         await self._authenticate(context)
+        if request.cancel:
+            self._recent.cancel(request.attempt_id)
+            return message("RecallResponse")()
         return message("RecallResponse")(answer=await self._recent.recall(request.attempt_id))
 
     async def _invoke_with_progress(self, request: Any, context: Any) -> AsyncIterator[Any]:
@@ -152,12 +155,13 @@ class Worker:
         skill.running.add(task)
         task.add_done_callback(skill.running.discard)
         if request.attempt_id:
-            self._recent.keep(request.attempt_id, task)
-            # Another router may come for the answer, so only the deadline cancels this call.
+            answer = asyncio.create_task(_answer_even_if_cancelled(task))
+            self._recent.keep(request.attempt_id, answer, cancel)
+            # Another router may come for the answer, so only the deadline or a router's word cancels this call.
             if (time_left := context.time_remaining()) is not None:
                 timer = asyncio.get_running_loop().call_later(time_left, cancel)
                 task.add_done_callback(lambda _: timer.cancel())
-            return await asyncio.shield(task)
+            return await asyncio.shield(answer)
         try:
             return await asyncio.shield(task)
         except asyncio.CancelledError:
@@ -174,6 +178,15 @@ class Worker:
             if "error" in answer:
                 span.fail(answer["error"].code)
             return answer
+
+
+async def _answer_even_if_cancelled(task: "asyncio.Task[Any]") -> Any:
+    """The router that sent the attempt, or one that recalls it, may still be waiting."""
+    await asyncio.wait([task])
+    if not task.cancelled():
+        return task.result()
+    detail = "the call was cancelled, or ran out of time"
+    return message("InvokeResponse")(error=message("SkillError")(code="execution_failed", detail=detail, fault=True))
 
 
 def _absent(request: Any) -> Any:
