@@ -1,56 +1,23 @@
-"""Clients for a router. They never retry: that is the router's job."""
+"""Clients for a router. They never send a call twice: retrying is the router's job.
 
+The two differ only in how they wait. What they send is in `_requests`, and what they make of it in `_replies`.
+"""
+
+import asyncio
 import os
 import ssl
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote
 
 import httpx
-from typing_extensions import Self, TypedDict, Unpack
+from typing_extensions import Self, Unpack
+
+from . import _requests
+from ._polling import Polling
+from ._replies import CallError, Reply, no_answer, read_body, reply_from
 
 File = str | os.PathLike[str] | None
-
-
-class Options(TypedDict, total=False):
-    version: str
-    session: str
-    require: Sequence[str]
-    timeout_ms: int
-    idempotency_key: str
-    intent: str
-    resume: str
-
-
-_HEADERS = {
-    "version": "x-skill-version",
-    "session": "x-session-id",
-    "require": "x-skill-require",
-    "timeout_ms": "x-skill-timeout-ms",
-    "idempotency_key": "idempotency-key",
-    "intent": "x-skill-intent",
-    "resume": "x-skill-resume",
-}
-
-
-@dataclass(frozen=True)
-class Reply:
-    result: Any
-    meta: dict[str, Any]
-
-
-class CallError(Exception):
-    """A call with no result. Its text is fit to hand to a model, and `body` is the router's whole answer."""
-
-    def __init__(self, body: dict[str, Any]) -> None:
-        self.body = body
-        self.error: str = body["error"]
-        self.detail: str = body.get("detail", "")
-        self.hint: str = body.get("hint", "")
-        self.retryable: bool = body.get("retryable", False)
-        self.executed: str = body.get("executed", "unknown")
-        super().__init__(f"{self.error}: {self.detail}\n{self.hint}".strip())
 
 
 def _tls(ca: File, cert: File, key: File) -> ssl.SSLContext | None:
@@ -76,53 +43,9 @@ def _settings(url: str | None, token: str | None, tls: ssl.SSLContext | None) ->
         "headers": {"authorization": f"Bearer {token}"} if token else {},
         "verify": tls or True,
         # The router keeps each call's deadline.
-        "timeout": httpx.Timeout(None, connect=5),
+        "timeout": httpx.Timeout(None, connect=_requests.CONNECT_TIMEOUT_S),
         "trust_env": base.host not in ("127.0.0.1", "localhost", "::1"),
     }
-
-
-def _request(skill: str, arguments: Mapping[str, Any] | None, options: Options) -> dict[str, Any]:
-    headers = {}
-    for name, value in options.items():
-        if name not in _HEADERS:
-            raise TypeError(f"{name} is not an option; the options are {', '.join(_HEADERS)}")
-        if value is not None:
-            text = ",".join(value) if isinstance(value, list | tuple) else str(value)
-            headers[_HEADERS[name]] = (quote(text) if name == "intent" else text).encode()
-    return {"url": f"/v1/skills/{quote(skill, safe='')}/call", "json": dict(arguments or {}), "headers": headers}
-
-
-def _feedback(
-    call_id: str | None, session_id: str | None, right_skill: bool | None, task_completed: bool | None
-) -> dict[str, Any]:
-    if call_id is None and session_id is None:
-        raise TypeError("feedback needs a call_id or a session_id")
-    fields = {
-        "call_id": call_id,
-        "session_id": session_id,
-        "right_skill": right_skill,
-        "task_completed": task_completed,
-    }
-    return {"url": "/v1/feedback", "json": {name: value for name, value in fields.items() if value is not None}}
-
-
-def _body(response: httpx.Response) -> Any:
-    if response.status_code == httpx.codes.NO_CONTENT:
-        return None
-    if not response.headers.get("content-type", "").startswith("application/json"):
-        raise _lost(httpx.RemoteProtocolError(f"it said {response.status_code}, and not as a router would"))
-    body = response.json()
-    if not response.is_success:
-        raise CallError({"error": "outcome_unknown", **body})
-    return body
-
-
-def _lost(error: httpx.TransportError) -> CallError:
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        detail = f"cannot reach the router: {error}"
-        return CallError({"error": "unavailable", "detail": detail, "retryable": True, "executed": "no"})
-    hint = "It may have taken effect. Check whether it did before you call again."
-    return CallError({"error": "outcome_unknown", "detail": f"no answer from the router: {error}", "hint": hint})
 
 
 class Client:
@@ -133,13 +56,66 @@ class Client:
     ) -> None:
         self._http = httpx.Client(**_settings(url, token, _tls(ca, cert, key)))
 
-    def call(self, skill: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[Options]) -> Reply:
-        """Raises CallError if there is no result."""
-        body = self._send("POST", **_request(skill, arguments, options))
-        return Reply(body["result"], body["meta"])
+    def call(
+        self,
+        skill: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        wait: float = 0,
+        respond_async: bool = False,
+        **options: Unpack[_requests.Options],
+    ) -> Reply:
+        """Raises CallError if there is no result, or none yet.
+
+        Args:
+            wait: If the call is answered as pending, wait for up to this many seconds more for it to end.
+            respond_async: Have the router answer at once that the call is pending, and run it in the background.
+        """
+        try:
+            return reply_from(self._send(_requests.call(skill, arguments, respond_async, options)))
+        except CallError as error:
+            if not (wait and error.state and error.call_id):
+                raise
+            call_id = error.call_id
+        return self.result(call_id, wait)
+
+    def result(self, call_id: str, wait: float = 0) -> Reply:
+        """What a pending call would have returned or raised, after up to `wait` seconds for it to end."""
+        polling = Polling(call_id, wait)
+        while True:
+            try:
+                return reply_from(self._send(polling.next_request()))
+            except CallError as error:
+                time.sleep(polling.pause_after(error))
+
+    def cancel(self, call_id: str) -> dict[str, Any]:
+        """Withdraws or cancels a pending call. `cancelled` is false if it had ended, or has sent a write."""
+        return dict(self._send(_requests.cancel(call_id)))
+
+    def approvals(self, *, limit: int = 100) -> list[dict[str, Any]]:
+        """The oldest of the calls that wait for this caller's approval. `limit` may be up to 500."""
+        body = self._send(_requests.approvals(limit))
+        return list(body["approvals"])
+
+    def approve(self, call_id: str, note: str | None = None, *, number: int | None = None) -> dict[str, Any]:
+        """Lets a call run. With the listed `number`, the answer cannot land on a later approval of the same call."""
+        return dict(self._send(_requests.answer_approval(call_id, approve=True, note=note, number=number)))
+
+    def deny(self, call_id: str, note: str | None = None, *, number: int | None = None) -> dict[str, Any]:
+        """Ends a call that waits for approval. Its caller sees the `note`."""
+        return dict(self._send(_requests.answer_approval(call_id, approve=False, note=note, number=number)))
+
+    def disable(self, pattern: str, reason: str, message: str | None = None) -> dict[str, Any]:
+        """Stops calls to the skills that match, on every router. `reason` is for operators, `message` for callers."""
+        return dict(self._send(_requests.disable(pattern, reason, message)))
+
+    def enable(self, pattern: str) -> dict[str, Any]:
+        """Lifts the off switch that has this pattern."""
+        return dict(self._send(_requests.enable(pattern)))
 
     def skills(self) -> list[dict[str, Any]]:
-        return list(self._send("GET", url="/v1/skills")["skills"])
+        body = self._send(_requests.skills())
+        return list(body["skills"])
 
     def feedback(
         self,
@@ -150,13 +126,13 @@ class Client:
         task_completed: bool | None = None,
     ) -> None:
         """Reports how a call or a session turned out."""
-        self._send("POST", **_feedback(call_id, session_id, right_skill, task_completed))
+        self._send(_requests.feedback(call_id, session_id, right_skill, task_completed))
 
-    def _send(self, method: str, **request: Any) -> Any:
+    def _send(self, request: _requests.Request) -> Any:
         try:
-            return _body(self._http.request(method, **request))
+            return read_body(self._http.request(**request))
         except httpx.TransportError as error:
-            raise _lost(error) from error
+            raise no_answer(error) from error
 
     def close(self) -> None:
         self._http.close()
@@ -169,20 +145,77 @@ class Client:
 
 
 class AsyncClient:
-    """The same as Client, for asyncio. Cancelling a call cancels the skill."""
+    """The same as Client, for asyncio.
+
+    Cancelling the task that awaits a call hangs up, which stops a read. A write that was sent runs on, and so does a
+    job or a call that waits for approval: `cancel` is for those two.
+    """
 
     def __init__(
         self, url: str | None = None, *, token: str | None = None, ca: File = None, cert: File = None, key: File = None
     ) -> None:
         self._http = httpx.AsyncClient(**_settings(url, token, _tls(ca, cert, key)))
 
-    async def call(self, skill: str, arguments: Mapping[str, Any] | None = None, **options: Unpack[Options]) -> Reply:
-        """Raises CallError if there is no result."""
-        body = await self._send("POST", **_request(skill, arguments, options))
-        return Reply(body["result"], body["meta"])
+    async def call(
+        self,
+        skill: str,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        wait: float = 0,
+        respond_async: bool = False,
+        **options: Unpack[_requests.Options],
+    ) -> Reply:
+        """Raises CallError if there is no result, or none yet.
+
+        Args:
+            wait: If the call is answered as pending, wait for up to this many seconds more for it to end.
+            respond_async: Have the router answer at once that the call is pending, and run it in the background.
+        """
+        try:
+            return reply_from(await self._send(_requests.call(skill, arguments, respond_async, options)))
+        except CallError as error:
+            if not (wait and error.state and error.call_id):
+                raise
+            call_id = error.call_id
+        return await self.result(call_id, wait)
+
+    async def result(self, call_id: str, wait: float = 0) -> Reply:
+        """What a pending call would have returned or raised, after up to `wait` seconds for it to end."""
+        polling = Polling(call_id, wait)
+        while True:
+            try:
+                return reply_from(await self._send(polling.next_request()))
+            except CallError as error:
+                await asyncio.sleep(polling.pause_after(error))
+
+    async def cancel(self, call_id: str) -> dict[str, Any]:
+        """Withdraws or cancels a pending call. `cancelled` is false if it had ended, or has sent a write."""
+        return dict(await self._send(_requests.cancel(call_id)))
+
+    async def approvals(self, *, limit: int = 100) -> list[dict[str, Any]]:
+        """The oldest of the calls that wait for this caller's approval. `limit` may be up to 500."""
+        body = await self._send(_requests.approvals(limit))
+        return list(body["approvals"])
+
+    async def approve(self, call_id: str, note: str | None = None, *, number: int | None = None) -> dict[str, Any]:
+        """Lets a call run. With the listed `number`, the answer cannot land on a later approval of the same call."""
+        return dict(await self._send(_requests.answer_approval(call_id, approve=True, note=note, number=number)))
+
+    async def deny(self, call_id: str, note: str | None = None, *, number: int | None = None) -> dict[str, Any]:
+        """Ends a call that waits for approval. Its caller sees the `note`."""
+        return dict(await self._send(_requests.answer_approval(call_id, approve=False, note=note, number=number)))
+
+    async def disable(self, pattern: str, reason: str, message: str | None = None) -> dict[str, Any]:
+        """Stops calls to the skills that match, on every router. `reason` is for operators, `message` for callers."""
+        return dict(await self._send(_requests.disable(pattern, reason, message)))
+
+    async def enable(self, pattern: str) -> dict[str, Any]:
+        """Lifts the off switch that has this pattern."""
+        return dict(await self._send(_requests.enable(pattern)))
 
     async def skills(self) -> list[dict[str, Any]]:
-        return list((await self._send("GET", url="/v1/skills"))["skills"])
+        body = await self._send(_requests.skills())
+        return list(body["skills"])
 
     async def feedback(
         self,
@@ -193,13 +226,13 @@ class AsyncClient:
         task_completed: bool | None = None,
     ) -> None:
         """Reports how a call or a session turned out."""
-        await self._send("POST", **_feedback(call_id, session_id, right_skill, task_completed))
+        await self._send(_requests.feedback(call_id, session_id, right_skill, task_completed))
 
-    async def _send(self, method: str, **request: Any) -> Any:
+    async def _send(self, request: _requests.Request) -> Any:
         try:
-            return _body(await self._http.request(method, **request))
+            return read_body(await self._http.request(**request))
         except httpx.TransportError as error:
-            raise _lost(error) from error
+            raise no_answer(error) from error
 
     async def close(self) -> None:
         await self._http.aclose()
