@@ -15,7 +15,7 @@ from harness.client import DOORS
 from harness.mcp import mcp_headers
 from harness.paths import skillway_binary
 from harness.router import Router
-from harness.rpc import open_channel, unary_call
+from harness.rpc import grpc_failure, open_channel, unary_call
 from harness.waiting import PATIENCE
 from harness.web import http_client
 from harness.workers import start_lab_worker
@@ -23,7 +23,7 @@ from security_support import contract
 
 CALLERS = callers(admin="admin = true", limited='skills = ["shop.*"]', scraper='skills = []\nscopes = ["metrics"]')
 TOKENS = [None, "a-wrong-key", key_of("limited"), key_of("admin")]
-GRPC_CALL = "POST /skillway.v1.SkillRouter/Call"
+GRPC_ROWS = [f"POST /skillway.v1.SkillRouter/{method}" for method in ["Call", "GetResult", "Cancel"]]
 
 
 def public():
@@ -65,6 +65,10 @@ ROWS = {
     "GET /v1/me": caller(),
     "GET /v1/fleet": caller(),
     "GET /v1/calls": caller(),
+    "GET /v1/calls/{id}/result": caller(404),
+    "DELETE /v1/calls/{id}": caller(404),
+    "GET /v1/approvals": caller(),
+    "POST /v1/approvals/{id}": caller(400),
     "GET /v1/failures": caller(),
     "GET /v1/releases": caller(),
     "GET /v1/releases/{id}": by_skill(),
@@ -85,6 +89,9 @@ ROWS = {
     "POST /v1/admin/contracts/{id}/{version}": admin(400),
     "GET /v1/admin/consumers": admin(),
     "POST /v1/admin/store/switch": admin(),
+    "GET /v1/admin/disabled": admin(),
+    "POST /v1/admin/disabled": admin(400),
+    "DELETE /v1/admin/disabled/{pattern}": admin(404),
     "POST /v1/admin/consumers/{name}": admin(400),
     "DELETE /v1/admin/consumers/{name}": admin(404),
 }
@@ -121,6 +128,7 @@ def ask(client, row, headers):
     method, path = row.split()
     action = "rate" if "market" in path else "start"
     fillers = {"id": "vault.open", "action": action, "version": "1.0.0", "name": "nobody", "*file": "index.html"}
+    fillers["pattern"] = "nothing.*"
     path = re.sub(r"\{(.*?)\}", lambda hole: fillers[hole[1]], path)
     query = {"/v1/search": {"q": "widget"}, "/v1/tools": {"format": "mcp"}}.get(path)
     body = BODIES.get(row, {}) if method == "POST" else None
@@ -134,7 +142,7 @@ def listed(client, token):
 
 
 def test_every_route_has_a_row(router):
-    assert set(listed(router.http, key_of("admin"))) == {*ROWS, GRPC_CALL}
+    assert set(listed(router.http, key_of("admin"))) == {*ROWS, *GRPC_ROWS}
 
 
 @pytest.mark.parametrize("row", ROWS)
@@ -159,6 +167,16 @@ def test_each_door_judges_a_call_alike(router, door):
     for_admins = [router.outcome("vault.open", door=door, token=token) for token in TOKENS]
     assert for_admins == [*refused, "permission_denied", "ok"]
     assert router.outcome("no.such", door=door) == "unauthenticated"
+
+
+@pytest.mark.parametrize("method", ["GetResult", "Cancel"])
+def test_grpc_asks_who_wants_a_stored_call(router, method):
+    def error_for(token):
+        with pytest.raises(grpc.RpcError) as refusal:
+            unary_call(router.address, f"/skillway.v1.SkillRouter/{method}", b"", headers=bearer(token))
+        return grpc_failure(refusal.value)["error"]
+
+    assert [error_for(token) for token in TOKENS] == ["unauthenticated"] * 2 + ["call_not_found"] * 2
 
 
 def test_mcp_on_stdio_has_the_rights_of_its_key(router):
