@@ -33,7 +33,8 @@ def summarise(sales: list[Sale]) -> str:
     return f"{len(sales)} sales came to {sum(sale.amount for sale in sales):.2f}."
 
 
-@skill(domain="report", effect="write")
+# The same message again within a minute is a retry. Later, it may be meant.
+@skill(domain="report", effect="write", idempotency={"key": "arguments", "window_ms": 60_000})
 def send(to: str, text: str) -> str:
     """Sends a message, and returns its recipient."""
     if Path("mail-down").exists():
