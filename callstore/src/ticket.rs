@@ -27,6 +27,8 @@ pub struct FirstCall {
     pub id: String,
     pub has_same_owner: bool,
     pub is_done: bool,
+    /// Only if it is small enough to lie in the record.
+    pub answer: Option<Box<RawValue>>,
     pub last_attempt: String,
 }
 
@@ -144,6 +146,7 @@ impl Ticket {
             id: first.follows.clone().unwrap_or_else(|| first.call.clone()),
             has_same_owner: first.owner == state.record.owner,
             is_done: first.done,
+            answer: first.answer.clone(),
             last_attempt: first.last_attempt.clone(),
         };
         state.first.as_ref().map(describe).unwrap_or_default()

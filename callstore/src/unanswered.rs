@@ -156,6 +156,22 @@ impl CallStore {
         if claimed.is_ok() { is_ours } else { was_known }
     }
 
+    /// For a `user` that has used the notice up, and whose own caller left before it could be answered.
+    pub async fn put_back(&self, notice: &Notice, user: &str) {
+        let name = notice.name();
+        self.notices.change(|all| all.insert(name.clone(), notice.clone()));
+        // In whole minutes, so that notices can share a lease.
+        let minutes_left = (notice.expires_ms - now_ms()).max(0) as u64 / 60_000 + 1;
+        let lifetime = Duration::from_secs(60 * minutes_left);
+        let records = self.fleet_records::<Notice>(KIND, Some(lifetime)).in_registry();
+        let restore = |stored: Option<Notice>| {
+            let is_ours = stored.is_none_or(|stored| stored.used_by.as_deref() == Some(user));
+            is_ours.then(|| notice.clone())
+        };
+        // If this fails, at least a repeat on this router is answered.
+        let _ = records.update(&name, restore).await;
+    }
+
     /// The notice of the call with this id.
     pub fn notice_of(&self, call_id: &str) -> Option<Notice> {
         self.notices.by_name.lock().values().find(|notice| notice.call_id == call_id).cloned()

@@ -82,7 +82,7 @@ impl<'a> Call<'a> {
             // Whatever goes wrong with the waiting, the caller must still learn the id.
             Some((call_id, patience)) => match self.client.result(call_id, patience).await {
                 Ok(later) if later.json()["meta"]["call_id"] != "" => Ok(later),
-                _ => Ok(reply),
+                _ => Ok(reply.out_of_date()),
             },
             None => Ok(reply),
         }
@@ -144,6 +144,14 @@ impl Reply {
     async fn to(client: &Client, request: RequestBuilder) -> Result<Self, Error> {
         let (status, text, body) = client.send(request).await?;
         Ok(Self { status, text, body })
+    }
+
+    /// A pending reply, once the call may have moved on unseen.
+    fn out_of_date(mut self) -> Self {
+        self.body["detail"] = "the call was pending, and how it stands now cannot be read".into();
+        self.body["executed"] = "unknown".into();
+        self.text = self.body.to_string();
+        self
     }
 
     /// A stored error has its call's id, and the router's trouble with reading one has none.

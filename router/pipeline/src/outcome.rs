@@ -13,7 +13,9 @@ use skillway_proto::MAX_ARGUMENT_BYTES;
 pub type Outcome = Result<Answer, Failure>;
 
 /// These two end a hint. A model at the MCP door can follow neither, and is told its own way instead.
-pub const HOW_TO_FETCH: &str = " Its result will be at GET /v1/calls/CALL_ID/result.";
+pub fn how_to_fetch(call_id: &str) -> String {
+    format!(" Its result will be at GET /v1/calls/{call_id}/result.")
+}
 pub const HOW_TO_RESUME: &str =
     " To go on from the failed step, send the same call with resume_token as X-Skill-Resume.";
 

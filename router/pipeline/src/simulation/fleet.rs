@@ -1,5 +1,6 @@
 //! Routers and made-up workers around one registry.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -8,30 +9,41 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use skillway_callstore::{CallStore, FEATURE};
 use skillway_contracts::{Contract, SkillId, Version};
-use skillway_registry::{Health, Offering, Plan, Publication, PublishOptions, Registry, Release};
+use skillway_registry::{
+    Health, OffSwitch, OffSwitches, Offering, Plan, Publication, PublishOptions, Registry, Release,
+};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::TICK;
 use super::worker::{Condition, Ledger, Outage, Wire, Worker};
-use crate::Pipeline;
 use crate::call::Call;
 use crate::config::Config;
 use crate::identity::Caller;
 use crate::transport::Connector;
+use crate::{OFF_SWITCH_FEATURE, Pipeline};
 
 const ROUTERS: usize = 2;
+/// Longer than any simulation.
+const FOR_EVER: Duration = Duration::from_secs(86_400);
 
 pub(super) struct Fleet {
     registry: Registry,
+    config: Arc<Config>,
     workers: Vec<(Arc<Worker>, Option<Publication>)>,
+    /// The living ones.
     pub(super) routers: Vec<Arc<Pipeline>>,
-    /// One for each router.
-    outages: Vec<Outage>,
+    /// One for each of `routers`.
+    processes: Vec<RouterProcess>,
     pub(super) ledger: Arc<Mutex<Ledger>>,
     registry_outage: Outage,
-    _following: Vec<AbortOnDropHandle<()>>,
+    registry_delay: Arc<dyn Fn() -> Duration + Send + Sync>,
+}
+
+struct RouterProcess {
+    outage: Outage,
+    _upkeep: [AbortOnDropHandle<()>; 2],
 }
 
 /// A contract of the domain `sim` at 1.0.0, with `keys` changed.
@@ -83,31 +95,61 @@ impl Fleet {
             })
             .collect();
 
-        let config = Arc::new(Config::parse(config).unwrap());
-        let registry_delay = Arc::new(registry_delay);
-        let outages: Vec<Outage> = (0..ROUTERS).map(|_| Outage::none()).collect();
-        let registry_outage = Outage::none();
-        let start_router = |outage: &Outage| {
-            let connector = connector(workers.clone(), outage.clone());
-            let outage = outage.clone();
-            let registry_delay = registry_delay.clone();
-            let registry_outage = registry_outage.clone();
-            let registry = registry.delayed(move || {
-                outage.time_left().max(registry_outage.time_left()) + registry_delay()
-            });
-            let presence = registry.announce_router("simulated", &[FEATURE]);
-            let store = CallStore::new(&registry, presence, &config.store_options());
-            let configs = watch::channel(config.clone()).1;
-            Pipeline::start(&registry, store, Duration::from_secs(1), configs, connector)
+        let mut fleet = Self {
+            registry,
+            config: Arc::new(Config::parse(config).unwrap()),
+            workers: workers.into_iter().map(|worker| (worker, None)).collect(),
+            routers: Vec::new(),
+            processes: Vec::new(),
+            ledger,
+            registry_outage: Outage::none(),
+            registry_delay: Arc::new(registry_delay),
         };
-        let (routers, _following) = outages.iter().map(start_router).unzip();
-
-        let workers = workers.into_iter().map(|worker| (worker, None)).collect();
-        let mut fleet =
-            Self { registry, workers, routers, outages, ledger, registry_outage, _following };
+        for _ in 0..ROUTERS {
+            fleet.start_router();
+        }
         fleet.set_all(Condition::Well);
         sleep(TICK).await;
         fleet
+    }
+
+    fn start_router(&mut self) {
+        let outage = Outage::none();
+        let workers = self.workers.iter().map(|(worker, _)| worker.clone()).collect();
+        let connector = connector(workers, outage.clone());
+        let registry = self.registry.delayed({
+            let outage = outage.clone();
+            let registry_outage = self.registry_outage.clone();
+            let registry_delay = self.registry_delay.clone();
+            move || outage.time_left().max(registry_outage.time_left()) + registry_delay()
+        });
+        let presence = registry.announce_router("simulated", &[FEATURE, OFF_SWITCH_FEATURE]);
+        let store = CallStore::new(&registry, presence, &self.config.store_options());
+        let configs = watch::channel(self.config.clone()).1;
+        let (router, following) =
+            Pipeline::start(&registry, store, Duration::from_secs(1), configs, connector);
+        let carrying_on =
+            AbortOnDropHandle::new(tokio::spawn(router.clone().keep_carrying_on(None)));
+        self.routers.push(router);
+        self.processes.push(RouterProcess { outage, _upkeep: [following, carrying_on] });
+    }
+
+    /// Nothing that it does from now on is ever seen. A new router takes its place.
+    pub(super) fn kill_a_router(&mut self) {
+        let index = fastrand::usize(..self.routers.len());
+        self.routers.remove(index);
+        self.processes.remove(index).outage.last_until(Instant::now() + FOR_EVER);
+        self.start_router();
+    }
+
+    /// Disables `skill` alone, or with `None` enables everything.
+    pub(super) async fn set_disabled(&self, skill: Option<&str>) {
+        let change = |switches: &mut BTreeMap<String, OffSwitch>| {
+            *switches =
+                skill.iter().map(|skill| (skill.to_string(), OffSwitch::default())).collect();
+            Ok::<_, skillway_registry::Error>(())
+        };
+        self.registry.update_off_switches(&OffSwitches::default(), change).await.unwrap();
     }
 
     pub(super) fn worker_count(&self) -> usize {
@@ -126,7 +168,7 @@ impl Fleet {
 
     /// The others take it for dead, and then it comes back and goes on with its calls.
     pub(super) fn cut_off_a_router(&self, time: Duration) {
-        fastrand::choice(&self.outages).unwrap().last_until(Instant::now() + time);
+        fastrand::choice(&self.processes).unwrap().outage.last_until(Instant::now() + time);
     }
 
     /// Routers still reach the workers.

@@ -3,10 +3,12 @@
 //! Only the workers are made up. A seed decides everything, so a failure can be run again with
 //! `SKILLWAY_SEEDS=N..N+1`, and more seeds can be tried with a wider range.
 
+mod actions;
 mod fleet;
 mod quotas;
 mod side_effects;
 mod storm;
+mod unanswered;
 mod worker;
 
 use std::collections::{BTreeMap, BTreeSet};

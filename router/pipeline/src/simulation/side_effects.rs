@@ -149,7 +149,7 @@ impl Order {
     }
 }
 
-fn check_failure(failure: &Failure, runs: &[Run]) {
+pub(super) fn check_failure(failure: &Failure, runs: &[Run]) {
     let own_runs = || runs.iter().filter(|run| run.call_id == failure.meta.call_id);
     if failure.executed == Executed::No {
         let is_true = own_runs().all(|run| run.effect == Effect::Read);

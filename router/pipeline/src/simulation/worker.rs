@@ -79,6 +79,9 @@ pub(super) struct Ledger {
 #[derive(Debug)]
 pub(super) struct Run {
     pub(super) call_id: String,
+    pub(super) skill: String,
+    /// When it left its router.
+    pub(super) sent: Instant,
     pub(super) started: Instant,
     /// The `step` argument, by which a flow tells its pieces of work apart.
     pub(super) step: String,
@@ -165,7 +168,7 @@ impl Worker {
         }
     }
 
-    fn write_down(&self, request: &wire::InvokeRequest, condition: Condition) {
+    fn write_down(&self, request: &wire::InvokeRequest, sent: Instant, condition: Condition) {
         let arguments: Value = serde_json::from_slice(&request.arguments).unwrap();
         let entry = arguments["entry"].as_u64().unwrap();
         let mut ledger = self.ledger.lock();
@@ -177,6 +180,8 @@ impl Worker {
             self.contracts.iter().find(|contract| contract.id().as_str() == request.skill);
         ledger.runs.entry(entry).or_default().push(Run {
             call_id: request.call_id.clone(),
+            skill: request.skill.clone(),
+            sent,
             started: Instant::now(),
             step: arguments["step"].as_str().unwrap_or_default().into(),
             effect: contract.unwrap().effect(),
@@ -269,6 +274,7 @@ impl Link for Wire {
         _: Duration,
         _: Option<&crate::transport::ProgressSink>,
     ) -> Result<wire::InvokeResponse, LinkError> {
+        let sent = Instant::now();
         self.deliver().await?;
         let condition = self.worker.condition_for_request();
         let health = self.worker.health(&request.skill, &request.version);
@@ -283,7 +289,7 @@ impl Link for Wire {
             return Ok(reply(Outcome::Refused(health.clone())));
         }
 
-        self.worker.write_down(&request, condition);
+        self.worker.write_down(&request, sent, condition);
         let answer = reply(outcome_under(condition));
         let time = Duration::from_millis(match condition {
             Condition::BackendRefusing => 0,

@@ -2,7 +2,7 @@
 
 use crate::call::Approval;
 use crate::clock::time_at;
-use crate::outcome::{Code, Executed, Failure, HOW_TO_FETCH, PendingState};
+use crate::outcome::{Code, Executed, Failure, PendingState, how_to_fetch};
 
 fn pending(
     call_id: &str,
@@ -11,7 +11,7 @@ fn pending(
     detail: String,
     advice: &str,
 ) -> Failure {
-    let hint = format!("Do not call it again. {advice}{HOW_TO_FETCH}");
+    let hint = format!("Do not call it again. {advice}{}", how_to_fetch(call_id));
     let mut failure = Failure::new(Code::CallPending, detail).hint(hint);
     failure.state = Some(state);
     failure.meta.call_id = call_id.into();

@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join};
 use skillway_callstore::{Notice, Standing};
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 
 use super::store::{Polling, STORE_AGAIN_AFTER, ask_store, cannot_be_stored};
@@ -127,7 +128,7 @@ impl Pipeline {
         }
         let identity = call.identity();
         let mut polling = Polling::until(patience);
-        // A notice is used up only with its answer in hand, so a repeat that leaves too changes nothing.
+        // A notice is taken only with its answer in hand, so a repeat that leaves too changes nothing.
         loop {
             let notice = self.store.unanswered_call(&identity)?;
             match self.look_for_answer(&notice).await {
@@ -140,7 +141,7 @@ impl Pipeline {
                     _ = self.store.use_up(&notice, &unguessable_id()).await
                 }
                 Ok(Found::Answer(mut outcome)) => {
-                    if self.store.use_up(&notice, &unguessable_id()).await {
+                    if self.take_notice(&notice).await {
                         let meta = meta_mut(&mut outcome);
                         meta.call_id = notice.call_id;
                         meta.replayed = true;
@@ -149,6 +150,20 @@ impl Pipeline {
                 }
             }
         }
+    }
+
+    /// Whether this call is the one that gets the answer. If it is dropped meanwhile, the next one is.
+    pub(super) async fn take_notice(&self, notice: &Notice) -> bool {
+        let (tell, told) = oneshot::channel();
+        let store = self.store.clone();
+        let notice = notice.clone();
+        self.settling.spawn(async move {
+            let user = unguessable_id();
+            if tell.send(store.use_up(&notice, &user).await) == Err(true) {
+                store.put_back(&notice, &user).await;
+            }
+        });
+        told.await.unwrap_or(true)
     }
 
     async fn look_for_answer(&self, notice: &Notice) -> Result<Found, Failure> {

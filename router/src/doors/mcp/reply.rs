@@ -3,7 +3,7 @@
 use rmcp::ErrorData;
 use serde_json::{Value, json};
 use skillway_pipeline::outcome::{
-    Answer, Code, Content, Executed, Failure, HOW_TO_FETCH, HOW_TO_RESUME, Meta, Path, Verdict,
+    Answer, Code, Content, Executed, Failure, HOW_TO_RESUME, Meta, Path, Verdict, how_to_fetch,
 };
 
 pub(super) const RESULT_TOOL: &str = "skillway_result";
@@ -136,9 +136,9 @@ fn explain(failure: &Failure) -> String {
     if (failure.error.is_outage() || was_stopped) && failure.executed == Executed::No {
         lines.push("Nothing ran.".into());
     }
-    lines.push(failure.hint.replace(HOW_TO_FETCH, "").replace(HOW_TO_RESUME, ""));
+    let call_id = &failure.meta.call_id;
+    lines.push(failure.hint.replace(&how_to_fetch(call_id), "").replace(HOW_TO_RESUME, ""));
     if failure.is_pending() {
-        let call_id = &failure.meta.call_id;
         lines.push(format!("To get its result, call {RESULT_TOOL} with call_id \"{call_id}\"."));
     }
     if failure.resume_token.is_some() {

@@ -40,18 +40,19 @@ impl From<Failure> for AnswerError {
 
 /// The error says what `caller` lacks.
 pub fn may_answer(caller: &Caller, waiting: &Waiting) -> Result<(), Failure> {
+    let deny = |what: &str| Err(caller.denied(what).hint("Someone else has to answer it."));
     if caller.is_anonymous() {
         // An open router cannot tell callers apart, so whoever may administer it approves.
-        return if caller.admin { Ok(()) } else { Err(caller.denied("answer approvals")) };
+        return if caller.admin { Ok(()) } else { deny("answer approvals") };
     }
     if caller.name == waiting.caller {
-        return Err(caller.denied("answer the approval of its own call"));
+        return deny("answer the approval of its own call");
     }
     if let Some(scope) = waiting.scopes.iter().find(|scope| !caller.scopes.contains(scope)) {
-        return Err(caller.denied(format_args!("answer this approval without the scope {scope}")));
+        return deny(&format!("answer this approval without the scope {scope}"));
     }
     if waiting.needs_admin && !caller.admin {
-        return Err(caller.denied("answer this approval, which is for an admin"));
+        return deny("answer this approval, which is for an admin");
     }
     Ok(())
 }

@@ -56,7 +56,7 @@ impl Pipeline {
             && !is_open(&record.standing())
             && let Some(notice) = self.store.notice_of(call_id)
         {
-            self.store.use_up(&notice, &unguessable_id()).await;
+            self.take_notice(&notice).await;
         }
         self.result_in(&record)
     }

@@ -110,9 +110,15 @@ impl<'a> FlowRun<'a> {
     /// A flow that is sure to be stopped halfway does not start.
     fn check_steps_are_enabled(&self) -> Result<(), Failure> {
         for (step, _) in steps_of(&self.target.compiled).filter(|(step, _)| step.when.is_none()) {
-            self.pipeline
-                .check_enabled(&step.skill)
-                .map_err(|failure| self.stopped_at(Some(&step.id), failure))?;
+            self.pipeline.check_enabled(&step.skill).map_err(|refusal| {
+                let detail = format!(
+                    "it was not started, since it needs step {}: {}",
+                    step.id, refusal.detail
+                );
+                let mut failure = self.stopped_at(Some(&step.id), refusal);
+                failure.detail = detail;
+                failure
+            })?;
         }
         Ok(())
     }

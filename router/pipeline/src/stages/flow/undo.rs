@@ -143,6 +143,12 @@ impl<'a> FlowRun<'a> {
         Ok(())
     }
 
+    /// A derived key stays taken after an undo, so a corrected call would only get a conflict.
+    fn has_spent_a_key(&self) -> bool {
+        !self.target.compiled.key_rules.is_empty()
+            || !self.call.state().flow.key_uses_under(self.request.step).is_empty()
+    }
+
     fn hint_after_undo(&self, failure: &Failure, undone: &[String]) -> String {
         let still_stands = |step: &&Step| {
             self.results.contains_key(step.id.as_str())
@@ -161,6 +167,8 @@ impl<'a> FlowRun<'a> {
             format!(
                 "Do not start it again. Tell the user that it failed, and that these steps still stand: {standing}."
             )
+        } else if self.has_spent_a_key() {
+            "The earlier steps were undone. The same order cannot be sent again, so tell the user that it did not go through.".into()
         } else if matches!(failure.error, Code::Own(_)) && !failure.retryable {
             format!("The earlier steps were undone. {}", failure.hint)
         } else {

@@ -12,6 +12,15 @@ fn conflict(detail: impl Into<String>) -> Failure {
     Failure::new(Code::IdempotencyConflict, detail)
 }
 
+/// A model that is told "done" would tell its user so.
+fn how_it_failed(failure: &Failure) -> String {
+    if failure.undone_steps.is_some() || failure.error == Code::IdempotencyConflict {
+        "failed after some steps, which it set about undoing".into()
+    } else {
+        format!("ended as {}, though it may have taken effect", failure.error.name())
+    }
+}
+
 impl Key {
     /// The call that has this key, in words.
     fn holder(&self, first: &FirstCall) -> String {
@@ -48,14 +57,15 @@ impl Key {
         let Source::Derived { made_of, .. } = &self.source else {
             return conflict("this Idempotency-Key was used with other arguments");
         };
-        let detail = match (first.has_same_owner, first.is_done) {
-            (false, _) => format!("someone else has already made a call with the same {made_of}"),
-            (true, true) => {
-                format!("{} was already done, with other arguments", self.holder(first))
-            }
-            (true, false) => {
-                format!("{} is already under way, with other arguments", self.holder(first))
-            }
+        let holder = self.holder(first);
+        let detail = if !first.has_same_owner {
+            format!("someone else has already made a call with the same {made_of}")
+        } else if !first.is_done {
+            format!("{holder} has other arguments, and has not ended yet")
+        } else if let Some(Err(failure)) = first.answer.as_deref().map(stored_answer::decode) {
+            format!("{holder} had other arguments, and {}", how_it_failed(&failure))
+        } else {
+            format!("{holder} was already done, with other arguments")
         };
         conflict(detail).hint(format!(
             "This call did not run. Do not change {made_of} to get past this. Tell the user that there is an earlier one."
