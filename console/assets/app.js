@@ -1,5 +1,6 @@
 // The shell: the address, the sign-in, and the frame around each page.
 
+import { approvalsPage } from "./pages/approvals.js";
 import { callPage } from "./pages/call.js";
 import { callsPage } from "./pages/calls.js";
 import { fleetPage } from "./pages/fleet.js";
@@ -25,6 +26,7 @@ const ROUTES = [
   [/^\/fleet\/(.+)$/, skillPage],
   [/^\/calls$/, callsPage],
   [/^\/calls\/(.+)$/, callPage],
+  [/^\/approvals$/, approvalsPage],
   [/^\/releases$/, releasesPage],
   [/^\/releases\/(.+)$/, releasePage],
   [/^\/market$/, marketPage],
@@ -33,7 +35,14 @@ const ROUTES = [
   [/^\/market\/skills\/(.+)$/, listingPage],
   [/^\/sandbox$/, sandboxPage],
 ];
-const SECTIONS = { fleet: "Fleet", calls: "Calls", releases: "Releases", market: "Marketplace", sandbox: "Sandbox" };
+const SECTIONS = {
+  fleet: "Fleet",
+  calls: "Calls",
+  approvals: "Approvals",
+  releases: "Releases",
+  market: "Marketplace",
+  sandbox: "Sandbox",
+};
 const THEMES = ["auto", "light", "dark"];
 
 /** Gives each visit elements of its own, so that nothing typed on one page turns up on the next. */

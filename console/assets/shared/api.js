@@ -58,7 +58,7 @@ function parse(text) {
   return parseKeeping(text, (value) => Number.isInteger(value) && !Number.isSafeInteger(value));
 }
 
-/** For contracts, whose digest would change if `1.0` became `1`. @param {string} text */
+/** Every number stays as it was written. A contract's digest would change if `1.0` became `1`. @param {string} text */
 export const parseExactly = (text) => parseKeeping(text, () => true);
 
 /** @type {WeakMap<object, string>} The text that each answer came as. */
@@ -104,3 +104,6 @@ export function post(url, body, headers = {}) {
   const all = { "Content-Type": "application/json", ...headers };
   return send(url, { method: "POST", body: JSON.stringify(body), headers: all });
 }
+
+/** @param {string} url */
+export const remove = (url) => send(url, { method: "DELETE" });

@@ -26,6 +26,12 @@ export function ms(value) {
   return `${value < 10 ? Number(value.toFixed(1)) : Math.round(value)} ms`;
 }
 
+/** A setting, in the largest unit that gives it exactly. @param {number} milliseconds */
+export function duration(milliseconds) {
+  const unit = UNITS.find(([, seconds]) => milliseconds > 0 && milliseconds % (seconds * 1000) === 0);
+  return unit ? plural(milliseconds / (unit[1] * 1000), unit[0]) : ms(milliseconds);
+}
+
 /** Never rounds to all or nothing. @param {Figure} share From 0 to 1. */
 export function percent(share) {
   if (share == null) return NONE;
@@ -39,6 +45,9 @@ export const shareOf = (written) => (typeof written === "string" ? parseFloat(wr
 
 /** @param {string | number} time */
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
+
+/** @param {string} time */
+export const dateAndTime = (time) => new Date(time).toLocaleString();
 
 /** @param {string} time */
 export function ago(time) {

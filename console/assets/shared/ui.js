@@ -1,7 +1,7 @@
 // The parts that pages are made of.
 
 import { h } from "./dom.js";
-import { ago, count } from "./format.js";
+import { ago, count, dateAndTime } from "./format.js";
 import { place, setQuery } from "./live.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -26,7 +26,7 @@ export const code = (text) => h("code", {}, text);
 export const link = (href, ...text) => h("a", { href }, text);
 
 /** @param {string} time */
-export const when = (time) => h("time", { datetime: time, title: new Date(time).toLocaleString() }, ago(time));
+export const when = (time) => h("time", { datetime: time, title: dateAndTime(time) }, ago(time));
 
 /** @param {Child} label @param {() => unknown} onclick @param {import("./dom.js").Attributes} [more] */
 export const button = (label, onclick, more = {}) => h("button", { type: "button", onclick, ...more }, label);

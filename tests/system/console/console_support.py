@@ -24,6 +24,11 @@ def contract(skill, version="1.0.0", **keys):
     return contracts.contract(skill, version, **usual | keys)
 
 
+def write_contract(skill, **keys):
+    """A write that takes any arguments."""
+    return contract(skill, effect="write", description="Moves money.", input_schema={"type": "object"}, **keys)
+
+
 def card(page, title):
     return page.get_by_role("region", name=title, exact=True)
 
@@ -34,6 +39,15 @@ def row(within, text):
 
 def press(within, label):
     within.get_by_role("button", name=label, exact=True).click()
+
+
+def fact(within, name):
+    """The value beside this name."""
+    return within.locator(f'dt:text-is("{name}") + dd')
+
+
+def assert_no_markup(page):
+    assert page.locator("body :is(script, b), :is(main, dialog) img").count() == 0
 
 
 def answer_dialog(page, verb, fields=()):
@@ -62,6 +76,15 @@ class ConsoleRouter(Router):
 
     def traffic(self, skill):
         return Traffic(lambda: self.call(skill, CITY), pause=0.05)
+
+    def ask_for_approval(self, skill, arguments, caller="agent", headers=None):
+        """The id of a call that now waits."""
+        reply = self.call(skill, arguments, token=key_of(caller), headers=headers)
+        assert reply.get("state") == "awaiting_approval", reply
+        return reply["meta"]["call_id"]
+
+    def answer_approval(self, call_id, approver, *, approve, note=None):
+        self.post_json(f"/v1/approvals/{call_id}", {"approve": approve, "note": note}, token=key_of(approver))
 
     def report_on(self, skill, temperature=21):
         """The file that `skillway test` writes. It passes for the temperature that the lab worker gives."""

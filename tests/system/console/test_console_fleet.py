@@ -92,6 +92,7 @@ def test_no_page_is_wider_than_a_phone(crowd, visit):
         "fleet/crowd.skill_001": "crowd.skill_001",
         "calls": "Calls",
         f"calls/{call_id}": "A call to crowd.skill_001",
+        "approvals": "Approvals",
         "releases": "Releases",
         "releases/crowd.skill_002": "crowd.skill_002",
         "market": "Marketplace",
