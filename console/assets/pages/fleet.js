@@ -1,19 +1,26 @@
 // Every skill's health and traffic, trouble first.
 
-import { path } from "../shared/api.js";
+import { me, path } from "../shared/api.js";
 import { chart, sparkline } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
 import { count, plural } from "../shared/format.js";
 import { EVERY_MS, WHOLE_FLEET, hasTraffic, seriesOf, watchFleet } from "../shared/traffic.js";
 import { aside, badge, card, empty, heading, link, muted, notice, pager, paging, search, table } from "../shared/ui.js";
+import { disabledRemark, offSwitchButton } from "./off-switch.js";
 
 /** @type {Record<string, import("../shared/ui.js").Tone>} */
-const TONES = { down: "bad", unavailable: "bad", degraded: "warn", warning: "warn", healthy: "good" };
+const TONES = { down: "bad", unavailable: "bad", disabled: "warn", degraded: "warn", warning: "warn", healthy: "good" };
 const MAX_REASONS = 2;
 const MAX_VERSIONS = 4;
 
 /** @param {string} state Of a skill or an instance. */
 export const healthBadge = (state) => badge(state, TONES[state]);
+
+/** A disabled skill is not called healthy, since it takes no calls. @param {any} skill A row of the fleet. */
+export function skillBadges({ state, disabled }) {
+  if (!disabled) return healthBadge(state);
+  return [healthBadge("disabled"), state !== "healthy" && [" ", healthBadge(state)]];
+}
 
 /** What a version is to its skill's rollout, if anything. @param {string} version @param {any} rollout */
 export function roleOf(version, rollout) {
@@ -23,10 +30,11 @@ export function roleOf(version, rollout) {
 }
 
 /** @param {any} skill */
-function nameAndReasons({ id, published, problems }) {
+function nameAndReasons({ id, published, problems, disabled }) {
   const reasons = [...new Set(problems.map((/** @type {any} */ it) => it.reason))];
   return [
     published ? h("a.name", { href: path`#/fleet/${id}` }, id) : h("span.name", {}, id),
+    disabled && disabledRemark(disabled),
     reasons.slice(0, MAX_REASONS).map((reason) => aside(reason)),
     reasons.length > MAX_REASONS && aside(`and ${reasons.length - MAX_REASONS} more`),
   ];
@@ -52,7 +60,7 @@ const trend = (index) => (/** @type {any} */ { id, qos }) =>
 
 /** @param {any} fleet */
 function standing(fleet) {
-  const unwell = ["down", "degraded", "warning"].filter((state) => fleet[state] > 0);
+  const unwell = ["disabled", "down", "degraded", "warning"].filter((state) => fleet[state] > 0);
   if (!unwell.length) return fleet.total > 0 && badge("all healthy", "good");
   const label = (/** @type {string} */ state) =>
     state === "warning" ? plural(fleet.warning, state) : `${count(fleet[state])} ${state}`;
@@ -62,14 +70,17 @@ function standing(fleet) {
 /** @param {any} fleet */
 function skills(fleet) {
   if (!fleet.skills.length) return empty("No skill matches", "The search looks for those letters in each skill's id.");
-  return table(fleet.skills, [
+  /** @type {Parameters<typeof table<any>>[1]} */
+  const columns = [
     ["Skill", nameAndReasons, "wide"],
-    ["Health", (skill) => healthBadge(skill.state), "trend"],
+    ["Health", skillBadges, "trend"],
     ["Versions × instances", versionsOf, "double"],
     ["Calls", trend(0), "trend"],
     ["Errors", trend(1), "trend"],
     ["p95", trend(2), "trend"],
-  ], (skill) => skill.id);
+  ];
+  if (me().admin) columns.push(["Off switch", (skill) => offSwitchButton(skill, "small"), "action"]);
+  return table(fleet.skills, columns, (skill) => skill.id);
 }
 
 /** @param {any} fleet */

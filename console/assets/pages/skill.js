@@ -6,7 +6,8 @@ import { h } from "../shared/dom.js";
 import { ms, words } from "../shared/format.js";
 import { EVERY_MS, seriesOf, watchFleet } from "../shared/traffic.js";
 import { aside, badge, card, code, heading, muted, notice, table } from "../shared/ui.js";
-import { healthBadge, roleOf } from "./fleet.js";
+import { healthBadge, roleOf, skillBadges } from "./fleet.js";
+import { disabledNotice, offSwitchButton } from "./off-switch.js";
 
 /** @param {any} instance @param {any} contract */
 function remarks({ reason, capabilities, slower_than_promised, registered, last_fault }, contract) {
@@ -45,12 +46,14 @@ function view({ skill: { id, stable, rollout, versions }, row }) {
     me().call_log && h("a.button", { href: path`#/calls?skill=${id}` }, "Its calls"),
     h("a.button", { href: path`#/releases/${id}` }, "Its releases"),
     h("a.button", { href: path`#/market/skills/${id}` }, "Its contract"),
+    row && offSwitchButton(row),
   ];
   const problem = (/** @type {any} */ it) =>
     h("li", {}, it.reason, " ", muted(`(${[it.version, it.instance].filter(Boolean).join(" at ")})`));
-  const beside = row && healthBadge(row.state);
+  const beside = row && skillBadges(row);
   return [
     heading(id, { back: ["#/fleet", "Fleet"], beside, about: contract?.description, actions }),
+    row?.disabled && disabledNotice(row.disabled),
     row?.problems.length > 0 &&
       notice(row.state === "down" ? "bad" : "warn", h("ul.lines", {}, row.problems.map(problem))),
     h("div.charts", {}, seriesOf(id, contract?.qos).map(chart)),
