@@ -3,10 +3,13 @@
 import { get, me, path } from "../shared/api.js";
 import { bar } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
-import { ms, plural, pretty, words } from "../shared/format.js";
+import { dateAndTime, ms, plural, pretty, words } from "../shared/format.js";
+import { decisionList, isPending, undoRemarks } from "../shared/outcome.js";
+import { revealed, revealedJson } from "../shared/revealed.js";
 import { aside, badge, block, card, code, empty, facts, folded, heading, link, notice, table } from "../shared/ui.js";
 import { outcomeBadge } from "./calls.js";
 
+const WHILE_PENDING_EVERY_MS = 3000;
 /** @type {[string, string]} */
 const BACK = ["#/calls", "Calls"];
 /** @type {Record<string, string>} */
@@ -21,13 +24,27 @@ const EXECUTED = { no: "The skill did not run.", yes: "The skill ran." };
 const TONES = { ok: "good", error: "warn", refused: "plain", not_sent: "plain", cancelled: "plain", lacking: "warn" };
 
 /** @param {any} call */
-function summary({ ok, path: taken, reason, replayed, detail, error, executed }) {
+function pendingSummary({ detail }) {
+  return notice("info",
+    h("p", {}, "This call is pending: it has neither failed nor ended."),
+    aside(detail),
+    !me().history && aside("If another router finishes it, its end will be in that router's log, and not here."));
+}
+
+/** @param {any} call */
+function summary(call) {
+  const { ok, path: taken, reason, replayed, detail, error, executed } = call;
+  if (isPending(call)) return pendingSummary(call);
+  if (error === "call_denied") {
+    const ran = executed === "no" ? EXECUTED.no : "Some of it had run by then.";
+    return notice("warn", h("p", {}, revealed(detail)), undoRemarks(call), aside(ran));
+  }
   if (!ok) {
     const ran = executed && (EXECUTED[executed] ?? "The skill may have run.");
     const text = error === "cancelled" ? "The caller left before the answer came." : detail;
-    return notice("bad", h("p", {}, text), aside(ran, reason && ` Why: ${reason}`));
+    return notice("bad", h("p", {}, text), undoRemarks(call), aside(ran, reason && ` Why: ${reason}`));
   }
-  const text = replayed ? "Its idempotency key was known, so it got the first call's answer." : PATHS[taken];
+  const text = replayed ? "It repeats an earlier call, so it got that call's answer." : PATHS[taken];
   return notice(taken === "healthy" ? "good" : "warn", h("p", {}, text), reason && aside(`Why: ${reason}`));
 }
 
@@ -48,22 +65,24 @@ function attemptsOf({ attempts, duration_ms: whole }) {
 /** @param {any} call */
 function argumentsOf({ raw_arguments: sent, arguments: checked, arguments_bytes: bytes, repairs }) {
   return card({ title: "Arguments", beside: aside(plural(bytes, "byte")) },
-    sent ? block(sent) : h("p.muted", {}, "None were logged."),
+    sent ? block(revealed(sent)) : h("p.muted", {}, "None were logged."),
     repairs.length > 0 && [
       h("h3", {}, "Repairs"),
       h("ul.lines", {}, repairs.map((/** @type {any} */ it) => h("li", {}, code(it.path), " ", it.message))),
-      checked && block(pretty(checked)),
+      checked && block(revealedJson(checked)),
     ]);
 }
 
 /** @param {any} call */
 function story(call) {
-  const { result } = call;
+  const { result, approvals = [] } = call;
   const isCut = result && result.bytes > new TextEncoder().encode(result.preview).length;
   return [
     heading(`A call to ${call.skill}`, { back: BACK, beside: outcomeBadge(call), about: code(call.call_id) }),
     summary(call),
-    card("Attempts", attemptsOf(call)),
+    approvals.length > 0 && card("Approvals", decisionList(approvals)),
+    card({ title: "Attempts", beside: approvals.length > 0 && aside("since the last wait for approval") },
+      attemptsOf(call)),
     h("div.halves", {},
       h("div.stack", {},
         argumentsOf(call),
@@ -76,28 +95,41 @@ function story(call) {
           ["Asked for", call.requested_version],
           ["Answered by", call.answered_by],
           ["Caller", `${call.caller}, by ${call.door}`],
-          ["The user's request", call.intent && h("q", {}, call.intent)],
+          ["The user's request", call.intent && h("q", {}, revealed(call.intent))],
           ["Session", call.session],
-          ["Ended", new Date(call.time).toLocaleString()],
-          ["Took", ms(call.duration_ms)],
+          [isPending(call) ? "Pending since" : "Ended", dateAndTime(call.time)],
+          ["Took", !isPending(call) && [ms(call.duration_ms), approvals.length > 0 && " after the last wait"]],
           ["Trace", call.trace_id && code(call.trace_id)],
         ]),
         folded("Its line of the log", block(pretty(call))))),
   ];
 }
 
+const STILL_RUNNING = "A call that is still running, such as a job, appears when it ends.";
+
 const missing = () => [
   heading("A call", { back: BACK }),
   card("Its story", me().history
     ? empty("There is no such call in the fleet's history",
-      "It may be older than the history, have been left out of it, or be someone else's.")
+      "It may be older than the history, have been left out of it, or be someone else's. " + STILL_RUNNING)
     : empty("There is no such call in this router's log",
-      "It may be older than the last 32 MiB of the log, have gone through another router, or be someone else's.")),
+      "It may be older than the last 32 MiB of the log, have gone through another router, or be someone else's. " +
+      STILL_RUNNING)),
 ];
 
-/** @param {string} id @returns {import("../shared/live.js").Page} */
-export const callPage = (id) => ({
-  title: "A call",
-  load: () => get("/v1/calls", { id }),
-  view: ({ calls: [call] }) => (call ? story(call) : missing()),
-});
+/**
+ * It reads only the log. The result route would say more, but reading it there counts as the caller having
+ * had its answer, so that the caller's own repeat of an unanswered write would run a second time.
+ * @param {string} id @returns {import("../shared/live.js").Page}
+ */
+export function callPage(id) {
+  /** @type {import("../shared/live.js").Page} */
+  const page = { title: "A call", load, view: (call) => (call ? story(call) : missing()) };
+
+  async function load() {
+    const { calls: [call] } = await get("/v1/calls", { id });
+    page.everyMs = call && isPending(call) ? WHILE_PENDING_EVERY_MS : undefined;
+    return call;
+  }
+  return page;
+}

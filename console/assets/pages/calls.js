@@ -6,6 +6,7 @@ import { h } from "../shared/dom.js";
 import { clock, count, ms, percent, plural, words } from "../shared/format.js";
 import { checkbox, form } from "../shared/forms.js";
 import { place, setQuery } from "../shared/live.js";
+import { isPending, verdictBadge } from "../shared/outcome.js";
 import { aside, badge, card, empty, heading, link, muted, search, table } from "../shared/ui.js";
 
 /** Finding clusters reads up to 32 MiB of the log, so it is done less often than the list. */
@@ -18,7 +19,9 @@ const CAUSES = new Map([
 ]);
 
 /** @param {any} call A line of the log. */
-export function outcomeBadge({ ok, error, path: taken }) {
+export function outcomeBadge({ ok, error, path: taken, approvals }) {
+  if (isPending({ error })) return badge("pending", "info");
+  if (error === "call_denied" && approvals?.length) return verdictBadge(approvals.at(-1).verdict);
   if (!ok) return badge(error, "bad");
   return taken && taken !== "healthy" ? badge(taken, "warn") : badge("ok", "good");
 }
@@ -42,10 +45,29 @@ function clusters({ calls, failures, clusters: all }) {
 }
 
 /** @param {any} call */
-function remarks({ detail, reason, attempts, repairs, replayed }) {
+function remarks({ detail, reason, attempts, repairs, replayed, approvals = [] }) {
+  // The detail of a call that was not approved says so already.
+  const granted = approvals.filter((/** @type {any} */ it) => it.verdict === "approved");
   const tries = attempts.length > 1 && plural(attempts.length, "attempt");
-  const all = [detail || reason, tries, repairs.length && plural(repairs.length, "repair"), replayed && "replayed"];
+  const all = [
+    detail || reason,
+    ...granted.map((/** @type {any} */ it) => `approved by ${it.by}`),
+    tries,
+    repairs.length && plural(repairs.length, "repair"),
+    replayed && "replayed",
+  ];
   return all.some(Boolean) && h("span.muted.clamped", {}, all.filter(Boolean).join(" · "));
+}
+
+/**
+ * A call has a pending line for each wait, and then one for its end. Only its newest says how it stands.
+ * @param {any[]} lines Newest first. @param {boolean} isOnlyTroubled
+ */
+function withoutPastWaits(lines, isOnlyTroubled) {
+  // The router counts a wait as trouble, and may leave out the line that says that it ended well.
+  if (isOnlyTroubled) return lines.filter((line) => !isPending(line));
+  const isNewest = (/** @type {any} */ line) => lines.find((it) => it.call_id === line.call_id) === line;
+  return lines.filter((line) => !isPending(line) || isNewest(line));
 }
 
 /** @param {any[]} calls */
@@ -61,7 +83,7 @@ function recent(calls) {
     ["Time", (it) => clock(it.time), "nowrap"],
     ["Caller", (it) => it.caller, "nowrap"],
     ["Outcome", outcomeBadge],
-    ["Took", (it) => ms(it.duration_ms), "number"],
+    ["Took", (it) => ms(isPending(it) ? null : it.duration_ms), "number"],
     ["Notes", remarks, "wide"],
   ], (it) => it.call_id));
 }
@@ -95,8 +117,10 @@ export function callsPage() {
 
   async function load() {
     const skill = place().query.skill?.trim() ?? "";
-    const { calls } = await get("/v1/calls", { skill, troubled: Boolean(place().query.troubled) });
-    const isFirstFailure = !last.mined.failures && calls.some((/** @type {any} */ call) => !call.ok);
+    const troubled = Boolean(place().query.troubled);
+    const { calls: lines } = await get("/v1/calls", { skill, troubled });
+    const calls = withoutPastWaits(lines, troubled);
+    const isFirstFailure = !last.mined.failures && calls.some((call) => !call.ok && !isPending(call));
     if (skill !== last.skill || isFirstFailure || Date.now() - last.at > MINE_EVERY_MS) {
       last = { mined: await get("/v1/failures", { skill, limit: 5 }), at: Date.now(), skill };
     }

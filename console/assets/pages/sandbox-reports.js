@@ -3,6 +3,7 @@
 import { bar } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
 import { count, ms, percent, plural, pretty } from "../shared/format.js";
+import { isPending, undoRemarks } from "../shared/outcome.js";
 import { aside, badge, block, code, folded, muted, notice, snippet, table } from "../shared/ui.js";
 
 /** @type {Record<string, import("../shared/ui.js").Tone>} */
@@ -14,17 +15,31 @@ const KINDS = new Map([
   ["calm", "In the calm"],
 ]);
 
+/** The sandbox's router ends with each run, and takes the pending call with it. @param {any} reply */
+function pendingView({ state, detail }) {
+  const advice = state === "awaiting_approval"
+    ? "A sandbox run ends with its reply, so nobody can approve this call. Serve the skill to try its approval."
+    : "A sandbox run ends with its reply, so this job was stopped. Raise job.wait_ms to see its result.";
+  return notice("info", h("p", {}, badge("pending", "info"), " There is no result yet."), aside(detail), aside(advice));
+}
+
+/** @param {any} reply */
+function outcomeView(reply) {
+  const { ok, result, error, detail, hint, meta } = reply;
+  if (isPending(reply)) return pendingView(reply);
+  if (!ok) return notice("bad", h("p", {}, code(error), " ", detail), undoRemarks(reply), aside(hint));
+  return [
+    h("div.row", {}, badge("ok", "good"), muted(`${meta.path} path · ${plural(meta.attempts, "attempt")}`)),
+    block(pretty(result)),
+  ];
+}
+
 /** @param {any} reply */
 export function replyView(reply) {
-  const { ok, result, error, detail, hint, meta } = reply;
+  const { meta } = reply;
   const repair = (/** @type {any} */ it) => h("li", {}, "Repaired ", code(it.path), `: ${it.message}`);
   return h("section.stack", { "aria-label": "Reply" },
-    ok
-      ? [
-        h("div.row", {}, badge("ok", "good"), muted(`${meta.path} path · ${plural(meta.attempts, "attempt")}`)),
-        block(pretty(result)),
-      ]
-      : notice("bad", h("p", {}, code(error), " ", detail), aside(hint)),
+    outcomeView(reply),
     meta?.repairs?.length > 0 && h("ul.lines", {}, meta.repairs.map(repair)),
     folded("The whole reply", block(pretty(reply))));
 }

@@ -76,6 +76,12 @@ def test_a_caller_sees_no_other_callers_calls(router, visit):
         assert "secret" in router.get_json(f"/v1/calls?id={theirs}", token=key_of(who))["calls"][0]["raw_arguments"]
 
 
+def test_invisible_characters_in_a_calls_arguments_are_spelled_out(router, visit):
+    call_id = router.call("odd.text", '{"city": "Os\u202eol"}'.encode())["meta"]["call_id"]
+    page = visit(router.page(f"calls/{call_id}"), key_of("admin"))
+    expect(card(page, "Arguments").locator("mark")).to_have_text([r"\u202e"])
+
+
 def test_markup_in_descriptions_arguments_and_results_stays_text(router, visit):
     call_id = router.call("odd.text", {"city": MARKUP}, headers={"x-skill-intent": MARKUP})["meta"]["call_id"]
     router.call("odd.text", {"<b>bold</b>": 1})

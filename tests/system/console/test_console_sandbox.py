@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from console_support import MARKUP, ConsoleRouter, answer_dialog, card, press
+from harness.contracts import contract
 from harness.router import Router
 
 GREETER = '''
@@ -57,6 +58,26 @@ def look(folder: str, port: int) -> dict:
         except (OSError, KeyError):
             pass
     return {"done": done}
+'''
+TRAVEL = '''
+import time
+from skillway import SkillError, skill
+
+@skill(domain="seat", effect="write")
+def hold(seconds: int = 0) -> dict:
+    """Holds a seat."""
+    time.sleep(seconds)
+    return {}
+
+@skill(domain="seat", effect="write")
+def release() -> dict:
+    """Gives the seat up."""
+    return {}
+
+@skill(domain="seat", effect="write", errors={"declined": {"hint": "Ask for another card."}})
+def pay() -> dict:
+    """Pays for the seat."""
+    raise SkillError("declined", "the card was declined")
 '''
 
 
@@ -178,3 +199,36 @@ def test_a_production_router_runs_no_uploads(dev, processes, visit):
     router = ConsoleRouter(processes)
     assert send(router, "inspect", dev.token, files={"greeter.py": GREETER}).status_code == 404
     expect(visit(router.page("sandbox")).get_by_text("This router runs no uploads")).to_be_visible()
+
+
+def call_flow(dev, visit, steps, **keys):
+    """The reply to a flow over the travel skills."""
+    flow = contract("trip.book", description="Books a trip.", flow={"steps": steps}, **keys)
+    page = open_sandbox(dev, visit)
+    upload(page, {"travel.py": TRAVEL, "book.contract.json": json.dumps(flow)})
+    page.get_by_label("Skill", exact=True).select_option("trip.book")
+    bench = card(page, "trip.book 1.0.0")
+    press(bench, "Call")
+    press(bench, "Send")
+    return card(page, "Reply")
+
+
+@pytest.mark.parametrize(
+    ("guard", "advice"),
+    [({"approval": {}}, "nobody can approve this call"), ({"job": {"wait_ms": 0}}, "Raise job.wait_ms")],
+    ids=["approval", "job"],
+)
+def test_a_pending_reply_is_neither_a_result_nor_a_failure(dev, visit, guard, advice):
+    reply = call_flow(dev, visit, [{"id": "hold", "skill": "seat.hold", "arguments": {"seconds": 20}}], **guard)
+    expect(reply.locator(".badge")).to_have_text(["pending"])
+    expect(reply).to_contain_text(advice)
+    expect(reply.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_failed_flow_names_the_steps_that_were_undone(dev, visit):
+    steps = [
+        {"id": "hold", "skill": "seat.hold", "undo": {"skill": "seat.release"}},
+        {"id": "pay", "skill": "seat.pay"},
+    ]
+    reply = call_flow(dev, visit, steps)
+    expect(reply.get_by_role("alert")).to_contain_text(re.compile("declined.*undone, in this order: hold"))
