@@ -31,7 +31,7 @@ pub enum Cause {
     WrongArguments,
     /// The skill, its worker or its backend.
     SkillFault,
-    /// Keys, permissions and rate limits.
+    /// Keys, permissions, rate limits, approvals and the off switch.
     Access,
 }
 
@@ -154,7 +154,8 @@ fn cause(error: &str, gathered: &Gathered) -> Cause {
     match error {
         "skill_not_found" | "version_not_found" | "wrong_skill" => Cause::WrongSkill,
         "invalid_parameters" if gathered.abandoned * 2 > gathered.count => Cause::WrongSkill,
-        "unauthenticated" | "permission_denied" | "rate_limited" => Cause::Access,
+        "unauthenticated" | "permission_denied" | "rate_limited" | "call_denied"
+        | "skill_disabled" => Cause::Access,
         "execution_failed" | "invalid_result" | "outcome_unknown" | "unavailable" | "timeout"
         | "cancelled" | "fallback" => Cause::SkillFault,
         // A skill's own error is its considered answer to what it was sent.

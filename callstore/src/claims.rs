@@ -169,7 +169,9 @@ impl CallStore {
             first.has_expired() || (matches!(claim, Claim::Abandoned) && !first.holder.is_empty());
         {
             let mut state = ticket.state.lock();
-            state.first = Some(Record { answer: None, ..first.clone() });
+            // Other claims carry the answer themselves, and it can be large.
+            let answer = matches!(claim, Claim::Mismatch).then(|| first.answer.clone()).flatten();
+            state.first = Some(Record { answer, ..first.clone() });
             state.seen = Some((found, place));
         }
         if is_free { self.take_over(ticket).await } else { Ok(Some(claim)) }

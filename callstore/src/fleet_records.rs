@@ -78,6 +78,17 @@ impl<T: Serialize + DeserializeOwned> FleetRecords<'_, T> {
         Ok(records)
     }
 
+    /// The record from the fleet's store, and from any earlier one whose calls are still read.
+    pub async fn get_across_a_switch(&self, name: &str) -> Result<Vec<T>, Error> {
+        let mut records = Vec::new();
+        for store in self.store.placement().await?.stores() {
+            if let Some((value, _)) = store.reachable()?.read_shared(self.kind, name).await? {
+                records.push(self.parse(value)?);
+            }
+        }
+        Ok(records)
+    }
+
     pub async fn get(&self, name: &str) -> Result<Option<T>, Error> {
         let found = self.backend()?.read_shared(self.kind, name).await?;
         found.map(|(value, _)| self.parse(value)).transpose()

@@ -22,9 +22,9 @@ pub struct Entry {
     pub line: String,
 }
 
-/// Whether a call was anything but answered by one healthy attempt.
-pub fn is_troubled(has_healthy_answer: bool, attempts: usize) -> bool {
-    !has_healthy_answer || attempts > 1
+/// Whether a call was anything but answered by one healthy attempt. One that is pending has not ended.
+pub fn is_troubled(has_healthy_answer: bool, error: Option<&str>, attempts: usize) -> bool {
+    error != Some("call_pending") && (!has_healthy_answer || attempts > 1)
 }
 
 #[derive(Clone, Default)]

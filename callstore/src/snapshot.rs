@@ -169,7 +169,7 @@ async fn replace(
 
 impl Placement {
     /// The previous one first, since a key that is there is in no other.
-    fn stores(&self) -> impl Iterator<Item = &Arc<MonitoredStore>> {
+    pub(crate) fn stores(&self) -> impl Iterator<Item = &Arc<MonitoredStore>> {
         self.previous.iter().chain([&self.current])
     }
 }

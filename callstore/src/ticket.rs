@@ -27,7 +27,7 @@ pub struct FirstCall {
     pub id: String,
     pub has_same_owner: bool,
     pub is_done: bool,
-    /// Only if it is small enough to lie in the record.
+    /// After a mismatch.
     pub answer: Option<Box<RawValue>>,
     pub last_attempt: String,
 }

@@ -20,6 +20,8 @@ async fn the_demo_shows_every_scene() {
         "endpoint 1 cannot be reached",
         " on 1.1.0",
         "fallback path",
+        "replayed",
+        "payments that the bank made: 1",
     ] {
         assert_mentions(&demo.stdout, line);
     }

@@ -1,6 +1,7 @@
 //! Skillway as its users run it: real routers, workers and etcd, in separate processes.
 #![allow(clippy::unwrap_used)]
 
+mod actions;
 mod agents;
 mod cli;
 mod doors;

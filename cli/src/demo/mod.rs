@@ -1,5 +1,6 @@
 //! `skillway demo`: real processes and real replies, with a line of narration before each.
 
+mod refund;
 mod stage;
 pub(crate) mod worker;
 
@@ -109,6 +110,11 @@ pub(crate) async fn run() -> Verdict {
     scene("7. Every weather worker is killed. The contract's fallback is the last good answer.");
     try_join_all(stage.workers.iter_mut().map(|worker| worker.child.kill())).await?;
     call(client, "weather.get", OSLO, "fallback").await?;
+
+    scene(
+        "8. A refund is slow, so the agent sends it again. Its contract says that one order id is one refund.",
+    );
+    refund::retry_a_refund(&stage).await?;
 
     scene("Next: put a contract in a folder and run `skillway dev`. The README has one to copy.");
     Ok(true)

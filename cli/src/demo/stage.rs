@@ -9,7 +9,7 @@ use skillway_client::Client;
 use skillway_host::{Attachment, Host, HostOptions};
 use skillway_registry::{PublishOptions, Registry};
 use skillway_router::Router;
-use skillway_worker::{Options, Serving, Worker};
+use skillway_worker::{Options, Serving, Skill, Worker};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::process::{Child, Command};
@@ -108,21 +108,21 @@ impl Stage {
             json!({"name": "get_exchange_rate", "version": "1.4.0", "endpoints": endpoints});
         std::fs::write(dir.path().join("rates.contract.json"), contract.to_string())?;
         let skills = Host::start(dir.path(), HostOptions::default())?.inventory().skills;
-        let mut serving = skills
-            .into_iter()
-            .fold(Worker::new(), Worker::skill)
-            .serve(&Options::default())
-            .await?;
-        serving.publish(&self.registry, PublishOptions::default());
-        self.until("get_exchange_rate", |instances| {
-            instances.iter().find(|i| i["status"] == "healthy").map(drop)
-        })
-        .await?;
         Ok(HttpSkill {
-            _serving: serving,
+            _serving: self.serve("get_exchange_rate", skills).await?,
             _dead_source: dead,
             _backup_source: AbortOnDropHandle::new(server),
         })
+    }
+
+    /// Serves `skills` from this process, and waits until the router can call `id`.
+    pub(super) async fn serve(&self, id: &str, skills: Vec<Skill>) -> anyhow::Result<Serving> {
+        let worker = skills.into_iter().fold(Worker::new(), Worker::skill);
+        let mut serving = worker.serve(&Options::default()).await?;
+        serving.publish(&self.registry, PublishOptions::default());
+        self.until(id, |instances| instances.iter().find(|it| it["status"] == "healthy").map(drop))
+            .await?;
+        Ok(serving)
     }
 
     /// Asks the router about a skill's instances until `find` finds something in them.

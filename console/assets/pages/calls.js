@@ -61,11 +61,9 @@ function remarks({ detail, reason, attempts, repairs, replayed, approvals = [] }
 
 /**
  * A call has a pending line for each wait, and then one for its end. Only its newest says how it stands.
- * @param {any[]} lines Newest first. @param {boolean} isOnlyTroubled
+ * @param {any[]} lines Newest first.
  */
-function withoutPastWaits(lines, isOnlyTroubled) {
-  // The router counts a wait as trouble, and may leave out the line that says that it ended well.
-  if (isOnlyTroubled) return lines.filter((line) => !isPending(line));
+function withoutPastWaits(lines) {
   const isNewest = (/** @type {any} */ line) => lines.find((it) => it.call_id === line.call_id) === line;
   return lines.filter((line) => !isPending(line) || isNewest(line));
 }
@@ -119,7 +117,7 @@ export function callsPage() {
     const skill = place().query.skill?.trim() ?? "";
     const troubled = Boolean(place().query.troubled);
     const { calls: lines } = await get("/v1/calls", { skill, troubled });
-    const calls = withoutPastWaits(lines, troubled);
+    const calls = withoutPastWaits(lines);
     const isFirstFailure = !last.mined.failures && calls.some((call) => !call.ok && !isPending(call));
     if (skill !== last.skill || isFirstFailure || Date.now() - last.at > MINE_EVERY_MS) {
       last = { mined: await get("/v1/failures", { skill, limit: 5 }), at: Date.now(), skill };

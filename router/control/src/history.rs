@@ -140,5 +140,9 @@ fn is_of_troubled_call(line: &Line) -> bool {
     let call: Value = serde_json::from_str(&line.text).unwrap_or_default();
     let attempts = call["attempts"].as_array().map_or(0, Vec::len);
     line.feedback.is_none()
-        && is_troubled(line.ok && line.path.as_deref() == Some("healthy"), attempts)
+        && is_troubled(
+            line.ok && line.path.as_deref() == Some("healthy"),
+            line.error.as_deref(),
+            attempts,
+        )
 }

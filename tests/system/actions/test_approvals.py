@@ -235,6 +235,23 @@ def test_arguments_that_nobody_could_read_are_refused(fleet):
     assert (reply["error"], reply["executed"]) == ("too_large", "no")
 
 
+def test_the_history_does_not_take_a_wait_for_trouble_or_a_denial_for_bad_arguments(fleet):
+    router = fleet.first
+    call_id = pending_id(router.call("shop.return", {"entry": new_entry(), "amount": 900}), "awaiting_approval")
+    assert router.get_json("/v1/calls", id=call_id)["calls"][0]["state"] == "awaiting_approval"
+    assert router.get_json("/v1/calls", id=call_id, troubled="true")["calls"] == []
+
+    router.answer(call_id, approve=False)
+
+    def last_lines():
+        lines = [line for it in [fleet.first, fleet.second] for line in it.logged_calls()]
+        return [line for line in lines if (line["call_id"], line["error"]) == (call_id, "call_denied")]
+
+    assert until(last_lines)[0]["undone_steps"] == ["label"]
+    mined = [it.get_json("/v1/failures", token=ADMIN, top=100) for it in [fleet.first, fleet.second]]
+    assert {it["cause"] for each in mined for it in each["clusters"] if it["error"] == "call_denied"} == {"access"}
+
+
 def test_the_commands(fleet):
     asked = fleet.first.run("call", "shop.refund", '{"amount": 901, "why": "commands"}', status=1)
     call_id = asked.stderr.split()[-2]
@@ -288,3 +305,17 @@ def test_a_signed_webhook_announces_it_even_if_its_router_dies(processes, store)
     signed = f"{request.headers['webhook-id']}.{request.headers['webhook-timestamp']}.".encode() + request.body
     tag = base64.b64encode(hmac.digest(SECRET, signed, "sha256")).decode()
     assert request.headers["webhook-signature"] == f"v1,{tag}"
+
+
+def test_a_caller_with_too_many_waiting_calls_is_refused_and_others_are_not(processes):
+    router = Fleet(processes, "etcd", [contract("shop.payout", approval=ALWAYS)]).first
+
+    def ask(number):
+        return router.outcome("shop.payout", {"entry": str(number)})
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(ask, range(1000))) == {"call_pending"}
+    until(lambda: router.get("/metrics", token=ADMIN).text.count("calls_awaiting_approval 1000"), "the count")
+    assert ask(1000) == "rate_limited"
+    assert ask(7) == "call_pending"
+    assert router.outcome("shop.payout", token=OTHER) == "call_pending"

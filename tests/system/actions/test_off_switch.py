@@ -3,9 +3,11 @@
 import pytest
 
 from actions_support import ADMIN, AGENT, ASYNC, BY_ENTRY, Fleet, new_entry, pending_id, step
+from harness.cli import run_skillway
 from harness.client import DOORS
 from harness.contracts import contract
 from harness.etcd import to_base64
+from harness.files import write_files
 from harness.waiting import until
 
 CONTRACTS = [
@@ -126,3 +128,9 @@ def test_the_config_file_disables_while_etcd_is_away(processes):
     fleet.first.reload('[skills."spare.*"]\ndisabled = true\n' + fleet.config)
     until(lambda: fleet.first.outcome("spare.look") == "skill_disabled")
     assert "config file" in fleet.first.run("status", token=ADMIN).stdout
+
+
+def test_a_contract_may_still_declare_the_new_codes_as_its_own(tmp_path):
+    errors = {code: {"hint": "Ask later."} for code in ["call_pending", "call_denied", "skill_disabled"]}
+    write_files(tmp_path, {"old.contract.json": contract("shop.old", errors=errors)})
+    assert "ok, shop.old" in run_skillway("contract", "check", tmp_path).stdout

@@ -29,6 +29,7 @@ CONTRACTS = [
     flow("price", step("only", DO, cents={"$expr": "input.euros * 100 / input.count"}, by={"$expr": "caller"})),
     flow("nothing", step("only", DO, when="false")),
     flow("keyed", step("charge", "shop.keyed", undo=DO), step("ship", DO, order="$.input.order")),
+    flow("once", step("charge", DO, undo=DO), step("ship", DO, order="$.input.order"), idempotency=BY_ENTRY),
     flow("outer", step("first", DO, undo=DO), step("inner", "flow.order", gift=False, **REFUSED)),
     flow("brief", step("one", DO, undo={"skill": DO, "arguments": {"sleep_ms": 2500}}), step("two", DO, **REFUSED))
     | {"timeout_ms": 2000},
@@ -99,6 +100,14 @@ def test_a_step_that_was_undone_is_not_replayed_as_done(fleet):
     reply, runs = run(fleet, "keyed", entry=entry)
     assert (reply["error"], reply["executed"]) == ("idempotency_conflict", "no")
     assert "undoing" in reply["detail"] and runs == ["charge", "ship", "uncharge"]
+
+
+def test_a_flow_that_was_undone_invites_no_correction_and_is_not_called_done(fleet):
+    entry = new_entry()
+    assert "cannot be sent again" in run(fleet, "once", entry=entry, **REFUSED)[0]["hint"]
+    conflict, runs = run(fleet, "once", entry=entry, order="corrected")
+    assert (conflict["error"], runs) == ("idempotency_conflict", ["charge", "ship", "uncharge"])
+    assert "undoing" in conflict["detail"] and "already done" not in conflict["detail"]
 
 
 def test_an_inner_flow_is_undone_first(fleet):

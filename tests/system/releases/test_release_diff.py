@@ -47,6 +47,9 @@ def archive(tmp_path, cli, pair):
         ({"effect": "write"}, "breaking", "effect"),
         ({"permissions": {"scopes": ["orders:read"]}}, "breaking", "permissions.scopes"),
         ({"capabilities": []}, "breaking", "capabilities"),
+        ({"approval": {"scope": "orders:approve"}}, "breaking", "approval"),
+        ({"idempotency": {"key": "arguments"}}, "breaking", "idempotency"),
+        ({"job": {"wait_ms": 1000}}, "breaking", "job"),
         ({"description": "Finds an order."}, "behavioural", "description"),
     ],
 )

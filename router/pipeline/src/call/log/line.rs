@@ -9,7 +9,7 @@ use skillway_contracts::text::clip;
 
 use crate::call::Call;
 use crate::effects::AttemptRecord;
-use crate::outcome::{Decision, Executed, Outcome, Path};
+use crate::outcome::{Decision, Executed, Outcome, Path, PendingState};
 use crate::table::Skill;
 
 pub(super) const FORMAT: u32 = 1;
@@ -55,6 +55,12 @@ pub(super) struct Line {
     error: Option<String>,
     detail: Option<String>,
     executed: Option<Executed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<PendingState>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    undone_steps: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    failed_undo: Option<String>,
     /// Its contracts say what is sensitive.
     #[serde(skip)]
     source: Option<Arc<Skill>>,
@@ -140,6 +146,9 @@ impl Line {
                 line.error = Some(failure.error.name().into());
                 line.detail = Some(failure.detail.clone());
                 line.executed = Some(failure.executed);
+                line.state = failure.state;
+                line.undone_steps.clone_from(&failure.undone_steps);
+                line.failed_undo.clone_from(&failure.failed_undo);
                 &failure.meta
             }
             None => {
@@ -203,6 +212,7 @@ impl Line {
         Entry {
             is_troubled: is_troubled(
                 self.ok && self.path == Some(Path::Healthy),
+                self.error.as_deref(),
                 self.attempts.len(),
             ),
             time: self.time,

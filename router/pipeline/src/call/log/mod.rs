@@ -72,7 +72,13 @@ impl CallLog {
         let is_for_history = self.0.history.as_ref().is_some_and(|history| {
             let answer = outcome.and_then(|outcome| outcome.as_ref().ok());
             let attempts = call.state().effects.attempts.len();
-            is_troubled(answer.is_some_and(|it| it.meta.path == Some(Path::Healthy)), attempts)
+            // A sample must not lose who approved a call, or leave one pending for good.
+            call.record.initialized()
+                || is_troubled(
+                    answer.is_some_and(|it| it.meta.path == Some(Path::Healthy)),
+                    None,
+                    attempts,
+                )
                 || history.keeps_untroubled(call.options.session.as_deref())
         });
         if is_for_history || self.0.dropped.is_some() {

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use crate::call::{Approval, Checkpoint, StoredRequest, unguessable_id};
 use crate::clock::now_ms;
 use crate::identity::Caller;
-use crate::outcome::{Decision, Failure, Verdict};
+use crate::outcome::{Code, Decision, Failure, Verdict};
 use crate::stages::Pipeline;
 use crate::stages::durable::TIME_TO_STOP;
 use crate::stages::store::ask_store;
@@ -102,9 +102,12 @@ impl Pipeline {
         verdict: Verdict,
         note: &str,
     ) -> Result<Waiting, AnswerError> {
-        const TOO_LATE: &str =
-            "this call is not waiting for that approval: it has been answered or withdrawn";
-        let record = self.read_existing_call(call_id).await?;
+        const TOO_LATE: &str = "this call is not waiting for that approval: it has been answered or withdrawn, or has expired";
+        let record = ask_store(self.read_call(call_id), None).await.map_err(store_is_away)?;
+        let record = record.ok_or_else(|| {
+            Failure::new(Code::CallNotFound, "no call with this id waits for approval")
+                .hint("List the approvals again.")
+        })?;
         let Standing::Waiting(waiting) = record.standing() else {
             return Err(AnswerError::NotWanted(TOO_LATE));
         };

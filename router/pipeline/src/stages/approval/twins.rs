@@ -40,10 +40,12 @@ impl Pipeline {
             return None;
         }
         let looking = async {
-            match self.askers(None).get(&call.identity()).await? {
-                Some(asker) if self.is_open(&asker).await? => Ok(Some(asker)),
-                _ => Ok(None),
+            for asker in self.askers(None).get_across_a_switch(&call.identity()).await? {
+                if self.is_open(&asker).await? {
+                    return Ok(Some(asker));
+                }
             }
+            Ok(None)
         };
         match ask_store(looking, None).await {
             Ok(twin) => Some(self.join(&twin?.call_id, patience).await),
