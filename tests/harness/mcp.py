@@ -9,6 +9,8 @@ import httpx
 
 LEGACY = "2025-11-25"
 MODERN = "2026-07-28"
+# The identifier of the tasks extension.
+TASKS = "io.modelcontextprotocol/tasks"
 
 Message = dict[str, Any]
 

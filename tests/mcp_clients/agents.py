@@ -12,10 +12,12 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
+from harness.callers import bearer, key_of
 from harness.mcp import LEGACY, MODERN
 from harness.paths import skillway_binary
 from harness.processes import Processes
 from mcp_support import HERE, NODE, SHORT_PATIENCE
+from python_tasks import CancelTask, GetTask, Reply, TasksExtension
 
 
 class ProtocolError(Exception):
@@ -29,16 +31,18 @@ def plain(model):
 
 
 class Python:
-    def __init__(self, stack, server, headers, mode):
+    def __init__(self, stack, server, headers, mode, extensions=(), http_timeout=None):
         self.stack = stack
         self.heard = 0
         self.portal = stack.enter_context(start_blocking_portal())
         if not isinstance(server, str):
             server = StdioServerParameters(**server)
-        elif headers:
-            http = self.portal.wrap_async_context_manager(httpx2.AsyncClient(headers=headers, timeout=None))
+        elif headers or http_timeout:
+            http = self.portal.wrap_async_context_manager(httpx2.AsyncClient(headers=headers, timeout=http_timeout))
             server = streamable_http_client(server, http_client=stack.enter_context(http))
-        client = Client(server, mode=mode, read_timeout_seconds=SHORT_PATIENCE, message_handler=self.hear)
+        client = Client(
+            server, mode=mode, extensions=extensions, read_timeout_seconds=SHORT_PATIENCE, message_handler=self.hear
+        )
         self.client = stack.enter_context(self.portal.wrap_async_context_manager(client))
 
     async def hear(self, message):
@@ -50,11 +54,23 @@ class Python:
     def tools(self):
         return plain(self.portal.call(self.client.list_tools))["tools"]
 
-    def call(self, name, arguments=None, meta=None):
+    def ask(self, method, *arguments, **options):
         try:
-            return plain(self.portal.call(partial(self.client.call_tool, name, arguments, meta=meta)))
+            return plain(self.portal.call(partial(method, *arguments, **options)))
         except MCPError as error:
             raise ProtocolError(error.code, error.message) from error
+
+    def call(self, name, arguments=None, meta=None):
+        return self.ask(self.client.call_tool, name, arguments, meta=meta)
+
+    def start_task(self, name, arguments):
+        return self.ask(self.client.session.call_tool, name, arguments, allow_claimed=True)
+
+    def get_task(self, task_id):
+        return self.ask(self.client.session.send_request, GetTask(params={"taskId": task_id}), Reply)
+
+    def cancel_task(self, task_id):
+        self.ask(self.client.session.send_request, CancelTask(params={"taskId": task_id}), Reply)
 
     def start(self, name, arguments):
         self.reports = reports = []
@@ -83,8 +99,15 @@ class Python:
 
 
 class TypeScript:
-    def __init__(self, stack, server, headers, library, **options):
-        settings = {"library": library, "options": options, "server": server, "headers": headers or {}}
+    def __init__(self, stack, server, headers, library, tasks=False, request_options=None, **options):
+        settings = {
+            "library": library,
+            "options": options,
+            "requestOptions": request_options or {},
+            "server": server,
+            "headers": headers or {},
+            "tasks": tasks,
+        }
         command = [NODE, HERE / "client.mjs", json.dumps(settings)]
         self.process = stack.enter_context(Processes()).start("client", *command, piped=True)
         stack.callback(self.process.communicate, timeout=SHORT_PATIENCE)
@@ -106,6 +129,9 @@ class TypeScript:
     def start(self, name, arguments):
         self.step("start", {"name": name, "arguments": arguments})
 
+    def start_task(self, name, arguments):
+        return self.step("start_task", {"name": name, "arguments": arguments})
+
     def __getattr__(self, name):
         return partial(self.step, name)
 
@@ -126,6 +152,19 @@ CLIENTS = {
     f"ts2-{revision}": (negotiating("legacy", supportedProtocolVersions=[revision]), revision)
     for revision in ("2025-06-18", "2025-03-26", "2024-11-05")
 }
+TASK_CLIENTS = {
+    "python-tasks": (partial(Python, mode="auto", extensions=[TasksExtension()]), MODERN),
+    "ts2-tasks": (negotiating("auto", tasks=True), MODERN),
+}
+# In seconds. It is the default of httpx, and of some agent frameworks.
+READ_TIMEOUT = 5
+RESET_BY_PROGRESS = {"timeout": READ_TIMEOUT * 1000, "resetTimeoutOnProgress": True}
+IMPATIENT_CLIENTS = {
+    "python-auto-impatient": (partial(Python, mode="auto", http_timeout=READ_TIMEOUT), MODERN),
+    "python-legacy-impatient": (partial(Python, mode="legacy", http_timeout=READ_TIMEOUT), LEGACY),
+    "ts2-impatient": (negotiating("auto", request_options=RESET_BY_PROGRESS), MODERN),
+}
+ALL_CLIENTS = CLIENTS | TASK_CLIENTS | IMPATIENT_CLIENTS
 
 
 @dataclass(frozen=True)
@@ -138,18 +177,29 @@ class Kind:
 
     @property
     def revision(self):
-        return CLIENTS[self.client][1]
+        return ALL_CLIENTS[self.client][1]
 
-    def to_router(self, router, headers=None, **filters):
+    def to_router(self, router, headers=None, caller=None, **filters):
         if self.transport == "http":
+            if caller:
+                headers = bearer(key_of(caller)) | (headers or {})
             return self.connect(f"{router.url}/mcp?{urlencode(filters)}".rstrip("?"), headers)
         flags = [f"--{'query' if name == 'q' else name}={value}" for name, value in filters.items()]
+        if caller:
+            flags.append(f"--token={key_of(caller)}")
         return self.connect({"command": str(skillway_binary()), "args": ["mcp", "--router", router.url, *flags]})
 
     @contextmanager
     def connect(self, server, headers=None):
         with ExitStack() as stack:
-            yield CLIENTS[self.client][0](stack, server, headers)
+            yield ALL_CLIENTS[self.client][0](stack, server, headers)
 
 
-KINDS = [Kind(client, transport) for client in CLIENTS for transport in ("http", "stdio")]
+def over_both_transports(*clients):
+    return [Kind(client, transport) for client in clients for transport in ("http", "stdio")]
+
+
+KINDS = over_both_transports(*CLIENTS)
+TASK_KINDS = over_both_transports(*TASK_CLIENTS)
+# Each language, revision and transport at least once.
+FEW_KINDS = [*over_both_transports("python-auto"), Kind("python-legacy", "stdio"), Kind("ts1", "http")]

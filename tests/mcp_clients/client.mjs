@@ -3,7 +3,7 @@ import { createRequire } from "node:module";
 import { createInterface } from "node:readline";
 
 const require = createRequire(new URL("../mcp_servers/", import.meta.url));
-const { library, options, server, headers } = JSON.parse(process.argv[2]);
+const { library, options, requestOptions, server, headers, tasks } = JSON.parse(process.argv[2]);
 const isV1 = library === "sdk";
 const load = (...paths) => Object.assign({}, ...paths.map((path) => require(`@modelcontextprotocol/${path}`)));
 const sdk = isV1
@@ -14,6 +14,10 @@ const transport =
   typeof server === "string"
     ? new sdk.StreamableHTTPClientTransport(new URL(server), { requestInit: { headers } })
     : new sdk.StdioClientTransport(server);
+const extension = tasks ? new (load("client/ext/tasks").TasksClientExtension)() : undefined;
+if (extension) {
+  options.extensions = [extension];
+}
 const client = new sdk.Client({ name: "tests", version: "1.0.0" }, options);
 let changes = 0;
 let revision;
@@ -39,7 +43,8 @@ const steps = {
   call: (params) => callTool(params),
   start: (params) => {
     const [progress, abort] = [[], new AbortController()];
-    const result = callTool(params, { signal: abort.signal, onprogress: (report) => progress.push(report) });
+    const onprogress = (report) => progress.push(report);
+    const result = callTool(params, { ...requestOptions, signal: abort.signal, onprogress });
     result.catch(() => {});
     running = { progress, abort, result };
   },
@@ -48,6 +53,12 @@ const steps = {
   cancel: () => running.abort.abort(),
   listen: async () => void (await client.listen({ toolsListChanged: true })),
   changes: () => changes,
+  start_task: async (params) => {
+    const outcome = await extension.callTool(params);
+    return outcome.task ?? outcome.result;
+  },
+  get_task: (id) => extension.get(id),
+  cancel_task: (id) => extension.cancel(id),
 };
 
 for await (const line of createInterface({ input: process.stdin })) {

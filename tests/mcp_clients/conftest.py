@@ -5,8 +5,11 @@ import uuid
 
 import pytest
 
+from harness.callers import callers, key_of
+from harness.files import write_files
+from harness.paths import NODE_MODULES
 from harness.waiting import until
-from mcp_support import EVERYTHING, HERE, SHORT_PATIENCE, serving
+from mcp_support import EVERYTHING, HERE, NODE, SHORT_PATIENCE, serving
 
 
 @pytest.fixture(scope="session")
@@ -25,8 +28,48 @@ def router(session_processes):
         yield router
 
 
+SHOP_CONFIG = callers(
+    agent="",
+    stranger="",
+    forecaster='skills = ["weather.*"]',
+    manager='scopes = ["refunds:approve"]',
+)
+SHOP_CONFIG += """
+[skills."warehouse.*"]
+max_result_bytes = 4000
+
+[skills."files.*"]
+max_result_bytes = 4000
+"""
+
+
+@pytest.fixture(scope="session")
+def documents(session_processes):
+    """The folder that the shop's wrapped file server may read."""
+    folder = session_processes.folder / "documents"
+    folder.mkdir()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shop(session_processes, documents):
+    """A router with callers, whose skills wait, fail halfway or give too much. Its own client is `agent`."""
+    folder = shutil.copytree(HERE / "shop_skills", session_processes.folder / "shop_skills")
+    shutil.copy(HERE / "skills/lab.py", folder)
+    file_server = NODE_MODULES / "@modelcontextprotocol/server-filesystem/dist/index.js"
+    servers = {
+        "warehouse": {"command": sys.executable, "args": [str(HERE / "warehouse_server.py")]},
+        "files": {"command": NODE, "args": [str(file_server), str(documents)]},
+    }
+    write_files(folder, {"mcp.json": {"mcpServers": servers}})
+    with serving(session_processes, folder, config=SHOP_CONFIG, token=key_of("agent")) as router:
+        skills = ("shop.items", "lab.hold", "warehouse.items", "files.read_text_file")
+        until(lambda: router.serves(*skills), "the skills", patience=60)
+        yield router
+
+
 class Mark:
-    """The files by which a test follows and ends one call of `lab.hold`."""
+    """The files by which a test follows and ends one call of `lab.hold`, or of a skill of the shop."""
 
     def __init__(self, folder):
         self.path = folder / uuid.uuid4().hex
@@ -37,7 +80,8 @@ class Mark:
         until(file.exists, f"the skill to have {event}", patience=SHORT_PATIENCE)
 
     def starts(self):
-        return len(self.path.with_suffix(".begun").read_text().splitlines())
+        file = self.path.with_suffix(".begun")
+        return len(file.read_text().splitlines()) if file.exists() else 0
 
     def release(self):
         self.path.with_suffix(".go").touch()

@@ -4,6 +4,7 @@ import re
 from contextlib import contextmanager
 from pathlib import Path
 
+from harness.callers import key_of
 from harness.paths import NODE_MODULES, ROOT
 from harness.router import Router
 
@@ -12,6 +13,22 @@ NODE = str(NODE_MODULES / "node/bin/node")
 EVERYTHING = {"command": NODE, "args": [str(NODE_MODULES / "@modelcontextprotocol/server-everything/dist/index.js")]}
 # In seconds. It is shorter than a call's deadline, so that a timeout cannot pass for a cancellation.
 SHORT_PATIENCE = 20
+INVALID_PARAMS = -32602
+
+
+def by_name(tools):
+    return {tool["name"]: tool for tool in tools}
+
+
+def call_id_in(text):
+    """The id that a reply tells the model to give to `skillway_result`."""
+    found = re.search(r'call skillway_result with call_id "(.+?)"', text)
+    assert found, text
+    return found[1]
+
+
+def answer_approval(shop, call_id, *, approve, note=""):
+    shop.post_json(f"/v1/approvals/{call_id}", {"approve": approve, "note": note}, token=key_of("manager"))
 
 
 def snippets(language):

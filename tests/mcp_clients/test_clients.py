@@ -9,9 +9,8 @@ from agents import KINDS, Kind, ProtocolError
 from conformance_server import CONTENT
 from harness.mcp import MODERN, text_of
 from harness.waiting import until
-from mcp_support import EVERYTHING, SHORT_PATIENCE
+from mcp_support import EVERYTHING, INVALID_PARAMS, SHORT_PATIENCE, by_name
 
-INVALID_PARAMS = -32602
 WRAPPED = {
     "get-tiny-image": {},
     "get-structured-content": {"location": "Chicago"},
@@ -38,10 +37,6 @@ def direct():
     """The public server's tools and answers, with no router between."""
     with Kind("python-legacy", "stdio").connect(EVERYTHING) as agent:
         return by_name(agent.tools()), {name: agent.call(name, arguments) for name, arguments in WRAPPED.items()}
-
-
-def by_name(tools):
-    return {tool["name"]: tool for tool in tools}
 
 
 def logged_call(router, call_id):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from fnmatch import fnmatch
 
 import pytest
@@ -9,7 +10,8 @@ import pytest
 from harness.mcp import LEGACY, MODERN
 from harness.paths import NODE_MODULES, ROOT
 from harness.processes import run
-from mcp_support import NODE
+from harness.waiting import until
+from mcp_support import HERE, NODE, serving
 
 APPLIES = {
     "caching",
@@ -20,6 +22,12 @@ APPLIES = {
     "server-initialize",
     "server-sse-multiple-streams",
     "server-stateless",
+    "tasks-capability-negotiation",
+    "tasks-dispatch-and-envelope",
+    "tasks-lifecycle",
+    "tasks-request-headers",
+    "tasks-request-state-removal",
+    "tasks-wire-fields",
     "tools-call-audio",
     "tools-call-embedded-resource",
     "tools-call-error",
@@ -42,7 +50,9 @@ DOES_NOT_APPLY = {
     "sep-2640-skills-*",
     "server-session-lifecycle",
     "server-sse-polling",
-    "tasks-*",
+    "tasks-mrtr-*",
+    "tasks-required-task-error",
+    "tasks-status-notifications",
     "tools-call-elicitation",
     "tools-call-sampling",
     "tools-call-with-logging",
@@ -57,6 +67,9 @@ CHECKS_THAT_DO_NOT_APPLY = {
     "sep-2575-missing-capability-http-400",
     "sep-2575-server-rejects-undeclared-capability",
     "sep-2575-server-sends-prompts-list-changed-on-subscription",
+    "tasks-result-type-complete-on-non-task-responses",
+    # It needs a task that ends in an error of the protocol. A skill's failure is always a result.
+    "sep-2663-tasks-get-status-failed",
 }
 
 
@@ -69,7 +82,8 @@ def scenarios(suite):
     listed = conformance(suite, "list", "--server")
     found = dict(re.findall(r"^ +- (\S+)(.*)$", listed.stdout, re.MULTILINE))
     assert "tools-list" in found, listed
-    return found
+    # The extensions came with this revision.
+    return {name: revisions.replace("extension", MODERN) for name, revisions in found.items()}
 
 
 SUITES = {suite: scenarios(suite) for suite in ("stable", "next")}
@@ -80,6 +94,15 @@ RUNS = [
     for revision in (LEGACY, MODERN)
     if scenario in APPLIES and revision in revisions and (scenario, revision) != NEEDS_A_SESSION
 ]
+
+
+@pytest.fixture(scope="module")
+def router_with_jobs(module_processes):
+    """Apart from `router`, whose lists would otherwise have `skillway_result` in them."""
+    folder = shutil.copytree(HERE / "task_skills", module_processes.folder / "skills")
+    with serving(module_processes, folder) as router:
+        until(lambda: router.serves("default.greet", "default.slow_compute", "default.failing_job"), "the skills")
+        yield router
 
 
 def test_every_scenario_is_accounted_for():
@@ -95,8 +118,12 @@ def test_the_manual_lists_those_that_do_not_apply():
 
 
 @pytest.mark.parametrize("suite, scenario, revision", RUNS)
-def test_scenario(router, tmp_path, suite, scenario, revision):
-    arguments = ["--url", f"{router.url}/mcp", "--scenario", scenario, "--spec-version", revision]
+def test_scenario(router, router_with_jobs, tmp_path, suite, scenario, revision):
+    if scenario.startswith("tasks-"):
+        # Given a revision, the suite leaves out the extensions.
+        arguments = ["--url", f"{router_with_jobs.url}/mcp", "--scenario", scenario]
+    else:
+        arguments = ["--url", f"{router.url}/mcp", "--scenario", scenario, "--spec-version", revision]
     ran = conformance(suite, "server", *arguments, "--output-dir", tmp_path)
     checks = [check for report in tmp_path.glob("*/checks.json") for check in json.loads(report.read_text())]
     judged = [check for check in checks if check["status"] != "INFO" and check["id"] not in CHECKS_THAT_DO_NOT_APPLY]

@@ -23,7 +23,8 @@ class Endpoint(WebServer):
         super().__init__(self.embed)
         self.fault = None
         self.closing = threading.Event()
-        self.config = snippets("toml")[0].replace("http://127.0.0.1:8080", self.url)
+        [config] = [snippet for snippet in snippets("toml") if snippet.startswith("[embeddings]")]
+        self.config = config.replace("http://127.0.0.1:8080", self.url)
 
     def embed(self, request):
         fault = self.fault

@@ -11,7 +11,9 @@ from harness.cli import run_skillway, skillway_json
 def check(tmp_path):
     def check(*contracts):
         for number, contract in enumerate(contracts):
-            (tmp_path / f"{number}.contract.json").write_text(json.dumps({"version": "1"} | contract))
+            # A write would also be warned of for having no `idempotency`.
+            usual = {"version": "1", "effect": "read"}
+            (tmp_path / f"{number}.contract.json").write_text(json.dumps(usual | contract))
         words = run_skillway("contract", "check", tmp_path)
         files = skillway_json("contract", "check", tmp_path)["files"]
         for file in files:

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness.cli import run_skillway
-from harness.mcp import LEGACY, MODERN, mcp_request, messages_in, text_of
+from harness.mcp import LEGACY, MODERN, TASKS, mcp_request, messages_in, text_of
 from harness.ports import free_address
 from mcp_support import SHORT_PATIENCE
 
@@ -148,7 +148,7 @@ def test_no_session_id_is_issued(router):
     hello = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": {"name": "tests", "version": "1"}}
     headers, message = mcp_request(LEGACY, "initialize", hello)
     response = router.http.post("/mcp", headers=headers, json=message)
-    assert response.json()["result"]["capabilities"] == {"tools": {"listChanged": True}}
+    assert response.json()["result"]["capabilities"] == {"tools": {"listChanged": True}, "extensions": {TASKS: {}}}
     assert "mcp-session-id" not in response.headers
 
 
