@@ -29,6 +29,13 @@ pub enum Standing<'a> {
     Ended(Option<&'a RawValue>),
 }
 
+impl Standing<'_> {
+    /// Whether it has yet to end.
+    pub fn goes_on(&self) -> bool {
+        matches!(self, Self::Running | Self::Waiting(_))
+    }
+}
+
 impl Snapshot {
     pub fn standing(&self) -> Standing<'_> {
         let record = &self.found.record;

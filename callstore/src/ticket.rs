@@ -27,6 +27,8 @@ pub struct FirstCall {
     pub id: String,
     pub has_same_owner: bool,
     pub is_done: bool,
+    /// The key is tied to that call, which has a record of its own.
+    pub is_durable: bool,
     /// After a mismatch.
     pub answer: Option<Box<RawValue>>,
     pub last_attempt: String,
@@ -101,7 +103,9 @@ impl Ticket {
         self
     }
 
-    /// Keeps the record at least this long after the call. This and the next five count from the next write.
+    // What is set from here on reaches the store with the ticket's next write.
+
+    /// Keeps the record at least this long after the call.
     pub fn keep_for(&self, lifetime: Duration) {
         let record = &mut self.state.lock().record;
         record.keep_ms = record.keep_ms.max(Some(as_ms(lifetime).unsigned_abs()));
@@ -146,6 +150,7 @@ impl Ticket {
             id: first.follows.clone().unwrap_or_else(|| first.call.clone()),
             has_same_owner: first.owner == state.record.owner,
             is_done: first.done,
+            is_durable: first.follows.is_some(),
             answer: first.answer.clone(),
             last_attempt: first.last_attempt.clone(),
         };

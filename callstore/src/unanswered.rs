@@ -138,17 +138,17 @@ impl CallStore {
         }
     }
 
-    /// Whether `user`, which is never used again, is the one call that gets the answer. In doubt it is,
+    /// Whether `taker`, which is never used again, is the one call that gets the answer. In doubt it is,
     /// since the other course is a second write.
-    pub async fn use_up(&self, notice: &Notice, user: &str) -> bool {
+    pub async fn use_up(&self, notice: &Notice, taker: &str) -> bool {
         let name = notice.name();
         let mut is_ours = true;
         let claim = |stored: Option<Notice>| match stored.and_then(|stored| stored.used_by) {
             Some(used_by) => {
-                is_ours = used_by == user;
+                is_ours = used_by == taker;
                 None
             }
-            None => Some(Notice { used_by: Some(user.into()), ..notice.clone() }),
+            None => Some(Notice { used_by: Some(taker.into()), ..notice.clone() }),
         };
         let records = self.fleet_records::<Notice>(KIND, Some(KEEP_USED_FOR)).in_registry();
         let claimed = records.update(&name, claim).await;
@@ -156,8 +156,8 @@ impl CallStore {
         if claimed.is_ok() { is_ours } else { was_known }
     }
 
-    /// For a `user` that has used the notice up, and whose own caller left before it could be answered.
-    pub async fn put_back(&self, notice: &Notice, user: &str) {
+    /// For a `taker` that has used the notice up, and whose own caller left before it could be answered.
+    pub async fn put_back(&self, notice: &Notice, taker: &str) {
         let name = notice.name();
         self.notices.change(|all| all.insert(name.clone(), notice.clone()));
         // In whole minutes, so that notices can share a lease.
@@ -165,7 +165,7 @@ impl CallStore {
         let lifetime = Duration::from_secs(60 * minutes_left);
         let records = self.fleet_records::<Notice>(KIND, Some(lifetime)).in_registry();
         let restore = |stored: Option<Notice>| {
-            let is_ours = stored.is_none_or(|stored| stored.used_by.as_deref() == Some(user));
+            let is_ours = stored.is_none_or(|stored| stored.used_by.as_deref() == Some(taker));
             is_ours.then(|| notice.clone())
         };
         // If this fails, at least a repeat on this router is answered.

@@ -1,6 +1,7 @@
 //! `skillway approvals`.
 
 use serde_json::json;
+use skillway_contracts::text::revealed;
 use skillway_control::api::approvals::{
     ApprovalAnswer, ApprovalAnswered, ApprovalList, ListedApproval,
 };
@@ -44,7 +45,8 @@ impl Command {
         match self {
             Self::List { after, remote } => {
                 let query = Vec::from_iter(after.as_deref().map(|after| ("after", after)));
-                remote.show(remote.client()?.get(&["v1", "approvals"], &query).await, print_list)
+                let reply = remote.client()?.get_text(&["v1", "approvals"], &query).await;
+                Ok(remote.report_text(reply, print_list)?.is_some())
             }
             Self::Approve(answer) => answer.send(true).await,
             Self::Deny(answer) => answer.send(false).await,
@@ -58,7 +60,11 @@ impl Answer {
         let body = json!(ApprovalAnswer { approve, note, number });
         let reply = remote.client()?.post(&["v1", "approvals", &id], &body).await;
         remote.show(reply, |answered: &ApprovalAnswered| {
-            let consequence = if approve { "It runs now" } else { "It does not run" };
+            let consequence = if approve {
+                "It runs now, unless it is disabled or its caller has lost the right"
+            } else {
+                "It does not run"
+            };
             say(format_args!(
                 "The call to {} is {}. {consequence}.",
                 answered.skill,
@@ -102,7 +108,7 @@ fn print_approval(approval: &ListedApproval) {
     ];
     for (name, value) in facts {
         if let Some(value) = value {
-            say(format_args!("  {name:<11}{}", value.replace('\n', " ")));
+            say(format_args!("  {name:<11}{}", revealed(&value)));
         }
     }
 }

@@ -48,7 +48,7 @@ impl Cancel {
             let outcome: Value = serde_json::from_str(answer.outcome.get()).unwrap_or_default();
             let id = &answer.call_id;
             if answer.cancelled {
-                say(format_args!("Stopped: {}.", plain(&outcome["detail"])));
+                say(format_args!("It is stopped: {}.", plain(&outcome["detail"])));
             } else if outcome["state"].is_string() {
                 say(format_args!("It has not ended yet. A write that was sent runs its course: skillway result {id} --wait"));
             } else {

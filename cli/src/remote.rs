@@ -77,11 +77,20 @@ impl Remote {
         reply: Result<Value, Error>,
         print: impl FnOnce(&T),
     ) -> anyhow::Result<Option<T>> {
+        self.report_text(reply.map(|body| body.to_string()), print)
+    }
+
+    /// The same from the reply's own text, in which long integers have all their digits.
+    pub(crate) fn report_text<T: DeserializeOwned>(
+        &self,
+        reply: Result<String, Error>,
+        print: impl FnOnce(&T),
+    ) -> anyhow::Result<Option<T>> {
         let body = match reply {
             Ok(body) => body,
             Err(error) => return self.refused(error).map(|()| None),
         };
-        let report = T::deserialize(&body).context("cannot read the router's answer")?;
+        let report = serde_json::from_str(&body).context("cannot read the router's answer")?;
         if self.json {
             output::data(body);
         } else {

@@ -68,13 +68,15 @@ pub(crate) async fn status(remote: &Remote) -> Verdict {
 fn print_status(status: &FleetStatus) {
     let FleetStatus { registry, unwell, .. } = status;
     let store_trouble = store_trouble(status);
-    let summary =
-        match (unwell.len(), store_trouble.is_empty() && registry.up && status.disabled.is_empty())
-        {
-            (0, true) => "all well".into(),
-            (0, false) => "none unwell, but see below".into(),
-            (count, _) => format!("{count} unwell"),
-        };
+    let is_all_else_well = store_trouble.is_empty()
+        && registry.up
+        && status.disabled.is_empty()
+        && status.guard_flaws.is_empty();
+    let summary = match (unwell.len(), is_all_else_well) {
+        (0, true) => "all well".into(),
+        (0, false) => "none unwell, but see below".into(),
+        (count, _) => format!("{count} unwell"),
+    };
     say(format_args!(
         "{} on {}, {summary}.",
         count(status.skills, "skill"),
@@ -118,6 +120,9 @@ fn print_guards(status: &FleetStatus) {
         say(format_args!(
             "The router {router} is of a release that serves disabled skills. Stop it."
         ));
+    }
+    for flaw in &status.guard_flaws {
+        say(format_args!("A guard in the config file may not hold: {flaw}"));
     }
     if status.awaiting_approval > 0 {
         say(format_args!(

@@ -144,6 +144,13 @@ impl Client {
         self.report(self.request_to(Method::GET, url)).await
     }
 
+    /// Like [`Client::get`], as the text that came, in which integers past 64 bits are not rounded.
+    pub async fn get_text(&self, path: &[&str], query: &[(&str, &str)]) -> Result<String, Error> {
+        let mut url = self.url(path);
+        url.query_pairs_mut().extend_pairs(query);
+        Ok(self.report_with_text(self.request_to(Method::GET, url)).await?.1)
+    }
+
     /// Posts to any route but a call's.
     pub async fn post(&self, path: &[&str], body: &Value) -> Result<Value, Error> {
         self.report(self.request(Method::POST, path).body(body.to_string())).await
@@ -201,10 +208,14 @@ impl Client {
     }
 
     async fn report(&self, request: RequestBuilder) -> Result<Value, Error> {
-        let (status, _, body) = self.send(request.timeout(REPORT_TIMEOUT)).await?;
+        Ok(self.report_with_text(request).await?.0)
+    }
+
+    async fn report_with_text(&self, request: RequestBuilder) -> Result<(Value, String), Error> {
+        let (status, as_sent, body) = self.send(request.timeout(REPORT_TIMEOUT)).await?;
         let text = |key: &str| body[key].as_str().unwrap_or_default().to_owned();
         match status {
-            200 => Ok(body),
+            200 => Ok((body, as_sent)),
             _ => Err(Error::Refused {
                 error: text("error"),
                 detail: text("detail"),

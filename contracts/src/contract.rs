@@ -13,7 +13,7 @@ use crate::check::{Problem, Schema};
 use crate::id::DEFAULT_DOMAIN;
 use crate::json::{self, Strict};
 use crate::model::{Effect, Method, RetryPolicy, Spec, Validation};
-use crate::{Checker, SkillId, parse_version, rules, secrets};
+use crate::{Checker, SkillId, expression, parse_version, rules, secrets};
 
 /// The largest contract, in bytes. etcd takes requests of up to 1.5 MiB.
 pub const MAX_CONTRACT_BYTES: usize = 512 << 10;
@@ -80,6 +80,18 @@ static FORMAT: LazyLock<Schema> = LazyLock::new(|| {
         .expect("the derived schema is valid")
 });
 
+/// Read as absent, one would run its step every time.
+fn empty_conditions(document: &Value) -> Vec<Problem> {
+    let steps = document["flow"]["steps"].as_array().into_iter().flatten().enumerate();
+    let empty = steps.filter(|(_, step)| step.get("when").is_some_and(Value::is_null));
+    let flaw = "is empty; write a condition there, and in YAML quote it";
+    empty
+        .map(|(index, _)| {
+            Problem::about(&format!("/flow/steps/{index}/when"), "the contract", flaw.to_owned())
+        })
+        .collect()
+}
+
 fn within_limit(bytes: usize) -> Result<(), ContractError> {
     match bytes > MAX_CONTRACT_BYTES {
         true => Err(ContractError::whole(format!(
@@ -113,6 +125,11 @@ impl Contract {
     /// Reads YAML. As in YAML 1.2, `no` and `on` are strings.
     pub fn from_yaml(text: &str) -> Result<Self, ContractError> {
         within_limit(text.len())?;
+        if let Some(line) = expression::line_read_as_yaml_tag(text) {
+            return Err(ContractError::whole(format!(
+                "line {line}: quote an expression that starts with !, since YAML takes that for a tag"
+            )));
+        }
         Self::from_value(
             json::parse_yaml(text)
                 .map_err(|error| ContractError::whole(format!("not YAML: {error}")))?,
@@ -128,6 +145,7 @@ impl Contract {
                 "version must be quoted, as in \"1.10\": as a number that would read as 1.1";
             return Err(ContractError { problems: vec![Problem::new("/version", message)] });
         }
+        ContractError::unless_empty(empty_conditions(&document))?;
         ContractError::unless_empty(FORMAT.problems(&document, "the contract").collect())?;
         let spec: Spec =
             serde_path_to_error::deserialize(&document).map_err(ContractError::whole)?;

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::json::{digest_by_value, sha256};
-use crate::model::{Approval, Idempotency, KeyOwner, KeyParts};
-use crate::{BadPath, Expression, Scope, Template};
+use crate::model::{Approval, Idempotency, KeyOwner, KeyParts, Spec};
+use crate::{BadPath, Contract, Expression, Problem, Scope, Template, json, references};
 
 const DAY_MS: u64 = 86_400_000;
 
@@ -98,9 +99,56 @@ impl ApprovalRule {
     }
 }
 
-/// Holds a guard from somewhere else, such as a config file, to the rules of the contract's `key`.
-pub fn checked(key: &str, guard: Value) -> Result<crate::model::Spec, String> {
+/// Reads a guard from somewhere else, such as a config file, as if it were a contract's `key`.
+pub fn spec_with(key: &str, guard: Value) -> Result<Spec, String> {
     let document = serde_json::json!({"name": "guarded", "version": "1", key: guard});
-    let contract = crate::Contract::from_value(document).map_err(|error| error.to_string())?;
+    let contract = Contract::from_value(document).map_err(|error| error.to_string())?;
     Ok(contract.spec().clone())
+}
+
+/// What `guard`, as the `key` of the contract `document`, reads that the skill does not take.
+pub fn flaws_against(mut document: Value, key: &str, guard: Value) -> Vec<String> {
+    document[key] = guard;
+    let findings = match Contract::from_value(document) {
+        Ok(contract) => references::missing_fields(&contract, &[]),
+        Err(error) => return vec![error.to_string()],
+    };
+    let is_the_guards = |problem: &Problem| problem.path.starts_with(&format!("/{key}/"));
+    let all = findings.problems.into_iter().chain(findings.warnings);
+    all.filter(is_the_guards).map(|problem| problem.message).collect()
+}
+
+/// `arguments` with the defaults that the skill will take for those that are left out.
+pub fn with_defaults(contract: &Contract, arguments: &[u8]) -> Option<Box<RawValue>> {
+    let schema = contract.spec().input_schema.as_deref()?;
+    let mut found = Vec::new();
+    find_defaults(schema, schema, &json::parse(arguments).ok()?, &[], &mut found);
+    let edits: Vec<json::Edit> =
+        found.iter().map(|(path, text)| (&path[..], Some(&text[..]))).collect();
+    json::edit(serde_json::from_slice(arguments).ok()?, &edits).ok()
+}
+
+fn find_defaults(
+    root: &Value,
+    schema: &Value,
+    value: &Value,
+    path: &[String],
+    found: &mut Vec<(Vec<String>, String)>,
+) {
+    let target = schema["$ref"].as_str().and_then(|target| root.pointer(target.strip_prefix('#')?));
+    let schema = target.unwrap_or(schema);
+    let path_to = |name: String| [path, &[name]].concat();
+    for (index, item) in value.as_array().into_iter().flatten().enumerate() {
+        if item.is_object() {
+            find_defaults(root, &schema["items"], item, &path_to(index.to_string()), found);
+        }
+    }
+    let Some(members) = value.as_object() else { return };
+    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        match members.get(name) {
+            Some(member) => find_defaults(root, property, member, &path_to(name.clone()), found),
+            None if property["default"].is_null() => {}
+            None => found.push((path_to(name.clone()), property["default"].to_string())),
+        }
+    }
 }

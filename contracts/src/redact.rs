@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::secrets::{has_token, is_secret_name, url_has_credential};
 
-const HIDDEN: &str = "[redacted]";
+pub(crate) const HIDDEN: &str = "[redacted]";
 /// A message may quote only the start of a value.
 const TELLING_BYTES: usize = 12;
 const MAX_REMEMBERED: usize = 200;

@@ -8,6 +8,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json_path::JsonPath;
 
+use crate::redact::HIDDEN;
 use crate::scope::Reference;
 use crate::text::clip;
 use crate::{Expression, Scope, json};
@@ -45,7 +46,7 @@ fn expression_in(template: &Value) -> Option<&str> {
 pub(crate) fn references(pointer: &str, template: &Value) -> Vec<(String, Reference)> {
     let read_here = match template {
         _ if let Some(source) = expression_in(template) => {
-            Expression::new(source).map(|it| it.references().to_vec()).unwrap_or_default()
+            Expression::new(source).map(|it| it.references()).unwrap_or_default()
         }
         Value::String(path) if path.starts_with("$.") => Vec::from_iter(Reference::of_path(path)),
         Value::Array(items) => {
@@ -83,6 +84,11 @@ impl Template {
     /// Like [`Template::render`], for data that has been read.
     pub fn render_in(&self, scope: &Scope) -> Result<Option<Box<RawValue>>, serde_json::Error> {
         self.0.render(scope)
+    }
+
+    /// Like [`Template::render_in`], without whatever comes from the values that `redacted` hides.
+    pub fn render_hiding(&self, scope: &Scope, redacted: &Scope) -> Option<Box<RawValue>> {
+        self.0.render_hiding(scope, redacted)
     }
 }
 
@@ -127,6 +133,25 @@ impl Node {
         } else {
             Self::One(path)
         })
+    }
+
+    fn render_hiding(&self, scope: &Scope, redacted: &Scope) -> Option<Box<RawValue>> {
+        let render = |node: &Self| node.render_hiding(scope, redacted);
+        match self {
+            Self::Array(items) => to_raw_value(&Vec::from_iter(items.iter().map(render))).ok(),
+            Self::Object(members) => {
+                let filled = members.iter().filter_map(|(key, node)| Some((key, render(node)?)));
+                to_raw_value(&filled.collect::<IndexMap<_, _>>()).ok()
+            }
+            leaf => {
+                let plain = leaf.render(scope).ok()??;
+                let is_path = matches!(leaf, Self::One(_) | Self::Many(_));
+                let is_true =
+                    |shown: &str| shown == plain.get() || (is_path && shown.contains(HIDDEN));
+                let shown = leaf.render(redacted).ok().flatten().filter(|it| is_true(it.get()));
+                shown.or_else(|| to_raw_value(HIDDEN).ok())
+            }
+        }
     }
 
     fn render(&self, scope: &Scope) -> Result<Option<Box<RawValue>>, serde_json::Error> {

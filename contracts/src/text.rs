@@ -1,6 +1,9 @@
 //! Keeping messages short and helpful, whatever they quote.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 
 /// At most `limit` bytes of `text`, with an ellipsis where it was cut.
 pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
@@ -9,6 +12,16 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     } else {
         format!("{}…", &text[..text.floor_char_boundary(limit)]).into()
     }
+}
+
+/// `text` with every character that is unseen, or moves others, written as JSON would escape it.
+pub fn revealed(text: &str) -> Cow<'_, str> {
+    static UNSEEN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}--[ ]]").expect("it is sound")
+    });
+    UNSEEN.replace_all(text, |found: &Captures| {
+        found[0].encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect::<String>()
+    })
 }
 
 /// Up to `count` of `known` that resemble `wanted`, closest first.

@@ -26,7 +26,7 @@ def agent(kind, shop):
 
 
 def is_pending(result):
-    return result["isError"] and text_of(result).startswith("call_pending")
+    return text_of(result).startswith("call_pending")
 
 
 def id_of_pending(result):
@@ -49,8 +49,10 @@ def resume_token_in(result):
 
 
 def test_a_job_is_followed_to_its_end(agent, mark):
-    call_id = id_of_pending(agent.call("shop_export", {"mark": mark.name}))
-    assert id_of_pending(agent.call("skillway_result", {"call_id": call_id, "wait_ms": 0})) == call_id
+    first = agent.call("shop_export", {"mark": mark.name})
+    call_id = id_of_pending(first)
+    later = agent.call("skillway_result", {"call_id": call_id, "wait_ms": 0})
+    assert (first["isError"], later["isError"], id_of_pending(later)) == (True, False, call_id)
     mark.release()
     assert end_of(agent, call_id)["structuredContent"] == {"rows": 3}
     assert mark.starts() == 1
@@ -86,6 +88,13 @@ def test_a_model_can_cancel_a_job(agent, mark):
     agent.call("skillway_result", {"call_id": call_id, "cancel": True})
     mark.wait_for("cancelled")
     assert text_of(end_of(agent, call_id)).startswith("call_denied: agent cancelled the call")
+
+
+def test_a_model_is_told_that_it_has_cancelled_too_late(agent, mark):
+    call_id = id_of_pending(agent.call("shop_export", {"mark": mark.name}))
+    mark.release()
+    end_of(agent, call_id)
+    assert "it was not cancelled" in text_of(agent.call("skillway_result", {"call_id": call_id, "cancel": True}))
 
 
 def test_a_job_is_followed_in_search_mode(kind, shop, mark):

@@ -118,3 +118,8 @@ pub(crate) trait Backend: Send + Sync {
         lifetime: Option<Duration>,
     ) -> Result<bool, Error>;
 }
+
+/// For a list, in which one record that cannot be read must not hold up the rest.
+pub(crate) fn readable<T>(record: Result<T, impl std::fmt::Display>) -> Option<T> {
+    record.inspect_err(|error| tracing::debug!(%error, "passing over a stored call")).ok()
+}

@@ -33,6 +33,20 @@ pub(super) fn normalised(number: f64) -> Value {
     }
 }
 
+/// To the 15 digits that a double is sure of, so that `19.99 * 100` is 1999.
+fn without_noise(number: f64) -> f64 {
+    format!("{number:.14e}").parse().unwrap_or(number)
+}
+
+/// To the nearest whole number. Halves go away from zero.
+pub(super) fn round(value: &Value) -> Result<Value, &'static str> {
+    match value {
+        Value::Int(_) | Value::UInt(_) => Ok(value.clone()),
+        Value::Float(number) => Ok(normalised(number.round())),
+        _ => Err("it rounds what is not a number"),
+    }
+}
+
 fn as_whole(value: &Value) -> Option<i128> {
     match value {
         Value::Int(number) => Some((*number).into()),
@@ -83,13 +97,13 @@ impl Operator {
         }
         let operands = as_double(left).zip(as_double(right));
         let (left, right) = operands.ok_or("it does arithmetic on what is not a number")?;
-        Ok(normalised(match self {
+        Ok(normalised(without_noise(match self {
             Self::Add => left + right,
             Self::Subtract => left - right,
             Self::Multiply => left * right,
             Self::Divide => left / right,
             Self::Remainder => left % right,
-        }))
+        })))
     }
 
     fn on_whole_numbers(self, left: i128, right: i128) -> Option<Value> {

@@ -9,7 +9,7 @@ use cel::objects::{Key, Map};
 use cel::{Context, DeclarationError, Env, ExecutionError, ResolveResult, Value};
 use serde_json::Value as Json;
 
-use super::arithmetic::{OPERATORS, normalised};
+use super::arithmetic::{OPERATORS, normalised, round};
 use super::{Expression, Operands};
 use crate::Scope;
 
@@ -17,7 +17,7 @@ use crate::Scope;
 const MAX_COST: isize = 250_000;
 pub(super) const BYTES_PER_UNIT: usize = 16;
 /// Past this, a number that JSON wrote as an integer has lost digits.
-const MAX_WHOLE: f64 = u64::MAX as f64;
+const MAX_WHOLE: f64 = i64::MAX as f64;
 
 pub(super) const READ: &str = "@read";
 pub(super) const HAS: &str = "@has";
@@ -67,7 +67,10 @@ impl Run {
             Json::Number(number) => match (number.as_i64(), number.as_u64()) {
                 (Some(whole), _) => Value::Int(whole),
                 (None, Some(whole)) => Value::UInt(whole),
-                (None, None) => normalised(number.as_f64().unwrap_or_default()),
+                (None, None) => match number.as_f64().filter(|it| it.abs() < MAX_WHOLE) {
+                    Some(number) => normalised(number),
+                    None => return Err(refusal("it reads a number that is past 64 bits")),
+                },
             },
             Json::Array(items) => {
                 let items = items.iter().map(|item| self.convert(item));
@@ -117,13 +120,20 @@ fn add_functions(context: &mut Context, shared: &Arc<Run>) -> Result<(), Declara
     })?;
     let run = shared.clone();
     context.add_function(PAY_FOR_LOOP, move |range: Value, each_round: i64| -> ResolveResult {
-        let rounds = match &range {
-            Value::List(items) => items.len(),
-            Value::Map(map) => map.map.len(),
-            _ => 0,
+        let range = match range {
+            // In order, so that a repeat gives the same result.
+            Value::Map(map) => {
+                let mut keys: Vec<&Key> = map.map.keys().collect();
+                keys.sort();
+                Value::List(keys.into_iter().map(Value::from).collect::<Vec<_>>().into())
+            }
+            other => other,
         };
+        let rounds = if let Value::List(items) = &range { items.len() } else { 0 };
         run.pay(rounds * each_round as usize).map(|()| range)
     })?;
+    context.add_function("round", |number: Value| round(&number).map_err(refusal))?;
+
     for (_, operator) in OPERATORS {
         context.add_function(operator.function(), move |left: Value, right: Value| {
             operator.apply(&left, &right).map_err(refusal)

@@ -15,6 +15,7 @@ use cel::IdedExpr;
 use cel::parser::Parser;
 use regex::Regex;
 use serde_json::Value;
+use serde_saphyr::granit_parser;
 
 use crate::Scope;
 use crate::scope::Reference;
@@ -37,6 +38,8 @@ pub struct Expression {
 #[derive(Debug, Default)]
 struct Operands {
     references: Vec<Reference>,
+    /// Those that loops read in each item, with the first standing for all. They are only checked.
+    item_references: Vec<Reference>,
     patterns: Vec<Regex>,
 }
 
@@ -47,6 +50,9 @@ fn parse(source: &str) -> Result<IdedExpr, String> {
     let parse = || {
         Parser::new().max_recursion_depth(MAX_DEPTH).parse(source).map_err(|all| {
             let describe = |first: &cel::ParseError| {
+                if first.msg.contains("ecursion") {
+                    return format!("it nests deeper than {MAX_DEPTH} levels");
+                }
                 format!("at character {}: {}", first.pos.1.max(1), clip(&first.msg, 160))
             };
             all.errors.first().map(describe).unwrap_or_default()
@@ -59,11 +65,31 @@ fn parse(source: &str) -> Result<IdedExpr, String> {
     })
 }
 
+/// The first line at which YAML would drop the `!` that an expression starts with, and so its meaning.
+pub(crate) fn line_read_as_yaml_tag(yaml: &str) -> Option<usize> {
+    let mut follows_key = false;
+    for (event, span) in granit_parser::Parser::new_from_str(yaml).map_while(Result::ok) {
+        if follows_key && event.tag().is_some_and(|tag| !tag.is_yaml_core_schema()) {
+            return Some(span.start.line());
+        }
+        if event.is_node() {
+            follows_key = event.scalar().is_some_and(|(text, _)| ["when", "$expr"].contains(&text));
+        }
+    }
+    None
+}
+
 impl Expression {
     /// Compiles an expression. The error is a sentence that quotes it.
     pub fn new(source: &str) -> Result<Self, String> {
         let explain = |cause: String| {
-            let advice = if source.contains("$.") { "; leave out the $." } else { "" };
+            let advice = if source.contains("$.") {
+                "; leave out the $."
+            } else if !source.is_ascii() {
+                "; write a name in another script as input['имя']"
+            } else {
+                ""
+            };
             format!("{:?} is not a usable CEL expression{advice}: {cause}", clip(source, 80))
         };
         let mut tree = parse(source).map_err(explain)?;
@@ -89,8 +115,8 @@ impl Expression {
     }
 
     /// The places in the data that it reads.
-    pub(crate) fn references(&self) -> &[Reference] {
-        &self.operands.references
+    pub(crate) fn references(&self) -> Vec<Reference> {
+        [&self.operands.references[..], &self.operands.item_references].concat()
     }
 }
 

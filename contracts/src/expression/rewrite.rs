@@ -12,7 +12,7 @@ use crate::scope::{Reference, Segment};
 use crate::text::clip;
 
 /// Each takes time in proportion to its arguments, which are paid for when they are read.
-const FUNCTIONS: [&str; 14] = [
+const FUNCTIONS: [&str; 15] = [
     "size",
     "contains",
     "startsWith",
@@ -22,6 +22,7 @@ const FUNCTIONS: [&str; 14] = [
     "upperAscii",
     "trim",
     "substring",
+    "round",
     "int",
     "double",
     "string",
@@ -42,7 +43,8 @@ pub(super) fn rewrite(tree: &mut IdedExpr) -> Result<Operands, String> {
 #[derive(Default)]
 struct Rewriter {
     operands: Operands,
-    loop_variables: Vec<String>,
+    /// Innermost last, each with the place of the items that it stands for, if that is known.
+    loop_variables: Vec<(String, Option<Reference>)>,
     /// The cost of evaluating once each node that has been visited.
     weight: usize,
 }
@@ -60,32 +62,72 @@ fn is_accumulator(node: &IdedExpr) -> bool {
     matches!(&node.expr, Expr::Ident(name) if name.starts_with('@'))
 }
 
+/// The names and indices in `node`, if it is nothing else.
+fn path_in(node: &Expr) -> Option<Reference> {
+    let (operand, segment) = match node {
+        Expr::Ident(name) => return Some(Reference { root: name.clone(), segments: Vec::new() }),
+        Expr::Select(select) => (&*select.operand, Segment::Name(select.field.clone())),
+        Expr::Call(call) if call.func_name == INDEX => {
+            let [operand, index] = &call.args[..] else { return None };
+            let segment = match &index.expr {
+                Expr::Literal(LiteralValue::String(name)) => Segment::Name(name.inner().into()),
+                Expr::Literal(LiteralValue::Int(index)) => {
+                    Segment::Index((*index.inner()).try_into().ok()?)
+                }
+                _ => return None,
+            };
+            (operand, segment)
+        }
+        _ => return None,
+    };
+    let mut reference = path_in(&operand.expr)?;
+    reference.segments.push(segment);
+    Some(reference)
+}
+
+/// As in RE2, which CEL names, these classes are ASCII. Unicode's would also be too large to repeat.
+fn with_ascii_classes(pattern: &str) -> String {
+    let mut translated = String::new();
+    let mut characters = pattern.chars();
+    while let Some(character) = characters.next() {
+        if character != '\\' {
+            translated.push(character);
+            continue;
+        }
+        match characters.next() {
+            Some('d') => translated += "[[:digit:]]",
+            Some('D') => translated += "[[:^digit:]]",
+            Some('w') => translated += "[[:word:]]",
+            Some('W') => translated += "[[:^word:]]",
+            Some('s') => translated += "[[:space:]]",
+            Some('S') => translated += "[[:^space:]]",
+            Some('b') => translated += r"(?-u:\b)",
+            escaped => translated.extend([character].into_iter().chain(escaped)),
+        }
+    }
+    translated
+}
+
 impl Rewriter {
+    fn is_loop_variable(&self, name: &str) -> bool {
+        self.loop_variables.iter().any(|(variable, _)| variable == name)
+    }
+
     /// The place in the data that `node` names, if that is all that it does.
     fn reference_in(&self, node: &Expr) -> Option<Reference> {
-        let (operand, segment) = match node {
-            Expr::Ident(name) => {
-                let is_data = !name.starts_with('@')
-                    && !BUILT_IN.contains(&name.as_str())
-                    && !self.loop_variables.contains(name);
-                return is_data.then(|| Reference { root: name.clone(), segments: Vec::new() });
-            }
-            Expr::Select(select) => (&*select.operand, Segment::Name(select.field.clone())),
-            Expr::Call(call) if call.func_name == INDEX => {
-                let [operand, index] = &call.args[..] else { return None };
-                let segment = match &index.expr {
-                    Expr::Literal(LiteralValue::String(name)) => Segment::Name(name.inner().into()),
-                    Expr::Literal(LiteralValue::Int(index)) => {
-                        Segment::Index((*index.inner()).try_into().ok()?)
-                    }
-                    _ => return None,
-                };
-                (operand, segment)
-            }
-            _ => return None,
+        let is_data = |root: &str| {
+            !root.starts_with('@') && !BUILT_IN.contains(&root) && !self.is_loop_variable(root)
         };
-        let mut reference = self.reference_in(&operand.expr)?;
-        reference.segments.push(segment);
+        path_in(node).filter(|path| is_data(&path.root))
+    }
+
+    /// The same for a place that is named by way of a loop's variable.
+    fn item_reference_in(&self, node: &Expr) -> Option<Reference> {
+        let path = path_in(node)?;
+        let (_, items) =
+            self.loop_variables.iter().rfind(|(variable, _)| *variable == path.root)?;
+        let mut reference = items.clone()?;
+        reference.segments.extend(path.segments);
         Some(reference)
     }
 
@@ -101,9 +143,10 @@ impl Rewriter {
             self.operands.references.push(reference);
             return Ok(());
         }
+        self.operands.item_references.extend(self.item_reference_in(&node.expr));
         let depth = depth + 1;
         match &mut node.expr {
-            Expr::Ident(name) if self.loop_variables.contains(name) => {
+            Expr::Ident(name) if self.is_loop_variable(name) => {
                 node.expr = call(evaluate::PAY_FOR_VALUE, [node.clone()]);
             }
             Expr::Literal(LiteralValue::String(text)) => {
@@ -161,7 +204,9 @@ impl Rewriter {
         else {
             return Err("matches takes one pattern, which must be written out".into());
         };
-        let compiled = RegexBuilder::new(pattern.inner()).size_limit(MAX_PATTERN_BYTES).build();
+        let compiled = RegexBuilder::new(&with_ascii_classes(pattern.inner()))
+            .size_limit(MAX_PATTERN_BYTES)
+            .build();
         let compiled = compiled.map_err(|error| format!("its pattern is unusable: {error}"))?;
         call.func_name = evaluate::MATCHES.into();
         call.args = vec![text.clone(), number(self.operands.patterns.len())];
@@ -171,10 +216,15 @@ impl Rewriter {
 
     /// Every round is paid for before the first.
     fn visit_loop(&mut self, repetition: &mut ComprehensionExpr, depth: u16) -> Result<(), String> {
+        let range = &repetition.iter_range.expr;
+        let mut items = self.reference_in(range).or_else(|| self.item_reference_in(range));
+        if let Some(items) = &mut items {
+            items.segments.push(Segment::Index(0));
+        }
         self.visit(&mut repetition.iter_range, depth)?;
         let outer_variables = self.loop_variables.len();
-        self.loop_variables.push(repetition.iter_var.clone());
-        self.loop_variables.extend(repetition.iter_var2.clone());
+        self.loop_variables.push((repetition.iter_var.clone(), items));
+        self.loop_variables.extend(repetition.iter_var2.clone().map(|name| (name, None)));
         let weight_before = self.weight;
         self.visit(&mut repetition.loop_step, depth)?;
         self.loop_variables.truncate(outer_variables);

@@ -33,6 +33,7 @@ fn whole_numbers_stay_exact_or_are_refused() {
     assert_eq!(evaluate("input.id + 2", input), Ok(json!(9007199254740995u64)));
     assert!(evaluate("input.id * input.id", input).unwrap_err().contains("64 bits"));
     assert!(evaluate("input.long", input).unwrap_err().contains("64 bits"));
+    assert!(evaluate("input.long == input.long", input).unwrap_err().contains("64 bits"));
     assert!(evaluate("input.id / 0.0", input).unwrap_err().contains("zero"));
 }
 
@@ -53,6 +54,36 @@ fn it_reads_fields_lists_and_the_caller() {
     for (source, expected) in cases {
         assert_eq!(evaluate(source, input), Ok(expected), "{source}");
     }
+}
+
+#[test]
+fn everyday_money_patterns_and_maps_give_what_people_expect() {
+    let input = r#"{"euros": 19.99, "mail": "ann.b@example.org", "tags": {"z": 1, "b": 2, "c": 3, "a": 4}}"#;
+    let cases = [
+        ("input.euros * 100", json!(1999)),
+        ("0.1 + 0.2 == 0.3", json!(true)),
+        ("[round(input.euros), round(2.5), round(-2.5), round(7)]", json!([20, 3, -3, 7])),
+        (r"input.mail.matches(r'^[\w.]{3,20}@\w+\.\w+$')", json!(true)),
+        (r"'١٢'.matches(r'^\d+$')", json!(false)),
+        ("input.tags.map(name, name)", json!(["a", "b", "c", "z"])),
+    ];
+    for (source, expected) in cases {
+        assert_eq!(evaluate(source, input), Ok(expected), "{source}");
+    }
+}
+
+#[test]
+fn yaml_may_not_swallow_a_negation() {
+    let flow = |when: &str| {
+        let steps = format!("  - id: a\n    skill: x.a\n    when: {when}\n");
+        crate::Contract::from_yaml(&format!("name: f\nversion: v1\nflow:\n  steps:\n{steps}"))
+    };
+    for when in ["!input.a", "! input.a", "!has(input.a)", "!input.a && input.b", "!(input.a)", ""]
+    {
+        let error = flow(when).unwrap_err().to_string();
+        assert!(error.contains("quote"), "{when}: {error}");
+    }
+    assert!(flow("'!input.a'").is_ok());
 }
 
 #[test]

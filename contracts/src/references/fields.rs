@@ -45,11 +45,8 @@ pub fn missing_fields(contract: &Contract, others: &[&Contract]) -> Findings {
                 "reads {}, but {schema} has no {} there; {advice}",
                 reading.reference, gap.name
             ));
-            if gap.is_closed {
-                findings.problems.push(problem);
-            } else {
-                findings.warnings.push(problem);
-            }
+            let found = if gap.is_closed { &mut findings.problems } else { &mut findings.warnings };
+            found.push(problem);
         }
     }
     findings.problems.extend(undeclared_arguments(contract, others));

@@ -30,6 +30,8 @@ CONTRACTS = [
     flow("nothing", step("only", DO, when="false")),
     flow("keyed", step("charge", "shop.keyed", undo=DO), step("ship", DO, order="$.input.order")),
     flow("once", step("charge", DO, undo=DO), step("ship", DO, order="$.input.order"), idempotency=BY_ENTRY),
+    contract("shop.hold", effect="idempotent"),
+    flow("holds", step("one", "shop.hold", undo="shop.hold"), step("two", "shop.hold", sleep_ms=1000, **REFUSED)),
     flow("outer", step("first", DO, undo=DO), step("inner", "flow.order", gift=False, **REFUSED)),
     flow("brief", step("one", DO, undo={"skill": DO, "arguments": {"sleep_ms": 2500}}), step("two", DO, **REFUSED))
     | {"timeout_ms": 2000},
@@ -110,6 +112,14 @@ def test_a_flow_that_was_undone_invites_no_correction_and_is_not_called_done(fle
     assert "undoing" in conflict["detail"] and "already done" not in conflict["detail"]
 
 
+def test_a_flow_of_idempotent_steps_is_undone_although_its_caller_has_left(fleet):
+    entry = new_entry()
+    with fleet.first.call_and_hang_up("flow.holds", {"entry": entry}):
+        fleet.wait_for_runs(entry, 2)
+    fleet.wait_for_runs(entry, 3)
+    assert fleet.runs(entry) == ["one", "two", "unone"]
+
+
 def test_an_inner_flow_is_undone_first(fleet):
     reply, runs = run(fleet, "outer")
     assert runs == ["first", "reserve", "charge", "ship", "uncharge", "unreserve", "unfirst"]
@@ -165,6 +175,7 @@ LOOK_UP = contract(
         ({"arguments": {"id": "$.steps.first.lines[*].skew"}}, "arguments.id reads steps.first.lines[0].skew"),
         ({"arguments": {"id": {"$expr": "input.address.cty"}}}, "did you mean city?"),
         ({"arguments": {"id": "$.steps.first.total.cents"}}, "has no cents"),
+        ({"when": "steps.first.lines.exists(line, line.skew == 'a')"}, "reads steps.first.lines[0].skew"),
         ({"arguments": {"idd": "x"}}, "arguments.idd is not an argument of shop.look_up"),
         ({"undo": {"skill": "shop.look_up", "arguments": {"id": "$.steps.second.id"}}}, "undo.arguments.id reads"),
         ({"arguments": {"id": "$.steps.first.lines[0].sku"}, "when": "has(input.address.city)"}, None),

@@ -243,7 +243,8 @@ impl Backend for Postgres {
     async fn list_waiting(&self) -> Result<Vec<Waiting>, Error> {
         let statement = "SELECT waiting FROM skillway_calls WHERE is_open AND waiting IS NOT NULL AND expires >= now()";
         let rows = self.calls.query(statement, &[]).await?;
-        rows.iter().map(|row| serde_json::from_str(column(row, 0)?).map_err(unreadable)).collect()
+        let read = |row| serde_json::from_str(column(row, 0)?).map_err(unreadable);
+        Ok(rows.iter().map(read).filter_map(super::readable).collect())
     }
 
     async fn read_shared(&self, kind: &str, name: &str) -> Result<Option<(Value, i64)>, Error> {

@@ -9,6 +9,7 @@ use skillway_registry::raw::{Store, decode, encode};
 
 use super::is_overdue;
 use crate::Error;
+use crate::backend::readable;
 use crate::record::{Record, Waiting};
 
 const RUNNING: &str = "/skillway/v1/idempotency/running/";
@@ -37,7 +38,7 @@ pub(super) async fn list_abandoned(store: &dyn Store) -> Result<Vec<String>, Err
     let mut is_gone = HashMap::new();
     let mut keys = Vec::new();
     for entry in store.list(RUNNING).await?.0 {
-        let Running { router, deadline_ms } = decode(&entry)?;
+        let Some(Running { router, deadline_ms }) = readable(decode(&entry)) else { continue };
         if !is_gone.contains_key(&router) {
             is_gone.insert(router.clone(), store.get(&Presence::key_of(&router)).await?.is_none());
         }
@@ -49,5 +50,5 @@ pub(super) async fn list_abandoned(store: &dyn Store) -> Result<Vec<String>, Err
 }
 
 pub(super) async fn list_waiting(store: &dyn Store) -> Result<Vec<Waiting>, Error> {
-    store.list(WAITING).await?.0.iter().map(|entry| Ok(decode(entry)?)).collect()
+    Ok(store.list(WAITING).await?.0.iter().filter_map(|entry| readable(decode(entry))).collect())
 }

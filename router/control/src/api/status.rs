@@ -34,6 +34,9 @@ pub struct FleetStatus {
     /// The `write` skills that have no `idempotency`, so that an agent's retry can run one again.
     #[serde(default)]
     pub writes_without_idempotency: Vec<String>,
+    /// Guards in the config file that match no skill, or read an argument that their skill does not take.
+    #[serde(default)]
+    pub guard_flaws: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

@@ -9,7 +9,7 @@ use skillway_pipeline::table::{Skill, Table};
 
 use super::App;
 use crate::api::status::{Condition, FleetStatus, RegistryStatus};
-use crate::observe::{health, prometheus};
+use crate::observe::{config_guards, health, prometheus};
 use crate::off_switches;
 use crate::releases::report;
 use crate::state::RouterState;
@@ -64,6 +64,11 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
         .filter(|rollout| rollout.canary.is_some() || rollout.held.is_some());
     let store = shared.pipeline.store.status();
     let routers_without_off_switch = off_switches::routers_that_ignore_them(&shared, &table).await;
+    let find_flaws = |shared: &RouterState| {
+        let config = shared.settings.config.borrow().clone();
+        config_guards::flaws(&config, &shared.pipeline.routing.table.load())
+    };
+    let guard_flaws = shared.off_the_call_path(find_flaws).await.unwrap_or_default();
     Json(FleetStatus {
         ok: registry.up
             && !registry.full
@@ -82,5 +87,6 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
         routers_without_off_switch,
         awaiting_approval: shared.pipeline.waiting.borrow().len(),
         writes_without_idempotency: writes_without_idempotency(&table),
+        guard_flaws,
     })
 }

@@ -40,7 +40,7 @@ pub(crate) struct Checkpoint {
     sending: Option<SentAttempt>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) last_attempt: String,
-    /// This and the next two are kept only in a durable call's own record.
+    // The rest concerns the whole call, so only a durable call's own record has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) repeatable: Option<SentAttempt>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

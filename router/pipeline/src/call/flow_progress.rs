@@ -41,8 +41,15 @@ pub(crate) struct FlowProgress {
 pub(crate) struct DerivedKeyUse {
     /// Another call did the work.
     pub(crate) is_replay: bool,
-    /// Otherwise the keys that hold this call's answer, each with the last write that it has on record.
-    pub(crate) keys: Vec<(String, String)>,
+    /// Otherwise the keys that hold this call's answer.
+    pub(crate) keys: Vec<SpentKey>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SpentKey {
+    pub(crate) digest: String,
+    /// The last write that it has on record.
+    pub(crate) last_attempt: String,
 }
 
 fn part<V: Clone>(whole: &IndexMap<String, V>, step: &str) -> IndexMap<String, V> {

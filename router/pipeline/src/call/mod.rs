@@ -15,7 +15,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 pub use approval::Approval;
 use bytes::Bytes;
 pub(crate) use checkpoint::Checkpoint;
-pub(crate) use flow_progress::{DerivedKeyUse, FlowProgress, is_undo, undo_path};
+pub(crate) use flow_progress::{DerivedKeyUse, FlowProgress, SpentKey, is_undo, undo_path};
 pub use log::{CallLog, HistoryWriter, MAX_LOGGED_SESSION_BYTES};
 pub use options::{CallOptions, prefers_async};
 use parking_lot::{Mutex, MutexGuard};
@@ -73,6 +73,8 @@ pub struct CallState {
     pub(crate) flow: FlowProgress,
     /// A fallback has failed after a write, which no resume token goes on from.
     pub(crate) has_failed_in_fallback: bool,
+    /// A flow has come to a step that it would take back after a failure.
+    pub(crate) has_step_with_undo: bool,
     /// The deadline of a write that has no key, whose answer must be kept if its caller leaves.
     pub(crate) unkeyed_write_until: Option<Instant>,
     pub(crate) stored: StoredCall,

@@ -8,6 +8,7 @@ use skillway_callstore::{Ticket, Waiting};
 use skillway_contracts::Version;
 use skillway_contracts::json::{digest_by_value, sha256};
 use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::time::Instant;
 
 use super::approval::Approval;
 use super::flow_progress::is_undo;
@@ -36,6 +37,7 @@ pub(crate) struct StoredCall {
     /// This run has stopped, to wait for the last of them.
     pub(crate) waiting: Option<Waiting>,
     pub(crate) cancelled_by: Option<String>,
+    pub(crate) has_lost_its_caller: bool,
     /// It may finish an orphan, but has no approval to send anything itself.
     pub(crate) may_only_recall: bool,
     /// Held from when [`Call::record`] is opened until it is settled.
@@ -167,13 +169,25 @@ impl Call {
         )
     }
 
-    /// Limits protect skills, and asking what became of an orphan runs none.
-    pub(crate) fn waive_for_orphan<T>(
+    /// A durable call's deadline starts afresh at each run. If it cut waits for the store short, a call with
+    /// too little time would pass for one that an outage holds back, and be carried on for ever.
+    pub(crate) fn deadline_for_store(&self, deadline: Instant) -> Option<Instant> {
+        self.durable().is_none().then_some(deadline)
+    }
+
+    /// Limits protect skills, and neither asking what became of an orphan nor carrying a flow on adds a call.
+    pub(crate) fn waive_if_admitted<T>(
         &self,
+        step: &str,
         limit: Result<T, Failure>,
     ) -> Result<Option<T>, Failure> {
+        let was_admitted = || {
+            let state = self.state();
+            state.stored.orphan.is_some()
+                || (state.stored.durable.is_some() && state.flow.has_begun_under(step))
+        };
         match limit {
-            Err(_) if self.state().stored.orphan.is_some() => Ok(None),
+            Err(_) if was_admitted() => Ok(None),
             limit => limit.map(Some),
         }
     }

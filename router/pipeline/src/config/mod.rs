@@ -276,6 +276,13 @@ impl Config {
         }
     }
 
+    /// The tables that set `idempotency` or `approval`.
+    pub fn guarded_patterns(&self) -> impl Iterator<Item = (&Pattern, &Overrides)> {
+        self.skills
+            .iter()
+            .filter(|(_, set)| !set.idempotency.is_empty() || !set.approval.is_empty())
+    }
+
     /// For each setting, the value in the closest pattern that has one.
     pub(crate) fn overrides_for(&self, skill: &SkillId) -> Overrides {
         let mut matching: Vec<_> = self

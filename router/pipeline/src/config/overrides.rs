@@ -47,7 +47,7 @@ pub struct Overrides {
 }
 
 fn as_in_a_contract<'de, D: Deserializer<'de>>(key: &str, from: D) -> Result<Spec, D::Error> {
-    guards::checked(key, Value::deserialize(from)?).map_err(D::Error::custom)
+    guards::spec_with(key, Value::deserialize(from)?).map_err(D::Error::custom)
 }
 
 fn idempotency<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Idempotency>, D::Error> {

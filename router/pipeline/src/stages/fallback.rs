@@ -10,6 +10,7 @@ use skillway_contracts::{Scope, Template};
 use tokio::time::Instant;
 
 use super::Pipeline;
+use super::approval::{redacted, render_redacted};
 use super::target::{SkillRequest, Target};
 use crate::call::Call;
 use crate::outcome::{Answer, Code, Failure, Meta, Outcome, Path};
@@ -78,6 +79,12 @@ fn entry_under_way(call: &Call, request: &SkillRequest, primary: &Target) -> Opt
         .fallback
         .iter()
         .position(|entry| entry.skill.as_ref().is_some_and(is_under_way))
+}
+
+/// What a mapping reads.
+fn data_of(input: &[u8], result: Option<&Bytes>) -> Vec<u8> {
+    let result: &[u8] = result.map_or(b"null", Bytes::as_ref);
+    [br#"{"input":"#, input, br#","result":"#, result, b"}"].concat()
 }
 
 impl<'a> Chain<'a> {
@@ -162,6 +169,8 @@ impl<'a> Chain<'a> {
             step: &step,
             max_effect: self.primary.effect,
             replaces_write: self.primary.counts_as_write(),
+            enclosing: self.request.enclosing_with(&self.primary.skill.id),
+            redacted: self.redacted_for(mapping, input),
             ..*self.request
         };
         let mut backup =
@@ -201,6 +210,20 @@ impl<'a> Chain<'a> {
         })
     }
 
+    fn redacted_for(&self, mapping: &Mapping, input: &[u8]) -> Option<Bytes> {
+        if !self.pipeline.may_reach_approval(&self.primary.compiled) {
+            return None;
+        }
+        let shown = redacted(input, self.request, self.primary);
+        let Some(template) = &mapping.arguments else { return Some(shown.into()) };
+        Some(render_redacted(
+            template,
+            &data_of(input, None),
+            &data_of(shown.as_bytes(), None),
+            self.call,
+        ))
+    }
+
     /// Fills a template over `$.input` and `$.result`. With no template, the result or else the input passes as it is.
     fn map(
         &self,
@@ -209,8 +232,7 @@ impl<'a> Chain<'a> {
         result: Option<&Bytes>,
     ) -> Result<Bytes, String> {
         let Some(template) = template else { return Ok(result.unwrap_or(input).clone()) };
-        let result: &[u8] = result.map_or(b"null", Bytes::as_ref);
-        let data = [br#"{"input":"#, &input[..], br#","result":"#, result, b"}"].concat();
+        let data = data_of(input, result);
         match Scope::new(&data, &self.call.caller.name).and_then(|scope| template.render_in(&scope))
         {
             Ok(Some(text)) => Ok(Bytes::copy_from_slice(text.get().as_bytes())),

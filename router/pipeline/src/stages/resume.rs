@@ -39,7 +39,7 @@ fn unknown_token() -> Failure {
         Code::InvalidParameters,
         "X-Skill-Resume is not a token of this flow, or it has expired",
     )
-    .hint("Its completed steps still stand. Check them before you start it again.")
+    .hint("Check that the token is as the error gave it. If it is, the completed steps still stand: check them before you start it again.")
 }
 
 fn store_is_away() -> Failure {
@@ -86,13 +86,19 @@ impl Pipeline {
             }
             outcome => return outcome,
         };
-        if is_resumable {
+        // A token would be a way past whoever denied or cancelled it.
+        if is_resumable && failure.error != Code::CallDenied {
             let token = self.token_for(call, request, &target.skill.id, steps_inherited, &failure);
             failure.resume_token = Box::pin(token).await;
         }
         if failure.resume_token.is_some() && call.effects_under("").may_have_written() {
             failure.hint =
                 format!("Earlier steps took effect, so do not start it again.{HOW_TO_RESUME}");
+        } else if failure.error == Code::CallDenied
+            && failure.undone_steps.is_none()
+            && failure.executed != Executed::No
+        {
+            failure.hint = "Do not start it again. Tell the user that it was stopped halfway, and that its completed steps still stand.".into();
         }
         Err(failure)
     }

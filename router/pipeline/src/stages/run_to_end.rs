@@ -1,7 +1,7 @@
 //! What becomes of a call whose caller leaves, or is told that the call is pending.
 //!
 //! Most are cancelled. A stored call runs on, so that its records are settled. So does one that may have
-//! written, since stopping would lose the answer or leave a flow half done.
+//! written or has a step to undo, since stopping would lose the answer or leave a flow half done.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -39,7 +39,7 @@ impl<'a> RunToEnd<'a> {
         let state = self.call.state();
         self.call.is_stored()
             || state.effects.under("").may_have_written()
-            || !state.flow.undoing.is_empty()
+            || state.has_step_with_undo
     }
 }
 
@@ -72,6 +72,7 @@ impl Drop for RunToEnd<'_> {
             && self.must_go_on()
             && Handle::try_current().is_ok()
         {
+            self.call.state().stored.has_lost_its_caller = true;
             self.pipeline.go_on_without_caller(self.call, running);
         }
     }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use skillway_contracts::guards::with_defaults;
 use skillway_contracts::model::Effect;
 use skillway_contracts::text::{clip, list};
-use skillway_contracts::{Scope, Selector, Version};
+use skillway_contracts::{Scope, Selector, SkillId, Version};
 use tokio::time::Instant;
 
 use super::Pipeline;
@@ -33,6 +34,10 @@ pub(super) struct SkillRequest<'a> {
     pub(super) max_effect: Effect,
     /// It is asked to do the work of a `write`.
     pub(super) replaces_write: bool,
+    /// The flows that it is a step of, and the skills that it is a fallback for. Disabling any stops it.
+    pub(super) enclosing: Vec<SkillId>,
+    /// `arguments` without what those mark as sensitive, if an approver may come to see them.
+    pub(super) redacted: Option<Bytes>,
 }
 
 impl<'a> SkillRequest<'a> {
@@ -54,7 +59,14 @@ impl<'a> SkillRequest<'a> {
             step: "",
             max_effect: Effect::Write,
             replaces_write: false,
+            enclosing: Vec::new(),
+            redacted: None,
         }
+    }
+
+    /// For a request that `skill` makes on behalf of this one.
+    pub(super) fn enclosing_with(&self, skill: &SkillId) -> Vec<SkillId> {
+        [&self.enclosing[..], std::slice::from_ref(skill)].concat()
     }
 
     pub(super) fn is_the_callers(&self) -> bool {
@@ -124,20 +136,38 @@ impl Target {
         Ok(contracts)
     }
 
-    /// Lets a guard read the arguments as they will run.
+    /// Lets a guard read the arguments that are sent to the skill.
     pub(super) fn with_input<T>(
         &self,
         call: &Call,
         read: impl FnOnce(&Scope) -> T,
     ) -> serde_json::Result<T> {
-        let data = [br#"{"input":"#, &self.arguments[..], b"}"].concat();
-        Ok(read(&Scope::new(&data, &call.caller.name)?))
+        with_input(&self.arguments, call, read)
+    }
+
+    /// The same, with the defaults that the skill takes for those that are left out.
+    pub(super) fn with_whole_input<T>(
+        &self,
+        call: &Call,
+        read: impl FnOnce(&Scope) -> T,
+    ) -> serde_json::Result<T> {
+        let whole = with_defaults(&self.compiled.contract, &self.arguments);
+        with_input(whole.as_ref().map_or(&self.arguments[..], |it| it.get().as_bytes()), call, read)
     }
 
     /// For a step or a fallback that starts now.
     pub(super) fn deadline_within(&self, outer: Instant) -> Instant {
         outer.min(Instant::now() + self.compiled.timeout)
     }
+}
+
+fn with_input<T>(
+    input: &[u8],
+    call: &Call,
+    read: impl FnOnce(&Scope) -> T,
+) -> serde_json::Result<T> {
+    let data = [br#"{"input":"#, input, b"}"].concat();
+    Ok(read(&Scope::new(&data, &call.caller.name)?))
 }
 
 impl Pipeline {

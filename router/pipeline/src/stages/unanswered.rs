@@ -33,7 +33,7 @@ enum Found {
 }
 
 fn is_worth_replaying(outcome: &Outcome) -> bool {
-    !outcome.as_ref().is_err_and(Failure::may_be_repeated)
+    !outcome.as_ref().is_err_and(|failure| failure.may_be_repeated() && !failure.is_pending())
 }
 
 impl Call {
@@ -158,9 +158,9 @@ impl Pipeline {
         let store = self.store.clone();
         let notice = notice.clone();
         self.settling.spawn(async move {
-            let user = unguessable_id();
-            if tell.send(store.use_up(&notice, &user).await) == Err(true) {
-                store.put_back(&notice, &user).await;
+            let taker = unguessable_id();
+            if tell.send(store.use_up(&notice, &taker).await) == Err(true) {
+                store.put_back(&notice, &taker).await;
             }
         });
         told.await.unwrap_or(true)

@@ -29,7 +29,7 @@ impl Pipeline {
         target: &mut Target,
         deadline: Instant,
     ) -> Outcome {
-        call.waive_for_orphan(self.check_rate_limit(call, &target.skill))?;
+        call.waive_if_admitted(request.step, self.check_rate_limit(call, &target.skill))?;
         let mut tried = Vec::new();
         loop {
             let failure = match self.run_and_count_for_canary(call, request, target, deadline).await

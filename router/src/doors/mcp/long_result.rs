@@ -134,12 +134,14 @@ impl Part {
             return (as_text(&answer.result, &value), Vec::new());
         };
         let (texts, others): (Vec<_>, Vec<_>) =
-            blocks.into_iter().partition(|block| block["type"] == "text");
-        if matches!(answer.content, Content::Beside(_)) && answer.result.len() > self.limit {
+            blocks.into_iter().partition(|block| text_in(block).is_some());
+        let texts = Vec::from_iter(texts.iter().filter_map(text_in)).join("\n");
+        // Some tools give the same in both forms, and others only sum their structured result up in text.
+        let is_summary = answer.result.len() > self.limit && texts.len() < answer.result.len() / 4;
+        if matches!(answer.content, Content::Beside(_)) && is_summary {
             return (as_text(&answer.result, &value), others);
         }
-        let texts: Vec<&str> = texts.iter().filter_map(|block| block["text"].as_str()).collect();
-        (texts.join("\n"), others)
+        (texts, others)
     }
 
     /// In words, and a path to try. `None` if the text is not JSON.
@@ -180,6 +182,11 @@ impl Part {
         }
         note
     }
+}
+
+/// That of a text block, or of an embedded resource.
+fn text_in(block: &Value) -> Option<&str> {
+    block["text"].as_str().or(block["resource"]["text"].as_str())
 }
 
 /// Models often leave out the start.

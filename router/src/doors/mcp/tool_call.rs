@@ -81,26 +81,58 @@ impl<'a> ToolCall<'a> {
     async fn answer_result_tool(self, arguments: &[u8]) -> Result<CallToolResponse, ErrorData> {
         let pipeline = &self.shared.pipeline;
         let caller = &self.incoming.caller;
-        let (call_id, result, path, offset) = match result_tool::Request::read(arguments) {
-            Ok(result_tool::Request::Fetch { call_id, wait, path, offset }) => {
-                let result = pipeline.result(caller, &call_id, wait).await;
-                (call_id, result, path, offset)
-            }
-            Ok(result_tool::Request::Cancel { call_id }) => {
-                let result = pipeline.cancel(caller, &call_id).await;
-                (call_id, result, None, None)
-            }
-            Ok(result_tool::Request::Resume { token }) => {
-                return match pipeline.call_to_resume(caller, &token).await {
-                    Ok((skill, arguments)) => {
-                        self.call_for_model(&skill, arguments, Some(token)).await
-                    }
-                    Err(failure) => respond(Err(failure)),
-                };
-            }
-            Err(failure) => return respond(Err(failure)),
+        match result_tool::Request::read(arguments) {
+            Ok(result_tool::Request::Fetch { call_id, wait, path, offset }) => respond(
+                async {
+                    let result = pipeline.result(caller, &call_id, wait).await?;
+                    self.show_while_following(call_id, result, path, offset).await
+                }
+                .await,
+            ),
+            Ok(result_tool::Request::Cancel { call_id }) => respond(self.cancel(call_id).await),
+            Ok(result_tool::Request::Resume { token }) => match pipeline
+                .call_to_resume(caller, &token)
+                .await
+            {
+                Ok((skill, arguments)) => self.call_for_model(&skill, arguments, Some(token)).await,
+                Err(failure) => respond(Err(failure)),
+            },
+            Err(failure) => respond(Err(failure)),
+        }
+    }
+
+    async fn cancel(&self, call_id: String) -> Result<Value, Failure> {
+        let result = self.shared.pipeline.cancel(&self.incoming.caller, &call_id).await?;
+        let note = match &result.outcome {
+            Err(failure) if failure.error == Code::CallDenied => None,
+            Err(failure) if failure.is_pending() => Some(
+                "Note: it has not been stopped, and may still take effect. Do not tell the user that it was cancelled.",
+            ),
+            _ => Some("Note: it was not cancelled, since it had ended. This is how it ended."),
         };
-        respond(async { self.show_stored(call_id, result?, path, offset).await }.await)
+        let mut shown = complete(self.show_while_following(call_id, result, None, None).await);
+        if let Some((note, blocks)) = note.zip(shown["content"].as_array_mut()) {
+            blocks.push(reply::text(note));
+        }
+        Ok(shown)
+    }
+
+    /// "Still pending" is no error here, since frameworks end a run after a few of those.
+    async fn show_while_following(
+        &self,
+        call_id: String,
+        result: CallResult,
+        path: Option<String>,
+        offset: Option<usize>,
+    ) -> Result<Value, Failure> {
+        match self.show_stored(call_id, result, path, offset).await {
+            Err(pending) if pending.is_pending() => {
+                let mut shown = reply::error(&pending);
+                shown["isError"] = false.into();
+                Ok(shown)
+            }
+            shown => shown,
+        }
     }
 
     /// The tool result of a call that was fetched by its id.

@@ -84,7 +84,7 @@ def skill(
         guard: Runs first, with the same arguments. If it raises, the skill does not start.
         idempotency: What makes two calls the same order, such as `{"key": "$.input.order_id"}`. It runs once.
         approval: When a call waits for a person, such as `{"when": "input.amount > 200"}`. With `{}`, always.
-        job: Lets a call outlive its caller and its router. `{}` takes the defaults. Raise `timeout_ms` too.
+        job: Lets a call outlive its caller and its router. `{}` takes the defaults, and an hour's `timeout_ms`.
         max_result_bytes: Over MCP, a larger result is stored, and the model reads it in parts. At least 1,000.
         keys: Any other keys of the contract, such as `fallback`, `errors` or `timeout_ms`.
     """

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
+use skillway_contracts::SkillId;
 use skillway_contracts::text::list as in_words;
 use skillway_pipeline::OFF_SWITCH_FEATURE;
 use skillway_pipeline::clock::{now_ms, time_at};
 use skillway_pipeline::config::Pattern;
 use skillway_pipeline::outcome::Failure;
+use skillway_pipeline::table::Table;
 use skillway_registry::OffSwitch;
 use tokio::time::timeout;
 
@@ -44,7 +46,25 @@ fn check(request: &Disable) -> Result<(), Failure> {
             return Err(bad_request(format!("the {name} must have 1 to {MAX_TEXT_BYTES} bytes")));
         }
     }
-    Pattern::try_from(request.pattern.clone()).map(drop).map_err(bad_request)
+    Pattern::try_from(request.pattern.clone()).map_err(bad_request)?;
+    let sample = request.pattern.replace('*', "x");
+    SkillId::parse(&sample)
+        .map(drop)
+        .map_err(|_| bad_request("no skill's id can match this pattern"))
+}
+
+/// Someone who has only seen a model's tool names could take such a switch for one that holds.
+fn check_is_no_start_of_aliases(table: &Table, pattern: &str) -> Result<(), Failure> {
+    let Some(start) = pattern.strip_suffix('*') else { return Ok(()) };
+    match table.each().find(|skill| skill.id.alias().starts_with(start)) {
+        Some(meant) if off_switches::matching(table, pattern).is_empty() => {
+            Err(bad_request(format!(
+                "a pattern with * is the start of an id such as {}, and not of an alias",
+                meant.id
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(crate) async fn disable(
@@ -53,6 +73,7 @@ pub(crate) async fn disable(
     JsonBody(request): JsonBody<Disable>,
 ) -> Reply<Switched> {
     check(&request)?;
+    check_is_no_start_of_aliases(&shared.pipeline.routing.table.load(), &request.pattern)?;
     let behind = shared.registry.routers_without(OFF_SWITCH_FEATURE).await?;
     if !behind.is_empty() {
         return Err(Refusal::not_now(format!(

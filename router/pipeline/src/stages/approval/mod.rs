@@ -4,16 +4,18 @@
 //! answer, some router then runs the call again from there, and this time the request finds that answer.
 
 mod decisions;
+mod reach;
+mod redaction;
 mod twins;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub use decisions::{AnswerError, MAX_NOTE_BYTES, WantedApproval, may_answer};
-use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
+pub(super) use redaction::{redacted, render_redacted};
+use serde_json::value::RawValue;
 use skillway_callstore::{NoRoom, Waiting};
-use skillway_contracts::Redactor;
+use skillway_contracts::guards::with_defaults;
 use skillway_contracts::json::sha256;
 use tokio::time::Instant;
 
@@ -22,7 +24,6 @@ use super::{Pipeline, pending, store};
 use crate::call::{Approval, Call, Checkpoint};
 use crate::clock::now_ms;
 use crate::outcome::{Code, Executed, Failure};
-use crate::table::CompiledContract;
 
 const MAX_WAITING: usize = 10_000;
 const MAX_WAITING_PER_CALLER: usize = 1000;
@@ -48,7 +49,7 @@ impl Demand {
             expires_after: Duration::MAX,
         };
         for rule in target.guarding_contracts()?.into_iter().flat_map(|it| &it.approval_rules) {
-            let reason = target.with_input(call, |scope| rule.reason(scope));
+            let reason = target.with_whole_input(call, |scope| rule.reason(scope));
             let Some(reason) =
                 reason.unwrap_or_else(|_| Some("its arguments cannot be read".into()))
             else {
@@ -66,31 +67,6 @@ impl Demand {
 impl Pipeline {
     pub(super) fn needs_approval(&self, call: &Call, target: &Target) -> bool {
         !matches!(Demand::of(call, target), Ok(None))
-    }
-
-    /// Whether any step, undo or fallback of it, at any depth and in any version, may need approval.
-    pub(super) fn may_reach_approval(&self, compiled: &CompiledContract) -> bool {
-        let spec = compiled.contract.spec();
-        if spec.flow.is_none() && spec.fallback.is_empty() {
-            return false;
-        }
-        let table = self.routing.table.load();
-        if table.with_approval.is_empty() {
-            return false;
-        }
-        let mut seen = HashSet::new();
-        let mut names: Vec<&String> = compiled.called_skills().collect();
-        while let Some(name) = names.pop() {
-            let Some(skill) = table.find(name).filter(|skill| seen.insert(&skill.id)) else {
-                continue;
-            };
-            if table.with_approval.contains(&skill.id) {
-                return true;
-            }
-            let versions = skill.versions.iter().filter_map(|it| it.published.compiled().ok());
-            names.extend(versions.flat_map(|compiled| compiled.called_skills()));
-        }
-        false
     }
 
     /// Fails with `call_pending` if the request has to wait.
@@ -125,7 +101,7 @@ impl Pipeline {
             skill: target.skill.id.to_string(),
             version: target.route.version.number.clone(),
             digest,
-            arguments: Some(redacted_arguments(call, request, target)?),
+            arguments: Some(arguments_to_show(request, target)?),
             reason: Vec::from_iter(demand.reasons.clone()).join("; "),
             until_ms: now_ms() + demand.expires_after.as_millis() as i64,
             decision: None,
@@ -208,46 +184,16 @@ impl Pipeline {
     }
 }
 
-/// A step may get under another name what the flow's own contract marks as sensitive.
-fn redacted_arguments(
-    call: &Call,
-    request: &SkillRequest,
-    target: &Target,
-) -> Result<Box<RawValue>, Failure> {
+fn arguments_to_show(request: &SkillRequest, target: &Target) -> Result<Box<RawValue>, Failure> {
     if target.arguments.len() > MAX_ARGUMENT_BYTES {
         let detail = format!(
             "the arguments of a call that needs approval may take at most {MAX_ARGUMENT_BYTES} bytes"
         );
         return Err(Failure::new(Code::TooLarge, detail));
     }
-    let mut text =
-        target.skill.redactor().clone().json(&String::from_utf8_lossy(&target.arguments));
-    let called = call.state().skill.clone().filter(|_| !request.is_the_callers());
-    if let Some(mut outer) = called.map(|skill| skill.redactor().clone()) {
-        outer.json(&String::from_utf8_lossy(&call.arguments));
-        if outer.words(&text) != text {
-            let mut arguments = serde_json::from_str(&text).unwrap_or_default();
-            hide_known_values(&mut arguments, &outer);
-            return Ok(to_raw_value(&arguments).unwrap_or_default());
-        }
-    }
+    let whole = with_defaults(&target.compiled.contract, &target.arguments);
+    let whole = whole.as_ref().map_or(&target.arguments[..], |it| it.get().as_bytes());
+    let mut text = redacted(whole, request, target);
     text.retain(|character| !['\n', '\r'].contains(&character));
     Ok(RawValue::from_string(text).unwrap_or_default())
-}
-
-fn hide_known_values(value: &mut Value, redactor: &Redactor) {
-    match value {
-        Value::String(text) => *text = redactor.words(text),
-        Value::Number(number) => {
-            let shown = redactor.words(&number.to_string());
-            if shown != number.to_string() {
-                *value = shown.into();
-            }
-        }
-        Value::Array(items) => items.iter_mut().for_each(|item| hide_known_values(item, redactor)),
-        Value::Object(members) => {
-            members.values_mut().for_each(|it| hide_known_values(it, redactor))
-        }
-        Value::Null | Value::Bool(_) => {}
-    }
 }

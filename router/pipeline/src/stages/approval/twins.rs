@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use skillway_callstore::{Error, FleetRecords, Standing};
+use skillway_callstore::{Error, FleetRecords};
 use tokio::time::Instant;
 
 use crate::call::Call;
@@ -25,8 +25,7 @@ impl Pipeline {
 
     async fn is_open(&self, asker: &Asker) -> Result<bool, Error> {
         let record = self.read_call(&asker.call_id).await?;
-        Ok(record
-            .is_some_and(|it| matches!(it.standing(), Standing::Running | Standing::Waiting(_))))
+        Ok(record.is_some_and(|it| it.standing().goes_on()))
     }
 
     /// Before anything runs, so that a flow does not repeat the steps that led its twin to the approval.

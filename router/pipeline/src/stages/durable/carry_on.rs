@@ -7,9 +7,9 @@ use futures_util::{StreamExt, stream};
 use skillway_callstore::{Claim, Snapshot, Ticket};
 use tokio::time::{sleep, timeout};
 
-use crate::call::{Call, CallLog, Checkpoint, StoredRequest};
+use crate::call::{Call, CallLog, Checkpoint, StoredRequest, is_undo};
 use crate::clock::now_ms;
-use crate::outcome::Failure;
+use crate::outcome::{Executed, Failure};
 use crate::stages::Pipeline;
 use crate::stages::store::ask_store;
 
@@ -111,5 +111,17 @@ pub(super) fn as_final(call: &Call, failure: Failure) -> Failure {
     }
     let has_run = state.effects.attempts.iter().any(|attempt| attempt.counted);
     let stop = state.stored.reason_to_stop("").filter(|_| !has_run);
-    state.effects.under("").apply_to(stop.unwrap_or(failure))
+    let mut failure = state.effects.under("").apply_to(stop.unwrap_or(failure));
+    let own_step = |path: &String| {
+        path.strip_prefix('/').filter(|id| !id.contains('/') && !is_undo(id)).map(String::from)
+    };
+    let completed: Vec<String> = state.flow.results.keys().filter_map(own_step).collect();
+    if !completed.is_empty() && failure.executed != Executed::No {
+        failure.hint = format!(
+            "Do not start it again. Tell the user that it stopped halfway, and that a person has to check these steps: {}.",
+            completed.join(", ")
+        );
+        failure.completed_steps = Some(completed);
+    }
+    failure
 }

@@ -1,4 +1,4 @@
-//! Reading a call's record by its id.
+//! Results that are found by a call's id: reading them, and keeping one that is too long to give whole.
 
 use std::time::Duration;
 
@@ -48,12 +48,10 @@ impl Pipeline {
         if self.expire_if_due(&record).await {
             until = until.max(Instant::now() + TIME_TO_STOP);
         }
-        let is_open =
-            |standing: &Standing| matches!(standing, Standing::Running | Standing::Waiting(_));
-        record = self.wait_while(record, is_open, until).await?;
+        record = self.wait_while(record, |standing| standing.goes_on(), until).await?;
         let is_owner = record.about().is_some_and(|about| about.caller == caller.name);
         if is_owner
-            && !is_open(&record.standing())
+            && !record.standing().goes_on()
             && let Some(notice) = self.store.notice_of(call_id)
         {
             self.take_notice(&notice).await;

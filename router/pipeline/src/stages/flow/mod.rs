@@ -15,6 +15,7 @@ use skillway_proto::{MAX_ARGUMENT_BYTES, MAX_RESULT_BYTES};
 use tokio::time::Instant;
 
 use super::Pipeline;
+use super::approval::{redacted, render_redacted};
 use super::target::{SkillRequest, Target};
 use crate::call::Call;
 use crate::outcome::{Answer, Code, Executed, Failure, Meta, Outcome, Path, too_large};
@@ -35,6 +36,7 @@ fn cannot_run(flow: &SkillId, why: &str) -> Failure {
 
 fn cannot_be_made(what: &str, why: &str) -> Failure {
     Failure::new(Code::InvalidParameters, format!("its {what} cannot be made: {why}"))
+.hint("If this names one of your arguments, correct that. Otherwise tell the user that the skill is not set up for this case.")
 }
 
 pub(super) fn changed_since_resumed(flow: &SkillId) -> Failure {
@@ -68,7 +70,7 @@ struct FlowRun<'a> {
 impl<'a> FlowRun<'a> {
     async fn run(mut self) -> Outcome {
         let Target { skill, compiled, .. } = self.target;
-        let _slot = self.call.waive_for_orphan(skill.enter())?;
+        let _slot = self.call.waive_if_admitted(self.request.step, skill.enter())?;
         self.begin()?;
         if let Some(failure) = self.failure_being_undone() {
             return Err(self.undo(failure).await);
@@ -123,6 +125,13 @@ impl<'a> FlowRun<'a> {
         Ok(())
     }
 
+    /// The flow, or one around it, may have been disabled since it began.
+    fn check_still_enabled(&self, step: &str) -> Result<(), Failure> {
+        let mut skills = self.request.enclosing.iter().chain([&self.target.skill.id]);
+        let check = skills.try_for_each(|skill| self.pipeline.check_enabled(skill.as_str()));
+        check.map_err(|disabled| self.call.state().stored.reason_to_stop(step).unwrap_or(disabled))
+    }
+
     /// `None` if the step is skipped.
     async fn run_step(
         &self,
@@ -130,6 +139,7 @@ impl<'a> FlowRun<'a> {
         compiled: &CompiledStep,
     ) -> Result<Option<Box<RawValue>>, Failure> {
         let path = self.path_of(step);
+        self.call.state().has_step_with_undo |= step.undo.is_some();
         if let Some(earlier) = self.call.state().flow.results.get(&path) {
             return Ok(Some(earlier.clone()));
         }
@@ -139,9 +149,8 @@ impl<'a> FlowRun<'a> {
                 return Ok(None);
             }
         }
-        // The flow itself may have been disabled since it began.
         if !self.call.state().has_sent_write_under(&path) {
-            self.pipeline.check_enabled(self.target.skill.id.as_str())?;
+            self.check_still_enabled(&path)?;
         }
         let request = self.request_for(&step.skill, &compiled.mapping, &path)?;
         let mut target = self.pipeline.resolve(self.call, &request)?;
@@ -176,6 +185,8 @@ impl<'a> FlowRun<'a> {
             step: path,
             max_effect: self.target.effect,
             replaces_write: self.target.replaces_write,
+            enclosing: self.request.enclosing_with(&self.target.skill.id),
+            redacted: self.redacted_arguments_for(mapping),
         })
     }
 
@@ -197,16 +208,31 @@ impl<'a> FlowRun<'a> {
         Ok(arguments)
     }
 
+    fn redacted_arguments_for(&self, mapping: &Mapping) -> Option<Bytes> {
+        let template = mapping.arguments.as_ref()?;
+        if !self.pipeline.may_reach_approval(&self.target.compiled) {
+            return None;
+        }
+        let mut results = IndexMap::new();
+        for (step, _) in steps_of(&self.target.compiled) {
+            let Some(result) = self.results.get(step.id.as_str()) else { continue };
+            let skill = self.pipeline.skill(&step.skill);
+            let mut redactor = skill.map(|skill| skill.redactor().clone()).unwrap_or_default();
+            results.insert(
+                step.id.as_str(),
+                RawValue::from_string(redactor.json(result.get())).unwrap_or_default(),
+            );
+        }
+        let input = redacted(&self.target.arguments, self.request, self.target);
+        let data = data_of(&self.target.arguments, &self.results).unwrap_or_default();
+        let redacted_data = data_of(input.as_bytes(), &results).unwrap_or_default();
+        Some(render_redacted(template, &data, &redacted_data, self.call))
+    }
+
     /// Lets a template or a condition read the input, and the results so far.
     fn with_scope<T>(&self, read: impl FnOnce(&Scope) -> Result<T, String>) -> Result<T, String> {
-        #[derive(Serialize)]
-        struct Data<'a> {
-            input: &'a RawValue,
-            steps: &'a IndexMap<&'a str, Box<RawValue>>,
-        }
-        let data = serde_json::from_slice(&self.target.arguments)
-            .and_then(|input| serde_json::to_vec(&Data { input, steps: &self.results }))
-            .map_err(|error| error.to_string())?;
+        let data =
+            data_of(&self.target.arguments, &self.results).map_err(|error| error.to_string())?;
         read(&Scope::new(&data, &self.call.caller.name).map_err(|error| error.to_string())?)
     }
 
@@ -259,6 +285,16 @@ impl<'a> FlowRun<'a> {
         failure.problems.clear();
         failure
     }
+}
+
+/// What a flow's templates and conditions read.
+fn data_of(input: &[u8], steps: &IndexMap<&str, Box<RawValue>>) -> serde_json::Result<Vec<u8>> {
+    #[derive(Serialize)]
+    struct Data<'a> {
+        input: &'a RawValue,
+        steps: &'a IndexMap<&'a str, Box<RawValue>>,
+    }
+    serde_json::to_vec(&Data { input: serde_json::from_slice(input)?, steps })
 }
 
 fn add_step_meta(flow: &mut Meta, step: &str, of_step: &Meta) {

@@ -133,12 +133,19 @@ impl<'a> FlowRun<'a> {
         // As a write it is stored before it is sent, so no router can take the flow forwards after it.
         let request = SkillRequest {
             replaces_write: true,
+            // A flow that has been disabled still takes its steps back.
+            enclosing: Vec::new(),
             ..self.request_for(undoable.skill, undoable.mapping, &path)?
         };
         let mut target = self.pipeline.resolve(self.call, &request)?;
         self.pipeline.mark_keys_as_undone(self.call, &step_path).await;
         let deadline = Instant::now() + target.compiled.timeout;
-        self.pipeline.run_guarded(self.call, &request, &mut target, deadline).await?;
+        let answer = self.pipeline.run_guarded(self.call, &request, &mut target, deadline).await?;
+        if answer.meta.replayed {
+            let detail =
+                format!("it did not run, since call {} had used its key", answer.meta.call_id);
+            return Err(Failure::new(Code::IdempotencyConflict, detail));
+        }
         self.call.state().flow.results.insert(path, Default::default());
         Ok(())
     }

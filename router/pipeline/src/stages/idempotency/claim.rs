@@ -5,10 +5,10 @@ use skillway_callstore::{Claim, Standing, Ticket};
 use tokio::time::Instant;
 
 use super::key::Key;
-use crate::call::{Call, Checkpoint, Obstacle};
+use crate::call::{Call, Checkpoint, Obstacle, SpentKey};
 use crate::effects::{Action, Execution};
 use crate::outcome::{Failure, Outcome};
-use crate::stages::store::{Polling, Slot, ask_store, cannot_be_stored};
+use crate::stages::store::{Polling, Settlement, Slot, ask_store, cannot_be_stored};
 use crate::stages::target::{SkillRequest, Target};
 use crate::stages::{Pipeline, stored_answer};
 
@@ -45,10 +45,19 @@ impl Claimant<'_> {
             if let Some(claimed) = claimed {
                 return Ok((ticket, claimed));
             }
-            if !polling.pause().await || Instant::now() >= self.deadline {
+            if !polling.pause().await
+                || Instant::now() >= self.deadline
+                || self.is_wanted_by_nobody()
+            {
                 return Err(self.key.still_running(&ticket.first_call()));
             }
         }
+    }
+
+    /// A repeat whose caller has left too must not run if the first call frees the key.
+    fn is_wanted_by_nobody(&self) -> bool {
+        let stored = &self.call.state().stored;
+        self.request.is_the_callers() && stored.has_lost_its_caller && stored.durable.is_none()
     }
 
     fn new_ticket(&self) -> Ticket {
@@ -68,8 +77,10 @@ impl Claimant<'_> {
     /// `None` if it is worth another try.
     async fn try_once(&self, ticket: &Ticket) -> Result<Option<Claimed>, &'static str> {
         let claiming = self.pipeline.store.claim(ticket);
-        let claim =
-            self.pipeline.or_withdraw(claiming, ticket, self.slot, Some(self.deadline)).await?;
+        let claim = self
+            .pipeline
+            .or_withdraw(claiming, ticket, self.slot, self.call.deadline_for_store(self.deadline))
+            .await?;
         Ok(match claim {
             Claim::Won => Some(Claimed::Fresh),
             Claim::TakenOver { first_call, progress } => {
@@ -77,6 +88,7 @@ impl Claimant<'_> {
             }
             Claim::Following(holder) => return self.follow(ticket, &holder).await,
             Claim::Answered(answer) => return self.replay(ticket, &answer).await,
+            Claim::Mismatch if self.free_if_left_behind(ticket).await? => None,
             Claim::Running if self.key.is_derived() || self.call.durable().is_some() => None,
             taken => {
                 Some(Claimed::Answered(self.key.answer_to_repeat(taken, &ticket.first_call())))
@@ -86,7 +98,25 @@ impl Claimant<'_> {
 
     async fn take_over(&self, ticket: &Ticket) -> Result<Option<Claim>, &'static str> {
         let taking = self.pipeline.store.take_over(ticket);
-        self.pipeline.or_withdraw(taking, ticket, self.slot, Some(self.deadline)).await
+        self.pipeline
+            .or_withdraw(taking, ticket, self.slot, self.call.deadline_for_store(self.deadline))
+            .await
+    }
+
+    /// Frees a key that is tied to a durable call which has ended without writing under it.
+    async fn free_if_left_behind(&self, ticket: &Ticket) -> Result<bool, &'static str> {
+        let first = ticket.first_call();
+        if !first.is_durable || first.is_done || !first.last_attempt.is_empty() {
+            return Ok(false);
+        }
+        let record = ask_store(self.pipeline.read_call(&first.id), None).await?;
+        if record.is_some_and(|it| it.standing().goes_on()) {
+            return Ok(false);
+        }
+        if self.take_over(ticket).await?.is_some() {
+            self.pipeline.settle(ticket.clone(), Settlement::Release, self.slot.clone()).await;
+        }
+        Ok(true)
     }
 
     /// For a key that the durable call `holder` has.
@@ -96,10 +126,10 @@ impl Claimant<'_> {
             // Nothing is sent before the call's own record has it, so that record knows best.
             return Ok(self.take_over(ticket).await?.map(|_| Claimed::Fresh));
         }
-        let record = ask_store(self.pipeline.read_call(holder), Some(self.deadline)).await?;
-        let Some(record) =
-            record.filter(|it| matches!(it.standing(), Standing::Running | Standing::Waiting(_)))
-        else {
+        let record =
+            ask_store(self.pipeline.read_call(holder), self.call.deadline_for_store(self.deadline))
+                .await?;
+        let Some(record) = record.filter(|it| it.standing().goes_on()) else {
             return Ok(self.take_over(ticket).await?.map(|claim| match claim {
                 Claim::TakenOver { first_call, progress } => {
                     Claimed::Inherited { first_call, progress }
@@ -145,7 +175,7 @@ impl Claimant<'_> {
             let key_use = state.flow.key_uses.entry(step.into()).or_default();
             key_use.is_replay = !is_own;
             if is_own {
-                key_use.keys.push((self.key.digest.clone(), last_attempt));
+                key_use.keys.push(SpentKey { digest: self.key.digest.clone(), last_attempt });
                 answer.meta.replayed = false;
                 state.effects.inherited.push(Action {
                     step: step.into(),

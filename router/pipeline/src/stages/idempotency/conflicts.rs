@@ -96,7 +96,7 @@ impl Key {
 /// What a key says in place of its answer, since a replay would claim that the work still stands.
 pub(super) fn undone(call_id: &str) -> Failure {
     let mut failure = conflict(format!("call {call_id} did this as a step, and then failed and set about undoing it"))
-        .hint("It is not done again for the same order. Tell the user that the earlier try was taken back.");
+        .hint("It is not done again for the same order. Tell the user that an earlier try failed halfway, and that a person should check whether it was taken back.");
     failure.meta.call_id = call_id.into();
     failure
 }

@@ -88,7 +88,11 @@ fn derive(
 ) -> Result<Key, Failure> {
     let unreadable =
         |error: serde_json::Error| Failure::new(Code::InvalidParameters, error.to_string());
-    let values = target.with_input(call, |scope| rule.derive(scope)).map_err(unreadable)?;
+    let mut values = target.with_input(call, |scope| rule.derive(scope)).map_err(unreadable)?;
+    // Only then, since a new default must not give a repeat of all the arguments another key.
+    if values.is_err() {
+        values = target.with_whole_input(call, |scope| rule.derive(scope)).map_err(unreadable)?;
+    }
     let values = values.map_err(|lacking| {
         let detail = format!(
             "{lacking} is required, since it tells one call to {} from another",

@@ -23,9 +23,9 @@ use super::resume::can_be_resumed;
 use super::store::{Settlement, ask_store, cannot_be_stored};
 use super::target::{SkillRequest, Target};
 use super::{Pipeline, stored_answer};
-use crate::call::{Call, Checkpoint, HeldKey, Obstacle};
+use crate::call::{Call, Checkpoint, HeldKey, Obstacle, SpentKey};
 use crate::effects::{Action, Execution};
-use crate::outcome::{Code, Failure, Outcome, meta_mut};
+use crate::outcome::{Answer, Code, Executed, Failure, Outcome, Path, meta_mut};
 use crate::table::Skill;
 
 /// One key, for as long as a call holds it.
@@ -226,7 +226,18 @@ impl Holding<'_> {
                 return Some(Settlement::Suspend(self.checkpoint().to_json()));
             }
         }
+        if outcome.as_ref().is_ok_and(|answer| self.is_stopgap(answer)) {
+            return Some(Settlement::Release);
+        }
         Some(Settlement::Finish(self.answer_to_store(outcome)))
+    }
+
+    /// A fallback's answer that changed nothing must not be replayed once the skill is back.
+    fn is_stopgap(&self, answer: &Answer) -> bool {
+        self.key.is_derived()
+            && answer.meta.path == Some(Path::Fallback)
+            && !answer.meta.replayed
+            && self.call.effects_under(self.request.step).changes == Executed::No
     }
 
     /// What the caller is told if this call cannot say how the work ended. It is not stored, since a later
@@ -281,7 +292,10 @@ impl Holding<'_> {
             let mut state = call.state();
             let key_use = state.flow.key_uses.entry(request.step.into()).or_default();
             key_use.is_replay = answer.meta.replayed;
-            key_use.keys.push((self.key.digest.clone(), self.ticket.last_attempt()));
+            key_use.keys.push(SpentKey {
+                digest: self.key.digest.clone(),
+                last_attempt: self.ticket.last_attempt(),
+            });
         }
         // A direct call may get it, so it must say by itself what it has done.
         let effects = call.effects_under(request.step);

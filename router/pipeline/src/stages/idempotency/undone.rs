@@ -7,7 +7,7 @@ use skillway_callstore::{CallStore, Error, Standing};
 use tokio::time::{sleep, timeout};
 
 use super::conflicts;
-use crate::call::{Call, unguessable_id};
+use crate::call::{Call, SpentKey, unguessable_id};
 use crate::stages::store::{STORE_AGAIN_AFTER, STORE_PATIENCE};
 use crate::stages::{Pipeline, stored_answer};
 
@@ -17,8 +17,8 @@ impl Pipeline {
     /// The undo does not wait out an outage of the store for this, since it matters more.
     pub(in crate::stages) async fn mark_keys_as_undone(&self, call: &Call, step: &str) {
         let uses = call.state().flow.key_uses_under(step);
-        for (key, last_attempt) in uses.into_iter().flat_map(|it| it.keys) {
-            let marking = keep_marking(self.store.clone(), key, last_attempt, call.id());
+        for SpentKey { digest, last_attempt } in uses.into_iter().flat_map(|it| it.keys) {
+            let marking = keep_marking(self.store.clone(), digest, last_attempt, call.id());
             let _ = timeout(STORE_PATIENCE, self.settling.spawn(timeout(KEEP_TRYING_FOR, marking)))
                 .await;
         }

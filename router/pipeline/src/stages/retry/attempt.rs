@@ -28,7 +28,7 @@ impl RetryLoop<'_> {
         has_spare: bool,
     ) -> Ending {
         let replica = permit.replica.clone();
-        let index = self.open_record(&replica);
+        let index = self.note_attempt(&replica);
         let span = self.call.span.attempt(replica.skill.as_str());
         span.set("server.address", &replica.instance.address);
 
@@ -81,7 +81,7 @@ impl RetryLoop<'_> {
         Ok(attempt_id)
     }
 
-    pub(super) fn open_record(&self, replica: &Replica) -> usize {
+    pub(super) fn note_attempt(&self, replica: &Replica) -> usize {
         let action = Action {
             step: self.request.step.into(),
             effect: self.target.compiled.effect,

@@ -120,7 +120,7 @@ impl<'a> RetryLoop<'a> {
     }
 
     pub(super) async fn run(self) -> Outcome {
-        let _slot = self.call.waive_for_orphan(self.target.skill.enter())?;
+        let _slot = self.call.waive_if_admitted(self.request.step, self.target.skill.enter())?;
         self.target.skill.counters.retry_budget.deposit();
         let earlier_attempts = self.call.state().effects.attempts.len();
         self.retry_until_answered().await.map_err(|failure| {

@@ -100,26 +100,27 @@ impl RetryLoop<'_> {
         let try_until = Instant::now() + if has_written { time_left / 2 } else { Duration::ZERO };
         loop {
             let saving = self.pipeline.store.save_progress(ticket, progress.clone());
-            let (obstacle, failure) = match ask_store(saving, Some(self.deadline)).await {
-                Ok(true) => return Ok(()),
-                Ok(false) => (
-                    Obstacle::RecordIsLost,
-                    Failure::new(
-                        Code::IdempotencyConflict,
-                        "another router has taken this call over",
+            let (obstacle, failure) =
+                match ask_store(saving, self.call.deadline_for_store(self.deadline)).await {
+                    Ok(true) => return Ok(()),
+                    Ok(false) => (
+                        Obstacle::RecordIsLost,
+                        Failure::new(
+                            Code::IdempotencyConflict,
+                            "another router has taken this call over",
+                        ),
                     ),
-                ),
-                Err(_) if Instant::now() + STORE_AGAIN_AFTER < try_until => {
-                    sleep(STORE_AGAIN_AFTER).await;
-                    continue;
-                }
-                Err(cause) => (
-                    Obstacle::StoreIsAway,
-                    Failure::overloaded(format!(
-                        "the write was not sent, since it cannot be stored: {cause}"
-                    )),
-                ),
-            };
+                    Err(_) if Instant::now() + STORE_AGAIN_AFTER < try_until => {
+                        sleep(STORE_AGAIN_AFTER).await;
+                        continue;
+                    }
+                    Err(cause) => (
+                        Obstacle::StoreIsAway,
+                        Failure::overloaded(format!(
+                            "the write was not sent, since it cannot be stored: {cause}"
+                        )),
+                    ),
+                };
             self.call.state().stored.obstacle = Some(obstacle);
             return Err(failure);
         }
@@ -143,7 +144,7 @@ impl RetryLoop<'_> {
             Ok(Ending::Answered(outcome)) => Some(outcome),
             Ok(_) => None,
             Err(_) => {
-                let index = self.open_record(replica);
+                let index = self.note_attempt(replica);
                 self.call.state().effects.attempts[index].action.execution = Execution::InDoubt;
                 None
             }
@@ -208,7 +209,7 @@ impl RetryLoop<'_> {
     }
 
     fn take_as_attempt(&self, answer: InvokeResponse, replica: &Replica) -> Ending {
-        let index = self.open_record(replica);
+        let index = self.note_attempt(replica);
         let mut finding = self.interpret_answer(answer, replica, Duration::ZERO);
         finding.detail = "the answer to a lost router's attempt".into();
         self.close_record(index, &mut finding);
