@@ -12,6 +12,7 @@ from harness.router import Router
 from harness.workers import start_lab_worker
 
 SKILL = "shop.look"
+RESULT = "/v1/calls/{id}/result"
 # In this order they leave a held rollout, a review, a rating and a failed call for the later routes to show.
 CHANGES = [
     ("/v1/skills/{id}/call", {}, {}),
@@ -50,7 +51,7 @@ def test_it_is_valid_and_has_every_http_route(router, document):
     routes = router.get_json("/v1/admin/routes")["routes"]
     listed = {(route["method"].lower(), route["path"].replace("*", "")) for route in routes}
     documented = {(method, path) for path, methods in document["paths"].items() for method in methods}
-    assert listed - documented == {("post", "/skillway.v1.SkillRouter/Call")}
+    assert listed - documented == {("post", f"/skillway.v1.SkillRouter/{it}") for it in ["Call", "GetResult", "Cancel"]}
 
 
 def test_real_requests_and_answers_fit_it(router, document):
@@ -64,9 +65,11 @@ def test_real_requests_and_answers_fit_it(router, document):
 
     reads = {path: item["get"] for path, item in document["paths"].items() if path.startswith("/v1/") and "get" in item}
     assert len(reads) > 15
+    job = router.call(SKILL, {}, headers={"prefer": "respond-async"})["meta"]["call_id"]
+    queries = {"/v1/search": {"q": "look"}, "/v1/tools": {"format": "mcp"}, RESULT: {"wait_ms": 30_000}}
     for path, operation in reads.items():
-        query = {"/v1/search": {"q": "look"}, "/v1/tools": {"format": "mcp"}}.get(path, {})
-        assert_fits(document, operation["responses"]["200"], router.get_json(path.format(id=SKILL), **query))
+        reply = router.get_json(path.format(id=job if path == RESULT else SKILL), **queries.get(path, {}))
+        assert_fits(document, operation["responses"]["200"], reply)
 
 
 def test_skillway_can_import_it(router, document, tmp_path):

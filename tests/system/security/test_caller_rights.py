@@ -198,7 +198,7 @@ def test_lists_and_search_show_what_may_be_called_and_nothing_else(router, name)
         return {it["id"] for it in router.get(path, token=token, **params).json()[field]}
 
     def aliases(tools):
-        return {tool["name"].replace("_", ".", 1) for tool in tools}
+        return {tool["name"].replace("_", ".", 1) for tool in tools if tool["name"] != "skillway_result"}
 
     assert ids("/v1/skills", "skills") == callable_
     assert ids("/v1/fleet", "skills") == callable_
