@@ -6,6 +6,10 @@ imagePullSecrets: []
 # that router.config names. Workers get only the token.
 secret: skillway
 
+# Keeps this fleet apart from others in the same etcd or PostgreSQL. It is not a Kubernetes namespace.
+# Changing it starts an empty fleet: releases, idempotency keys and history stay under the old one.
+fleetNamespace: ""
+
 etcd:
   # Required: every member's URL.
   urls: []
@@ -64,12 +68,26 @@ router:
   nodeSelector: {}
   tolerations: []
 
-# A Deployment for each entry. One needs a folder, and may set image and any key of workerDefaults:
+# A Deployment for each entry. One needs a folder, and may set image, canary and any key of workerDefaults:
 #   orders:
 #     folder: /usr/share/skillway/orders
+#     image: registry.example.com/orders:1.4.0
+#     # A second Deployment, whose build takes no calls until `skillway rollout start`. It needs an image or
+#     # a build, has one replica unless it says otherwise, and may override the group's other keys.
+#     canary:
+#       image: registry.example.com/orders:1.5.0
+#       replicas: 1
 workers: {}
 
 workerDefaults:
+  # With true, each group is a Skillway deployment named by its key, and with false it is none.
+  # A group may give another name instead.
+  deployment: true
+  # By default the image's tag or digest. With false, a moving tag such as latest, or a folder in a volume,
+  # it is a digest of the folder's files. Quote a build that looks like a number.
+  build: ""
+  # Refuse to start if skills.lock would change.
+  locked: false
   replicas: 2
   drainSeconds: 30
   maxUnavailable: 1

@@ -9,6 +9,7 @@ from harness.paths import ROOT
 from harness.processes import run
 
 DEPLOY = ROOT / "deploy"
+CHART = DEPLOY / "helm/skillway"
 SECRETS = {name: f"the-{name.lower()}-of-a-test" for name in ("WORKER_TOKEN", "ADMIN_KEY", "AGENT_KEY", "METRICS_KEY")}
 # It would break a URL.
 SECRETS["STORE_PASSWORD"] = "a p@ss/wo:rd? #100%"
@@ -20,6 +21,19 @@ def compose_services():
     ran = run("docker-compose", "--env-file", os.devnull, "-f", file, "config", "--format", "json", env=SECRETS)
     assert not ran.stderr
     return json.loads(ran.stdout)["services"]
+
+
+def render(tmp_path, values, *helm_flags):
+    """The chart's objects, by kind and name."""
+    file = tmp_path / "values.json"
+    file.write_text(json.dumps(values))
+    text = run("helm", "template", "test", CHART, "-f", file, *helm_flags, env={"HOME": str(tmp_path)}).stdout
+    run("helm", "lint", "--strict", CHART, "-f", file, *helm_flags, env={"HOME": str(tmp_path)})
+    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
+
+
+def flag_value(arguments, flag):
+    return arguments[arguments.index(flag) + 1] if flag in arguments else None
 
 
 def alert_rules():

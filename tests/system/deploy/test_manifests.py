@@ -9,14 +9,24 @@ from pathlib import Path
 import pytest
 import yaml
 
-from deploy_support import DEPLOY, SECRETS, alert_rules, assert_understood, compose_services, default_drain_s
+from deploy_support import (
+    CHART,
+    DEPLOY,
+    SECRETS,
+    alert_rules,
+    assert_understood,
+    compose_services,
+    default_drain_s,
+    flag_value,
+    render,
+)
 from harness.paths import ROOT, skillway_binary
 from harness.processes import run
 
-CHART = DEPLOY / "helm/skillway"
 LEAST = {"etcd": {"urls": ["http://etcd-1:2379", "http://etcd-2:2379"]}}
 MOST = {
     "etcd": {"urls": ["https://etcd-1:2379"], "tlsSecret": "etcd", "clientCertificate": True, "userSecret": "user"},
+    "fleetNamespace": "staging",
     "store": {"urlSecret": "store", "previousUrlSecret": "old-store", "tlsSecret": "store-ca"},
     "router": {"tlsSecret": "tls", "clientCertificates": True, "drainSeconds": 3600, "stopDelaySeconds": 20},
     "workers": {
@@ -25,6 +35,8 @@ MOST = {
             "folder": "/skills",
             "image": "files:1",
             "replicas": 0,
+            "locked": True,
+            "canary": {"image": "files:2"},
             "etcdUserSecret": "files",
             "env": [{"name": "REGION", "value": "eu"}],
             "volumes": [{"name": "notes", "emptyDir": {}}],
@@ -79,19 +91,12 @@ def test_compose_has_no_default_secrets(missing):
     assert ran.returncode != 0 and missing in ran.stderr and "set it in .env" in ran.stderr
 
 
-def render(tmp_path, values):
-    file = tmp_path / "values.json"
-    file.write_text(json.dumps(values))
-    run("helm", "lint", "--strict", CHART, "-f", file, env={"HOME": str(tmp_path)})
-    text = run("helm", "template", "test", CHART, "-f", file, env={"HOME": str(tmp_path)}).stdout
-    return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
-
-
 @pytest.mark.parametrize("values", [LEAST, MOST], ids=["least", "most"])
 def test_the_chart_gives_every_deployment_probes_a_drain_and_a_budget(tmp_path, values):
     objects = render(tmp_path, values)
     deployments = {name: each["spec"] for (kind, name), each in objects.items() if kind == "Deployment"}
-    assert len(deployments) == 1 + len(values.get("workers", {}))
+    groups = values.get("workers", {}).values()
+    assert len(deployments) == 1 + len(groups) + sum("canary" in group for group in groups)
     for name, deployment in deployments.items():
         pod = deployment["template"]["spec"]
         [container] = pod["containers"]
@@ -102,11 +107,15 @@ def test_the_chart_gives_every_deployment_probes_a_drain_and_a_budget(tmp_path, 
         assert objects["PodDisruptionBudget", name]["spec"]["selector"] == deployment["selector"]
         delay = int(container["lifecycle"]["preStop"]["exec"]["command"][1]) if "lifecycle" in container else 0
         assert pod["terminationGracePeriodSeconds"] > delay + int(variables["SKILLWAY_DRAIN_MS"]) / 1000
-        for probe in (container["readinessProbe"], container["livenessProbe"]):
-            assert (probe.get("httpGet") or probe["tcpSocket"])["port"] == container["ports"][0]["name"]
-            assert "httpGet" not in probe or (probe["httpGet"]["scheme"] == "HTTPS") == (
-                "SKILLWAY_TLS_CERT" in variables
-            )
+        assert deployment["strategy"]["rollingUpdate"]["maxUnavailable"] == 0, "only a ready pod replaces another"
+
+        ports = {each["name"]: each["containerPort"] for each in container["ports"]}
+        address = flag_value(container["args"], "--listen" if name == "test-router" else "--health-listen")
+        for probe, path in {"readinessProbe": "/readyz", "livenessProbe": "/healthz"}.items():
+            request = container[probe]["httpGet"]
+            assert request["path"] == path
+            assert address == f"0.0.0.0:{ports[request['port']]}"
+            assert (request["scheme"] == "HTTPS") == ("SKILLWAY_TLS_CERT" in variables)
 
         assert {each["name"] for each in container["volumeMounts"]} == {each["name"] for each in pod["volumes"]}
         files = [word for word in [*container["args"], *variables.values()] if word.startswith("/etc/")]

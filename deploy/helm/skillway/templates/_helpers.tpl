@@ -29,11 +29,11 @@ spec:
       {{- include "skillway.selector" . | nindent 6 }}
 {{- end }}
 
-{{/* A Deployment's spec, up to the pod's volumes and containers. */}}
+{{/* A Deployment's spec, up to the pod's volumes and containers. The dict may also have maxSurge. */}}
 {{- define "skillway.deployment" -}}
 replicas: {{ .own.replicas }}
 strategy:
-  rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  rollingUpdate: { maxUnavailable: 0, maxSurge: {{ .maxSurge | default 1 }} }
 selector:
   matchLabels:
     {{- include "skillway.selector" . | nindent 4 }}

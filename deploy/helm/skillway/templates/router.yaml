@@ -19,7 +19,16 @@ spec:
       containers:
         - name: router
           {{- include "skillway.container" $this | nindent 10 }}
-          args: [router, --listen, "0.0.0.0:7400", --config, /etc/skillway/config/router.toml]
+          args:
+            - router
+            - --listen
+            - 0.0.0.0:7400
+            - --config
+            - /etc/skillway/config/router.toml
+            {{- with include "skillway.fleetNamespace" . }}
+            - --namespace
+            - {{ quote . }}
+            {{- end }}
           ports:
             - { name: api, containerPort: 7400 }
           envFrom:

@@ -1,47 +1,45 @@
-{{- range $name, $stated := .Values.workers }}
+{{- range $group, $stated := .Values.workers }}
+{{- $path := printf "workers.%s" $group }}
 {{- $worker := deepCopy $.Values.workerDefaults }}
 {{- range $key, $value := $stated }}
 {{- $_ := set $worker $key $value }}
 {{- end }}
-{{- $this := dict "root" $ "name" (printf "worker-%s" $name) "own" $worker }}
+{{- if not $worker.folder }}
+{{- fail (printf "set %s.folder" $path) }}
+{{- end }}
+
+{{- $deployment := include "skillway.deploymentName" (dict "group" $group "own" $worker) }}
+{{- $build := "" }}
+{{- if $deployment }}
+{{- $build = include "skillway.build" (dict "root" $ "own" $worker "path" $path) }}
+{{- end }}
 ---
-apiVersion: apps/v1
-kind: Deployment
-metadata:
-  {{- include "skillway.metadata" $this | nindent 2 }}
-spec:
-  # An open port does not yet mean that the skills are published.
-  minReadySeconds: 10
-  {{- include "skillway.deployment" $this | nindent 2 }}
-      # The pod's first process then reaps what the skills' programs leave behind.
-      shareProcessNamespace: true
-      containers:
-        - name: worker
-          {{- include "skillway.container" $this | nindent 10 }}
-          args:
-            - worker
-            - {{ required (printf "set workers.%s.folder" $name) $worker.folder | quote }}
-            - --listen
-            - 0.0.0.0:7500
-            - --advertise
-            - $(POD_IP):7500
-          ports:
-            - { name: grpc, containerPort: 7500 }
-          env:
-            - name: POD_IP
-              valueFrom:
-                fieldRef: { fieldPath: status.podIP }
-            {{- include "skillway.env" $this | nindent 12 }}
-          readinessProbe:
-            tcpSocket: { port: grpc }
-            periodSeconds: 2
-          livenessProbe:
-            tcpSocket: { port: grpc }
-            failureThreshold: 6
-          volumeMounts:
-            {{- include "skillway.volumeMounts" $this | nindent 12 }}
-      volumes:
-        {{- include "skillway.volumes" $this | nindent 8 }}
+{{ include "skillway.workers" (dict "root" $ "name" (printf "worker-%s" $group) "own" $worker "deployment" $deployment "build" $build) }}
+
+{{- if $worker.canary }}
+{{- if not $deployment }}
+{{- fail (printf "%s.canary needs a deployment, or it would take calls with no rollout: set %s.deployment to true" $path $path) }}
+{{- end }}
+{{- if not (or $worker.canary.image $worker.canary.build) }}
+{{- fail (printf "set %s.canary.image or %s.canary.build" $path $path) }}
+{{- end }}
+
+{{- $canary := deepCopy $worker }}
+{{- $_ := set $canary "replicas" 1 }}
+{{- /* The group's build names other code. But `build: false`, which distrusts tags, holds for the canary too. */}}
+{{- if $worker.build }}
+{{- $_ := unset $canary "build" }}
+{{- end }}
+{{- range $key, $value := $worker.canary }}
+{{- $_ := set $canary $key $value }}
+{{- end }}
+
+{{- $canaryBuild := include "skillway.build" (dict "root" $ "own" $canary "path" (printf "%s.canary" $path)) }}
+{{- if and $build (eq $build $canaryBuild) }}
+{{- fail (printf "%s and its canary are both build %q, so routers could not tell them apart: give the canary another tag or build, or remove it" $path $build) }}
+{{- end }}
+{{- /* A component of its own keeps its pods out of the group's selector. worker-GROUP-canary could be another group's. */}}
 ---
-{{ include "skillway.budget" $this }}
+{{ include "skillway.workers" (dict "root" $ "name" (printf "canary-%s" $group) "own" $canary "deployment" $deployment "build" $canaryBuild) }}
+{{- end }}
 {{- end }}
