@@ -23,6 +23,9 @@ pub(crate) struct Call {
     /// Take only these versions: v1.2.3, v1 or a range such as ^1.2
     #[arg(long, env = "SKILLWAY_SKILL_VERSION", visible_alias = "version", value_name = "VERSION")]
     skill_version: Option<String>,
+    /// Take only this build of the skill's deployment, released or not
+    #[arg(long, env = "SKILLWAY_SKILL_BUILD", visible_alias = "build", value_name = "ID")]
+    skill_build: Option<String>,
     /// Stay on one side of a canary
     #[arg(long, env = "SKILLWAY_SESSION", value_name = "ID")]
     session: Option<String>,
@@ -67,6 +70,7 @@ impl Call {
         let client = self.remote.client()?;
         let mut call = client.call(&self.id, arguments);
         call = self.skill_version.iter().fold(call, |call, version| call.version(version));
+        call = self.skill_build.iter().fold(call, |call, build| call.build(build));
         call = self.session.iter().fold(call, |call, session| call.session(session));
         call = self.require.iter().fold(call, |call, capability| call.require(capability));
         call =
@@ -117,6 +121,7 @@ pub(crate) fn provenance(meta: &Value) -> String {
         format!("{} {}", plain(&meta["skill"]), plain(&meta["version"])),
         format!("{} path", plain(&meta["path"])),
     ];
+    parts.extend(meta["build"].as_str().map(|build| format!("build {build}")));
     parts.extend((meta["instance"] != "").then(|| format!("from {}", plain(&meta["instance"]))));
     parts
         .extend((meta["attempts"].as_u64() > Some(1)).then(|| count(&meta["attempts"], "attempt")));

@@ -13,6 +13,7 @@ use skillway_control::api::reviews::{
 
 use crate::output::{or_blank, say, table, word};
 use crate::remote::Remote;
+use crate::rollout::{Name, Released, Seen};
 use crate::{Verdict, contract, units};
 
 #[derive(clap::Subcommand)]
@@ -77,10 +78,10 @@ pub(crate) enum Command {
 
 #[derive(clap::Args)]
 pub(crate) struct Answer {
-    /// The skill's id or alias
-    id: String,
-    /// The version, if you are asked about several
-    #[arg(long, env = "SKILLWAY_SKILL_VERSION")]
+    #[command(flatten)]
+    released: Released,
+    /// The version or build; needed if you are asked about several
+    #[arg(long, env = "SKILLWAY_SKILL_VERSION", visible_alias = "build")]
     version: Option<String>,
     /// For the skill's owner, and the history
     #[arg(long, env = "SKILLWAY_NOTE", default_value = "", hide_default_value = true)]
@@ -88,6 +89,8 @@ pub(crate) struct Answer {
     /// As an admin, answer for this consumer
     #[arg(long = "as", env = "SKILLWAY_AS", value_name = "NAME")]
     consumer: Option<String>,
+    #[command(flatten)]
+    seen: Seen,
     #[command(flatten)]
     remote: Remote,
 }
@@ -99,9 +102,14 @@ impl Answer {
             version: self.version,
             grace_ms: grace.map(|time| time.as_millis() as u64),
             note: self.note,
+            revision: self.seen.revision,
             consumer: self.consumer,
         };
-        let reply = self.remote.client()?.post(&["v1", "reviews", &self.id], &json!(body)).await;
+        let path = match self.released.name()? {
+            Name::Skill(id) => vec!["v1", "reviews", id],
+            Name::Deployment(name) => vec!["v1", "deployments", name, "review"],
+        };
+        let reply = self.remote.client()?.post(&path, &json!(body)).await;
         self.remote.show(reply, |taken: &AnswerTaken| {
             let next = match &taken.waiting_for[..] {
                 [] if taken.started => "its rollout has started".into(),
@@ -110,7 +118,13 @@ impl Answer {
             };
             say(format_args!(
                 "{} {}: {} is recorded; {next}",
-                taken.skill,
+                or_blank(
+                    &taken
+                        .deployment
+                        .as_ref()
+                        .map(|name| format!("{name} build"))
+                        .or(taken.skill.clone())
+                ),
                 or_blank(&taken.version),
                 word(answer)
             ));
@@ -148,7 +162,7 @@ impl Command {
                     if pending.reviews.is_empty() {
                         say("No release is waiting for you.");
                     }
-                    pending.reviews.iter().for_each(print_review);
+                    print_reviews(&pending.reviews);
                 },
             ),
             Self::Accept(answer) => answer.give(AnswerKind::Accept, None).await,
@@ -173,7 +187,16 @@ fn print_consumers(list: &ConsumerList) {
     }
 }
 
-pub(crate) fn print_review(review: &ReviewReport) {
+pub(crate) fn print_reviews(reviews: &[ReviewReport]) {
+    let is_same_build = |a: &ReviewReport, b: &ReviewReport| {
+        a.deployment.is_some() && (&a.deployment, &a.version) == (&b.deployment, &b.version)
+    };
+    reviews.chunk_by(is_same_build).for_each(print_review);
+}
+
+/// A build's review has a report for each skill, and a version's has one.
+fn print_review(reports: &[ReviewReport]) {
+    let review = &reports[0];
     let due = or_blank(&review.due);
     let state = if review.released {
         "released by an override".into()
@@ -182,9 +205,16 @@ pub(crate) fn print_review(review: &ReviewReport) {
     } else {
         format!("answers are due by {due}")
     };
-    say(format_args!("\n{} {} to {}: {state}", review.skill, review.from, review.version));
-    if let Some(diff) = &review.diff {
-        say(contract::diff::text(diff));
+    let name =
+        review.deployment.as_ref().map_or(review.skill.clone(), |name| format!("{name} build"));
+    say(format_args!("\n{name} {} to {}: {state}", review.from, review.version));
+    for report in reports {
+        if report.deployment.is_some() {
+            say(format_args!("{}:", report.skill));
+        }
+        if let Some(diff) = &report.diff {
+            say(contract::diff::text(diff));
+        }
     }
     table(
         ["CONSUMER", "ANSWER", "LOGGED CALLS THAT WOULD FAIL", "WEBHOOK", "NOTE"],

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use skillway_contracts::text::list;
 use skillway_host::{Host, HostOptions};
 use skillway_worker::{Options, Serving, Worker};
@@ -34,11 +34,31 @@ impl FolderFlags {
         self.python.as_ref().and_then(from_here).or(self.python.clone())
     }
 
+    pub(crate) fn host_options(&self) -> HostOptions {
+        let mut options = HostOptions::default();
+        options.python = self.python();
+        options
+    }
+
     /// The one that would run the files in `dir`, for running others with.
     pub(crate) fn python_for(&self, dir: &Path) -> Option<String> {
         let dir = std::path::absolute(dir).ok()?;
         Some(skillway_host::python_for(&dir, self.python().as_deref()))
     }
+}
+
+pub(crate) fn start_host(dir: &Path, options: HostOptions) -> anyhow::Result<Host> {
+    let host = Host::start(dir, options);
+    host.with_context(|| format!("cannot read {}", dir.display()))
+}
+
+pub(crate) fn check_holds_skills(host: &Host, dir: &Path) -> anyhow::Result<()> {
+    ensure!(
+        !host.is_empty(),
+        "{} holds no sound contract, Python file with @skill, mcp.json or skills.toml",
+        dir.display()
+    );
+    Ok(())
 }
 
 pub(crate) struct Hosting {
@@ -50,22 +70,34 @@ pub(crate) struct Hosting {
 }
 
 impl Hosting {
+    /// It listens, and the folder's programs start, but no skill is served yet.
     pub(crate) async fn start(
         dir: &Path,
-        flags: &FolderFlags,
-        reload: bool,
+        options: HostOptions,
         worker: &Options,
     ) -> anyhow::Result<Self> {
-        let mut options = HostOptions::default();
-        (options.reload, options.python) = (reload, flags.python());
         let serving = Worker::new().serve(worker).await?;
-        let host =
-            Host::start(dir, options).with_context(|| format!("cannot read {}", dir.display()))?;
-        let mut hosting =
-            Self { host, serving, names: None, problems: BTreeMap::new(), starting: String::new() };
-        hosting.host.settle(STARTUP_PATIENCE).await;
-        hosting.update();
-        Ok(hosting)
+        let host = start_host(dir, options)?;
+        Ok(Self { host, serving, names: None, problems: BTreeMap::new(), starting: String::new() })
+    }
+
+    pub(crate) async fn serve_what_has_started(&mut self) {
+        self.host.settle(STARTUP_PATIENCE).await;
+        self.update();
+    }
+
+    /// Why the folder is not whole, or routers cannot call all of it. Empty once it is ready.
+    pub(crate) fn obstacles(&self) -> Vec<String> {
+        let problems = self.problems.iter().map(|(name, problem)| format!("{name}: {problem}"));
+        let starting =
+            (!self.starting.is_empty()).then(|| format!("waiting for {}", self.starting));
+        problems.chain(starting).chain(self.serving.unpublished()).collect()
+    }
+
+    /// Waits for a change to the folder or its programs, and serves it.
+    pub(crate) async fn serve_next_change(&mut self) {
+        self.host.changed(&self.serving).await;
+        self.update();
     }
 
     /// Follows the folder until `until` completes.
@@ -74,7 +106,7 @@ impl Hosting {
         loop {
             tokio::select! {
                 outcome = &mut until => return outcome,
-                () = self.host.changed(&self.serving) => self.update(),
+                () = self.serve_next_change() => {}
             }
         }
     }

@@ -10,6 +10,7 @@ mod demo;
 mod hosting;
 mod import;
 mod lab;
+mod lock;
 mod mcp;
 mod off_switch;
 mod output;
@@ -20,6 +21,7 @@ mod rollout;
 mod serve;
 mod store;
 mod units;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -49,7 +51,9 @@ enum Command {
     /// Route calls to a fleet of workers
     Router(serve::Router),
     /// Serve a folder's skills, or publish a worker that is already running
-    Worker(serve::Worker),
+    Worker(worker::Worker),
+    /// Update the versions in a folder's skills.lock, or check them
+    Lock(lock::Lock),
     /// Write a new skill that runs at once
     Create(create::Create),
     /// Turn an API description into contracts
@@ -75,13 +79,13 @@ enum Command {
     /// Find skills by a few words
     Search(report::Search),
     /// Show what is unwell, and why
-    Status(remote::Remote),
+    Status(report::Status),
     /// Serve a router's skills to an MCP client over standard input and output
     Mcp(mcp::Mcp),
     /// Check, compare, publish, archive and retire contracts
     #[command(subcommand)]
     Contract(contract::Command),
-    /// Move traffic to a new version, or back
+    /// Move traffic to a new version or build, or back
     #[command(subcommand)]
     Rollout(rollout::Command),
     /// Have a say in releases that could break you
@@ -122,6 +126,7 @@ async fn run() -> ExitCode {
         Command::Dev(dev) => dev.run().await,
         Command::Router(router) => router.run().await,
         Command::Worker(worker) => worker.run().await,
+        Command::Lock(lock) => lock.run().await,
         Command::Create(create) => create.run(),
         Command::Import(command) => command.run(),
         Command::Call(call) => call.run().await,
@@ -134,7 +139,7 @@ async fn run() -> ExitCode {
         Command::Store(command) => command.run().await,
         Command::List(remote) => report::list(&remote).await,
         Command::Search(search) => search.run().await,
-        Command::Status(remote) => report::status(&remote).await,
+        Command::Status(status) => status.run().await,
         Command::Mcp(mcp) => mcp.run().await,
         Command::Contract(command) => command.run().await,
         Command::Consumer(command) => command.run().await,

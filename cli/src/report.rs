@@ -1,10 +1,12 @@
 //! `skillway list`, `skillway search` and `skillway status`.
 
-use skillway_contracts::Lock;
+use clap::builder::BoolishValueParser;
 use skillway_contracts::text::{self, clip};
+use skillway_contracts::{Lock, Version};
 use skillway_control::api::catalog::{SearchResult, SearchResults, SkillList, SkillSummary};
 use skillway_control::api::disabled::DisabledSkills;
-use skillway_control::api::status::{FleetStatus, Trouble, Unwell};
+use skillway_control::api::status::{Condition, FleetStatus, Trouble, Unreleased, Unwell};
+use skillway_registry::Label;
 
 use crate::output::{count, or_blank, say, table, word};
 use crate::remote::Remote;
@@ -12,11 +14,22 @@ use crate::{Verdict, rollout};
 
 /// Rows for one skill, so that a large fleet's trouble still fits a screen. `--json` has them all.
 const MAX_PROBLEMS_SHOWN: usize = 5;
+const MAX_UNRELEASED_SHOWN: usize = 20;
+
+fn with_build(version: &Version, build: &Option<Label>) -> String {
+    // What could not be loaded has no version of its own.
+    let version = Some(version.to_string()).filter(|_| *version != Lock::UNVERSIONED);
+    let build = build.as_ref().map(|build| format!("build {build}"));
+    Vec::from_iter(version.into_iter().chain(build)).join(" ")
+}
 
 pub(crate) async fn list(remote: &Remote) -> Verdict {
     let row = |skill: &SkillSummary| {
-        let versions: Vec<String> =
-            skill.versions.iter().map(|it| format!("{} ({})", it.version, it.instances)).collect();
+        let versions: Vec<String> = skill
+            .versions
+            .iter()
+            .map(|it| format!("{} ({})", with_build(&it.version, &it.build), it.instances))
+            .collect();
         [skill.id.clone(), skill.alias.clone(), skill.stable.to_string(), versions.join(", ")]
     };
     remote.show(remote.client()?.skills().await, |list: &SkillList| {
@@ -61,8 +74,25 @@ impl Search {
     }
 }
 
-pub(crate) async fn status(remote: &Remote) -> Verdict {
-    remote.show(remote.client()?.status().await, print_status)
+#[derive(clap::Args)]
+pub(crate) struct Status {
+    /// Exit with 1 if a skill is down
+    #[arg(long, env = "SKILLWAY_CHECK", value_parser = BoolishValueParser::new())]
+    check: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Status {
+    pub(crate) async fn run(self) -> Verdict {
+        // A router that has never read the registry can call no skill, and knows of none.
+        let has_none_down = |status: FleetStatus| {
+            status.registry.table_age_ms.is_some()
+                && status.unwell.iter().all(|skill| skill.state != Condition::Down)
+        };
+        let status = self.remote.report(self.remote.client()?.status().await, print_status)?;
+        Ok(status.is_some_and(|status| !self.check || has_none_down(status)))
+    }
 }
 
 fn print_status(status: &FleetStatus) {
@@ -71,6 +101,7 @@ fn print_status(status: &FleetStatus) {
     let is_all_else_well = store_trouble.is_empty()
         && registry.up
         && status.disabled.is_empty()
+        && status.routers_without_deployments.is_empty()
         && status.guard_flaws.is_empty();
     let summary = match (unwell.len(), is_all_else_well) {
         (0, true) => "all well".into(),
@@ -96,13 +127,37 @@ fn print_status(status: &FleetStatus) {
     if let Some(flaw) = &status.config_error {
         say(format_args!("Keeping the old configuration: {flaw}"));
     }
-    for running in &status.rollouts {
-        say(rollout::describe(running));
-    }
+    print_releases(status);
     print_guards(status);
     if !unwell.is_empty() {
         say("");
         table(["STATE", "SKILL", "VERSION", "INSTANCE", "WHY"], unwell.iter().flat_map(rows));
+    }
+}
+
+fn print_releases(status: &FleetStatus) {
+    let of_skills = status.rollouts.iter().filter(|rollout| rollout.deployment.is_none());
+    for release in status.deployments.iter().chain(of_skills) {
+        say(rollout::describe(release));
+    }
+    for Unreleased { name, rolled_back, command, .. } in
+        status.unreleased.iter().take(MAX_UNRELEASED_SHOWN)
+    {
+        let why = if *rolled_back { ", since it was rolled back" } else { "" };
+        say(format_args!(
+            "{name} is published, but takes no traffic{why}. To release it: {command}"
+        ));
+    }
+    if status.unreleased.len() > MAX_UNRELEASED_SHOWN {
+        say(format_args!(
+            "So are {} more, which --json lists.",
+            status.unreleased.len() - MAX_UNRELEASED_SHOWN
+        ));
+    }
+    for router in &status.routers_without_deployments {
+        say(format_args!(
+            "The router {router} is of a release that cannot call the skills of deployments. Replace it."
+        ));
     }
 }
 
@@ -157,13 +212,11 @@ fn store_trouble(status: &FleetStatus) -> Vec<String> {
 
 fn rows(skill: &Unwell) -> Vec<[String; 5]> {
     let row = |problem: &Trouble| {
-        // What could not be loaded has no version of its own.
-        let version = Some(&problem.version).filter(|version| **version != Lock::UNVERSIONED);
         let reason = problem.reason.replace('\n', " ");
         [
             word(skill.state),
             skill.id.clone(),
-            or_blank(&version),
+            with_build(&problem.version, &problem.build),
             or_blank(&problem.instance),
             reason,
         ]

@@ -1,11 +1,9 @@
-//! The commands that keep running: `router`, `worker` and `dev`.
+//! `skillway router` and `skillway dev`, and what `skillway worker` shares with them.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::ensure;
 use clap::builder::BoolishValueParser;
-use futures_util::future::join_all;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use skillway_host::Attachment;
 use skillway_registry::{PublishOptions, Registry};
@@ -22,7 +20,7 @@ use crate::output::note;
 const PUBLISH_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
-struct WorkerTls {
+pub(crate) struct WorkerTls {
     /// Use TLS to workers, trusting these PEM certificates
     #[arg(long, env = "SKILLWAY_WORKER_CA", value_name = "FILE")]
     worker_ca: Option<PathBuf>,
@@ -35,7 +33,7 @@ struct WorkerTls {
 }
 
 impl WorkerTls {
-    fn files(&self) -> Files {
+    pub(crate) fn files(&self) -> Files {
         Files::new(self.worker_cert.clone(), self.worker_key.clone(), self.worker_ca.clone())
     }
 }
@@ -109,9 +107,14 @@ impl RouterFlags {
         // The usual soft limit of 1,024 is far below the router's own.
         let _ = getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 20), hard));
-        let _attached =
-            attach_all(&self.worker, self.worker_token.as_deref(), &options.worker_tls, &registry)
-                .await?;
+        let _attached = attach_all(
+            &self.worker,
+            self.worker_token.as_deref(),
+            &options.worker_tls,
+            &registry,
+            &PublishOptions::default(),
+        )
+        .await?;
         let scheme = if self.tls_cert.is_some() { "https" } else { "http" };
 
         let router = skillway_router::Router::start(registry, options).await?;
@@ -130,17 +133,20 @@ impl RouterFlags {
     }
 }
 
-async fn attach_all(
+pub(crate) async fn attach_all(
     addresses: &[String],
     token: Option<&str>,
     tls: &Files,
     registry: &Registry,
+    publishing: &PublishOptions,
 ) -> anyhow::Result<Vec<Attachment>> {
     let tls = skillway_tls::Client::new(tls).map_err(anyhow::Error::msg)?;
     let (mut attached, give_up) = (Vec::new(), Instant::now() + PUBLISH_PATIENCE);
     // One after another, so that where their versions differ, the first one named becomes stable.
     for address in addresses {
-        let attachment = skillway_host::attach(address, token, tls.clone(), registry).await?;
+        let attachment =
+            skillway_host::attach_as(publishing.clone(), address, token, tls.clone(), registry)
+                .await?;
         let _ = timeout_at(give_up, attachment.published()).await;
         attached.push(attachment);
     }
@@ -185,72 +191,10 @@ impl Router {
         }?;
         let mut options = self.flags.options()?;
         options.worker_tls = self.worker_tls.files();
+        options.namespace = self.etcd_access.namespace().map(String::from);
         options.store = self.store;
         options.previous_store = self.previous_store;
         self.flags.route(registry, options, None, terminated).await
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Worker {
-    /// The folder of skills; the current one, unless --attach is given
-    dir: Option<PathBuf>,
-    /// Publish a worker that is already running, in any language; may be repeated
-    #[arg(
-        long,
-        env = "SKILLWAY_ATTACH",
-        value_name = "HOST:PORT",
-        value_delimiter = ',',
-        requires = "etcd"
-    )]
-    attach: Vec<String>,
-    #[command(flatten)]
-    folder: FolderFlags,
-    #[command(flatten)]
-    options: skillway_worker::Options,
-    #[command(flatten)]
-    attached_tls: WorkerTls,
-}
-
-impl Worker {
-    pub(crate) async fn run(self) -> Verdict {
-        let (_telemetry, terminated) = (skillway_telemetry::init("skillway-worker"), termination());
-        let mut hosting = None;
-        if let Some(dir) = self.dir.as_deref().or(self.attach.is_empty().then_some(Path::new(".")))
-        {
-            let Hosting { host, serving, .. } =
-                hosting.insert(Hosting::start(dir, &self.folder, false, &self.options).await?);
-            ensure!(
-                !host.is_empty(),
-                "{} holds no sound contract, Python file with @skill, mcp.json or skills.toml",
-                dir.display()
-            );
-            note(format_args!("worker listening on {}", serving.address()));
-        }
-        let mut attached = Vec::new();
-        if !self.attach.is_empty() {
-            ensure!(
-                hosting.is_some() || self.options.advertise.is_none(),
-                "give --attach the address that routers should call, and no --advertise"
-            );
-            attached = attach_all(
-                &self.attach,
-                self.options.worker_token.as_deref(),
-                &self.attached_tls.files(),
-                &self.options.etcd_access.registry(&self.options.etcd)?,
-            )
-            .await?;
-            note(format_args!("publishing {}", self.attach.join(", ")));
-        }
-        match &mut hosting {
-            Some(hosting) => hosting.follow(terminated).await,
-            None => terminated.await,
-        }
-        tokio::join!(
-            join_all(hosting.map(Hosting::stop)),
-            join_all(attached.into_iter().map(Attachment::withdraw))
-        );
-        Ok(true)
     }
 }
 
@@ -286,7 +230,10 @@ impl Dev {
             }));
         let mut worker_options = skillway_worker::Options::default();
         worker_options.worker_token.clone_from(&self.flags.worker_token);
-        let mut hosting = Hosting::start(&self.dir, &self.folder, true, &worker_options).await?;
+        let mut host_options = self.folder.host_options();
+        host_options.reload = true;
+        let mut hosting = Hosting::start(&self.dir, host_options, &worker_options).await?;
+        hosting.serve_what_has_started().await;
 
         let registry = Registry::embedded(None)?;
         let mut publishing = PublishOptions::default();
@@ -303,7 +250,7 @@ impl Dev {
 
 /// Completes at SIGTERM or Ctrl-C. What `skillway test` starts also ends when its input closes, so that
 /// it cannot outlive a test that is killed.
-fn termination() -> impl Future<Output = ()> {
+pub(crate) fn termination() -> impl Future<Output = ()> {
     let (signalled, orphaned) =
         (skillway_worker::termination(), tokio_util::sync::CancellationToken::new());
     if std::env::var_os("SKILLWAY_ENDS_WITH_STDIN").is_some() {

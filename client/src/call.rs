@@ -35,6 +35,11 @@ impl<'a> Call<'a> {
         self.header("x-skill-version", selector)
     }
 
+    /// Takes only this build of the skill's deployment, released or not.
+    pub fn build(self, id: &str) -> Self {
+        self.header("x-skill-build", id)
+    }
+
     /// Keeps a conversation on one side of a canary.
     pub fn session(self, id: &str) -> Self {
         self.header("x-session-id", id)

@@ -182,6 +182,11 @@ impl Contract {
         &self.0.id
     }
 
+    /// The ids under `formerly`.
+    pub fn former_ids(&self) -> Vec<SkillId> {
+        self.spec().formerly.iter().filter_map(|id| SkillId::parse(id).ok()).collect()
+    }
+
     /// The version.
     pub fn version(&self) -> &Version {
         &self.0.version

@@ -14,6 +14,7 @@ mod id;
 pub mod json;
 pub mod keywords;
 mod lock;
+mod meaning;
 pub mod model;
 mod redact;
 pub mod references;

@@ -22,6 +22,9 @@ pub struct Lock {
 struct History {
     /// By the digest of the content at version 0.0.0.
     versions: BTreeMap<String, Version>,
+    /// The same by its meaning, for content that a newer library has written in other words.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    meanings: BTreeMap<String, Version>,
     /// The highest version's content, which the next is compared with.
     latest: Value,
 }
@@ -52,18 +55,42 @@ impl Lock {
         format!("{:#}\n", serde_json::json!(self))
     }
 
+    /// Whether [`Lock::assign`] would leave the lock as it is.
+    pub fn has(&self, contract: &Contract) -> bool {
+        self.skills
+            .get(contract.id().as_str())
+            .is_some_and(|history| history.version_of(contract).is_some())
+    }
+
     /// `contract`, which is at [`Lock::UNVERSIONED`], under the version that its content has or now gets.
     pub fn assign(&mut self, contract: &Contract) -> Result<Contract, ContractError> {
         let mut document = contract.to_value();
-        let History { versions, latest } =
-            self.skills.entry(contract.id().to_string()).or_default();
-        let highest = versions.values().max().cloned();
-        let version = versions.entry(contract.digest().into()).or_insert_with(|| {
-            let old = std::mem::replace(latest, document.clone());
-            highest.map_or(Version::new(1, 0, 0), |highest| bump(old, contract).after(&highest))
-        });
+        let history = self.skills.entry(contract.id().to_string()).or_default();
+        let version = history.version_of(contract).unwrap_or_else(|| history.add(contract));
         document["version"] = version.to_string().into();
         Contract::from_value(document)
+    }
+}
+
+impl History {
+    fn version_of(&self, contract: &Contract) -> Option<Version> {
+        if let Some(version) = self.versions.get(contract.digest()) {
+            return Some(version.clone());
+        }
+        let meaning = contract.meaning();
+        let is_latest = Contract::from_value(self.latest.clone())
+            .is_ok_and(|latest| latest.meaning() == meaning);
+        if is_latest { self.versions.values().max() } else { self.meanings.get(&meaning) }.cloned()
+    }
+
+    fn add(&mut self, contract: &Contract) -> Version {
+        let old = std::mem::replace(&mut self.latest, contract.to_value());
+        let highest = self.versions.values().max();
+        let version =
+            highest.map_or(Version::new(1, 0, 0), |highest| bump(old, contract).after(highest));
+        self.versions.insert(contract.digest().into(), version.clone());
+        self.meanings.insert(contract.meaning(), version.clone());
+        version
     }
 }
 
@@ -125,6 +152,18 @@ mod tests {
             assign(&mut Lock::parse(lock.to_text().as_bytes()).unwrap(), "first", one),
             "1.0.0"
         );
+    }
+
+    #[test]
+    fn other_words_for_the_same_meaning_change_nothing() {
+        let mut lock = Lock::default();
+        assign(&mut lock, "first", json!({"required": ["a", "b"]}));
+        assign(&mut lock, "second", json!({"required": ["a", "b"]}));
+        let before = lock.clone();
+        let reworded = json!({"required": ["b", "a"], "title": "Arguments"});
+        assert_eq!(assign(&mut lock, "second", reworded.clone()), "1.0.1");
+        assert_eq!(assign(&mut lock, "first", reworded), "1.0.0");
+        assert_eq!(lock, before);
     }
 
     /// These are the bytes that users have stored. Add to them; never edit them.

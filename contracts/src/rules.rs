@@ -38,6 +38,7 @@ pub(crate) fn broken(contract: &Contract) -> Vec<Problem> {
     rules.hidden_arguments();
     rules.capabilities();
     rules.guards();
+    rules.former_ids();
     let spec = contract.spec();
     for (index, entry) in spec.fallback.iter().enumerate() {
         rules.fallback(&format!("/fallback/{index}"), entry);
@@ -101,6 +102,19 @@ impl Rules<'_> {
                 "/retry_policy/hedge",
                 "needs qos.p95_latency_ms",
             );
+        }
+    }
+
+    fn former_ids(&mut self) {
+        for (index, former) in self.contract.spec().formerly.iter().enumerate() {
+            let path = format!("/formerly/{index}");
+            let id = SkillId::parse(former);
+            self.require(
+                id.as_ref().ok() != Some(self.contract.id()),
+                &path,
+                "is the skill's present id",
+            );
+            self.parses(path, Some(id));
         }
     }
 

@@ -27,6 +27,8 @@ pub struct BadAttachment(&'static str);
 
 /// A worker that is being watched and published.
 pub struct Attachment {
+    address: String,
+    offerings: watch::Receiver<Vec<Offering>>,
     publication: Publication,
     _watching: AbortOnDropHandle<()>,
 }
@@ -37,6 +39,18 @@ impl Attachment {
         self.publication.published().await;
     }
 
+    /// Why routers cannot call all of the worker's skills. `None` once they can.
+    pub fn unpublished(&self) -> Option<String> {
+        let offerings = self.offerings.borrow();
+        if offerings.iter().all(|it| it.health.reason == skillway_proto::NOT_ANSWERING) {
+            return Some(format!(
+                "the worker at {} is not answering, or has no skills",
+                self.address
+            ));
+        }
+        self.publication.obstacle(&Vec::from_iter(offerings.iter().map(|it| it.contract.clone())))
+    }
+
     /// Removes the worker from the registry. The worker itself runs on.
     pub async fn withdraw(self) {
         self.publication.withdraw().await;
@@ -45,6 +59,17 @@ impl Attachment {
 
 /// Publishes the worker at `address` (`HOST:PORT`), now or as soon as it answers.
 pub async fn attach(
+    address: &str,
+    token: Option<&str>,
+    tls: Option<skillway_tls::Client>,
+    registry: &Registry,
+) -> Result<Attachment, BadAttachment> {
+    attach_as(PublishOptions::default(), address, token, tls, registry).await
+}
+
+/// The same with options, such as the build that the worker runs.
+pub async fn attach_as(
+    options: PublishOptions,
     address: &str,
     token: Option<&str>,
     tls: Option<skillway_tls::Client>,
@@ -66,7 +91,9 @@ pub async fn attach(
     };
     let (sender, offerings) = watch::channel(watcher.poll().await.unwrap_or_default());
     Ok(Attachment {
-        publication: registry.publish(address.into(), offerings, PublishOptions::default()),
+        address: address.into(),
+        offerings: offerings.clone(),
+        publication: registry.publish(address.into(), offerings, options),
         _watching: AbortOnDropHandle::new(tokio::spawn(watcher.run(sender))),
     })
 }

@@ -10,6 +10,6 @@ mod mcp;
 pub mod openapi;
 mod unit;
 
-pub use attach::{Attachment, BadAttachment, attach};
-pub use folder::{contract_files, python_for};
+pub use attach::{Attachment, BadAttachment, attach, attach_as};
+pub use folder::{contract_files, digest_of_folder, python_for};
 pub use host::{Host, HostOptions, Inventory};

@@ -3,10 +3,12 @@
 //! [`Registry`] speaks in those records. Underneath is a byte store with leases, watches and
 //! compare-and-swap, which is etcd or lives in this process.
 
+mod deployed;
 mod feed;
 mod follower;
 mod keys;
 mod lease;
+mod names;
 mod off_switches;
 mod presence;
 mod publish;
@@ -20,8 +22,10 @@ mod tests;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use deployed::DeployedContract;
 pub use feed::{Change, Feed, Update};
-pub use keys::Key;
+pub use keys::{Key, OfferKey};
+pub use names::{BadName, Build, Label, ReleaseId, check_name};
 pub use off_switches::{OffSwitch, OffSwitches};
 #[doc(hidden)]
 pub use presence::Presence;
@@ -32,6 +36,7 @@ pub use release::{
     Standing, VersionState,
 };
 pub use shelf::Shelf;
+use skillway_contracts::SkillId;
 pub use store::EtcdOptions;
 use store::{Condition, Op, Store};
 
@@ -93,6 +98,12 @@ impl Registry {
         Ok(Self { store: Arc::new(store::Embedded::open(state)?) })
     }
 
+    /// The part of this registry that belongs to the fleet `namespace`.
+    pub fn in_namespace(self, namespace: &str) -> Result<Self, Error> {
+        check_name("namespace", namespace).map_err(|error| Error::Setup(error.to_string()))?;
+        Ok(Self { store: Arc::new(store::Namespaced::new(self.store, namespace)) })
+    }
+
     #[doc(hidden)]
     pub fn raw(&self) -> Arc<dyn Store> {
         self.store.clone()
@@ -114,11 +125,16 @@ impl Registry {
     /// Puts back a contract that the registry has lost, so that its version cannot be reused.
     pub async fn restore_contract(&self, contract: &StoredContract) -> Result<(), Error> {
         let key = Key::Contract(contract.skill.clone(), contract.version.clone()).to_string();
-        let alias = keys::alias(&contract.skill);
         let put = Op::put(&key, contract.encode(), None);
-        let claim = Op::put(&alias, records::encode(&records::Alias::of(&contract.skill)), None);
-        self.store.commit(vec![Condition::unchanged(&alias, None)], vec![claim]).await?;
+        self.claim_alias(&contract.skill).await?;
         self.store.commit(vec![Condition::unchanged(&key, None)], vec![put]).await.map(drop)
+    }
+
+    /// Unless some skill has it.
+    async fn claim_alias(&self, skill: &SkillId) -> Result<(), Error> {
+        let alias = keys::alias(skill);
+        let claim = Op::put(&alias, records::encode(&records::Alias::of(skill)), None);
+        self.store.commit(vec![Condition::unchanged(&alias, None)], vec![claim]).await.map(drop)
     }
 }
 

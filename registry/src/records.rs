@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 use skillway_contracts::{Contract, ContractError, SkillId, Version};
 
 use crate::store::Entry;
-use crate::{Error, Key, Release};
+use crate::{DeployedContract, Error, Key, OfferKey, Release, ReleaseId};
 
 const FORMAT: u32 = 1;
 
@@ -57,30 +57,32 @@ pub fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T, Error> {
 pub enum Record {
     /// A published contract.
     Contract(StoredContract),
-    /// A skill's release.
-    Release(SkillId, Release),
-    /// An offer to serve a version, by the publisher with this id.
-    Offer(SkillId, Version, String, Offer),
+    /// One that came with builds.
+    Deployed(DeployedContract),
+    /// The release of a skill or a deployment.
+    Release(ReleaseId, Release),
+    /// An offer to serve a version.
+    Offer(OfferKey, Offer),
 }
 
 impl Record {
     pub(crate) fn read(key: Key, entry: &Entry) -> Result<Self, Error> {
         Ok(match key {
             Key::Contract(skill, version) => {
-                let ContractRecord { digest, contract } = decode(entry)?;
-                Self::Contract(StoredContract { skill, version, digest, text: contract.into() })
+                Self::Contract(StoredContract::read(skill, version, entry)?)
             }
-            Key::Release(skill) => Self::Release(skill, decode(entry)?),
-            Key::Offer(skill, version, publisher) => {
-                Self::Offer(skill, version, publisher, decode(entry)?)
+            Key::Deployed(skill, version) => {
+                Self::Deployed(DeployedContract::read(skill, version, entry)?)
             }
+            Key::Release(id) => Self::Release(id, decode(entry)?),
+            Key::Offer(key) => Self::Offer(key, decode(entry)?),
         })
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct ContractRecord {
-    pub(crate) digest: String,
+struct ContractRecord {
+    digest: String,
     contract: Box<RawValue>,
 }
 
@@ -102,6 +104,11 @@ impl StoredContract {
     /// Reads the text.
     pub fn parse(&self) -> Result<Contract, ContractError> {
         Contract::from_json(self.text.get().as_bytes())
+    }
+
+    pub(crate) fn read(skill: SkillId, version: Version, entry: &Entry) -> Result<Self, Error> {
+        let ContractRecord { digest, contract } = decode(entry)?;
+        Ok(Self { skill, version, digest, text: contract.into() })
     }
 
     pub(crate) fn encode(&self) -> Bytes {
@@ -135,7 +142,7 @@ impl Alias {
 pub struct Offer {
     /// `host:port` of the worker.
     pub address: String,
-    /// The digest of the contract that the worker holds.
+    /// The digest of the published contract that it serves.
     pub digest: String,
     /// How the skill is doing there.
     pub health: Health,
@@ -145,6 +152,9 @@ pub struct Offer {
     /// For a skill whose instances are not replicas: when this one started, in Unix milliseconds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sole_since_ms: Option<i64>,
+    /// For a build: when this instance started, in Unix milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_ms: Option<i64>,
     /// Set just before a deliberate removal, which routers must tell from a lease that lapsed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub leaving: bool,

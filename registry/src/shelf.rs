@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::records::{decode, encode};
-use crate::store::{Condition, Op};
+use crate::store::{Condition, MAX_OPS, Op, batch_len};
 use crate::{Error, Registry};
 
 /// Records of one kind, by name. `T` must be written as a JSON object.
@@ -59,10 +59,29 @@ impl<T: Serialize + DeserializeOwned> Shelf<'_, T> {
 
     /// Stores a record, or with `None` removes it, whatever was there.
     pub async fn put(&self, name: &str, record: Option<&T>) -> Result<(), Error> {
-        let key = self.key(name);
-        let op =
-            record.map_or(Op::Delete(key.clone()), |record| Op::put(&key, encode(record), None));
-        self.registry.store.commit(Vec::new(), vec![op]).await.map(drop)
+        self.put_many([(name.to_owned(), record)]).await
+    }
+
+    /// The same for several, in as few transactions as they fit.
+    pub async fn put_many<'r>(
+        &self,
+        records: impl IntoIterator<Item = (String, Option<&'r T>)>,
+    ) -> Result<(), Error>
+    where
+        T: 'r,
+    {
+        let op = |(name, record): (String, Option<&T>)| {
+            let key = self.key(&name);
+            record.map_or(Op::Delete(key.clone()), |record| Op::put(&key, encode(record), None))
+        };
+        let size = |op: &Op| if let Op::Put { value, .. } = op { value.len() } else { 0 };
+        let mut ops: Vec<Op> = records.into_iter().map(op).collect();
+        while !ops.is_empty() {
+            let count = batch_len(ops.iter().map(size), MAX_OPS);
+            let batch = ops.drain(..count).collect();
+            self.registry.store.commit(Vec::new(), batch).await?;
+        }
+        Ok(())
     }
 
     /// Changes a record by compare-and-swap. `change` runs again if someone else wrote first.

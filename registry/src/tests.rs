@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use serde_json::json;
-use skillway_contracts::{Contract, Version};
+use skillway_contracts::Contract;
 use tokio::sync::watch;
 
 use crate::store::{Condition, Event, Op};
@@ -180,7 +180,7 @@ async fn a_contract_is_stored_once_and_never_changes(registry: Registry) {
     let versions = [contract("a.b", "2.0.0", "new"), contract("a.b", "1.0.0", "old")];
     let _first = publish(&registry, "first:1", &versions);
     let (changes, _) = until_offer(&mut feed, "first:1").await;
-    let is_first = |change: &Change| matches!(change, Change::Put(Record::Release(_, r)) if r.stable == Version::new(1, 0, 0));
+    let is_first = |change: &Change| matches!(change, Change::Put(Record::Release(_, r)) if r.stable.as_str() == "1.0.0");
     assert!(changes.iter().any(is_first), "{changes:?}");
 
     let _second = publish(&registry, "second:1", &versions);

@@ -14,7 +14,7 @@ pub use config::Config;
 use http::HeaderValue;
 use listener::{CallThreads, Listeners};
 use log_file::LogFile;
-use skillway_callstore::CallStore;
+use skillway_callstore::{CallStore, PostgresUrl};
 pub use skillway_control::routes::Sandbox;
 use skillway_control::search::{Embeddings, SearchIndex};
 use skillway_control::settings::Settings;
@@ -28,7 +28,11 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 /// What this release can follow, which an earlier one would ignore.
-const FEATURES: [&str; 2] = [skillway_callstore::FEATURE, skillway_pipeline::OFF_SWITCH_FEATURE];
+const FEATURES: [&str; 3] = [
+    skillway_callstore::FEATURE,
+    skillway_pipeline::OFF_SWITCH_FEATURE,
+    skillway_pipeline::DEPLOYMENTS_FEATURE,
+];
 /// How long a router waits, at its start, to learn whether it can ever use its store.
 const STORE_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -69,6 +73,8 @@ pub struct Options {
     pub store: Option<String>,
     /// That of a database which the fleet is leaving.
     pub previous_store: Option<String>,
+    /// Gives this fleet tables of its own in those databases. Open the registry in the same namespace.
+    pub namespace: Option<String>,
     /// What runs the console's uploads. Only for development.
     pub sandbox: Option<Sandbox>,
 }
@@ -88,6 +94,7 @@ impl Default for Options {
             worker_tls: Default::default(),
             store: None,
             previous_store: None,
+            namespace: None,
             sandbox: None,
         }
     }
@@ -212,7 +219,11 @@ impl Router {
 fn open_store(registry: &Registry, options: &Options) -> Result<Arc<CallStore>, Error> {
     let parse = |flag: &str, url: &Option<String>| {
         let url = url.as_deref().filter(|url| !url.trim().is_empty());
-        url.map(str::parse).transpose().map_err(|why| Error::Setup(format!("{flag}: {why}")))
+        let url = url.map(str::parse::<PostgresUrl>).transpose();
+        let url = url.map_err(|why| Error::Setup(format!("{flag}: {why}")))?;
+        Ok::<_, Error>(
+            url.map(|url| options.namespace.iter().fold(url, |url, name| url.in_namespace(name))),
+        )
     };
     let store_options = skillway_callstore::Options {
         postgres: parse("--store", &options.store)?,

@@ -28,6 +28,12 @@ pub struct Options {
     #[command(flatten)]
     #[allow(missing_docs)]
     pub etcd_access: EtcdAccess,
+    /// Be part of this deployment, whose builds are released as a whole
+    #[arg(long, env = "SKILLWAY_DEPLOYMENT", value_name = "NAME")]
+    pub deployment: Option<String>,
+    /// Which build of it this is, such as a commit or an image's tag [default: a digest of the files]
+    #[arg(long, env = "SKILLWAY_BUILD", value_name = "ID")]
+    pub build: Option<String>,
     /// Serve TLS with this PEM certificate chain
     #[arg(long, env = "SKILLWAY_TLS_CERT", value_name = "FILE")]
     pub tls_cert: Option<PathBuf>,
@@ -75,6 +81,9 @@ pub struct EtcdAccess {
         requires = "etcd_user"
     )]
     pub etcd_password: Option<String>,
+    /// Keep this fleet apart from others in the same etcd or PostgreSQL
+    #[arg(long, env = "SKILLWAY_NAMESPACE", value_name = "NAME")]
+    pub namespace: Option<String>,
 }
 
 #[cfg(feature = "etcd")]
@@ -90,7 +99,13 @@ impl EtcdAccess {
             flags.etcd_cert.zip(flags.etcd_key),
             flags.etcd_user.zip(flags.etcd_password),
         );
-        skillway_registry::Registry::etcd_with(urls, options)
+        let registry = skillway_registry::Registry::etcd_with(urls, options)?;
+        self.namespace().into_iter().try_fold(registry, skillway_registry::Registry::in_namespace)
+    }
+
+    /// `None` also if it is empty, as a variable that a template has left unfilled is.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|name| !name.is_empty())
     }
 }
 
@@ -106,6 +121,8 @@ impl Default for Options {
             advertise: None,
             etcd: Vec::new(),
             etcd_access: EtcdAccess::default(),
+            deployment: None,
+            build: None,
             tls_cert: None,
             tls_key: None,
             tls_client_ca: None,
@@ -117,6 +134,23 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The build that `--deployment` and `--build` name. `digest` stands for a `--build` that is left out.
+    #[cfg(feature = "etcd")]
+    pub fn named_build(
+        &self,
+        digest: impl FnOnce() -> Result<String, Error>,
+    ) -> Result<Option<skillway_registry::Build>, Error> {
+        let given = |flag: &Option<String>| flag.clone().filter(|text| !text.is_empty());
+        let (deployment, id) = match (given(&self.deployment), given(&self.build)) {
+            (None, None) => return Ok(None),
+            (None, Some(_)) => return Err(Error::Options("--build needs --deployment".into())),
+            (Some(deployment), Some(id)) => (deployment, id),
+            (Some(deployment), None) => (deployment, digest()?),
+        };
+        let build = skillway_registry::Build::new(&deployment, &id);
+        build.map(Some).map_err(|error| Error::Options(error.to_string()))
+    }
+
     pub(crate) fn token(&self) -> Option<&str> {
         self.worker_token.as_deref().filter(|token| !token.is_empty())
     }

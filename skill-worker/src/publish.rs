@@ -3,11 +3,22 @@
 use std::sync::Arc;
 
 use skillway_contracts::Contract;
+use skillway_contracts::json::sha256;
 use skillway_proto::v1 as wire;
 use skillway_registry::{Health, Offering, Publication, PublishOptions, Registry, Status};
 use tokio::sync::watch;
 
+use crate::Error;
 use crate::catalog::{Catalog, Served};
+
+/// The build of a worker that is not told its own.
+pub(crate) fn digest_of_program() -> Result<String, Error> {
+    let program = std::env::current_exe().and_then(std::fs::read);
+    let program = program.map_err(|error| {
+        Error::Options(format!("cannot read this program: {error}; pass --build"))
+    })?;
+    Ok(sha256(&[&program])[..12].into())
+}
 
 pub(crate) fn start(
     catalog: Arc<Catalog>,

@@ -55,7 +55,7 @@ impl Worker {
 
     /// Serves as the command line and the environment say, until SIGTERM or Ctrl-C, and then drains.
     pub async fn run(self) -> Result<(), Error> {
-        let options = Flags::parse().options;
+        let options = with_its_build(Flags::parse().options)?;
         let _telemetry = skillway_telemetry::init("skillway-worker");
         let terminated = termination();
         let serving = self.serve(&options).await?;
@@ -159,6 +159,21 @@ impl Worker {
     }
 }
 
+/// Fills in a build that was left out, and says which it is, since a rollout has to name it.
+#[cfg(feature = "etcd")]
+fn with_its_build(mut options: Options) -> Result<Options, Error> {
+    if let Some(build) = options.named_build(crate::publish::digest_of_program)? {
+        eprintln!("this is build {} of {}", build.id, build.deployment);
+        options.build = Some(build.id.into());
+    }
+    Ok(options)
+}
+
+#[cfg(not(feature = "etcd"))]
+fn with_its_build(options: Options) -> Result<Options, Error> {
+    Ok(options)
+}
+
 /// A worker that is serving. Dropping it stops it without a drain.
 pub struct Serving {
     address: String,
@@ -215,10 +230,19 @@ impl Serving {
     #[cfg(feature = "etcd")]
     pub async fn published(&self) {
         if let Some(publication) = &self.publication {
-            let served = self.catalog.all();
-            let contracts: Vec<Contract> = served.iter().map(|it| it.contract.clone()).collect();
-            publication.published_all(&contracts).await;
+            publication.published_all(&self.contracts()).await;
         }
+    }
+
+    /// Why some of its present skills are not in the registry. `None` if all are, or if it publishes to none.
+    #[cfg(feature = "etcd")]
+    pub fn unpublished(&self) -> Option<String> {
+        self.publication.as_ref()?.obstacle(&self.contracts())
+    }
+
+    #[cfg(feature = "etcd")]
+    fn contracts(&self) -> Vec<Contract> {
+        self.catalog.all().iter().map(|served| served.contract.clone()).collect()
     }
 
     #[cfg(feature = "etcd")]
@@ -227,7 +251,9 @@ impl Serving {
             .etcd_access
             .registry(&options.etcd)
             .map_err(|error| Error::Options(error.to_string()))?;
-        self.publish(&registry, Default::default());
+        let mut publishing = skillway_registry::PublishOptions::default();
+        publishing.build = options.named_build(crate::publish::digest_of_program)?;
+        self.publish(&registry, publishing);
         Ok(())
     }
 

@@ -162,7 +162,7 @@ impl Named {
             .map(|version| (self.id.as_str(), version))
             .or(self.id.split_once('@'));
         let (id, version) = named.context("name the version too, as in weather.get 1.2.0")?;
-        let body = json!(NewState { state, force, reason: self.reason.clone() });
+        let body = json!(NewState { state, force, revision: None, reason: self.reason.clone() });
         let reply =
             self.remote.client()?.post(&["v1", "admin", "contracts", id, version], &body).await;
         self.remote.report(reply, |set: &StateSet| {

@@ -118,6 +118,18 @@ pub struct Diff {
     pub bump_too_small: Option<String>,
 }
 
+impl Diff {
+    /// That of a skill which is no longer there.
+    pub fn of_removal() -> Self {
+        Self {
+            verdict: Verdict::Breaking,
+            changes: vec![Change::new(Kind::Breaking, "name", "the skill was removed")],
+            bump: Bump::Major,
+            bump_too_small: None,
+        }
+    }
+}
+
 /// Compares what the two contracts really enforce and promise.
 pub fn diff(old: &Contract, new: &Contract) -> Result<Diff, ContractError> {
     let mut changes = schemas::changes((old, &old.compile()?), (new, &new.compile()?));

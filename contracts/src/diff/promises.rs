@@ -46,7 +46,17 @@ pub(super) fn changes(old: &Contract, new: &Contract) -> Vec<Change> {
     use Kind::{Behavioural, Breaking, NonBreaking};
     let (was, is, mut changes) = (old.spec(), new.spec(), Vec::new());
     if old.id() != new.id() {
-        changes.push(Change::new(Breaking, "name", format!("{} is now {}", old.id(), new.id())));
+        let kind = if new.former_ids().contains(old.id()) { NonBreaking } else { Breaking };
+        changes.push(Change::new(kind, "name", format!("{} is now {}", old.id(), new.id())));
+    }
+    match (was.internal, is.internal) {
+        (false, true) => {
+            changes.push(Change::new(Breaking, "internal", "only flows and fallbacks reach it now"))
+        }
+        (true, false) => {
+            changes.push(Change::new(NonBreaking, "internal", "callers can reach it now"))
+        }
+        _ => {}
     }
     if old.effect() != new.effect() {
         let kind = if new.effect() > old.effect() { Breaking } else { Behavioural };
@@ -76,6 +86,7 @@ pub(super) fn changes(old: &Contract, new: &Contract) -> Vec<Change> {
         |it| it.spec().semantics.iter().map(|it| it.promise.clone()).collect(),
         offered,
     );
+    lists("formerly", |it| it.former_ids().iter().map(ToString::to_string).collect(), offered);
     lists("permissions.scopes", |it| it.spec().permissions.scopes.clone(), demanded);
     lists(
         "permissions.paths",

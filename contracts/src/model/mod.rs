@@ -47,6 +47,13 @@ pub struct Spec {
     /// What a caller needs.
     #[serde(default)]
     pub permissions: Permissions,
+    /// Only flows and fallbacks reach it, and no list shows it.
+    #[serde(default)]
+    pub internal: bool,
+    /// Ids that it used to have. Calls to them still reach it, with a notice.
+    #[serde(default)]
+    #[schemars(length(max = 16))]
+    pub formerly: Vec<String>,
     /// Input properties that come from the caller's identity, never from the model.
     #[serde(default)]
     pub injected: Vec<String>,

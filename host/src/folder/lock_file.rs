@@ -8,25 +8,33 @@ use skillway_contracts::{Contract, Lock};
 
 pub(crate) struct LockFile {
     root: PathBuf,
+    /// It must stay as it is.
+    is_frozen: bool,
     /// What could not be saved, which still has to hold for as long as this process runs.
     unsaved: Option<Lock>,
 }
 
 impl LockFile {
-    pub(crate) fn new(root: &Path) -> Self {
-        Self { root: root.into(), unsaved: None }
+    pub(crate) fn new(root: &Path, is_frozen: bool) -> Self {
+        Self { root: root.into(), is_frozen, unsaved: None }
+    }
+
+    pub(crate) fn is_unsaved(&self) -> bool {
+        self.unsaved.is_some()
     }
 
     /// Gives a version to each contract that has none. A file that cannot be read is left as it is,
     /// since starting afresh would hand out used numbers again.
+    ///
+    /// Returns the contracts that the file did not have. If it is frozen, those stay without a version.
     pub(crate) fn assign<'a>(
         &mut self,
         contracts: impl Iterator<Item = &'a mut Contract>,
-    ) -> Result<(), String> {
+    ) -> Result<Vec<Contract>, String> {
         let unversioned: Vec<_> =
             contracts.filter(|contract| *contract.version() == Lock::UNVERSIONED).collect();
         if unversioned.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         // Several workers may start on one folder together.
         let _exclusive = File::open(&self.root).and_then(|folder| folder.lock().map(|()| folder));
@@ -38,10 +46,16 @@ impl LockFile {
             (_, Err(error)) => return Err(error.to_string()),
         };
         let mut lock = before.clone();
+        let mut new = Vec::new();
         for contract in unversioned {
-            *contract = lock.assign(contract).map_err(|error| error.to_string())?;
+            let is_new = !lock.has(contract);
+            let versioned = lock.assign(contract).map_err(|error| error.to_string())?;
+            new.extend(is_new.then(|| versioned.clone()));
+            if !(is_new && self.is_frozen) {
+                *contract = versioned;
+            }
         }
-        if lock != before {
+        if lock != before && !self.is_frozen {
             let saved = self.save(&path, &lock).inspect_err(|error| {
                 tracing::warn!(
                     "cannot write {}, so new versions are not recorded: {error}",
@@ -50,7 +64,7 @@ impl LockFile {
             });
             self.unsaved = saved.is_err().then_some(lock);
         }
-        Ok(())
+        Ok(new)
     }
 
     fn save(&self, path: &Path, lock: &Lock) -> io::Result<()> {

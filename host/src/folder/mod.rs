@@ -1,5 +1,6 @@
 //! What a folder holds.
 
+mod digest;
 mod lock_file;
 mod programs;
 
@@ -12,6 +13,7 @@ use skillway_contracts::Contract;
 
 use crate::child::Launch;
 use crate::mcp;
+pub use digest::digest_of_folder;
 pub(crate) use lock_file::LockFile;
 pub use programs::python_for;
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
+use skillway_contracts::text::list;
 use skillway_contracts::{Contract, Lock, flows};
 use skillway_worker::{Skill, SkillError};
 
@@ -22,6 +23,8 @@ pub struct Inventory {
     pub problems: BTreeMap<String, String>,
     /// The names among those that are only still starting.
     pub starting: BTreeSet<String>,
+    /// The contracts that `skills.lock` did not have, with the versions that they got, or would get.
+    pub new_to_lock: Vec<Contract>,
 }
 
 /// The skill of a contract that needs no code.
@@ -74,11 +77,22 @@ impl Gathering {
 
     pub(super) fn finish(mut self, lock: &mut LockFile) -> Inventory {
         let mut generated = self.complete();
-        if let Err(problem) = lock.assign(generated.iter_mut().map(|(_, contract, _)| contract)) {
-            self.problem(
-                "skills.lock".into(),
-                format!("{problem}. Skills that take their version from it are not served"),
-            );
+        let trouble = match lock.assign(generated.iter_mut().map(|(_, contract, _)| contract)) {
+            Ok(new) => {
+                self.inventory.new_to_lock = new;
+                let unversioned = generated
+                    .iter()
+                    .filter(|(_, contract, _)| *contract.version() == Lock::UNVERSIONED);
+                let ids = list(unversioned.map(|(_, contract, _)| contract.id()), 10);
+                (!ids.is_empty())
+                    .then(|| format!("it is out of date, so these are not served: {ids}"))
+            }
+            Err(problem) => {
+                Some(format!("{problem}. Skills that take their version from it are not served"))
+            }
+        };
+        if let Some(trouble) = trouble {
+            self.problem("skills.lock".into(), trouble);
         }
         generated.retain(|(_, contract, _)| *contract.version() != Lock::UNVERSIONED);
         let bound = generated

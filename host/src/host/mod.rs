@@ -39,6 +39,8 @@ pub struct HostOptions {
     pub reload: bool,
     /// The Python to run its files with, in place of the usual choice.
     pub python: Option<String>,
+    /// Leave `skills.lock` as it is, and serve no skill that it lacks.
+    pub locked: bool,
 }
 
 /// A folder whose programs and servers are running. Dropping it tells them all to end.
@@ -92,7 +94,7 @@ impl Host {
         let root = std::path::absolute(root)?;
         let mut host = Self {
             changes: Changes::since(folder::list(&root)?),
-            lock: LockFile::new(&root),
+            lock: LockFile::new(&root, options.locked),
             root,
             options,
             units: BTreeMap::new(),
@@ -110,6 +112,11 @@ impl Host {
     /// Whether the folder holds nothing that could become a skill.
     pub fn is_empty(&self) -> bool {
         self.units.is_empty()
+    }
+
+    /// Whether it has given out versions that `skills.lock` could not be made to record.
+    pub fn has_unsaved_lock(&self) -> bool {
+        self.lock.is_unsaved()
     }
 
     /// Waits until everything has come up or failed, but for no longer than `patience`.

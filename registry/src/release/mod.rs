@@ -1,6 +1,7 @@
-//! Which version takes a skill's traffic, and the moves of a rollout.
+//! Which version takes a skill's traffic, or which build a deployment's, and the moves of a rollout.
 //!
-//! All of it is one record, so that one compare-and-swap orders every decision about a skill.
+//! All of it is one record, so that one compare-and-swap orders every decision. What is said of
+//! versions here holds for builds too.
 
 mod review;
 mod store;
@@ -17,20 +18,22 @@ use skillway_contracts::Version;
 
 pub use review::{Answer, Grace, Notice, Review, Standing};
 
-/// A skill's release. Its moves return the next record and change nothing.
+use crate::Label;
+
+/// The release of a skill or a deployment. Its moves return the next record and change nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Release {
     /// Takes the calls that the canary does not.
-    pub stable: Version,
+    pub stable: Label,
     /// How the last rollout stands.
     pub state: RolloutState,
     /// Present while a rollout runs.
     pub canary: Option<Canary>,
     /// What was stable before the last promotion.
-    pub previous: Option<Version>,
+    pub previous: Option<Label>,
     /// Versions that only an exact pin reaches.
-    pub rolled_back: Vec<Version>,
+    pub rolled_back: Vec<Label>,
     created_at_ms: i64,
     /// 0 until an operator has decided something.
     changed_at_ms: i64,
@@ -42,13 +45,16 @@ pub struct Release {
     pub states: BTreeMap<Version, VersionState>,
     /// The versions that consumers have been asked about.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub reviews: BTreeMap<Version, Review>,
+    pub reviews: BTreeMap<Label, Review>,
     /// By consumer, who is kept on an older version for now.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub graces: BTreeMap<String, Grace>,
     /// Settings in force on every router, in the form of their config file's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub overrides: Option<Value>,
+    /// The build that last took the place of a stable one with no instance. It keeps that place while it runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stand_in: Option<Label>,
     /// The newest entry of the history.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_event: Option<Event>,
@@ -72,7 +78,7 @@ fn without_format<'de, D: serde::Deserializer<'de>>(
 #[non_exhaustive]
 pub struct Canary {
     /// The version.
-    pub version: Version,
+    pub version: Label,
     /// Its share of sessions, from 0 to 100.
     pub percent: u8,
     /// When the trial began, which also tells it from any other.
@@ -116,7 +122,7 @@ pub enum Plan {
     Auto(Auto),
 }
 
-/// How a skill's last rollout stands.
+/// How the last rollout stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
@@ -148,7 +154,7 @@ pub enum VersionState {
     Retired,
 }
 
-/// An entry of a skill's history.
+/// An entry of a release's history.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Event {
@@ -160,7 +166,7 @@ pub struct Event {
     /// Such as `start`, `hold`, `accept` or `rollback`.
     pub action: String,
     /// The version that it is about.
-    pub version: Version,
+    pub version: Label,
     /// The particulars, and why.
     pub detail: String,
 }
@@ -170,10 +176,10 @@ pub struct Event {
 #[allow(missing_docs)]
 #[non_exhaustive]
 pub enum RolloutError {
-    #[error("{0} is already the stable version")]
-    AlreadyStable(Version),
+    #[error("{0} is already stable")]
+    AlreadyStable(Label),
     #[error("a rollout to {0} is running; promote it or roll it back first")]
-    AlreadyRunning(Version),
+    AlreadyRunning(Label),
     #[error("no rollout is running")]
     NotRunning,
     #[error("there is no rollout or promotion to roll back")]
@@ -183,11 +189,11 @@ pub enum RolloutError {
     #[error("steps must rise, from 1 to at most 90, and there may be up to 20")]
     BadSteps,
     #[error("{0} is retired")]
-    Retired(Version),
+    Retired(Label),
     #[error("{0} is held until its consumers have answered")]
-    Held(Version),
+    Held(Label),
     #[error("{0} is not waiting for an answer from {1}")]
-    NotAsked(Version, String),
+    NotAsked(Label, String),
     #[error("a grace period may last up to 7 days")]
     GraceTooLong,
     #[error("a skill may have {0} versions under review; release or retire one first")]
@@ -214,27 +220,45 @@ impl Plan {
 }
 
 impl Release {
-    /// The release of a skill whose first version has just been published.
-    pub fn first(stable: Version, now_ms: i64) -> Self {
-        let (canary, previous, rolled_back, shadow, states, reviews) = Default::default();
-        let (graces, overrides, last_event, events, unknown) = Default::default();
+    /// The release when the first version has just been published.
+    pub fn first(stable: Label, now_ms: i64) -> Self {
         Self {
             stable,
             state: RolloutState::None,
-            canary,
-            previous,
-            rolled_back,
+            canary: None,
+            previous: None,
+            rolled_back: Vec::new(),
             created_at_ms: now_ms,
             changed_at_ms: 0,
-            shadow,
-            states,
-            reviews,
-            graces,
-            overrides,
-            last_event,
-            events,
-            unknown,
+            shadow: None,
+            states: BTreeMap::new(),
+            reviews: BTreeMap::new(),
+            graces: BTreeMap::new(),
+            overrides: None,
+            stand_in: None,
+            last_event: None,
+            events: Vec::new(),
+            unknown: Map::new(),
         }
+    }
+
+    /// When its first version was published, in Unix milliseconds.
+    pub fn created_at_ms(&self) -> i64 {
+        self.created_at_ms
+    }
+
+    /// Rises with each entry of the history, and not with routers' own bookkeeping.
+    pub fn revision(&self) -> i64 {
+        self.last_event.as_ref().map_or(0, |event| event.time.as_millisecond())
+    }
+
+    /// Whether `version` has a part in this release, or would have after a rollback.
+    pub fn needs(&self, version: &Label) -> bool {
+        let canary = self.canary.as_ref().map(|canary| &canary.version);
+        [Some(&self.stable), canary, self.previous.as_ref(), self.stand_in.as_ref()]
+            .contains(&Some(version))
+            || self.reviews.contains_key(version)
+            || self.graces.values().any(|grace| grace.version == *version)
     }
 
     /// Whether this record should win over `other`. Revisions cannot say, since an emptied etcd starts
@@ -254,7 +278,7 @@ impl Release {
     pub fn noting(
         &self,
         action: &str,
-        version: &Version,
+        version: &Label,
         detail: impl Into<String>,
         now_ms: i64,
     ) -> Self {
@@ -287,6 +311,10 @@ impl Release {
         self.states.get(version).unwrap_or(&VersionState::Active)
     }
 
+    fn is_retired(&self, label: &Label) -> bool {
+        label.version().is_some_and(|version| *self.state_of(version) == VersionState::Retired)
+    }
+
     /// Moves a version on in its life. Whether anyone still uses it is for the caller to judge.
     pub fn mark(
         &self,
@@ -294,31 +322,30 @@ impl Release {
         state: VersionState,
         now_ms: i64,
     ) -> Result<Self, RolloutError> {
+        let label = Label::from(version);
         let (action, detail) = match (self.state_of(version), &state) {
             (was, is) if was == is => return Ok(self.clone()),
-            (VersionState::Retired, _) => return Err(RolloutError::Retired(version.clone())),
+            (VersionState::Retired, _) => return Err(RolloutError::Retired(label)),
             (_, VersionState::Draft) => ("draft", String::new()),
             (_, VersionState::Active) => ("activate", String::new()),
             (_, VersionState::Deprecated { until }) => ("deprecate", format!("until {until}")),
             (_, VersionState::Retired) => ("retire", String::new()),
         };
-        let mut next = self.noting(action, version, detail, now_ms);
+        let mut next = self.noting(action, &label, detail, now_ms);
         if state == VersionState::Retired {
-            next.reviews.remove(version);
-            next.graces.retain(|_, grace| grace.version != *version);
-            next.shadow.take_if(|shadow| shadow.version == *version);
+            next.reviews.remove(&label);
+            next.graces.retain(|_, grace| grace.version != label);
+            next.shadow.take_if(|shadow| shadow.version == label);
         }
         next.states.insert(version.clone(), state);
         next.states.retain(|_, state| *state != VersionState::Active);
         Ok(next)
     }
 
-    fn may_try(&self, version: &Version) -> Result<(), RolloutError> {
+    fn may_try(&self, version: &Label) -> Result<(), RolloutError> {
         match &self.canary {
             _ if *version == self.stable => Err(RolloutError::AlreadyStable(version.clone())),
-            _ if *self.state_of(version) == VersionState::Retired => {
-                Err(RolloutError::Retired(version.clone()))
-            }
+            _ if self.is_retired(version) => Err(RolloutError::Retired(version.clone())),
             Some(other) if other.version != *version => {
                 Err(RolloutError::AlreadyRunning(other.version.clone()))
             }
@@ -328,7 +355,7 @@ impl Release {
 
     /// Begins a rollout, or if consumers have yet to agree, has it begin once they have. A version that
     /// was rolled back gets another chance.
-    pub fn start(&self, version: Version, plan: Plan, now_ms: i64) -> Result<Self, RolloutError> {
+    pub fn start(&self, version: Label, plan: Plan, now_ms: i64) -> Result<Self, RolloutError> {
         let percent = plan.first_share()?;
         self.may_try(&version)?;
         if let Some(waiting) =
@@ -346,7 +373,8 @@ impl Release {
         let mut next = self.noting("start", &version, detail, now_ms);
         next.grant_graces(&version, now_ms);
         next.rolled_back.retain(|barred| *barred != version);
-        next.states.retain(|of, state| (of, &*state) != (&version, &VersionState::Draft));
+        next.states
+            .retain(|of, state| (Some(of), &*state) != (version.version(), &VersionState::Draft));
         let since_ms = self.canary.as_ref().map_or(next.changed_at_ms, |canary| canary.since_ms);
         next.canary = Some(Canary { version, percent, since_ms, step_since_ms: now_ms, auto });
         Ok(Self { state: RolloutState::Running, ..next })
@@ -382,6 +410,7 @@ impl Release {
         Ok(Self {
             state: RolloutState::Promoted,
             canary: None,
+            stand_in: None,
             previous: Some(self.stable.clone()),
             stable,
             ..next
@@ -400,7 +429,7 @@ impl Release {
             // A rollback that is sent twice must not undo an older promotion too.
             (None, None) => {
                 match next.previous.take().filter(|_| self.state == RolloutState::Promoted) {
-                    Some(previous) if *self.state_of(&previous) == VersionState::Retired => {
+                    Some(previous) if self.is_retired(&previous) => {
                         return Err(RolloutError::Retired(previous));
                     }
                     Some(previous) => std::mem::replace(&mut next.stable, previous),
@@ -422,7 +451,7 @@ impl Release {
     /// Copies `percent` of calls to `version`. With 0 it stops.
     pub fn shadowing(
         &self,
-        version: Version,
+        version: Label,
         percent: u8,
         now_ms: i64,
     ) -> Result<Self, RolloutError> {

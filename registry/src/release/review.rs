@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use skillway_contracts::Version;
+use skillway_contracts::SkillId;
 use skillway_contracts::text::{clip, list};
 
 use super::{Plan, Release, RolloutError};
+use crate::Label;
 
 const DAY_MS: i64 = 86_400_000;
 const MAX_GRACE_MS: u64 = 7 * DAY_MS as u64;
@@ -17,7 +18,10 @@ const MAX_REVIEWS: usize = 4;
 #[non_exhaustive]
 pub struct Review {
     /// The stable version that it was compared with.
-    pub from: Version,
+    pub from: Label,
+    /// For a build: the ids of the skills that they are asked about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skills: Vec<String>,
     /// When they were asked.
     pub opened_ms: i64,
     /// By name.
@@ -85,12 +89,17 @@ pub enum Answer {
 #[non_exhaustive]
 pub struct Grace {
     /// Where its unpinned calls go.
-    pub version: Version,
+    pub version: Label,
     /// When that ends.
     pub until_ms: i64,
 }
 
 impl Review {
+    /// Whether they are asked about `skill`. The review of a version is about its own skill.
+    pub fn is_about(&self, skill: &SkillId) -> bool {
+        self.skills.is_empty() || self.skills.iter().any(|id| id == skill.as_str())
+    }
+
     /// When answers are due. Silence after that is still not consent.
     pub fn due_ms(&self) -> i64 {
         self.opened_ms.saturating_add(DAY_MS)
@@ -107,7 +116,7 @@ impl Review {
 
 impl Release {
     /// The version whose rollout waits for consumers.
-    pub fn held(&self) -> Option<&Version> {
+    pub fn held(&self) -> Option<&Label> {
         self.reviews.iter().find(|(_, review)| review.plan.is_some()).map(|(version, _)| version)
     }
 
@@ -115,7 +124,7 @@ impl Release {
     /// since a list from an emptied registry must not count as consent.
     pub fn ask(
         &self,
-        version: &Version,
+        version: &Label,
         consumers: &[String],
         now_ms: i64,
     ) -> Result<Self, RolloutError> {
@@ -126,6 +135,7 @@ impl Release {
             .cloned()
             .unwrap_or(Review {
                 from: self.stable.clone(),
+                skills: Vec::new(),
                 opened_ms: now_ms,
                 consumers: BTreeMap::new(),
                 overridden: false,
@@ -149,11 +159,11 @@ impl Release {
         }
     }
 
-    /// Adds those of `consumers` who have appeared since each open review began.
-    pub fn ask_newcomers(&self, consumers: &[String], now_ms: i64) -> Self {
-        let is_open = |review: &Review| review.from == self.stable && review.released_ms.is_none();
-        let open = self.reviews.iter().filter(|(_, review)| is_open(review));
-        open.fold(self.clone(), |next, (of, _)| next.ask(of, consumers, now_ms).unwrap_or(next))
+    /// Adds those of `consumers` who have appeared since the review of `version` began, if it is still open.
+    pub fn ask_newcomers(&self, version: &Label, consumers: &[String], now_ms: i64) -> Self {
+        let is_open = |review: &&Review| review.from == self.stable && review.released_ms.is_none();
+        let open = self.reviews.get(version).filter(is_open);
+        open.and_then(|_| self.ask(version, consumers, now_ms).ok()).unwrap_or_else(|| self.clone())
     }
 
     /// Stops waiting for `consumer`. A review with nobody left in it ends, and starts nothing.
@@ -172,7 +182,7 @@ impl Release {
     /// Records a consumer's answer, which it may change until the rollout begins.
     pub fn answer(
         &self,
-        version: &Version,
+        version: &Label,
         consumer: &str,
         answer: Answer,
         note: &str,
@@ -197,7 +207,7 @@ impl Release {
     }
 
     /// Lets `version` go ahead without those who have not agreed.
-    pub fn overriding(&self, version: &Version, now_ms: i64) -> Self {
+    pub fn overriding(&self, version: &Label, now_ms: i64) -> Self {
         let waiting = self.reviews.get(version).map(Review::waiting_for).unwrap_or_default();
         if waiting.is_empty() {
             return self.clone();
@@ -227,7 +237,7 @@ impl Release {
         if next.reviews.len() < self.reviews.len() {
             next = next.touched(now_ms);
         }
-        let is_clear = |(_, review): &(&Version, &Review)| {
+        let is_clear = |(_, review): &(&Label, &Review)| {
             review.from == self.stable && review.waiting_for().is_empty()
         };
         let cleared = self
@@ -240,7 +250,7 @@ impl Release {
         started.or(Some(next)).filter(|next| next != self)
     }
 
-    pub(super) fn grant_graces(&mut self, version: &Version, now_ms: i64) {
+    pub(super) fn grant_graces(&mut self, version: &Label, now_ms: i64) {
         let Some(review) = self.reviews.remove(version) else { return };
         if review.consumers.values().any(|standing| standing.answer.is_none()) {
             self.reviews.retain(|_, earlier| earlier.released_ms.is_none());

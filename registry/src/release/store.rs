@@ -1,24 +1,22 @@
 //! Storing a release, and in the same transaction the history of how it came about.
 
-use skillway_contracts::SkillId;
-
 use super::{Event, Release};
 use crate::store::{Condition, Op};
-use crate::{Error, Key, Registry, records};
+use crate::{Error, Key, Registry, ReleaseId, records};
 
-/// Entries that are kept for one skill.
+/// Entries that are kept for one release.
 const MAX_HISTORY: usize = 1000;
 /// What fits in a transaction beside the release.
 const MAX_EVENTS_AT_ONCE: usize = 100;
 
 impl Registry {
-    /// A skill's history, oldest first.
-    pub async fn history(&self, skill: &SkillId) -> Result<Vec<Event>, Error> {
-        Ok(self.shelf::<Event>("history").under(skill.as_str()).await?.into_values().collect())
+    /// A release's history, oldest first.
+    pub async fn history(&self, id: &ReleaseId) -> Result<Vec<Event>, Error> {
+        Ok(self.shelf::<Event>("history").under(&id.folder()).await?.into_values().collect())
     }
 
-    async fn trim_history(&self, skill: &SkillId) -> Result<(), Error> {
-        let prefix = self.shelf::<Event>("history").key(&format!("{skill}/"));
+    async fn trim_history(&self, id: &ReleaseId) -> Result<(), Error> {
+        let prefix = self.shelf::<Event>("history").key(&format!("{}/", id.folder()));
         if self.store.count(&prefix).await? as usize > MAX_HISTORY + MAX_EVENTS_AT_ONCE {
             let oldest = self.store.list(&prefix).await?.0.into_iter().take(MAX_EVENTS_AT_ONCE);
             self.store
@@ -28,14 +26,14 @@ impl Registry {
         Ok(())
     }
 
-    /// Changes a skill's release by compare-and-swap. `change` sees the stored record, and runs again
+    /// Changes a release by compare-and-swap. `change` sees the stored record, and runs again
     /// if someone else wrote first. Returning the record as it was writes nothing.
     pub async fn update_release<E: From<Error>>(
         &self,
-        skill: &SkillId,
+        id: &ReleaseId,
         mut change: impl FnMut(Option<Release>) -> Result<Release, E>,
     ) -> Result<Release, E> {
-        let key = Key::Release(skill.clone()).to_string();
+        let key = Key::Release(id.clone()).to_string();
         let mut written = None;
         for _ in 0..20 {
             let entry = self.store.get(&key).await?;
@@ -52,7 +50,8 @@ impl Registry {
             }
             let history = self.shelf::<Event>("history");
             let record = |event: &Event| {
-                let key = history.key(&format!("{skill}/{:020}", event.time.as_millisecond()));
+                let key =
+                    history.key(&format!("{}/{:020}", id.folder(), event.time.as_millisecond()));
                 Op::put(&key, records::encode(event), None)
             };
             let mut puts: Vec<Op> =
@@ -60,7 +59,7 @@ impl Registry {
             puts.push(Op::put(&key, records::encode(&next), None));
             if self.store.commit(vec![Condition::unchanged(&key, entry.as_ref())], puts).await? {
                 if !events.is_empty() {
-                    let _ = self.trim_history(skill).await;
+                    let _ = self.trim_history(id).await;
                 }
                 return Ok(next);
             }
@@ -70,10 +69,10 @@ impl Registry {
     }
 
     /// Puts back a release that the registry has lost, unless it now holds a later decision.
-    pub async fn restore_release(&self, skill: &SkillId, known: &Release) -> Result<(), Error> {
+    pub async fn restore_release(&self, id: &ReleaseId, known: &Release) -> Result<(), Error> {
         let later = |stored: Option<Release>| {
             Ok(stored.filter(|stored| !known.supersedes(stored)).unwrap_or(known.clone()))
         };
-        self.update_release(skill, later).await.map(drop)
+        self.update_release(id, later).await.map(drop)
     }
 }

@@ -1,7 +1,7 @@
 use super::*;
 
-fn v(major: u64) -> Version {
-    Version::new(major, 0, 0)
+fn v(major: u64) -> Label {
+    Label::from(&Version::new(major, 0, 0))
 }
 
 #[test]
@@ -89,4 +89,12 @@ fn a_shorter_list_of_consumers_is_not_consent_and_dismissing_one_is_recorded() {
 fn a_rollback_undoes_the_promotion_and_not_a_release_that_was_held_before_it() {
     let promoted = held().start(v(3), Plan::Percent(5), 3).unwrap().promote(4).unwrap();
     assert_eq!(promoted.rollback(5).unwrap().stable, v(1));
+}
+
+#[test]
+fn the_revision_follows_the_history_and_not_bookkeeping() {
+    let mut release = held();
+    release.last_event = release.events.pop();
+    assert!(release.revision() > Release::first(v(1), 0).revision());
+    assert_eq!(release.touched(99).revision(), release.revision());
 }

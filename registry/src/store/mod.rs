@@ -5,6 +5,7 @@ mod delayed;
 mod disk;
 mod embedded;
 mod etcd;
+mod namespaced;
 
 use std::time::Duration;
 
@@ -16,9 +17,23 @@ pub(crate) use delayed::Delayed;
 pub(crate) use embedded::Embedded;
 pub(crate) use etcd::Etcd;
 pub use etcd::EtcdOptions;
+pub(crate) use namespaced::Namespaced;
 
 /// etcd's default limit on the operations, and on the conditions, of one transaction.
 pub(crate) const MAX_OPS: usize = 128;
+/// With one more record of the largest size, a transaction still fits etcd's 1.5 MiB.
+const BATCH_BYTES: usize = 768 << 10;
+
+/// How many of the first of some records, at most `max_count`, one transaction can take.
+pub(crate) fn batch_len(sizes: impl Iterator<Item = usize>, max_count: usize) -> usize {
+    let mut bytes = 0;
+    let fits = |size: &usize| {
+        let before = bytes;
+        bytes += size;
+        before < BATCH_BYTES
+    };
+    sizes.take(max_count).take_while(fits).count()
+}
 
 /// How often a quiet watch shows that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(2);

@@ -6,15 +6,19 @@ use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use skillway_contracts::text::clip;
 use skillway_contracts::views::{self, Provider};
 use skillway_contracts::{Contract, SkillId};
 use skillway_pipeline::call::CallOptions;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::Failure;
-use skillway_pipeline::table::{Published, Skill};
+use skillway_pipeline::table::{Placement, Published, Skill};
+use skillway_registry::ReleaseId;
 
 use crate::api::catalog::SkippedTool;
-use crate::search::{Question, shown};
+use crate::refusal::Refusal;
+use crate::releases::subject::Subject;
+use crate::search::Question;
 use crate::state::RouterState;
 
 /// An admin may look at every skill, even one that it may not call.
@@ -30,9 +34,38 @@ pub(crate) fn visible(
     let skill = shared.pipeline.find(caller, name)?;
     if may_see(shared, caller, &skill) {
         Ok(skill)
+    } else if skill.is_internal() {
+        Err(shared.pipeline.not_found(caller, name))
     } else {
         Err(caller.denied(format_args!("call {}", skill.id)))
     }
+}
+
+pub(crate) fn may_see_deployment(
+    shared: &RouterState,
+    caller: &Caller,
+    deployment: &Subject,
+) -> bool {
+    caller.admin || deployment.skills.iter().any(|skill| may_see(shared, caller, skill))
+}
+
+pub(crate) fn visible_deployment(
+    shared: &RouterState,
+    caller: &Caller,
+    name: &str,
+) -> Result<Subject, Refusal> {
+    let found =
+        Subject::find(&shared.pipeline.routing.table.load(), &ReleaseId::Deployment(name.into()));
+    found
+        .filter(|it| may_see_deployment(shared, caller, it))
+        .ok_or_else(|| no_such_deployment(name))
+}
+
+pub(crate) fn no_such_deployment(name: &str) -> Refusal {
+    Refusal::not_found(
+        format!("there is no deployment {:?}", clip(name, 80)),
+        "skillway status lists them.",
+    )
 }
 
 pub(crate) const DEFAULT_RESULTS: usize = 5;
@@ -61,9 +94,10 @@ pub fn offered(
     shared: &RouterState,
     caller: &Caller,
     skill: &Skill,
-    session: Option<&str>,
+    placement: Placement,
 ) -> Option<Arc<Published>> {
-    shown(skill, session, &caller.name)
+    skill
+        .shown(Placement { caller: &caller.name, ..placement })
         .filter(|published| shared.pipeline.may_call(caller, published))
 }
 
@@ -74,7 +108,8 @@ pub async fn may_leave_any_record(
 ) -> Result<bool, Failure> {
     let look = move |shared: &RouterState| {
         let table = shared.pipeline.routing.table.load_full();
-        let mut offered = table.each().filter_map(|skill| offered(shared, &caller, skill, None));
+        let mut offered =
+            table.each().filter_map(|skill| offered(shared, &caller, skill, Placement::default()));
         offered.any(|published| shared.pipeline.may_leave_a_record(&caller, &published))
     };
     shared.off_the_call_path(look).await
@@ -109,7 +144,7 @@ pub fn best(
         Some((
             table
                 .find(id.as_str())
-                .filter(|skill| offered(shared, caller, skill, None).is_some())?
+                .filter(|skill| offered(shared, caller, skill, Placement::default()).is_some())?
                 .clone(),
             score,
         ))
@@ -151,14 +186,19 @@ pub async fn listing<T: Send + 'static>(
                 .into_iter()
                 .map(|(skill, _)| skill)
                 .collect(),
-            None => shared.pipeline.routing.table.load().skills().into_iter().cloned().collect(),
+            // A session on a canary is also shown what only that build has.
+            None => {
+                let mut all: Vec<_> = shared.pipeline.routing.table.load().all().cloned().collect();
+                all.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+                all
+            }
         };
         skills.retain(|skill| domain.is_none_or(|domain| skill.id.domain() == domain));
         let mut views = Vec::new();
         let mut skipped = Vec::new();
         for published in skills
             .iter()
-            .filter_map(|skill| offered(shared, &caller, skill, options.session.as_deref()))
+            .filter_map(|skill| offered(shared, &caller, skill, options.placement(&caller.name)))
         {
             if views.len() == limit {
                 break;

@@ -12,7 +12,7 @@ use skillway_contracts::{SkillId, Version};
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::counters::{Latency, Reading};
 use skillway_pipeline::table::Routing;
-use skillway_registry::Registry;
+use skillway_registry::{Build, Registry};
 use tokio::time::{Instant, sleep, timeout};
 
 const WINDOW: Duration = Duration::from_secs(2);
@@ -58,7 +58,7 @@ impl Rates {
     }
 }
 
-type Readings = HashMap<(SkillId, Version), Reading>;
+type Readings = HashMap<(SkillId, Version, Option<Build>), Reading>;
 
 impl LiveTraffic {
     pub fn new(registry: Registry, router_id: String) -> Arc<Self> {
@@ -129,7 +129,9 @@ impl LiveTraffic {
                 .flat_map(|skill| skill.versions.iter().map(move |version| (skill, version)));
             let readings: Readings = versions
                 .filter_map(|(skill, it)| {
-                    it.meter.read().map(|reading| ((skill.id.clone(), it.number.clone()), reading))
+                    it.meter.read().map(|reading| {
+                        ((skill.id.clone(), it.number.clone(), it.build.clone()), reading)
+                    })
                 })
                 .collect();
             let Some((then, earlier)) = before.replace((Instant::now(), readings.clone())) else {

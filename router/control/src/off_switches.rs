@@ -1,17 +1,9 @@
 //! Which skills are disabled, and why.
 
-use std::time::Duration;
-
-use skillway_pipeline::OFF_SWITCH_FEATURE;
 use skillway_pipeline::config::Pattern;
 use skillway_pipeline::table::Table;
-use tokio::time::timeout;
 
 use crate::api::disabled::DisabledSkills;
-use crate::state::RouterState;
-
-/// A status must not wait for a registry that is away.
-const ROLL_CALL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The ids of the skills that `pattern` matches, in order.
 pub(crate) fn matching(table: &Table, pattern: &str) -> Vec<String> {
@@ -43,14 +35,4 @@ pub(crate) fn list(table: &Table) -> Vec<DisabledSkills> {
         }
     }
     all
-}
-
-/// Nothing keeps such a router from joining after a skill was disabled, so operators have to be told.
-pub(crate) async fn routers_that_ignore_them(shared: &RouterState, table: &Table) -> Vec<String> {
-    if table.off_switches.by_pattern.is_empty() {
-        return Vec::new();
-    }
-    let roll_call =
-        timeout(ROLL_CALL_PATIENCE, shared.registry.routers_without(OFF_SWITCH_FEATURE));
-    roll_call.await.ok().and_then(Result::ok).unwrap_or_default()
 }

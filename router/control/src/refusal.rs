@@ -111,10 +111,12 @@ fn failure_response(failure: Failure) -> Response {
 }
 
 pub fn with_version(mut response: Response, meta: &Meta) -> Response {
-    if let Some(version) =
-        HeaderValue::try_from(&meta.version).ok().filter(|version| !version.is_empty())
-    {
-        response.headers_mut().insert("x-skill-version", version);
+    for (name, text) in [("x-skill-version", &meta.version), ("x-skill-build", &meta.build)] {
+        if !text.is_empty()
+            && let Ok(value) = HeaderValue::try_from(text)
+        {
+            response.headers_mut().insert(name, value);
+        }
     }
     response
 }

@@ -69,6 +69,8 @@ impl Action {
 pub struct AttemptRecord {
     pub skill: String,
     pub version: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub build: String,
     pub instance: String,
     /// Stays `cancelled` if the attempt is dropped.
     pub outcome: &'static str,

@@ -20,6 +20,8 @@ pub mod webhook;
 
 /// A router with this feature follows the off switches.
 pub const OFF_SWITCH_FEATURE: &str = "off_switch";
+/// One with this feature sees builds, and routes by their deployments' releases.
+pub const DEPLOYMENTS_FEATURE: &str = "deployments";
 
 pub use stages::{
     AnswerError, CallResult, MAX_NOTE_BYTES, MAX_WAIT, Pipeline, WantedApproval, may_answer,

@@ -89,6 +89,9 @@ pub struct Meta {
     pub call_id: String,
     pub skill: String,
     pub version: String,
+    /// Present if the skill is part of a deployment.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub build: String,
     pub instance: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<Path>,

@@ -220,6 +220,7 @@ fn meta(meta: Meta) -> wire::CallMeta {
         call_id: meta.call_id,
         skill: meta.skill,
         version: meta.version,
+        build: meta.build,
         instance: meta.instance,
         path: path.into(),
         attempts: meta.attempts,

@@ -3,6 +3,7 @@
 //! Behind PgBouncer each transaction may get another server connection. So nothing here uses session
 //! state, and statements are never prepared by name.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use deadpool_postgres::{Client, Manager, ManagerConfig, PoolError};
@@ -13,6 +14,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::PostgresUrl;
+use super::url::TABLE_PREFIX;
 use crate::Error;
 
 pub(super) type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
@@ -22,6 +24,7 @@ pub(super) struct Pool {
     connections: deadpool_postgres::Pool,
     tls: MakeRustlsConnect,
     label: String,
+    table_prefix: Option<String>,
     /// The longest that anything takes, with its wait for a connection.
     patience: Duration,
 }
@@ -54,7 +57,13 @@ impl Pool {
         let connections = deadpool_postgres::Pool::builder(manager).max_size(size).build();
         let connections =
             connections.expect("only a pool with timeouts of its own can fail to build");
-        Self { connections, tls: url.tls.clone(), label: url.label.clone(), patience }
+        Self {
+            connections,
+            tls: url.tls.clone(),
+            label: url.label.clone(),
+            table_prefix: url.table_prefix.clone(),
+            patience,
+        }
     }
 
     pub(super) fn label(&self) -> &str {
@@ -66,12 +75,21 @@ impl Pool {
         statement: &str,
         parameters: &[Parameter<'_>],
     ) -> Result<Vec<Row>, Error> {
-        self.with_connection(async |client| client.query_typed(statement, parameters).await).await
+        let statement = self.in_namespace(statement);
+        self.with_connection(async |client| client.query_typed(&statement, parameters).await).await
     }
 
     /// Runs statements that have no parameters, as one transaction.
     pub(super) async fn script(&self, statements: &str) -> Result<(), Error> {
-        self.with_connection(async |client| client.batch_execute(statements).await).await
+        let statements = self.in_namespace(statements);
+        self.with_connection(async |client| client.batch_execute(&statements).await).await
+    }
+
+    /// A `search_path` would be session state.
+    fn in_namespace<'a>(&self, statement: &'a str) -> Cow<'a, str> {
+        self.table_prefix
+            .as_ref()
+            .map_or(statement.into(), |prefix| statement.replace(TABLE_PREFIX, prefix).into())
     }
 
     /// After an outage, those that look open may lead nowhere.

@@ -1,7 +1,5 @@
 //! The tables, which the first router to come makes and migrates.
 
-use tokio_postgres::types::Type;
-
 use super::pool::{Pool, column};
 use crate::Error;
 
@@ -22,8 +20,7 @@ pub(super) fn check_version(pool: &Pool, found: i32) -> Result<(), Error> {
 }
 
 async fn version(pool: &Pool) -> Result<i32, Error> {
-    let has_tables = pool
-        .query("SELECT 1 WHERE to_regclass($1) IS NOT NULL", &[(&"skillway_store", Type::TEXT)]);
+    let has_tables = pool.query("SELECT 1 WHERE to_regclass('skillway_store') IS NOT NULL", &[]);
     if has_tables.await?.is_empty() {
         return Ok(0);
     }

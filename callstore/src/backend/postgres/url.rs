@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use sha2::{Digest, Sha256};
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::tls::{Check, TlsSettings};
 
+/// Statements name every table and index with this, and use it for nothing else.
+pub(super) const TABLE_PREFIX: &str = "skillway_";
 const FORM: &str = "it must look like postgres://USER:PASSWORD@HOST:PORT/DATABASE, with any of \
     @ : / ? # % in the password percent-encoded";
 
@@ -17,6 +20,20 @@ pub struct PostgresUrl {
     pub(super) tls: MakeRustlsConnect,
     /// The server and the database.
     pub(super) label: String,
+    /// What the names of the tables start with, if it is not [`TABLE_PREFIX`].
+    pub(super) table_prefix: Option<String>,
+}
+
+impl PostgresUrl {
+    /// The same database, with tables that only the fleet `namespace` uses.
+    pub fn in_namespace(self, namespace: &str) -> Self {
+        // PostgreSQL folds the case of a name, and cuts it at 63 bytes. The hash keeps what that would lose.
+        let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
+        let readable: String = namespace.chars().take(20).map(plain).collect();
+        let hash: String =
+            Sha256::digest(namespace)[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+        Self { table_prefix: Some(format!("{TABLE_PREFIX}{readable}_{hash}_")), ..self }
+    }
 }
 
 impl FromStr for PostgresUrl {
@@ -84,7 +101,12 @@ impl FromStr for PostgresUrl {
         if config.get_application_name().is_none() {
             config.application_name("skillway");
         }
-        Ok(Self { label: label_of(&config).ok_or(FORM)?, tls: tls.connector(check)?, config })
+        Ok(Self {
+            label: label_of(&config).ok_or(FORM)?,
+            tls: tls.connector(check)?,
+            config,
+            table_prefix: None,
+        })
     }
 }
 

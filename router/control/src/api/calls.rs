@@ -59,6 +59,8 @@ pub struct FeedbackTaken {
 pub struct RolloutSide {
     pub skill: String,
     pub version: Version,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub build: Option<skillway_registry::Label>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

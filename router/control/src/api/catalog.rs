@@ -6,7 +6,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use skillway_contracts::Version;
 use skillway_pipeline::fleet::Report;
-use skillway_registry::VersionState;
+use skillway_registry::{Label, VersionState};
 
 use super::releases::Rollout;
 
@@ -30,13 +30,18 @@ pub struct SkillSummary {
     pub id: String,
     /// The name that models are shown.
     pub alias: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<String>,
     pub stable: Version,
+    /// In a deployment, one for each build that runs or has a part in its release.
     pub versions: Vec<VersionSummary>,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct VersionSummary {
     pub version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Label>,
     pub instances: usize,
 }
 
@@ -52,6 +57,8 @@ pub struct SkillDetails {
 #[derive(Serialize, JsonSchema)]
 pub struct VersionDetails {
     pub version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Label>,
     pub state: VersionState,
     pub contract: Box<RawValue>,
     pub instances: Vec<Report>,

@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skillway_contracts::Version;
 use skillway_contracts::diff::Diff;
-use skillway_registry::{Event, OffSwitch, VersionState};
+use skillway_registry::{Event, Label, OffSwitch, VersionState};
 
-use super::releases::{Rollout, RolloutReport};
+use super::releases::{BuildReport, Rollout, RolloutReport};
 use super::status::{Condition, RegistryStatus, Trouble};
 
 /// Part of a long list.
@@ -96,6 +96,8 @@ pub struct FleetSkill {
 #[derive(Serialize, JsonSchema)]
 pub struct FleetVersion {
     pub version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Label>,
     pub instances: usize,
     pub breakers_open: usize,
     pub flow: bool,
@@ -118,7 +120,7 @@ pub struct ReleaseSummary {
 
 #[derive(Serialize, JsonSchema)]
 pub struct UnderReview {
-    pub version: Version,
+    pub version: Label,
     pub waiting: usize,
     pub waiting_for_you: bool,
 }
@@ -132,7 +134,7 @@ pub struct ReleaseVersion {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct CompareWith {
-    /// The version to compare stable with.
+    /// The version or build to compare stable with.
     pub to: Option<String>,
 }
 
@@ -149,6 +151,51 @@ pub struct ReleaseDetails {
 #[derive(Serialize, JsonSchema)]
 pub struct ContractComparison {
     pub diff: Diff,
-    pub from: Version,
-    pub to: Version,
+    pub from: Label,
+    pub to: Label,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct DeploymentList {
+    pub matching: usize,
+    pub deployments: Vec<DeploymentSummary>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct DeploymentSummary {
+    #[serde(flatten)]
+    pub rollout: Rollout,
+    pub under_review: Vec<UnderReview>,
+    /// Newest first.
+    pub builds: Vec<BuildReport>,
+    pub last_event: Option<Event>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct DeploymentDetails {
+    #[serde(flatten)]
+    pub report: RolloutReport,
+    /// Newest first.
+    pub history: Vec<Event>,
+    pub comparison: Option<BuildComparison>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct BuildComparison {
+    pub from: Label,
+    pub to: Label,
+    /// How many skills have the same contract in both.
+    pub unchanged: usize,
+    /// The others, up to 100.
+    pub changed: Vec<ChangedSkill>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct ChangedSkill {
+    pub skill: String,
+    /// Absent if it is new.
+    pub from: Option<Version>,
+    /// Absent if it is removed.
+    pub to: Option<Version>,
+    pub diff: Option<Diff>,
 }

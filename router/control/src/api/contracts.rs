@@ -42,6 +42,9 @@ pub struct NewState {
     /// Retire it even if callers or other contracts still ask for it.
     #[serde(default)]
     pub force: bool,
+    /// The release's `revision` as the sender saw it. If it has changed since, this is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
     #[serde(default)]
     pub reason: String,
 }

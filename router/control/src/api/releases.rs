@@ -4,37 +4,49 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use skillway_contracts::Version;
 use skillway_contracts::drift::{Drift, Finding};
 use skillway_pipeline::counters::canary_stats::Tally;
-use skillway_registry::{Auto, Event, RolloutState};
+use skillway_registry::{Auto, Event, Label, RolloutState};
 
 use super::reviews::ReviewReport;
 
-/// How a skill's release stands, as anyone who may call it may know.
+/// How a release stands, as anyone who may call its skills may know.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Rollout {
-    pub skill: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skill: Option<String>,
+    /// If present, it is this deployment's release, and `stable` and the rest name builds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<String>,
+    /// Send it with a move, to have that refused if the release has changed since.
+    #[serde(default)]
+    pub revision: i64,
     pub state: RolloutState,
-    pub stable: Version,
+    pub stable: Label,
     pub stable_instances: usize,
-    pub canary: Option<Version>,
+    /// What takes stable's calls, since stable has no instance.
+    #[serde(default)]
+    pub stand_in: Option<Label>,
+    pub canary: Option<Label>,
     pub canary_instances: Option<usize>,
     /// The canary's share of sessions.
     pub percent: Option<u8>,
     /// Present if the routers move it on by themselves.
     pub auto: Option<Auto>,
     /// The version whose rollout waits for its consumers.
-    pub held: Option<Version>,
+    pub held: Option<Label>,
     /// What was stable before the last promotion.
-    pub previous: Option<Version>,
-    pub rolled_back: Vec<Version>,
+    pub previous: Option<Label>,
+    pub rolled_back: Vec<Label>,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RolloutReport {
     #[serde(flatten)]
     pub rollout: Rollout,
+    /// Those of a deployment, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<BuildReport>,
     pub verdict: Option<CanaryVerdict>,
     pub shadow: Option<Shadow>,
     pub graces: Vec<Grace>,
@@ -42,6 +54,32 @@ pub struct RolloutReport {
     /// Settings in force on every router, in the form of their config file's.
     pub overrides: Option<Value>,
     pub reviews: Vec<ReviewReport>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct BuildReport {
+    pub build: Label,
+    pub role: BuildRole,
+    /// Absent if nothing of it could be published.
+    #[schemars(with = "Option<String>")]
+    pub published: Option<Timestamp>,
+    pub instances: usize,
+    pub skills: usize,
+    /// What its workers could not load or publish. Only an admin is told.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BuildRole {
+    Stable,
+    Canary,
+    /// Its rollout waits for consumers.
+    Held,
+    StandIn,
+    RolledBack,
+    Previous,
+    Idle,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -69,12 +107,15 @@ pub struct Comparison {
     pub canary: Tally,
     /// How many times likelier the counts are if the canary is worse.
     pub evidence: f64,
+    /// The one of a deployment's skills that most of that evidence is against.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skill: Option<String>,
 }
 
 /// A version that gets copies of calls.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Shadow {
-    pub version: Version,
+    pub version: Label,
     pub percent: u8,
     #[serde(flatten)]
     pub drift: Differences,
@@ -101,7 +142,7 @@ impl From<&Drift> for Differences {
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Grace {
     pub consumer: String,
-    pub version: Version,
+    pub version: Label,
     #[schemars(with = "Option<String>")]
     pub until: Option<Timestamp>,
 }
@@ -110,11 +151,11 @@ pub struct Grace {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Move {
-    /// The version. Where it is not needed, the move is refused unless it is about this one.
+    /// The version or build. Where it is not needed, the move is refused unless it is about this one.
     pub to: Option<String>,
     pub percent: Option<u8>,
     pub auto: Option<AutoPlan>,
-    /// Go ahead even if the version that will be stable has no instance.
+    /// Go ahead even if what will be stable has no instance, or a build has failed to load some skills.
     #[serde(default)]
     pub force: bool,
     /// Ask consumers even though the change looks compatible.
@@ -122,6 +163,9 @@ pub struct Move {
     pub ask: bool,
     /// Why it goes ahead without consumers' consent.
     pub r#override: Option<String>,
+    /// The release's `revision` as the sender saw it. If it has changed since, this is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
     /// For the history.
     #[serde(default)]
     pub reason: String,
@@ -151,7 +195,10 @@ pub struct AutoSettings {
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct History {
-    pub skill: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skill: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<String>,
     /// Oldest first.
     pub events: Vec<Event>,
 }
@@ -161,6 +208,9 @@ pub struct History {
 pub struct NewOverrides {
     /// As under `[skills."ID"]` in a router's configuration. Null removes them.
     pub overrides: Value,
+    /// The release's `revision` as the sender saw it. If it has changed since, this is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
     #[serde(default)]
     pub reason: String,
 }

@@ -3,20 +3,26 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use skillway_contracts::Version;
 use skillway_contracts::diff::Diff;
+use skillway_registry::Label;
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ReviewList {
     pub reviews: Vec<ReviewReport>,
 }
 
-/// Who was asked about a version, and what they said.
+/// Who was asked about a version, and what they said. A build has one for each skill that it may break.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ReviewReport {
     pub skill: String,
-    pub from: Version,
-    pub version: Version,
+    /// If present, `from` and `version` name builds of it, and one answer counts for the whole build.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<String>,
+    /// The release's. Send it with an answer, to have that refused if the release has changed since.
+    #[serde(default)]
+    pub revision: i64,
+    pub from: Label,
+    pub version: Label,
     pub diff: Option<Diff>,
     #[schemars(with = "Option<String>")]
     pub due: Option<Timestamp>,
@@ -81,6 +87,9 @@ pub struct ReviewAnswer {
     pub grace_ms: Option<u64>,
     #[serde(default)]
     pub note: String,
+    /// The release's `revision` as the sender saw it. If it has changed since, this is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i64>,
     /// An admin may answer for another.
     pub consumer: Option<String>,
 }
@@ -88,8 +97,13 @@ pub struct ReviewAnswer {
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct AnswerTaken {
     pub ok: bool,
-    pub skill: String,
-    pub version: Option<Version>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skill: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deployment: Option<String>,
+    #[serde(default)]
+    pub revision: i64,
+    pub version: Option<Label>,
     pub consumer: String,
     pub answer: AnswerKind,
     pub waiting_for: Vec<String>,

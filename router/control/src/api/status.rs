@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use skillway_callstore::StoreStatus;
 use skillway_contracts::Version;
+use skillway_registry::Label;
 
 use super::disabled::DisabledSkills;
 use super::releases::Rollout;
@@ -24,6 +25,13 @@ pub struct FleetStatus {
     /// Those that are running or held.
     pub rollouts: Vec<Rollout>,
     #[serde(default)]
+    pub deployments: Vec<Rollout>,
+    #[serde(default)]
+    pub unreleased: Vec<Unreleased>,
+    /// Routers of a release that cannot reach the skills of deployments.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routers_without_deployments: Vec<String>,
+    #[serde(default)]
     pub disabled: Vec<DisabledSkills>,
     /// Routers of a release that serves disabled skills all the same.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -37,6 +45,17 @@ pub struct FleetStatus {
     /// Guards in the config file that match no skill, or read an argument that their skill does not take.
     #[serde(default)]
     pub guard_flaws: Vec<String>,
+}
+
+/// A version or a build that is published, and takes no traffic.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Unreleased {
+    /// Such as `order.get 1.1.0` or `crm build 3f2a9c`.
+    pub name: String,
+    pub instances: usize,
+    pub rolled_back: bool,
+    /// What would begin to release it.
+    pub command: String,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +109,8 @@ pub struct Unwell {
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Trouble {
     pub version: Version,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Label>,
     pub instance: Option<String>,
     pub reason: String,
 }

@@ -11,6 +11,7 @@ use skillway_pipeline::config::{AlertKind, Pattern};
 use skillway_pipeline::counters::Reading;
 use skillway_pipeline::table::{Skill, Table};
 use skillway_pipeline::webhook;
+use skillway_registry::Build;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
@@ -24,13 +25,15 @@ const MIN_CALLS: u64 = 50;
 const MAX_UNDELIVERED: usize = 1000;
 const TRIES: u32 = 8;
 
+type VersionInBuild = (Version, Option<Build>);
+
 #[derive(Default)]
 struct Watched {
     /// `None` is well. A state must be seen twice running before it is told.
     told: Option<Condition>,
     seen: Option<Condition>,
     /// The reading when each version was last judged, and the promises that it then broke.
-    versions: HashMap<Version, (Reading, Vec<&'static str>)>,
+    versions: HashMap<VersionInBuild, (Reading, Vec<&'static str>)>,
 }
 
 /// Each promise that `window` breaks, by a margin that chance does not often explain.
@@ -65,17 +68,20 @@ impl Watched {
             news.push((AlertKind::SkillState, json!({"skill": skill.id, "state": name(state), "was": name(self.told), "problems": problems})));
             self.told = state;
         }
-        self.versions.retain(|number, _| skill.version(number).is_some());
+        self.versions.retain(|(number, build), _| {
+            skill.versions.iter().any(|it| it.number == *number && it.build == *build)
+        });
         for version in &skill.versions {
             let Some(now) = version.meter.read() else { continue };
             let Ok(compiled) = version.published.compiled() else { continue };
-            let (before, was) = self.versions.entry(version.number.clone()).or_default();
+            let (before, was) =
+                self.versions.entry((version.number.clone(), version.build.clone())).or_default();
             let window = now.since(before);
             if window.calls() >= MIN_CALLS {
                 let is = broken(&compiled.contract.spec().qos, &window);
                 if is != *was {
                     let measured = json!({"calls": window.calls(), "faults": window.faults(), "p95_ms": window.latency.p95_ms()});
-                    news.push((AlertKind::SkillQos, json!({"skill": skill.id, "version": version.number, "broken": is, "measured": measured, "promised": compiled.contract.to_value()["qos"]})));
+                    news.push((AlertKind::SkillQos, json!({"skill": skill.id, "version": version.number, "build": version.build_label(), "broken": is, "measured": measured, "promised": compiled.contract.to_value()["qos"]})));
                 }
                 *before = now;
                 *was = is;

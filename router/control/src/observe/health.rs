@@ -2,80 +2,116 @@
 
 use std::collections::HashSet;
 
-use skillway_contracts::Version;
+use skillway_contracts::SkillId;
 use skillway_pipeline::fleet::{BreakerState, Replica};
-use skillway_pipeline::table::{Skill, Table};
+use skillway_pipeline::table::{RefusedOffer, Skill, SkillVersion, Table};
 use skillway_registry::Status;
 
 use crate::api::status::{Condition, Trouble, Unwell};
 
-fn refusals<'a>(
-    table: &'a Table,
-    id: &skillway_contracts::SkillId,
-) -> impl Iterator<Item = Trouble> + 'a {
-    let refused = table.refused.get(id).into_iter().flatten().cloned();
-    refused.map(|(version, address, reason)| Trouble { version, instance: Some(address), reason })
+fn refusals<'a>(table: &'a Table, id: &SkillId) -> impl Iterator<Item = Trouble> + 'a {
+    table.refused.get(id).into_iter().flatten().cloned().map(|refused| Trouble {
+        version: refused.version,
+        build: refused.build.map(|build| build.id),
+        instance: Some(refused.address),
+        reason: refused.reason,
+    })
+}
+
+fn trouble_with(version: &SkillVersion, reason: String) -> Trouble {
+    Trouble {
+        version: version.number.clone(),
+        build: version.build_label(),
+        instance: None,
+        reason,
+    }
+}
+
+/// Where calls do not go as the release says.
+fn release_problems(skill: &Skill) -> Vec<Trouble> {
+    let stable = skill.stable_version();
+    let with_stable = |reason: String| Trouble {
+        version: skill.stable().clone(),
+        build: stable.and_then(|it| it.build_label()),
+        instance: None,
+        reason,
+    };
+    let mut problems = Vec::new();
+    if let Some(stand_in) = skill.stand_in() {
+        problems.push(with_stable(skill.standing_in(stand_in)));
+    } else if !stable.is_some_and(|it| it.is_live()) {
+        let advice = skill.release_advice().map(|advice| format!("; {advice}")).unwrap_or_default();
+        problems.push(with_stable(format!("no instance{advice}")));
+    }
+    let idle_canary = || "the canary has no instance, so stable takes its calls".to_owned();
+    match (skill.canary_version(), skill.canary().and_then(|canary| canary.version.version())) {
+        (Some(canary), _) if !canary.is_running() => {
+            problems.push(trouble_with(canary, idle_canary()))
+        }
+        (None, Some(unpublished)) if skill.deployment.is_none() => {
+            problems.push(Trouble { version: unpublished.clone(), ..with_stable(idle_canary()) })
+        }
+        _ => {}
+    }
+    let owner = |name: Option<&String>| {
+        name.map_or("workers with no deployment".into(), |name| format!("the deployment {name}"))
+    };
+    for other in skill.versions.iter().filter(|it| !skill.is_own(it) && !it.replicas.is_empty()) {
+        let first = owner(skill.deployment.as_ref().map(|it| &it.name));
+        let reason = format!(
+            "it is also served by {}, but its calls go to {first}, which had it first",
+            owner(other.deployment())
+        );
+        problems.push(trouble_with(other, reason));
+    }
+    problems
+}
+
+fn condition_of(skill: &Skill) -> Condition {
+    let stand_in = skill.stand_in();
+    let serving = stand_in.map(|it| it.version).or(skill.stable_version());
+    let serving = serving.filter(|version| version.published.compile_error().is_none());
+    let reports =
+        serving.into_iter().flat_map(|version| &version.replicas).map(|replica| replica.report());
+    let best = reports
+        .filter(|report| report.breaker == BreakerState::Closed)
+        .map(|report| report.status)
+        .min();
+    match best {
+        _ if !skill.is_in_catalog() || serving.is_some_and(|version| version.published.is_flow) => {
+            Condition::Warning
+        }
+        Some(Status::Healthy) if stand_in.is_none_or(|it| it.is_proven) => Condition::Warning,
+        Some(Status::Healthy | Status::Degraded) => Condition::Degraded,
+        _ => Condition::Down,
+    }
 }
 
 pub fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
-    let mut problems = Vec::new();
-    let mut note = |version: &Version, instance: Option<&String>, reason: String| {
-        problems.push(Trouble { version: version.clone(), instance: instance.cloned(), reason });
-    };
-    let is_live = |number| skill.version(number).is_some_and(|version| version.is_live());
-    let stand_in = skill.stand_in();
-    if let Some(stand_in) = stand_in {
-        note(
-            skill.stable(),
-            None,
-            format!("stable has no instance, so the compatible {} stands in", stand_in.number),
-        );
-    } else if !is_live(skill.stable()) {
-        note(
-            skill.stable(),
-            None,
-            format!(
-                "no instance{}",
-                skill.release_advice().map(|advice| format!("; {advice}")).unwrap_or_default()
-            ),
-        );
-    }
-    if let Some(canary) = skill
-        .release
-        .as_ref()
-        .and_then(|release| release.canary.as_ref())
-        .filter(|canary| !is_live(&canary.version))
-    {
-        note(&canary.version, None, "the canary has no instance, so stable takes its calls".into());
-    }
+    let mut problems = if skill.is_in_catalog() { release_problems(skill) } else { Vec::new() };
     for version in &skill.versions {
         if let Some(flaw) = version.published.compile_error() {
-            note(&version.number, None, format!("this router cannot enforce its contract: {flaw}"));
+            problems.push(trouble_with(
+                version,
+                format!("this router cannot enforce its contract: {flaw}"),
+            ));
         }
         for replica in &version.replicas {
-            if let Some(reason) = problem_of(replica) {
-                note(&version.number, Some(&replica.instance.address), reason);
-            }
+            let instance = || Some(replica.instance.address.clone());
+            problems.extend(
+                problem_of(replica).map(|reason| Trouble {
+                    instance: instance(),
+                    ..trouble_with(version, reason)
+                }),
+            );
         }
     }
     problems.extend(refusals(table, &skill.id));
-
-    let serving = stand_in
-        .or(skill.version(skill.stable()))
-        .filter(|version| version.published.compile_error().is_none());
-    let reports =
-        serving.into_iter().flat_map(|version| &version.replicas).map(|replica| replica.report());
-    let state = match reports
-        .filter(|report| report.breaker == BreakerState::Closed)
-        .map(|report| report.status)
-        .min()
-    {
-        _ if serving.is_some_and(|version| version.published.is_flow) => Condition::Warning,
-        Some(Status::Healthy) => Condition::Warning,
-        Some(Status::Degraded) => Condition::Degraded,
-        _ => Condition::Down,
-    };
-    (!problems.is_empty()).then(|| Unwell { id: skill.id.to_string(), state, problems })
+    (!problems.is_empty()).then(|| Unwell {
+        id: skill.id.to_string(),
+        state: condition_of(skill),
+        problems,
+    })
 }
 
 fn problem_of(replica: &Replica) -> Option<String> {
@@ -94,11 +130,23 @@ fn problem_of(replica: &Replica) -> Option<String> {
 
 /// Worst first, with the skills that could not even be published.
 pub fn unwell(table: &Table) -> Vec<Unwell> {
-    let mut unwell: Vec<Unwell> = table.each().filter_map(|skill| examine(skill, table)).collect();
-    let unpublished = table.refused.keys().filter(|id| table.find(id.as_str()).is_none());
-    unwell.extend(unpublished.map(|id| Unwell {
+    let mut unwell: Vec<Unwell> = table.all().filter_map(|skill| examine(skill, table)).collect();
+    // What is broken only in a build that takes no calls has taken nothing down.
+    let is_of_waiting_build = |refused: &RefusedOffer| {
+        refused.build.as_ref().is_some_and(|build| {
+            let deployment = table.deployments.get(&build.deployment);
+            deployment
+                .is_some_and(|it| it.release.stable != build.id && it.stand_in() != Some(&build.id))
+        })
+    };
+    let unpublished = table.refused.iter().filter(|(id, _)| table.find(id.as_str()).is_none());
+    unwell.extend(unpublished.map(|(id, refused)| Unwell {
         id: id.to_string(),
-        state: Condition::Down,
+        state: if refused.iter().all(is_of_waiting_build) {
+            Condition::Warning
+        } else {
+            Condition::Down
+        },
         problems: refusals(table, id).collect(),
     }));
     unwell.sort_by(|a, b| (a.state, &a.id).cmp(&(b.state, &b.id)));
@@ -107,6 +155,6 @@ pub fn unwell(table: &Table) -> Vec<Unwell> {
 
 pub(crate) fn count_instances(table: &Table) -> usize {
     let replicas =
-        table.each().flat_map(|skill| &skill.versions).flat_map(|version| &version.replicas);
+        table.all().flat_map(|skill| &skill.versions).flat_map(|version| &version.replicas);
     replicas.map(|replica| &replica.instance.address).collect::<HashSet<_>>().len()
 }

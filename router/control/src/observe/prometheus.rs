@@ -180,18 +180,24 @@ pub fn page(shared: &RouterState) -> String {
         );
     }
 
-    // Neither ids nor versions can hold a quote, a backslash or a line break.
-    let labelled = |skill: &str, version: &str, reading: Option<Reading>| {
-        Some((format!("skill=\"{skill}\",version=\"{version}\""), reading?))
-    };
-    let mut readings = Vec::from_iter(labelled("", "", UNROUTED.read()));
-    for skill in skills {
-        readings.extend(labelled(skill.id.as_str(), "", skill.counters.meter.read()));
+    // No id, version or name can hold a quote, a backslash or a line break.
+    let labels = |skill: &str, version: &str| format!("skill=\"{skill}\",version=\"{version}\"");
+    let mut readings = Vec::from_iter(UNROUTED.read().map(|reading| (labels("", ""), reading)));
+    let mut with_unreleased: Vec<_> = table.all().collect();
+    with_unreleased.sort_unstable_by_key(|skill| &skill.id);
+    for skill in with_unreleased {
         readings.extend(
-            skill.versions.iter().filter_map(|it| {
-                labelled(skill.id.as_str(), &it.number.to_string(), it.meter.read())
-            }),
+            skill.counters.meter.read().map(|reading| (labels(skill.id.as_str(), ""), reading)),
         );
+        for version in &skill.versions {
+            let Some(reading) = version.meter.read() else { continue };
+            let mut labels = labels(skill.id.as_str(), &version.number.to_string());
+            if let Some(build) = &version.build {
+                let _ =
+                    write!(labels, ",deployment=\"{}\",build=\"{}\"", build.deployment, build.id);
+            }
+            readings.push((labels, reading));
+        }
     }
     page.calls(&readings);
     page.0

@@ -1,6 +1,7 @@
 //! Those who have a say before a skill changes under them.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use skillway_callstore::Error;
@@ -10,8 +11,9 @@ use skillway_pipeline::config::{Pattern, variable};
 use skillway_pipeline::identity::ANONYMOUS;
 use skillway_pipeline::table::Skill;
 use skillway_pipeline::webhook;
-use skillway_registry::{Registry, Shelf};
+use skillway_registry::{Label, Registry, Release, Shelf};
 
+use super::subject::Subject;
 use super::usage;
 use crate::state::RouterState;
 
@@ -54,17 +56,42 @@ impl Consumer {
     }
 }
 
-/// By name, registered or learned.
-pub async fn of(shared: &RouterState, skill: &Skill) -> Result<Vec<String>, Error> {
-    let registered = shelf(&shared.registry)
-        .all()
-        .await?
-        .into_iter()
-        .filter(|(_, it)| Pattern::any_matches(&it.skills, &skill.id));
-    let callers = usage::of(shared, skill).await?.callers.into_iter();
-    let learned =
-        callers.filter(|(name, it)| name != ANONYMOUS && now_ms() - it.unpinned_ms < REMEMBERED_MS);
-    let names: BTreeSet<String> =
-        registered.map(|(name, _)| name).chain(learned.map(|(name, _)| name)).collect();
+/// Those of any of `skills`, by name, registered or learned.
+pub(crate) async fn of(shared: &RouterState, skills: &[Arc<Skill>]) -> Result<Vec<String>, Error> {
+    let mut registered = shelf(&shared.registry).all().await?;
+    registered
+        .retain(|_, it| skills.iter().any(|skill| Pattern::any_matches(&it.skills, &skill.id)));
+    let mut names: BTreeSet<String> = registered.into_keys().collect();
+    for skill in skills {
+        let callers = usage::of(shared, skill).await?.callers.into_iter();
+        let learned = callers
+            .filter(|(name, it)| name != ANONYMOUS && now_ms() - it.unpinned_ms < REMEMBERED_MS);
+        names.extend(learned.map(|(name, _)| name));
+    }
     Ok(names.into_iter().collect())
+}
+
+/// For each review of a release, the consumers of the skills that it is about, as they are now.
+pub(crate) struct ByReview(Vec<(Label, Vec<String>)>);
+
+impl ByReview {
+    pub(crate) async fn of(shared: &RouterState, subject: &Subject) -> Result<Self, Error> {
+        let mut all = Vec::new();
+        for (label, review) in &subject.release.reviews {
+            let skills: Vec<_> =
+                subject.skills.iter().filter(|skill| review.is_about(&skill.id)).cloned().collect();
+            all.push((label.clone(), of(shared, &skills).await?));
+        }
+        Ok(Self(all))
+    }
+
+    pub(crate) fn includes(&self, consumer: &str) -> bool {
+        self.0.iter().any(|(_, names)| names.iter().any(|name| name == consumer))
+    }
+
+    pub(crate) fn ask_newcomers(&self, release: &Release) -> Release {
+        self.0.iter().fold(release.clone(), |next, (label, names)| {
+            next.ask_newcomers(label, names, now_ms())
+        })
+    }
 }

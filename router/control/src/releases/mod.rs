@@ -10,25 +10,29 @@ pub mod judge;
 pub(crate) mod moves;
 mod notices;
 pub(crate) mod report;
+pub(crate) mod requested_moves;
 pub(crate) mod retirement;
 pub(crate) mod reviews;
 pub mod rollout_controller;
+pub(crate) mod subject;
+pub(crate) mod unreleased;
+pub(crate) mod upkeep;
 pub mod usage;
 
-use skillway_pipeline::table::Skill;
 use skillway_registry::{Error, Release};
+use subject::Subject;
 
 use crate::state::RouterState;
 
 /// Changes a release by compare-and-swap, unless `change` finds nothing to do.
 pub(crate) async fn amend(
     shared: &RouterState,
-    skill: &Skill,
+    subject: &Subject,
     mut change: impl FnMut(&Release) -> Option<Release>,
 ) -> Result<Release, Error> {
     let amended = |stored| {
-        let release = skill.latest_release(stored);
+        let release = subject.latest_release(stored);
         Ok(change(&release).unwrap_or(release))
     };
-    shared.registry.update_release(&skill.id, amended).await
+    shared.registry.update_release(&subject.id, amended).await
 }

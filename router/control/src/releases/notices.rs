@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 use serde_json::json;
-use skillway_contracts::Version;
 use skillway_contracts::json::sha256;
 use skillway_pipeline::clock::now_ms;
-use skillway_pipeline::table::Skill;
 use skillway_pipeline::webhook;
-use skillway_registry::{Error, Notice, Review};
+use skillway_registry::{Error, Label, Notice, Review};
 
+use super::subject::Subject;
 use super::{amend, consumers, impact, reviews};
+use crate::api::reviews::ReviewReport;
 use crate::state::RouterState;
 
 const MAX_TRIES: u32 = 60;
@@ -20,12 +20,14 @@ const MAX_PAUSE_MS: i64 = 3_600_000;
 const CLAIM_MS: i64 = 15_000;
 const MAX_AT_ONCE: usize = 32;
 const MAX_LOGS: usize = 16;
+/// Of one build. The log is read once for each.
+const MAX_SKILLS_COUNTED: usize = 16;
 
 /// Adds this router's log to the review's counts, unless it is there.
 pub(super) async fn count_impact(
     shared: &Arc<RouterState>,
-    skill: &Arc<Skill>,
-    version: &Version,
+    subject: &Subject,
+    version: &Label,
     review: &Review,
 ) -> Result<(), Error> {
     let Some(log) = shared.log_path.clone() else { return Ok(()) };
@@ -33,18 +35,19 @@ pub(super) async fn count_impact(
     let host = nix::unistd::gethostname().unwrap_or_default();
     let source =
         sha256(&[host.as_encoded_bytes(), log.as_os_str().as_encoded_bytes()])[..12].to_owned();
-    let is_due = !review.logged.contains_key(&source) && review.logged.len() < MAX_LOGS;
-    let Some(new) = skill.version(version).filter(|_| is_due).cloned() else { return Ok(()) };
-    let id = skill.id.clone();
+    if review.logged.contains_key(&source)
+        || review.logged.len() >= MAX_LOGS
+        || !subject.is_published(version)
+    {
+        return Ok(());
+    }
+    let mut changes = subject.changes(&review.from, version);
+    changes.retain(|change| review.is_about(&change.skill.id));
+    changes.truncate(MAX_SKILLS_COUNTED);
     let names: Vec<String> = review.consumers.keys().take(200).cloned().collect();
-    let count = move |_: &RouterState| {
-        new.published
-            .compiled()
-            .map(|compiled| impact::would_fail(&log, &id, &new.number, &compiled.checker, &names))
-            .unwrap_or_default()
-    };
+    let count = move |_: &RouterState| impact::would_fail(&log, &changes, &names);
     let Ok(counts) = shared.off_the_call_path(count).await else { return Ok(()) };
-    amend(shared, skill, |release| {
+    amend(shared, subject, |release| {
         let mut next = release.touched(now_ms());
         next.reviews.get_mut(version)?.logged.insert(source.clone(), counts.clone());
         Some(next)
@@ -56,8 +59,8 @@ pub(super) async fn count_impact(
 /// Sends the notices that are due. A try is claimed in the release first, and its outcome put there after.
 pub(super) async fn deliver(
     shared: &Arc<RouterState>,
-    skill: &Arc<Skill>,
-    version: &Version,
+    subject: &Subject,
+    version: &Label,
     review: &Review,
 ) -> Result<(), Error> {
     let is_due = |notice: &Notice| {
@@ -71,7 +74,7 @@ pub(super) async fn deliver(
     }
     let registered = consumers::shelf(&shared.registry).all().await?;
     let mut claimed = Vec::new();
-    let release = amend(shared, skill, |release| {
+    let release = amend(shared, subject, |release| {
         let mut next = release.touched(now_ms());
         claimed.clear();
         for (name, standing) in &mut next.reviews.get_mut(version)?.consumers {
@@ -91,16 +94,27 @@ pub(super) async fn deliver(
         return Ok(());
     };
     let opened_ms = review.released_ms.unwrap_or(review.opened_ms);
-    let reviewed = skill.clone();
-    let number = version.clone();
-    let describe = move |_: &RouterState| reviews::describe(&reviewed, &number, &review);
-    let Ok(report) = shared.off_the_call_path(describe).await else { return Ok(()) };
+    let reviewed = subject.under(release);
+    let label = version.clone();
+    let describe = move |_: &RouterState| reviews::describe(&reviewed, &label, &review, |_| true);
+    let Ok(reports) = shared.off_the_call_path(describe).await else { return Ok(()) };
+    let Some(reports) = with_their_consumers(shared, subject, reports).await else { return Ok(()) };
     let send = |(name, hook): (String, Result<(reqwest::Url, String), String>)| {
         let id = sha256(
-            &[skill.id.as_str(), &version.to_string(), &name, &opened_ms.to_string()]
+            &[&subject.id.folder(), version.as_str(), &name, &opened_ms.to_string()]
                 .map(str::as_bytes),
         );
-        let mut message = json!(reviews::narrowed_to(&name, report.clone()));
+        let is_theirs =
+            |consumers: &Vec<String>| subject.deployment.is_none() || consumers.contains(&name);
+        let theirs = reports.iter().filter(|(_, consumers)| is_theirs(consumers));
+        let mut theirs =
+            theirs.map(|(report, _)| json!(reviews::narrowed_to(&name, report.clone())));
+        let mut message = theirs
+            .next()
+            .unwrap_or_else(|| json!({"deployment": subject.id.to_string(), "version": version}));
+        if subject.deployment.is_some() {
+            message["others"] = theirs.collect();
+        }
         message["type"] = "release.review".into();
         message["consumer"] = name.clone().into();
         async move {
@@ -113,7 +127,7 @@ pub(super) async fn deliver(
     };
     let outcomes: Vec<(String, Result<(), String>)> =
         stream::iter(claimed).map(send).buffer_unordered(MAX_AT_ONCE).collect().await;
-    amend(shared, skill, |release| {
+    amend(shared, subject, |release| {
         let mut next = release.touched(now_ms());
         let standings = &mut next.reviews.get_mut(version)?.consumers;
         for (name, outcome) in &outcomes {
@@ -131,4 +145,22 @@ pub(super) async fn deliver(
     })
     .await
     .map(drop)
+}
+
+/// A consumer of one of a build's skills is not told of the others. `None` if the store is away.
+async fn with_their_consumers(
+    shared: &RouterState,
+    subject: &Subject,
+    reports: Vec<ReviewReport>,
+) -> Option<Vec<(ReviewReport, Vec<String>)>> {
+    let mut all = Vec::new();
+    for report in reports {
+        let skill = subject.skills.iter().find(|skill| skill.id.as_str() == report.skill)?;
+        let consumers = match subject.deployment {
+            Some(_) => consumers::of(shared, std::slice::from_ref(skill)).await.ok()?,
+            None => Vec::new(),
+        };
+        all.push((report, consumers));
+    }
+    Some(all)
 }

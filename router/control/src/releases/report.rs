@@ -1,45 +1,107 @@
-//! How a skill's release stands, as the routes show it.
+//! How a release stands, as the routes show it.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use skillway_contracts::Version;
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::identity::Caller;
-use skillway_pipeline::table::Skill;
-use skillway_registry::{Event, Release, RolloutState};
+use skillway_pipeline::table::{BuildState, Deployment, Skill};
+use skillway_registry::{Event, Label, Release};
 
 use super::judge::judge;
+use super::subject::Subject;
 use super::{evidence, reviews};
-use crate::api::releases::{Grace, Rollout, RolloutReport, Shadow};
+use crate::api::releases::{BuildReport, BuildRole, Grace, Rollout, RolloutReport, Shadow};
 use crate::refusal::Refusal;
 use crate::state::RouterState;
 
-pub(crate) fn rollout(skill: &Skill) -> Rollout {
-    let release = skill.release.as_ref();
-    let canary = skill.canary();
-    let instances =
-        |number: &Version| skill.version(number).map_or(0, |version| version.replicas.len());
+fn rollout(release: &Release, stable: Label, instances: impl Fn(&Label) -> usize) -> Rollout {
+    let canary = release.canary.as_ref();
     Rollout {
-        skill: skill.id.to_string(),
-        state: release.map_or(RolloutState::None, |release| release.state),
-        stable: skill.stable().clone(),
-        stable_instances: instances(skill.stable()),
+        skill: None,
+        deployment: None,
+        revision: release.revision(),
+        state: release.state,
+        stable_instances: instances(&stable),
+        stable,
+        stand_in: None,
         canary: canary.map(|canary| canary.version.clone()),
         canary_instances: canary.map(|canary| instances(&canary.version)),
         percent: canary.map(|canary| canary.percent),
         auto: canary.and_then(|canary| canary.auto.clone()),
-        held: release.and_then(Release::held).cloned(),
-        previous: release.and_then(|release| release.previous.clone()),
-        rolled_back: release.map(|release| release.rolled_back.clone()).unwrap_or_default(),
+        held: release.held().cloned(),
+        previous: release.previous.clone(),
+        rolled_back: release.rolled_back.clone(),
     }
+}
+
+pub(crate) fn of_deployment(deployment: &Deployment) -> Rollout {
+    let release = &deployment.release;
+    Rollout {
+        deployment: Some(deployment.name.clone()),
+        stand_in: deployment.stand_in().filter(|build| deployment.instances(build) > 0).cloned(),
+        ..rollout(release, release.stable.clone(), |build| deployment.instances(build))
+    }
+}
+
+/// That of its deployment, if it is in one.
+pub(crate) fn of_skill(skill: &Arc<Skill>) -> Rollout {
+    let of_its_own = || {
+        let subject = Subject::skill(skill);
+        let stand_in = skill.stand_in().map(|it| it.version.label.clone());
+        Rollout {
+            stand_in,
+            ..rollout(&subject.release, subject.stable(), |label| subject.instances(label))
+        }
+    };
+    let rollout = skill.deployment.as_deref().map_or_else(of_its_own, of_deployment);
+    Rollout { skill: Some(skill.id.to_string()), ..rollout }
+}
+
+pub(crate) fn of_subject(subject: &Subject) -> Rollout {
+    subject.deployment.as_deref().map_or_else(|| of_skill(&subject.skills[0]), of_deployment)
+}
+
+fn role_of(deployment: &Deployment, id: &Label) -> BuildRole {
+    let release = &deployment.release;
+    let roles = [
+        (Some(&release.stable), BuildRole::Stable),
+        (release.canary.as_ref().map(|canary| &canary.version), BuildRole::Canary),
+        (release.held(), BuildRole::Held),
+        (deployment.stand_in().filter(|build| deployment.instances(build) > 0), BuildRole::StandIn),
+        (release.rolled_back.iter().find(|barred| *barred == id), BuildRole::RolledBack),
+        (release.previous.as_ref(), BuildRole::Previous),
+    ];
+    roles
+        .into_iter()
+        .find(|(holder, _)| *holder == Some(id))
+        .map_or(BuildRole::Idle, |(_, role)| role)
+}
+
+/// Newest first.
+pub(crate) fn builds(deployment: &Deployment, caller: &Caller) -> Vec<BuildReport> {
+    let describe = |(id, build): (&Label, &BuildState)| {
+        let problems = build.problems.iter().filter(|_| caller.admin);
+        BuildReport {
+            build: id.clone(),
+            role: role_of(deployment, id),
+            published: build.published_ms.and_then(|ms| jiff::Timestamp::from_millisecond(ms).ok()),
+            instances: build.instances.len(),
+            skills: build.contracts.len(),
+            problems: problems.map(|(name, problem)| format!("{name}: {problem}")).collect(),
+        }
+    };
+    let mut builds: Vec<BuildReport> = deployment.builds.iter().map(describe).collect();
+    builds.sort_by_key(|build| Reverse(build.published.unwrap_or(jiff::Timestamp::MAX)));
+    builds
 }
 
 pub(crate) async fn full_report(
     shared: &Arc<RouterState>,
     caller: Arc<Caller>,
-    skill: Skill,
+    subject: Subject,
 ) -> Result<RolloutReport, Refusal> {
-    let release = skill.latest_release(None);
+    let release = &subject.release;
     let graces = release.graces.iter().filter(|(name, _)| caller.admin || **name == caller.name);
     let graces = graces.map(|(name, grace)| Grace {
         consumer: name.clone(),
@@ -47,25 +109,49 @@ pub(crate) async fn full_report(
         until: jiff::Timestamp::from_millisecond(grace.until_ms).ok(),
     });
     let mut report = RolloutReport {
-        rollout: rollout(&skill),
+        rollout: of_subject(&subject),
+        builds: subject
+            .deployment
+            .iter()
+            .flat_map(|deployment| builds(deployment, &caller))
+            .collect(),
         verdict: None,
         shadow: None,
         graces: graces.collect(),
-        last_event: release.last_event.map(|event| event_for(&caller, event)),
-        overrides: release.overrides,
+        last_event: release.last_event.clone().map(|event| event_for(&caller, event)),
+        overrides: release.overrides.clone(),
         reviews: Vec::new(),
     };
-    let is_on_trial = skill.canary().is_some() || release.shadow.is_some();
+    let is_on_trial = release.canary.is_some() || release.shadow.is_some();
     if is_on_trial && shared.pipeline.routing.freshness.borrow().is_up() {
-        let (evidence, _) = evidence::gather(&skill, &shared.registry, &shared.id).await?;
-        report.verdict = skill.canary().map(|canary| judge(&evidence, canary, now_ms()));
-        report.shadow = release.shadow.map(|shadow| Shadow {
-            version: shadow.version,
-            percent: shadow.percent,
-            drift: (&evidence.drift).into(),
-        });
+        let by_skill = evidence::gather(shared, &subject).await?.by_skill;
+        report.shadow =
+            release.shadow.as_ref().zip(by_skill.values().next()).map(|(shadow, evidence)| {
+                Shadow {
+                    version: shadow.version.clone(),
+                    percent: shadow.percent,
+                    drift: (&evidence.drift).into(),
+                }
+            });
+        if let Some(canary) = release.canary.clone() {
+            report.verdict =
+                Some(shared.off_the_call_path(move |_| judge(&by_skill, &canary, now_ms())).await?);
+        }
     }
-    report.reviews = shared.off_the_call_path(move |_| reviews::seen_by(&caller, &skill)).await?;
+    report.reviews = shared.off_the_call_path(move |_| reviews::seen_by(&caller, &subject)).await?;
+    Ok(report)
+}
+
+/// For one skill: the report of whichever release decides where its calls go.
+pub(crate) async fn full_report_of_skill(
+    shared: &Arc<RouterState>,
+    caller: Arc<Caller>,
+    skill: &Arc<Skill>,
+) -> Result<RolloutReport, Refusal> {
+    let subject = Subject::routing(&shared.pipeline.routing.table.load(), skill);
+    let mut report = full_report(shared, caller, subject).await?;
+    report.rollout.skill = Some(skill.id.to_string());
+    report.overrides = skill.release.as_ref().and_then(|release| release.overrides.clone());
     Ok(report)
 }
 

@@ -1,5 +1,6 @@
 //! What stands in the way of retiring a version.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use skillway_contracts::text::list;
@@ -7,6 +8,7 @@ use skillway_contracts::{Contract, Selector, Version};
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::table::{Skill, Table};
+use skillway_registry::Label;
 
 use super::usage;
 use crate::refusal::Refusal;
@@ -19,6 +21,10 @@ fn in_use(skill: &Skill, version: &Version, how: &str, hint: &'static str) -> Re
     Refusal::conflict(format!("{} {version} is in use: {how}", skill.id), hint)
 }
 
+fn is_only_version(skill: &Skill, version: &Version) -> bool {
+    skill.versions.iter().all(|it| it.number == *version)
+}
+
 /// What `--force` passes over: recent callers, and the contracts that name it.
 pub(crate) async fn check_nobody_asks_for(
     shared: &Arc<RouterState>,
@@ -26,7 +32,7 @@ pub(crate) async fn check_nobody_asks_for(
     skill: &Arc<Skill>,
     version: &Version,
 ) -> Result<(), Refusal> {
-    let is_last = skill.versions.len() == 1;
+    let is_last = is_only_version(skill, version);
     let last_asked_ms =
         |it: &usage::Use| it.pinned_ms.get(version).copied().max(is_last.then_some(it.unpinned_ms));
     let callers = usage::of(shared, skill).await?.callers;
@@ -61,9 +67,11 @@ fn dependents(table: &Table, skill: &Skill, version: &Version) -> Vec<String> {
     let needs_it = |name: &str, selector: &Option<String>| {
         let selector = selector.as_deref().and_then(|text| Selector::parse(text).ok());
         let numbers = skill.versions.iter().map(|it| &it.number);
-        let reachable =
-            numbers.filter(|number| selector.as_ref().is_none_or(|it| it.matches(number)));
-        table.find(name).is_some_and(|named| named.id == skill.id) && reachable.eq([version])
+        let reachable: BTreeSet<_> = numbers
+            .filter(|number| selector.as_ref().is_none_or(|it| it.matches(number)))
+            .collect();
+        table.find(name).is_some_and(|named| named.id == skill.id)
+            && reachable.into_iter().eq([version])
     };
     let depends = |contract: &Contract| {
         let spec = contract.spec();
@@ -88,15 +96,21 @@ fn dependents(table: &Table, skill: &Skill, version: &Version) -> Vec<String> {
 
 /// What not even `--force` passes over.
 pub(crate) fn check_it_has_no_role(skill: &Skill, version: &Version) -> Result<(), Refusal> {
-    let has_workers =
-        skill.version(version).is_some_and(|it| it.is_live() && !it.published.is_flow);
-    let is_stable = skill.stable() == version && (skill.versions.len() > 1 || has_workers);
-    let mut graces = skill.release.iter().flat_map(|release| release.graces.values());
-    let role = if is_stable || skill.stand_in().is_some_and(|it| it.number == *version) {
+    let has_workers = skill
+        .versions
+        .iter()
+        .any(|it| it.number == *version && it.is_live() && !it.published.is_flow);
+    let is_stable = skill.is_in_catalog()
+        && skill.stable() == version
+        && (!is_only_version(skill, version) || has_workers);
+    let is_it = |label: &Label| skill.labelled(label, None).is_some_and(|it| it.number == *version);
+    let mut graces =
+        skill.routing_release().into_iter().flat_map(|release| release.graces.values());
+    let role = if is_stable || skill.stand_in().is_some_and(|it| it.version.number == *version) {
         "it takes the calls that name no version"
-    } else if skill.canary().is_some_and(|it| it.version == *version) {
+    } else if skill.canary().is_some_and(|it| is_it(&it.version)) {
         "it is the canary"
-    } else if graces.any(|grace| grace.version == *version) {
+    } else if graces.any(|grace| is_it(&grace.version)) {
         "a consumer has been given grace on it"
     } else {
         return Ok(());

@@ -1,34 +1,34 @@
-//! A review of a version, as notices and reports show it.
+//! A review of a version or a build, as notices and reports show it.
 
-use skillway_contracts::Version;
-use skillway_contracts::diff::{Change, Diff, Kind, diff};
+use skillway_contracts::diff::{Change, Diff, Kind};
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::table::Skill;
-use skillway_registry::{Answer, Review, Standing};
+use skillway_registry::{Answer, Label, Review, Standing};
 
+use super::subject::{SkillChange, Subject};
 use crate::api::reviews::{
     AnswerKind, ConsumerStanding, Delivery, LoggedCalls, PrivateStanding, ReviewReport,
 };
 
 const MAX_CHANGES_IN_ADVICE: usize = 20;
-
-/// `None` if either is not in the catalog. It can take a moment, so keep it off the call path.
-pub(crate) fn diff_of(skill: &Skill, from: &Version, to: &Version) -> Option<Diff> {
-    let contract = |number| skill.version(number)?.published.stored.parse().ok();
-    diff(&contract(from)?, &contract(to)?).ok()
-}
+/// Of one build's review.
+const MAX_SKILLS_DESCRIBED: usize = 50;
 
 pub(crate) fn waiting_for(review: &Review) -> Vec<String> {
     review.waiting_for().into_iter().map(String::from).collect()
 }
 
-/// A skill's reviews as `caller` may see them: all for an admin, and otherwise its own.
-pub(crate) fn seen_by(caller: &Caller, skill: &Skill) -> Vec<ReviewReport> {
-    let reviews = skill.release.iter().flat_map(|release| &release.reviews);
-    reviews
+/// The reviews as `caller` may see them: all for an admin, and otherwise its own. It can take a moment.
+pub(crate) fn seen_by(caller: &Caller, subject: &Subject) -> Vec<ReviewReport> {
+    let may_see =
+        |skill: &Skill| caller.admin || subject.deployment.is_none() || caller.may_name(&skill.id);
+    subject
+        .release
+        .reviews
+        .iter()
         .filter(|(_, review)| caller.admin || review.consumers.contains_key(&caller.name))
-        .map(|(version, review)| describe(skill, version, review))
+        .flat_map(|(label, review)| describe(subject, label, review, may_see))
         .map(|report| if caller.admin { report } else { narrowed_to(&caller.name, report) })
         .collect()
 }
@@ -41,9 +41,32 @@ pub(super) fn narrowed_to(consumer: &str, mut report: ReviewReport) -> ReviewRep
     report
 }
 
-pub(super) fn describe(skill: &Skill, version: &Version, review: &Review) -> ReviewReport {
-    let mut diff = diff_of(skill, &review.from, version);
-    let how_to_stay_compatible = advice(skill, version, review, diff.as_ref());
+/// One report for each skill that the review is about, and that `is_wanted`.
+pub(super) fn describe(
+    subject: &Subject,
+    label: &Label,
+    review: &Review,
+    is_wanted: impl Fn(&Skill) -> bool,
+) -> Vec<ReviewReport> {
+    let changes = subject.changes(&review.from, label);
+    let wanted = changes
+        .iter()
+        .filter(|change| review.is_about(&change.skill.id) && is_wanted(&change.skill));
+    wanted
+        .take(MAX_SKILLS_DESCRIBED)
+        .map(|change| describe_change(subject, label, review, change))
+        .collect()
+}
+
+fn describe_change(
+    subject: &Subject,
+    version: &Label,
+    review: &Review,
+    change: &SkillChange,
+) -> ReviewReport {
+    let skill = &change.skill;
+    let mut diff = change.diff();
+    let how_to_stay_compatible = advice(subject, skill, version, review, diff.as_ref());
     if let Some(diff) = &mut diff {
         diff.changes.extend(
             review.drift.iter().map(|(place, message)| Change::behavioural(place, message)),
@@ -52,6 +75,8 @@ pub(super) fn describe(skill: &Skill, version: &Version, review: &Review) -> Rev
     let waiting_for = waiting_for(review);
     ReviewReport {
         skill: skill.id.to_string(),
+        deployment: subject.deployment.as_ref().map(|it| it.name.clone()),
+        revision: subject.release.revision(),
         from: review.from.clone(),
         version: version.clone(),
         diff,
@@ -103,7 +128,13 @@ fn logged_calls(review: &Review, counts_caller: impl Fn(&str) -> bool) -> Logged
     sum
 }
 
-fn advice(skill: &Skill, version: &Version, review: &Review, diff: Option<&Diff>) -> Vec<String> {
+fn advice(
+    subject: &Subject,
+    skill: &Skill,
+    version: &Label,
+    review: &Review,
+    diff: Option<&Diff>,
+) -> Vec<String> {
     let mut advice: Vec<String> = diff
         .iter()
         .flat_map(|diff| &diff.changes)
@@ -114,9 +145,10 @@ fn advice(skill: &Skill, version: &Version, review: &Review, diff: Option<&Diff>
     advice.extend(
         review.drift.iter().map(|(place, message)| format!("Adapt to this: {place} {message}")),
     );
-    advice.push(format!("Try the new version now, with X-Skill-Version: v{version}"));
+    let pin = if subject.deployment.is_some() { "X-Skill-Build: " } else { "X-Skill-Version: v" };
+    advice.push(format!("Try the new version now, with {pin}{version}"));
     advice.push(format!(
-        "Or stay on the old one for as long as it is served, with X-Skill-Version: v{}",
+        "Or stay on the old one for as long as it is served, with {pin}{}",
         review.from
     ));
     if review.released_ms.is_none() {

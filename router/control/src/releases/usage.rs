@@ -37,7 +37,7 @@ pub(crate) async fn of(shared: &RouterState, skill: &Skill) -> Result<Record, Er
 pub async fn flush(shared: &RouterState, everything: bool) {
     let table = shared.pipeline.routing.table.load_full();
     let due: Vec<&Arc<Skill>> = table
-        .each()
+        .all()
         .filter(|skill| everything || skill.counters.usage.has_news.load(Relaxed))
         .collect();
     let share = |skill: &Arc<Skill>| {

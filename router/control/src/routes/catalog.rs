@@ -17,13 +17,15 @@ use crate::releases::report;
 fn summary(skill: &Skill) -> SkillSummary {
     let of_version = |version: &Arc<SkillVersion>| VersionSummary {
         version: version.number.clone(),
+        build: version.build_label(),
         instances: version.replicas.len(),
     };
     SkillSummary {
         id: skill.id.to_string(),
         alias: skill.id.alias(),
+        deployment: skill.deployment.as_ref().map(|it| it.name.clone()),
         stable: skill.stable().clone(),
-        versions: skill.versions.iter().map(of_version).collect(),
+        versions: skill.current_versions().map(of_version).collect(),
     }
 }
 
@@ -48,8 +50,12 @@ pub(super) async fn show(
     Path(id): Path<String>,
 ) -> Reply<SkillDetails> {
     let skill = visible(&shared, &caller, &id)?;
+    if !skill.is_in_catalog() {
+        return Err(shared.pipeline.not_found(&caller, &id).into());
+    }
     let of_version = |version: &Arc<SkillVersion>| VersionDetails {
         version: version.number.clone(),
+        build: version.build_label(),
         state: skill.state_of(&version.number).clone(),
         contract: (*version.published.stored.text).to_owned(),
         instances: version.replicas.iter().map(|replica| replica.report()).collect(),
@@ -58,7 +64,7 @@ pub(super) async fn show(
         id: skill.id.to_string(),
         alias: skill.id.alias(),
         stable: skill.stable().clone(),
-        rollout: report::rollout(&skill),
-        versions: skill.versions.iter().map(of_version).collect(),
+        rollout: report::of_skill(&skill),
+        versions: skill.current_versions().map(of_version).collect(),
     }))
 }

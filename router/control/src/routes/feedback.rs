@@ -2,15 +2,15 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use skillway_contracts::Version;
 use skillway_contracts::json::sha256;
 use skillway_pipeline::outcome::Failure;
-use skillway_pipeline::table::{Canary, Skill};
+use skillway_pipeline::table::{Draw, Placement, Skill};
 
 use super::extract::{App, JsonBody, Who};
 use crate::api::calls::{Feedback, FeedbackTaken, RolloutSide};
 use crate::catalog;
 use crate::refusal::{Reply, bad_request};
+use crate::releases::subject::Subject;
 
 const MAX_TEXT_BYTES: usize = 500;
 
@@ -29,16 +29,17 @@ fn subject_of(feedback: &Feedback) -> Result<String, Failure> {
     Ok(subject.clone())
 }
 
-/// The side of the skill's rollout that it is about.
-fn side_of<'a>(feedback: &Feedback, skill: &'a Skill) -> Option<&'a Version> {
-    let canary = &skill.canary()?.version;
+/// Whether it is about the skill's canary. `None` if it is about neither side.
+fn is_about_canary(feedback: &Feedback, skill: &Skill) -> Option<bool> {
     if let Some(id) = &feedback.call_id {
-        return [canary, skill.stable()]
+        return [true, false]
             .into_iter()
-            .find(|side| id.ends_with(&skill.trial_tag(side)));
+            .find(|is_canary| id.ends_with(&skill.trial_tag(*is_canary)));
     }
-    let is_on_canary = skill.canary_for(Canary::BySession(feedback.session.as_ref()?)).is_some();
-    Some(if is_on_canary { canary } else { skill.stable() })
+    Some(skill.is_on_canary(Placement {
+        draw: Draw::BySession(feedback.session.as_ref()?),
+        ..Placement::default()
+    }))
 }
 
 pub(super) async fn take(
@@ -51,31 +52,43 @@ pub(super) async fn take(
         *name = catalog::visible(&shared, &caller, name)?.id.to_string();
     }
     let table = shared.pipeline.routing.table.load_full();
-    let on_trial = table
-        .releasing
-        .iter()
-        .filter(|id| feedback.skill.as_ref().is_none_or(|named| named == id.as_str()))
-        .filter_map(|id| table.find(id.as_str()))
-        .filter(|skill| {
-            catalog::may_see(&shared, &caller, skill) && skill.is_in_trial(&caller, None)
-        });
+    let placement = Placement { caller: &caller.name, ..Placement::default() };
+    let skills_on_trial = |released: Subject| {
+        let Subject { id, skills, .. } = released;
+        skills.into_iter().filter(move |skill| {
+            skill.routing_release_id() == id && skill.is_in_trial(None, placement)
+        })
+    };
+    let on_trial = Subject::releasing(&table)
+        .flat_map(skills_on_trial)
+        .filter(|skill| feedback.skill.as_ref().is_none_or(|named| named == skill.id.as_str()))
+        .filter(|skill| catalog::may_see(&shared, &caller, skill));
 
     let mut counted_for = Vec::new();
     for skill in on_trial {
-        let Some(version) = side_of(&feedback, skill) else { continue };
+        let Some(is_canary) = is_about_canary(&feedback, &skill) else { continue };
+        let Some(version) =
+            (if is_canary { skill.canary_version() } else { skill.stable_version() })
+        else {
+            continue;
+        };
         let is_first = |kind: &str| {
             let key = sha256(
-                &[&caller.name, &subject, &skill.trial_tag(version), kind].map(str::as_bytes),
+                &[&caller.name, &subject, &skill.trial_tag(is_canary), kind].map(str::as_bytes),
             );
             shared.counted_feedback.entry(key).or_insert(()).is_fresh()
         };
         if let Some(is_right) = feedback.right_skill.filter(|_| is_first("skill")) {
-            skill.observe(version, |stats| stats.wrong_skill.note(!is_right));
+            skill.observe(is_canary, &caller.name, |stats| stats.wrong_skill.note(!is_right));
         }
         if let Some(is_done) = feedback.task_completed.filter(|_| is_first("task")) {
-            skill.observe(version, |stats| stats.task_failed.note(!is_done));
+            skill.observe(is_canary, &caller.name, |stats| stats.task_failed.note(!is_done));
         }
-        counted_for.push(RolloutSide { skill: skill.id.to_string(), version: version.clone() });
+        counted_for.push(RolloutSide {
+            skill: skill.id.to_string(),
+            version: version.number.clone(),
+            build: version.build_label(),
+        });
     }
     if let Some(log) = &shared.log {
         log.record_feedback(&caller, &feedback);

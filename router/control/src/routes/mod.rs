@@ -19,7 +19,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 pub use access::{Access, Role};
-use admin::{consumers, contracts, disabled, rollouts, store};
+use admin::{consumers, contracts, deployments, disabled, rollouts, store};
 use axum::{Extension, Router};
 pub use console::Sandbox;
 use console::{fleet, market, releases, sandbox};
@@ -52,7 +52,8 @@ fn add_agent_routes(table: &mut RouteTable) {
         .route(POST, "/v1/approvals/{id}", "Approve or deny a call", approvals::answer)
         .route(POST, "/v1/feedback", "Say how a call or a session went", feedback::take)
         .route(GET, "/v1/reviews", "Releases that you are asked about", reviews::list)
-        .route(POST, "/v1/reviews/{id}", "Answer about a release", reviews::answer);
+        .route(POST, "/v1/reviews/{id}", "Answer about a release", reviews::answer)
+        .route(POST, "/v1/deployments/{name}/review", "Answer about a build", reviews::answer_for_deployment);
 }
 
 #[rustfmt::skip]
@@ -65,6 +66,9 @@ fn add_admin_routes(table: &mut RouteTable) {
         .route(GET, "/v1/admin/rollouts/{id}", "How a rollout stands", rollouts::show)
         .route(POST, "/v1/admin/rollouts/{id}/{action}", "Move a rollout", rollouts::change)
         .route(GET, "/v1/admin/history/{id}", "Who did what to a release", rollouts::history)
+        .route(GET, "/v1/admin/deployments/{name}", "How a deployment's rollout stands", deployments::show)
+        .route(POST, "/v1/admin/deployments/{name}/{action}", "Move it", deployments::change)
+        .route(GET, "/v1/admin/deployments/{name}/history", "Who did what to it", deployments::history)
         .route(POST, "/v1/admin/overrides/{id}", "Set overrides", rollouts::set_overrides)
         .route(POST, "/v1/admin/contracts", "Publish a contract", contracts::publish)
         .route(POST, "/v1/admin/contracts/{id}/{version}", "Deprecate or retire", contracts::mark)
@@ -88,6 +92,8 @@ fn add_console_routes(table: &mut RouteTable) {
         .route(GET, "/v1/failures", "What recent failures have in common", calls::failures)
         .route(GET, "/v1/releases", "What is being released", releases::list)
         .route(GET, "/v1/releases/{id}", "One skill's releases", releases::show)
+        .route(GET, "/v1/deployments", "Deployments and their builds", console::deployments::list)
+        .route(GET, "/v1/deployments/{name}", "One deployment's releases", console::deployments::show)
         .route(GET, "/v1/market/skills", "Browse the marketplace", market::list)
         .route(GET, "/v1/market/skills/{id}", "One listing", market::show)
         .route(POST, "/v1/market/skills/{id}/{action}", "Rate, review or report", market::act)

@@ -13,8 +13,9 @@ use super::extract::{JsonBody, Parameters};
 use crate::api::calls::{CallAnswer, CallError, ErrorBody};
 use crate::refusal::Refusal;
 
-const CALL_HEADERS: [(&str, &str); 8] = [
+const CALL_HEADERS: [(&str, &str); 9] = [
     ("X-Skill-Version", "A version or a range of them"),
+    ("X-Skill-Build", "A build of the skill's deployment"),
     ("X-Session-Id", "Keeps a session on one side of a rollout"),
     ("X-Skill-Require", "Capabilities that the answer must have, with commas between them"),
     ("X-Skill-Timeout-Ms", "Shortens the contract's timeout"),

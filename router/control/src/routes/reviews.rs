@@ -1,23 +1,31 @@
 //! `/v1/reviews`: where consumers see what waits for them, and answer.
 
+use std::sync::Arc;
+
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use skillway_contracts::Version;
 use skillway_pipeline::clock::now_ms;
-use skillway_registry::{Answer, Release};
+use skillway_pipeline::identity::Caller;
+use skillway_registry::{Answer, Label, Release, ReleaseId};
 
 use super::extract::{App, JsonBody, Who};
 use crate::api::reviews::{AnswerKind, AnswerTaken, ReviewAnswer, ReviewList};
-use crate::refusal::{Refusal, Reply, bad_request, version_in};
-use crate::releases::moves::change_release;
-use crate::releases::{consumers, reviews};
+use crate::catalog::no_such_deployment;
+use crate::refusal::{Refusal, Reply, bad_request};
+use crate::releases::consumers::ByReview;
+use crate::releases::moves::{change_release, check_revision};
+use crate::releases::reviews;
+use crate::releases::subject::Subject;
 use crate::state::RouterState;
 
 pub(super) async fn list(State(shared): App, Extension(caller): Who) -> Reply<ReviewList> {
     let list = move |shared: &RouterState| {
         let table = shared.pipeline.routing.table.load_full();
-        let skills = table.releasing.iter().filter_map(|id| table.find(id.as_str()));
-        ReviewList { reviews: skills.flat_map(|skill| reviews::seen_by(&caller, skill)).collect() }
+        ReviewList {
+            reviews: Subject::releasing(&table)
+                .flat_map(|subject| reviews::seen_by(&caller, &subject))
+                .collect(),
+        }
     };
     Ok(Json(shared.off_the_call_path(list).await?))
 }
@@ -26,8 +34,8 @@ pub(super) async fn list(State(shared): App, Extension(caller): Who) -> Reply<Re
 fn version_waiting_for(
     release: &Release,
     consumer: &str,
-    named: Option<&Version>,
-) -> Result<Option<Version>, Refusal> {
+    named: Option<&Label>,
+) -> Result<Option<Label>, Refusal> {
     let mut waiting = release.reviews.iter().filter(|(version, review)| {
         review.consumers.contains_key(consumer)
             && review.released_ms.is_none()
@@ -46,6 +54,30 @@ pub(super) async fn answer(
     Path(id): Path<String>,
     JsonBody(request): JsonBody<ReviewAnswer>,
 ) -> Reply<AnswerTaken> {
+    let skill = shared.pipeline.find(&caller, &id)?;
+    let subject = Subject::routing(&shared.pipeline.routing.table.load(), &skill);
+    let taken = take_answer(&shared, &caller, &subject, &request).await?;
+    Ok(Json(AnswerTaken { skill: Some(skill.id.to_string()), ..taken }))
+}
+
+pub(super) async fn answer_for_deployment(
+    State(shared): App,
+    Extension(caller): Who,
+    Path(name): Path<String>,
+    JsonBody(request): JsonBody<ReviewAnswer>,
+) -> Reply<AnswerTaken> {
+    let subject =
+        Subject::find(&shared.pipeline.routing.table.load(), &ReleaseId::Deployment(name.clone()));
+    let subject = subject.ok_or_else(|| no_such_deployment(&name))?;
+    Ok(Json(take_answer(&shared, &caller, &subject, &request).await?))
+}
+
+async fn take_answer(
+    shared: &Arc<RouterState>,
+    caller: &Caller,
+    subject: &Subject,
+    request: &ReviewAnswer,
+) -> Result<AnswerTaken, Refusal> {
     let consumer = request.consumer.as_ref().unwrap_or(&caller.name);
     if *consumer != caller.name && !caller.admin {
         return Err(caller.denied("answer for another consumer").into());
@@ -58,13 +90,18 @@ pub(super) async fn answer(
             return Err(bad_request("answer must be accept, reject, or grace with grace_ms").into());
         }
     };
-    let skill = shared.pipeline.find(&caller, &id)?;
-    let named = request.version.as_deref().map(version_in).transpose()?;
-    let consumers = consumers::of(&shared, &skill).await?;
+    let named = request.version.as_deref().map(|text| subject.label_in(text)).transpose()?;
+    let consumers = ByReview::of(shared, subject).await?;
 
     let mut answered = None;
-    let record = |release: Release| {
-        let release = release.ask_newcomers(&consumers, now_ms());
+    let record = |stored: Release| {
+        let release = consumers.ask_newcomers(&stored);
+        // Whoever has no say is not told what has changed.
+        let has_a_say = release.graces.contains_key(consumer)
+            || release.reviews.values().any(|it| it.consumers.contains_key(consumer));
+        if has_a_say || caller.admin {
+            check_revision(caller, request.revision, &stored)?;
+        }
         if let Some(version) = version_waiting_for(&release, consumer, named.as_ref())? {
             let next = release.answer(&version, consumer, answer, &request.note, now_ms())?;
             let next = next.by(&caller.name, &request.note);
@@ -75,24 +112,24 @@ pub(super) async fn answer(
         let Some(next) = release.end_grace(consumer, now_ms()).filter(|_| answer == Answer::Accept)
         else {
             return Err(Refusal::conflict(
-                format!("no such version of {} is waiting for {consumer}", skill.id),
+                format!("no such version of {} is waiting for {consumer}", subject.id),
                 "See skillway consumer pending. An admin names the consumer with --as.",
             ));
         };
         answered = Some(release.canary.as_ref().map_or(&release.stable, |it| &it.version).clone());
         Ok(next.by(&caller.name, ""))
     };
-    let skill = change_release(&shared, &skill, record).await?;
-
-    let release = skill.latest_release(None);
+    let release = change_release(shared, subject, record).await?.release;
     let review = answered.as_ref().and_then(|version| release.reviews.get(version));
-    Ok(Json(AnswerTaken {
+    Ok(AnswerTaken {
         ok: true,
-        skill: skill.id.to_string(),
+        skill: None,
+        deployment: subject.deployment.as_ref().map(|it| it.name.clone()),
+        revision: release.revision(),
         version: answered,
         consumer: consumer.clone(),
         answer: request.answer,
         waiting_for: review.map(reviews::waiting_for).unwrap_or_default(),
         started: review.is_none_or(|it| it.released_ms.is_some()),
-    }))
+    })
 }

@@ -1,18 +1,25 @@
 //! How the router and its fleet are doing.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
 use http::StatusCode;
 use skillway_pipeline::table::{Skill, Table};
+use skillway_pipeline::{DEPLOYMENTS_FEATURE, OFF_SWITCH_FEATURE};
+use tokio::time::timeout;
 
 use super::App;
 use crate::api::status::{Condition, FleetStatus, RegistryStatus};
 use crate::observe::{config_guards, health, prometheus};
 use crate::off_switches;
-use crate::releases::report;
+use crate::releases::subject::Subject;
+use crate::releases::{report, unreleased};
 use crate::state::RouterState;
+
+/// A status must not wait for a registry that is away.
+const ROLL_CALL_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) async fn alive() -> String {
     "ok\n".into()
@@ -43,9 +50,8 @@ pub(super) fn of_registry(shared: &RouterState) -> RegistryStatus {
 }
 
 fn writes_without_idempotency(table: &Table) -> Vec<String> {
-    let is_one = |skill: &Skill| {
-        skill.version(skill.stable()).is_some_and(|it| it.published.is_unkeyed_write())
-    };
+    let is_one =
+        |skill: &Skill| skill.stable_version().is_some_and(|it| it.published.is_unkeyed_write());
     table
         .skills()
         .into_iter()
@@ -54,16 +60,28 @@ fn writes_without_idempotency(table: &Table) -> Vec<String> {
         .collect()
 }
 
+/// Nothing keeps an older router from joining a fleet that uses `feature`, so operators have to be told.
+async fn routers_without(shared: &RouterState, feature: &str, is_in_use: bool) -> Vec<String> {
+    if !is_in_use {
+        return Vec::new();
+    }
+    let roll_call = timeout(ROLL_CALL_PATIENCE, shared.registry.routers_without(feature));
+    roll_call.await.ok().and_then(Result::ok).unwrap_or_default()
+}
+
 pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
     let table = shared.pipeline.routing.table.load_full();
     let unwell = health::unwell(&table);
     let registry = of_registry(&shared);
-    let releasing = table.releasing.iter().filter_map(|id| table.find(id.as_str()));
-    let rollouts = releasing
-        .map(|skill| report::rollout(skill))
-        .filter(|rollout| rollout.canary.is_some() || rollout.held.is_some());
+    let rollouts = Subject::releasing(&table).map(|subject| report::of_subject(&subject));
+    let rollouts: Vec<_> =
+        rollouts.filter(|rollout| rollout.canary.is_some() || rollout.held.is_some()).collect();
     let store = shared.pipeline.store.status();
-    let routers_without_off_switch = off_switches::routers_that_ignore_them(&shared, &table).await;
+    let routers_without_off_switch =
+        routers_without(&shared, OFF_SWITCH_FEATURE, !table.off_switches.by_pattern.is_empty())
+            .await;
+    let routers_without_deployments =
+        routers_without(&shared, DEPLOYMENTS_FEATURE, !table.deployments.is_empty()).await;
     let find_flaws = |shared: &RouterState| {
         let config = shared.settings.config.borrow().clone();
         config_guards::flaws(&config, &shared.pipeline.routing.table.load())
@@ -75,6 +93,7 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
             && store.up
             && store.older_routers.is_empty()
             && routers_without_off_switch.is_empty()
+            && routers_without_deployments.is_empty()
             && unwell.iter().all(|skill| skill.state != Condition::Down),
         registry,
         store: Some(store),
@@ -82,7 +101,10 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
         skills: table.each().count(),
         instances: health::count_instances(&table),
         unwell,
-        rollouts: rollouts.collect(),
+        rollouts,
+        deployments: table.deployments.values().map(|it| report::of_deployment(it)).collect(),
+        unreleased: unreleased::all(&table),
+        routers_without_deployments,
         disabled: off_switches::list(&table),
         routers_without_off_switch,
         awaiting_approval: shared.pipeline.waiting.borrow().len(),

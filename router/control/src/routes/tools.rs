@@ -16,7 +16,6 @@ use super::openapi::{Described, Operation};
 use crate::api::catalog::{SearchResult, SearchResults, ToolList};
 use crate::catalog::{self, DEFAULT_RESULTS, Filters, best, listing};
 use crate::refusal::{Refusal, Reply, bad_query};
-use crate::search::shown;
 use crate::state::RouterState;
 
 const PROMPT_HEADING: &str = "Tools you can call. A * marks a required parameter.\n";
@@ -51,8 +50,9 @@ pub(super) async fn search(
     let question = shared.search_index.question(q.ok_or_else(|| bad_query("q is required"))?).await;
     let search = move |shared: &RouterState| {
         let result = |(skill, score): (Arc<Skill>, f32)| {
-            let contract =
-                shown(&skill, None, &caller.name).map(|it| it.document()).unwrap_or_default();
+            let contract = catalog::offered(shared, &caller, &skill, Default::default())
+                .map(|it| it.document())
+                .unwrap_or_default();
             SearchResult {
                 id: skill.id.to_string(),
                 score: (f64::from(score) * 1000.0).round() / 1000.0,

@@ -14,8 +14,6 @@ use skillway_pipeline::config::{EmbeddingsConfig, variable};
 use skillway_pipeline::table::{Published, Routing};
 use skillway_pipeline::webhook;
 
-use super::shown;
-
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 const BATCH_TIMEOUT: Duration = Duration::from_secs(60);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -118,8 +116,11 @@ impl Embeddings {
         let mut done = None;
         while updates.wait_for(|_| done != Some(routing.table.load().fingerprint())).await.is_ok() {
             let table = routing.table.load_full();
-            let all: Vec<Arc<Published>> =
-                table.skills().into_iter().filter_map(|skill| shown(skill, None, "")).collect();
+            let all: Vec<Arc<Published>> = table
+                .skills()
+                .into_iter()
+                .filter_map(|skill| skill.shown(Default::default()))
+                .collect();
             match self.catch_up(all).await {
                 Ok(()) => done = Some(table.fingerprint()),
                 Err(error) => {

@@ -9,7 +9,7 @@ pub use embeddings::Embeddings;
 use parking_lot::{RwLock, RwLockWriteGuard};
 use skillway_contracts::SkillId;
 use skillway_contracts::search::{Index, fuse};
-use skillway_pipeline::table::{Canary, Published, Skill, Table};
+use skillway_pipeline::table::{Placement, Table};
 
 /// The index catches up with the table when someone searches, so that a router which nobody searches
 /// pays nothing for it.
@@ -72,7 +72,9 @@ impl SearchIndex {
 impl Indexed {
     fn catch_up(&mut self, table: &Arc<Table>) {
         let mut before = std::mem::take(&mut self.digests);
-        for published in table.skills().into_iter().filter_map(|skill| shown(skill, None, "")) {
+        for published in
+            table.skills().into_iter().filter_map(|skill| skill.shown(Placement::default()))
+        {
             let stored = &published.stored;
             if before.remove(&stored.skill).as_ref() != Some(&stored.digest) {
                 self.index.insert(&stored.skill, &published.document());
@@ -84,16 +86,4 @@ impl Indexed {
         }
         self.table = Arc::downgrade(table);
     }
-}
-
-/// The contract that an unpinned call by this caller, in this session, would meet.
-pub fn shown(skill: &Skill, session: Option<&str>, caller: &str) -> Option<Arc<Published>> {
-    Some(
-        skill
-            .route_for(caller, None, session.map_or(Canary::Never, Canary::BySession))
-            .ok()?
-            .version
-            .published
-            .clone(),
-    )
 }

@@ -31,7 +31,7 @@ use crate::counters::UNROUTED;
 use crate::effects::{EffectRecord, Effects};
 use crate::identity::Caller;
 use crate::outcome::{Meta, Outcome, Path, meta_mut};
-use crate::table::{Skill, SkillVersion};
+use crate::table::{Draw, Placement, Skill, SkillVersion};
 use crate::transport::ProgressSink;
 
 const UNGUESSABLE_ID_BYTES: usize = 32;
@@ -47,6 +47,8 @@ pub struct Call {
     pub span: Span,
     pub progress: Option<ProgressSink>,
     pub(crate) door: &'static str,
+    /// Places it beside a canary, if it has no session.
+    lot: u64,
     state: Mutex<CallState>,
     /// It holds or seeks something in the store, so it goes on if its caller leaves.
     is_stored: AtomicBool,
@@ -67,6 +69,8 @@ pub struct CallState {
     pub version: Option<Arc<SkillVersion>>,
     /// Ends the id of a call that a rollout placed, so that any router can credit feedback about it.
     pub trial_tag: Option<String>,
+    /// The caller has named the skill by an id that it used to have.
+    pub(crate) has_former_name: bool,
     pub checked_arguments: Option<Bytes>,
     pub repairs: Vec<skillway_contracts::Problem>,
     pub effects: EffectRecord,
@@ -129,6 +133,7 @@ impl Call {
             span,
             progress: None,
             door,
+            lot: fastrand::u64(..),
             state: Mutex::new(CallState { id: next_id(), ..CallState::default() }),
             is_stored: AtomicBool::new(false),
             record: OnceCell::new(),
@@ -162,6 +167,11 @@ impl Call {
         }
     }
 
+    pub(crate) fn placement(&self) -> Placement<'_> {
+        let draw = self.options.session.as_deref().map_or(Draw::ByCall(self.lot), Draw::BySession);
+        Placement { draw, ..self.options.placement(&self.caller.name) }
+    }
+
     pub fn state(&self) -> MutexGuard<'_, CallState> {
         self.state.lock()
     }
@@ -185,6 +195,9 @@ impl Call {
             self.describe(meta);
         }
         self.span.set("skillway.version", &meta.version);
+        if !meta.build.is_empty() {
+            self.span.set("skillway.build", &meta.build);
+        }
         match &outcome {
             Ok(answer) => self.span.set("skillway.path", answer.meta.path.map_or("", Path::name)),
             Err(failure) => self.span.fail(failure.error.name()),
@@ -238,10 +251,16 @@ impl Call {
         let Some((skill, version)) = state.skill.as_ref().zip(state.version.as_ref()) else {
             return;
         };
-        meta.notice = skill.notice(&self.caller, &version.number).unwrap_or_default();
+        let renaming = state
+            .has_former_name
+            .then(|| format!("{} is now {}; call it by that name", self.skill, skill.id));
+        meta.notice =
+            Vec::from_iter(renaming.into_iter().chain(skill.notice(&self.caller, version)))
+                .join(". ");
         if meta.skill.is_empty() {
             meta.skill = skill.id.to_string();
             meta.version = version.number.to_string();
+            meta.build = version.build_id().into();
         }
     }
 }

@@ -7,8 +7,10 @@ use percent_encoding::percent_decode;
 use skillway_contracts::Selector;
 use skillway_contracts::text::clip;
 use skillway_proto::parse_grpc_timeout;
+use skillway_registry::{Label, check_name};
 
 use crate::outcome::{Code, Failure};
+use crate::table::{Draw, Placement};
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const RESUME: HeaderName = HeaderName::from_static("x-skill-resume");
@@ -19,6 +21,7 @@ const MAX_REQUIRED: usize = 64;
 #[derive(Debug, Default)]
 pub struct CallOptions {
     pub version: Option<Selector>,
+    pub build: Option<Label>,
     pub session: Option<String>,
     pub required: Vec<String>,
     pub timeout: Option<Duration>,
@@ -43,6 +46,16 @@ pub fn prefers_async(headers: &HeaderMap) -> bool {
 }
 
 impl CallOptions {
+    /// Where a list of tools for `caller` is from. With no session, that is stable.
+    pub fn placement<'a>(&'a self, caller: &'a str) -> Placement<'a> {
+        Placement {
+            caller,
+            draw: self.session.as_deref().map_or(Draw::Stable, Draw::BySession),
+            pinned_build: self.build.as_ref(),
+            flow_build: None,
+        }
+    }
+
     /// Fills in place, so that what was read before a mistake still reaches the log.
     pub fn read(&mut self, headers: &HeaderMap) -> Result<(), Failure> {
         let get = |name: &str| headers.get(name).map(text).filter(|value| !value.is_empty());
@@ -72,6 +85,10 @@ impl CallOptions {
         }
         let version = get("x-skill-version").map(|selector| Selector::parse(&selector)).transpose();
         self.version = version.map_err(|error| bad(format!("X-Skill-Version {error}")))?;
+        if let Some(build) = get("x-skill-build") {
+            check_name("build", &build).map_err(|error| bad(format!("X-Skill-Build: {error}")))?;
+            self.build = Some(build.into());
+        }
 
         for list in headers.get_all("x-skill-require").iter().map(text) {
             self.required.extend(

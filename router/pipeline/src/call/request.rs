@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use skillway_contracts::Selector;
+use skillway_registry::Label;
 
 use super::{Call, CallOptions};
 use crate::config::Config;
@@ -20,6 +21,7 @@ pub(crate) struct StoredRequest {
     arguments: Option<Box<RawValue>>,
     caller: StoredCaller,
     version: Option<String>,
+    build: Option<Label>,
     pub(crate) session: Option<String>,
     required: Vec<String>,
     timeout_ms: Option<u64>,
@@ -43,6 +45,7 @@ impl StoredRequest {
             arguments: serde_json::from_slice(&call.arguments).ok(),
             caller: StoredCaller::of(&call.caller),
             version: options.version.as_ref().map(ToString::to_string),
+            build: options.build.clone(),
             session: options.session.clone(),
             required: options.required.clone(),
             timeout_ms: options.timeout.map(|timeout| timeout.as_millis() as u64),
@@ -65,6 +68,7 @@ impl StoredRequest {
         call.arguments = self.arguments.map(|raw| raw.get().to_owned().into()).unwrap_or_default();
         call.options = CallOptions {
             version,
+            build: self.build,
             session: self.session,
             required: self.required,
             timeout: self.timeout_ms.map(Duration::from_millis),

@@ -122,14 +122,18 @@ impl CallState {
         self.stored.has_orphan_under(step) || self.effects.under(step).may_have_written()
     }
 
+    /// The attempt at `step` whose answer an earlier run did not get.
+    pub(crate) fn attempt_to_recall(&self, step: &str) -> Option<&SentAttempt> {
+        let orphan = self.stored.orphan.iter().map(|orphan| &orphan.write);
+        orphan.chain(&self.stored.repeatable).find(|sent| sent.step == step)
+    }
+
     /// The version that `step` must go to, since an earlier run began it or had it approved there.
     pub(crate) fn pinned_version(&self, step: &str) -> Option<Version> {
-        let stored = &self.stored;
-        let sent = stored.orphan.iter().map(|orphan| &orphan.write).chain(&stored.repeatable);
-        let sent_to = sent.filter(|sent| sent.step == step).map(|sent| &sent.version);
+        let sent_to = self.attempt_to_recall(step).map(|sent| &sent.version);
         let asked_for =
-            stored.approvals.iter().rev().filter(|it| it.step == step).map(|it| &it.version);
-        sent_to.chain(self.flow.versions.get(step)).chain(asked_for).next().cloned()
+            self.stored.approvals.iter().rfind(|it| it.step == step).map(|it| &it.version);
+        sent_to.or(self.flow.versions.get(step)).or(asked_for).cloned()
     }
 }
 

@@ -115,6 +115,11 @@ impl Usage {
         }
     }
 
+    /// As far as this router has seen lately.
+    pub(crate) fn has_several_callers(&self) -> bool {
+        self.unshared.lock().callers.len() > 1
+    }
+
     /// Takes what has been counted. With `forgets_idle`, those who have not called since the last time go.
     pub fn take(&self, now_ms: i64, forgets_idle: bool) -> Record {
         let record = &mut *self.unshared.lock();

@@ -8,9 +8,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use skillway_callstore::{CallStore, FEATURE};
-use skillway_contracts::{Contract, SkillId, Version};
+use skillway_contracts::{Contract, SkillId};
 use skillway_registry::{
     Health, OffSwitch, OffSwitches, Offering, Plan, Publication, PublishOptions, Registry, Release,
+    ReleaseId,
 };
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -82,9 +83,12 @@ impl Fleet {
     ) -> Self {
         let registry = Registry::embedded(None).unwrap();
         for (skill, percent) in canaries {
-            let stable = Release::first(Version::new(1, 0, 0), 0);
-            let release = stable.start(Version::new(1, 1, 0), Plan::Percent(*percent), 1).unwrap();
-            registry.restore_release(&SkillId::parse(skill).unwrap(), &release).await.unwrap();
+            let stable = Release::first("1.0.0".into(), 0);
+            let release = stable.start("1.1.0".into(), Plan::Percent(*percent), 1).unwrap();
+            registry
+                .restore_release(&ReleaseId::Skill(SkillId::parse(skill).unwrap()), &release)
+                .await
+                .unwrap();
         }
         let ledger = Arc::<Mutex<Ledger>>::default();
         let workers: Vec<Arc<Worker>> = contracts

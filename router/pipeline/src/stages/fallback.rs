@@ -128,11 +128,7 @@ impl<'a> Chain<'a> {
             return self.try_skill(skill, mapping).await;
         }
         let Target { compiled, arguments, .. } = self.primary;
-        let mut meta = Meta {
-            skill: compiled.contract.id().to_string(),
-            version: compiled.version.clone(),
-            ..Meta::default()
-        };
+        let mut meta = self.primary.meta();
         if let Some(cache) = &entry.cache {
             let cached = self.pipeline.cache.get(self.call, arguments, compiled);
             let (result, age) = cached

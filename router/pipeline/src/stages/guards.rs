@@ -141,7 +141,7 @@ impl Pipeline {
         if table.disabled.is_empty() {
             return Ok(());
         }
-        table.find(skill).map_or(Ok(()), |skill| skill.check_enabled())
+        table.find_called(skill).map_or(Ok(()), |skill| skill.check_enabled())
     }
 
     /// Whether a request that has passed the guards of `last` may move to `next` without passing them again.

@@ -5,7 +5,7 @@
 //! | Stage | Adds |
 //! |---|---|
 //! | [`run_to_end`], [`unanswered`] | going on without the caller, and keeping an answer that nobody got |
-//! | [`lookup`], [`target`] | the skill and its version, authorisation, and the argument check |
+//! | [`lookup`], [`choose`], [`accept`] | the skill and its version, authorisation, and the argument check |
 //! | [`guards`] | the next three and the off switch, for the requests that need them |
 //! | [`idempotency`] | at most one run for each key |
 //! | [`approval`] | the wait for a person |
@@ -16,8 +16,10 @@
 //! | [`flow`] | a flow's steps and undos, each of which enters again at [`guards`] |
 //! | [`retry`] | the choice of an instance, retries and hedges |
 
+mod accept;
 mod approval;
 mod cache;
+mod choose;
 mod durable;
 mod fallback;
 mod flow;

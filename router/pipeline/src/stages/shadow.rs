@@ -46,7 +46,7 @@ impl Comparison {
     fn of(call: &Call, outcome: &Outcome) -> Option<Self> {
         let state = call.state();
         let skill = state.skill.as_ref()?;
-        let shadow = skill.release.as_ref()?.shadow.as_ref()?;
+        let shadow = skill.routing_release()?.shadow.as_ref()?;
         let answered_by = &state.version.as_ref()?.number;
         let was_answered =
             outcome.as_ref().err().is_none_or(|failure| matches!(failure.error, Code::Own(_)));
@@ -64,7 +64,7 @@ impl Comparison {
             skill: skill.clone(),
             call: copy,
             stable: answered_by.clone(),
-            shadow: shadow.version.clone(),
+            shadow: shadow.version.version()?.clone(),
             shadow_since_ms: shadow.since_ms,
             first_outcome: outcome.clone(),
         })

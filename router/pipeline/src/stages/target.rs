@@ -1,4 +1,4 @@
-//! From a request to the version that will take it: the choice, authorisation and the argument check.
+//! What is asked of a skill, and the version that has accepted it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,14 +6,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use skillway_contracts::guards::with_defaults;
 use skillway_contracts::model::Effect;
-use skillway_contracts::text::{clip, list};
-use skillway_contracts::{Scope, Selector, SkillId, Version};
+use skillway_contracts::{Scope, Selector, SkillId};
+use skillway_registry::Build;
 use tokio::time::Instant;
 
-use super::Pipeline;
 use crate::call::Call;
-use crate::outcome::{Code, Failure};
-use crate::table::{Canary, CompiledContract, Route, Skill, SkillVersion};
+use crate::outcome::{Code, Failure, Meta};
+use crate::table::{CompiledContract, Placement, Route, Skill};
 
 /// What is asked of one skill: by the caller, or on the caller's behalf by a fallback entry or a flow.
 #[derive(Clone)]
@@ -38,6 +37,8 @@ pub(super) struct SkillRequest<'a> {
     pub(super) enclosing: Vec<SkillId>,
     /// `arguments` without what those mark as sensitive, if an approver may come to see them.
     pub(super) redacted: Option<Bytes>,
+    /// That of the flow that it is a step of.
+    pub(super) flow_build: Option<&'a Build>,
 }
 
 impl<'a> SkillRequest<'a> {
@@ -61,12 +62,17 @@ impl<'a> SkillRequest<'a> {
             replaces_write: false,
             enclosing: Vec::new(),
             redacted: None,
+            flow_build: None,
         }
     }
 
     /// For a request that `skill` makes on behalf of this one.
     pub(super) fn enclosing_with(&self, skill: &SkillId) -> Vec<SkillId> {
         [&self.enclosing[..], std::slice::from_ref(skill)].concat()
+    }
+
+    pub(super) fn placement(&self, call: &'a Call) -> Placement<'a> {
+        Placement { flow_build: self.flow_build, ..call.placement() }
     }
 
     pub(super) fn is_the_callers(&self) -> bool {
@@ -93,6 +99,16 @@ pub(super) struct Target {
 impl Target {
     pub(super) fn counts_as_write(&self) -> bool {
         self.effect == Effect::Write || (self.effect == Effect::Idempotent && self.replaces_write)
+    }
+
+    /// What an answer says of where it came from.
+    pub(super) fn meta(&self) -> Meta {
+        Meta {
+            skill: self.skill.id.to_string(),
+            version: self.compiled.version.clone(),
+            build: self.route.version.build_id().into(),
+            ..Meta::default()
+        }
     }
 
     pub(super) fn is_flow(&self) -> bool {
@@ -125,7 +141,7 @@ impl Target {
     /// Those whose `idempotency` and `approval` hold: this version's and stable's, so that no pin lifts one.
     pub(super) fn guarding_contracts(&self) -> Result<Vec<&CompiledContract>, Failure> {
         let mut contracts = vec![&*self.compiled];
-        let stable = self.skill.version(self.skill.stable());
+        let stable = self.skill.stable_version();
         if let Some(stable) =
             stable.filter(|it| self.skill.has_guards && it.number != self.route.version.number)
         {
@@ -170,196 +186,7 @@ fn with_input<T>(
     Ok(read(&Scope::new(&data, &call.caller.name)?))
 }
 
-impl Pipeline {
-    pub(super) fn resolve(&self, call: &Call, request: &SkillRequest) -> Result<Target, Failure> {
-        let skill = self.find_allowed(call, request)?;
-        self.choose_version(call, request, skill)
-    }
-
-    /// The part of [`Self::resolve`] that does not depend on the version.
-    pub(super) fn find_allowed(
-        &self,
-        call: &Call,
-        request: &SkillRequest,
-    ) -> Result<Arc<Skill>, Failure> {
-        let skill = self.find(&call.caller, request.skill)?;
-        if request.is_the_callers() {
-            call.state().skill = Some(skill.clone());
-        }
-        if !request.is_in_flow && !call.caller.may_name(&skill.id) {
-            return Err(call.caller.denied(format_args!("call {}", skill.id)));
-        }
-        Ok(skill)
-    }
-
-    pub(super) fn choose_version(
-        &self,
-        call: &Call,
-        request: &SkillRequest,
-        skill: Arc<Skill>,
-    ) -> Result<Target, Failure> {
-        let canary = match &call.options.session {
-            Some(session) => Canary::BySession(session),
-            None => Canary::ByDraw(fastrand::u8(..100)),
-        };
-        let route =
-            match call.is_stored().then(|| call.state().pinned_version(request.step)).flatten() {
-                Some(pinned) => skill.route(Some(&Selector::Exact(pinned)), Canary::Never)?,
-                None => skill.route_for(&call.caller.name, request.version, canary)?,
-            };
-        let chosen = route.version.number.clone();
-        let has_stable_backup = route.stable_backup.is_some();
-        note_route(call, request, &route);
-
-        let accepted = self.accept(call, request, skill.clone(), route);
-        if request.is_the_callers() && skill.is_in_trial(&call.caller, request.version) {
-            call.state().trial_tag = Some(skill.trial_tag(&chosen));
-            let is_bad =
-                accepted.as_ref().is_err_and(|refusal| refusal.error == Code::InvalidParameters);
-            skill.observe(&chosen, |stats| stats.bad_arguments.note(is_bad));
-        }
-        // A canary that is stricter than stable must not cost callers their calls.
-        if let Err(refusal) = &accepted
-            && has_stable_backup
-            && let Ok(stable) = skill.route(request.version, Canary::Never)
-            && let Some(target) = self.reroute(call, request, skill, stable, &chosen, refusal)
-        {
-            return Ok(target);
-        }
-        accepted
-    }
-
-    /// Offers the request to `route`, after the version `from` has failed it.
-    pub(super) fn reroute(
-        &self,
-        call: &Call,
-        request: &SkillRequest,
-        skill: Arc<Skill>,
-        mut route: Route,
-        from: &Version,
-        why: &Failure,
-    ) -> Option<Target> {
-        if route.version.number != *from {
-            route.reason.get_or_insert_with(|| {
-                format!("{from} gave {}, so {} answered", why.error.name(), route.version.number)
-            });
-        }
-        let target = self.accept(call, request, skill, route).ok()?;
-        note_route(call, request, &target.route);
-        Some(target)
-    }
-
-    /// Authorises the request and checks its arguments.
-    fn accept(
-        &self,
-        call: &Call,
-        request: &SkillRequest,
-        skill: Arc<Skill>,
-        route: Route,
-    ) -> Result<Target, Failure> {
-        let published = &route.version.published;
-        let compiled = published.compiled().map_err(|cause| cannot_enforce(&skill, cause))?;
-        let effect = self.effect_of(call, compiled)?;
-        published.authorise_without_hidden(&call.caller, effect)?;
-        check_required_capabilities(request, compiled)?;
-
-        let visible_arguments = check_arguments(call, request, compiled)?;
-        let mut arguments = visible_arguments.clone();
-        if !compiled.contract.spec().injected.is_empty() {
-            published.authorise(&call.caller, effect)?;
-            arguments = add_hidden_arguments(call, compiled, &visible_arguments)?;
-        }
-        if effect > request.max_effect {
-            let detail = format!(
-                "the effect of {} is stronger than that of the skill which uses it",
-                skill.id
-            );
-            return Err(Failure::new(Code::Unavailable, detail));
-        }
-        let replaces_write = request.replaces_write
-            || (effect == Effect::Idempotent && self.could_reach_a_write(call, request, &skill));
-        let compiled = compiled.clone();
-        Ok(Target { skill, route, compiled, effect, replaces_write, arguments, visible_arguments })
-    }
-
-    fn effect_of(&self, call: &Call, compiled: &CompiledContract) -> Result<Effect, Failure> {
-        if compiled.contract.spec().flow.is_some() {
-            self.plan(&call.caller, call.options.session.as_deref(), compiled)
-        } else {
-            Ok(compiled.effect)
-        }
-    }
-
-    /// Whether a repeat of this request could go to a stable version, or a canary, that is a `write`.
-    fn could_reach_a_write(&self, call: &Call, request: &SkillRequest, skill: &Skill) -> bool {
-        let is_write = |version: &Arc<SkillVersion>| {
-            let Ok(compiled) = version.published.compiled() else { return false };
-            self.effect_of(call, compiled).is_ok_and(|effect| effect == Effect::Write)
-        };
-        std::iter::once(skill.stable())
-            .chain(skill.canary().map(|canary| &canary.version))
-            .filter(|number| request.version.is_none_or(|selector| selector.matches(number)))
-            .filter_map(|number| skill.version(number))
-            .any(is_write)
-    }
-}
-
-fn cannot_enforce(skill: &Skill, cause: &str) -> Failure {
+pub(super) fn cannot_enforce(skill: &Skill, cause: &str) -> Failure {
     let detail = format!("this router cannot enforce the contract of {}: {cause}", skill.id);
     Failure::new(Code::Unavailable, detail)
-}
-
-fn check_required_capabilities(
-    request: &SkillRequest,
-    compiled: &CompiledContract,
-) -> Result<(), Failure> {
-    // A fallback skill need not know the capabilities of the skill that it stands in for.
-    if request.is_fallback {
-        return Ok(());
-    }
-    let declared = &compiled.contract.spec().capabilities;
-    let Some(unknown) = request.required.iter().find(|name| !declared.contains(name)) else {
-        return Ok(());
-    };
-    let detail = format!(
-        "X-Skill-Require names {:?}, but the capabilities are [{}]",
-        clip(unknown, 60),
-        list(declared, 12)
-    );
-    Err(Failure::new(Code::InvalidParameters, detail)
-        .hint("Require only capabilities that the skill has."))
-}
-
-/// Returns the arguments with their repairs and defaults.
-fn check_arguments(
-    call: &Call,
-    request: &SkillRequest,
-    compiled: &CompiledContract,
-) -> Result<Bytes, Failure> {
-    let checked = compiled.checker.arguments(&request.arguments).map_err(Failure::bad_arguments)?;
-    let arguments = checked.rewritten.map_or_else(|| request.arguments.clone(), Bytes::from);
-    if request.is_the_callers() {
-        let mut state = call.state();
-        state.checked_arguments = Some(arguments.clone());
-        state.repairs = checked.repairs;
-    }
-    Ok(arguments)
-}
-
-fn add_hidden_arguments(
-    call: &Call,
-    compiled: &CompiledContract,
-    visible: &Bytes,
-) -> Result<Bytes, Failure> {
-    let whole = compiled.checker.inject(visible, &call.caller.inject).ok_or_else(|| {
-        let id = compiled.contract.id();
-        call.caller.denied(format_args!("call {id}: its hidden arguments do not fit the contract"))
-    })?;
-    Ok(whole.into())
-}
-
-fn note_route(call: &Call, request: &SkillRequest, route: &Route) {
-    if request.is_the_callers() {
-        call.state().version = Some(route.version.clone());
-    }
 }

@@ -4,16 +4,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use skillway_contracts::Version;
 use tokio::time::{Instant, timeout_at};
 
 use super::Pipeline;
+use super::choose::off_the_canary;
 use super::flow::changed_since_resumed;
 use super::retry::RetryLoop;
-use super::target::{SkillRequest, Target};
+use super::target::{SkillRequest, Target, cannot_enforce};
 use crate::call::Call;
-use crate::outcome::{Failure, Outcome};
-use crate::table::{Canary, Skill};
+use crate::outcome::{Answer, Code, Failure, Outcome};
+use crate::table::{Skill, SkillVersion};
 
 /// A canary, then stable, then the version that took over from it meanwhile.
 const MAX_VERSIONS_TRIED: usize = 3;
@@ -43,7 +43,7 @@ impl Pipeline {
                 }
                 Err(failure) => failure,
             };
-            tried.push(target.route.version.number.clone());
+            tried.push(target.route.version.clone());
             let may_move_on = failure.is_transient()
                 && !call.effects_under(request.step).may_have_written()
                 && !target.is_flow()
@@ -76,16 +76,17 @@ impl Pipeline {
     ) -> Outcome {
         let trial = target
             .skill
-            .is_in_trial(&call.caller, request.version)
+            .is_in_trial(request.version, request.placement(call))
             .then(|| (Instant::now(), call.state().effects.attempts.len()));
         let outcome = self.run_version(call, request, target, deadline).await;
         if let Some((started, earlier_attempts)) = trial {
             let attempts = &call.state().effects.attempts[earlier_attempts..];
-            target.skill.observe(&target.route.version.number, |stats| {
+            let is_canary = target.skill.is_canary(&target.route.version.label);
+            target.skill.observe(is_canary, &call.caller.name, |stats| {
                 stats.note_call(attempts, &outcome, started.elapsed())
             });
         }
-        outcome
+        outcome.and_then(|answer| hold_to_stable(target, answer))
     }
 
     pub(super) async fn run_version(
@@ -113,7 +114,11 @@ impl Pipeline {
             let skill = self.skill(last.skill.id.as_str());
             skill.is_some_and(|skill| skill.versions.iter().any(|it| Arc::ptr_eq(it, version)))
         };
-        if version.is_being_withdrawn() {
+        // Which deployment a skill is in, and which builds may stand in, is settled only in the table.
+        let is_handing_over = !version.is_live()
+            && !version.replicas.is_empty()
+            && last.skill.versions.iter().any(|it| it.build.is_some());
+        if version.is_being_withdrawn() || is_handing_over {
             let mut updates = self.routing.freshness.subscribe();
             let caught_up = updates.wait_for(|freshness| !freshness.is_up() || !is_still_listed());
             let _ = timeout_at(deadline.min(Instant::now() + TABLE_PATIENCE), caught_up).await;
@@ -126,22 +131,43 @@ impl Pipeline {
         call: &Call,
         request: &SkillRequest,
         last: &Target,
-        tried: &[Version],
+        tried: &[Arc<SkillVersion>],
         failure: &Failure,
     ) -> Option<Target> {
-        let skill = self.skill(last.skill.id.as_str())?;
-        let route = skill.route_for(&call.caller.name, request.version, Canary::Never).ok()?;
+        let may_name = |skill: &Arc<Skill>| request.is_in_flow || call.caller.may_name(&skill.id);
+        let skill = self.called_skill(last.skill.id.as_str()).filter(may_name)?;
+        let route = skill.route(request.version, off_the_canary(request.placement(call))).ok()?;
         // An instance may have joined since the snapshot that this call began with.
         let may_have_new_instances = !Arc::ptr_eq(&route.version, &last.route.version)
             && call.state().effects.attempts.iter().all(|attempt| !attempt.counted);
-        if tried.contains(&route.version.number) && !may_have_new_instances {
+        if tried.iter().any(|it| it.is_same_as(&route.version)) && !may_have_new_instances {
             return None;
         }
         let strongest = call.effects_under(request.step).strongest_to_follow();
         let request =
             SkillRequest { max_effect: request.max_effect.min(strongest), ..request.clone() };
-        let next =
-            self.reroute(call, &request, skill, route, &last.route.version.number, failure)?;
+        let next = self.reroute(call, &request, skill, route, &last.route.version, failure)?;
         self.are_guards_passed(call, &request, last, &next).then_some(next)
     }
+}
+
+/// The caller knows stable's contract, which a stand-in that is not proven compatible may break.
+fn hold_to_stable(target: &Target, mut answer: Answer) -> Outcome {
+    let route = &target.route;
+    let Some(stable) = route.stands_in_for.as_ref().filter(|_| route.is_unproven) else {
+        return Ok(answer);
+    };
+    let compiled =
+        stable.published.compiled().map_err(|cause| cannot_enforce(&target.skill, cause))?;
+    let absent = compiled.fields_of(&answer.meta.missing_capabilities);
+    let checked = compiled.checker.result(&answer.result, &absent).map_err(|problems| {
+        let detail = format!(
+            "{} {stable} has no instance, and the result of {} does not fit its contract: {problems}",
+            target.skill.id, route.version
+        );
+        Failure::new(Code::Unavailable, detail)
+    })?;
+    answer.meta.fallback_used |= !checked.filled.is_empty();
+    answer.meta.filled_defaults.extend(checked.filled);
+    Ok(Answer { result: checked.rewritten.map_or(answer.result, Into::into), ..answer })
 }

@@ -1,51 +1,62 @@
-//! A skill's canary: which calls are part of its trial, and counting them.
+//! A skill's canary: the draw, which calls are part of its trial, and counting them.
 
-use std::collections::BTreeMap;
-
+use skillway_contracts::Selector;
 use skillway_contracts::json::sha256;
-use skillway_contracts::{Selector, Version};
-use skillway_registry::Canary;
+use skillway_registry::Label;
 
-use super::Skill;
-use crate::counters::canary_stats::{MAX_STEPS, VersionStats};
-use crate::identity::Caller;
+use super::{Draw, Placement, Skill};
+use crate::counters::canary_stats::VersionStats;
 
 impl Skill {
-    pub fn canary(&self) -> Option<&Canary> {
-        self.release.as_ref()?.canary.as_ref()
+    /// All skills of a deployment give the same answer.
+    pub fn is_on_canary(&self, placement: Placement) -> bool {
+        let Some(canary) = self.canary() else { return false };
+        if let Some(build) = self.flows_build(placement) {
+            return *build == canary.version;
+        }
+        // The percentage is left out, so raising it only adds sessions.
+        let falls_in_share = |seed: &[u8]| {
+            let released =
+                self.deployment.as_ref().map_or(self.id.as_str(), |deployment| &deployment.name);
+            let hash = sha256(&[seed, released.as_bytes(), canary.version.as_str().as_bytes()]);
+            u32::from_str_radix(&hash[..8], 16).is_ok_and(|lot| lot % 100 < canary.percent.into())
+        };
+        match placement.draw {
+            Draw::Stable => false,
+            Draw::Either => canary.percent > 0,
+            Draw::BySession(session) => falls_in_share(session.as_bytes()),
+            Draw::ByCall(lot) => falls_in_share(&lot.to_be_bytes()),
+        }
     }
 
     /// Whether chance alone decides which side takes this call, which is what makes them comparable.
-    pub fn is_in_trial(&self, caller: &Caller, selector: Option<&Selector>) -> bool {
+    pub fn is_in_trial(&self, selector: Option<&Selector>, placement: Placement) -> bool {
         self.canary().is_some_and(|canary| {
-            selector.is_none_or(|it| it.matches(&canary.version) && it.matches(self.stable()))
-                && self.version(&canary.version).is_some_and(|version| version.is_live())
-                && self.grace_of(&caller.name).is_none()
+            self.labelled(&canary.version, selector).is_some_and(|version| version.is_running())
+                && self.stable_within(selector).is_some()
+                && self.grace_of(placement.caller, None).is_none()
+                && placement.pinned_build.is_none_or(|build| !self.knows_build(build))
         })
     }
 
-    pub fn observe(&self, version: &Version, note: impl FnOnce(&mut VersionStats)) {
+    /// Counts something that `caller` has met on one side.
+    pub fn observe(&self, is_canary: bool, caller: &str, note: impl Fn(&mut VersionStats)) {
         let Some(canary) = self.canary() else { return };
-        let mut evidence = self.counters.canary_stats.0.lock();
-        let evidence = evidence.get_or_insert_default();
-        if canary.since_ms > evidence.since_ms {
-            evidence.since_ms = canary.since_ms;
-            evidence.steps = BTreeMap::new();
-        }
-        if canary.since_ms == evidence.since_ms {
-            let step = evidence.steps.entry(canary.step_since_ms).or_default();
-            note(if *version == canary.version { &mut step.canary } else { &mut step.stable });
-            if evidence.steps.len() > MAX_STEPS {
-                evidence.steps.pop_first();
-            }
-        }
+        let has_several_callers = self.counters.usage.has_several_callers();
+        self.counters.canary_stats.during(canary, |evidence| {
+            evidence.has_several_callers |= has_several_callers;
+            evidence.note(canary.step_since_ms, caller, is_canary, note);
+        });
     }
 
-    /// Names this trial and the side that `version` is on.
-    pub fn trial_tag(&self, version: &Version) -> String {
+    /// Names this trial, and a side of it.
+    pub fn trial_tag(&self, is_canary: bool) -> String {
         let since_ms = self.canary().map_or(0, |canary| canary.since_ms);
-        let is_canary = self.canary().is_some_and(|canary| canary.version == *version);
         sha256(&[self.id.as_str().as_bytes(), &since_ms.to_be_bytes(), &[is_canary.into()]])[..10]
             .into()
+    }
+
+    pub(crate) fn is_canary(&self, label: &Label) -> bool {
+        self.canary().is_some_and(|canary| canary.version == *label)
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use skillway_contracts::diff::{Verdict, diff};
 use skillway_contracts::guards::{ApprovalRule, KeyRule};
 use skillway_contracts::model::{Effect, Method, Permissions, Step};
-use skillway_contracts::{Checker, Contract, Expression, Selector, Template};
+use skillway_contracts::{Checker, Contract, Expression, Selector, SkillId, Template};
 use skillway_registry::StoredContract;
 
 use crate::config::Overrides;
@@ -30,7 +30,7 @@ pub struct Published {
     outline: Outline,
     compiled: OnceLock<Result<Arc<CompiledContract>, String>>,
     /// The digest of the last version that it was compared with, and the outcome.
-    breaks: Mutex<Option<(String, bool)>>,
+    verdict: Mutex<Option<(String, Verdict)>>,
 }
 
 /// What a listing must know of every contract.
@@ -43,6 +43,8 @@ struct Outline {
     endpoints: Vec<Source>,
     permissions: Permissions,
     injected: Vec<String>,
+    internal: bool,
+    formerly: Vec<String>,
     idempotency: Option<IgnoredAny>,
     approval: Option<IgnoredAny>,
     job: Option<IgnoredAny>,
@@ -111,7 +113,7 @@ impl Published {
             outline,
             overrides,
             compiled: OnceLock::new(),
-            breaks: Mutex::default(),
+            verdict: Mutex::default(),
         }
     }
 
@@ -121,6 +123,24 @@ impl Published {
 
     pub(super) fn has_idempotency(&self) -> bool {
         self.outline.idempotency.is_some() || !self.overrides.idempotency.is_empty()
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.outline.internal
+    }
+
+    pub fn former_ids(&self) -> Vec<SkillId> {
+        self.outline.formerly.iter().filter_map(|id| SkillId::parse(id).ok()).collect()
+    }
+
+    /// Whether no argument that `other` takes from the caller's identity is the caller's to choose here.
+    pub(super) fn hides_all_that(&self, other: &Self) -> bool {
+        other.outline.injected.iter().all(|name| self.outline.injected.contains(name))
+    }
+
+    /// A flow's effect is known only call by call.
+    pub(super) fn is_known_write(&self) -> bool {
+        !self.is_flow && self.outline_effect() == Effect::Write
     }
 
     pub(crate) fn calls_others(&self) -> bool {
@@ -138,7 +158,7 @@ impl Published {
 
     /// Whether it writes, and nothing says what makes two of its calls the same order.
     pub fn is_unkeyed_write(&self) -> bool {
-        !self.is_flow && self.outline_effect() == Effect::Write && !self.has_idempotency()
+        self.is_known_write() && !self.has_idempotency()
     }
 
     fn outline_effect(&self) -> Effect {
@@ -175,17 +195,16 @@ impl Published {
         caller.meets(effect, scopes, injected).map_err(refuse)
     }
 
-    /// Whether this is proved to break callers of `stable`, whatever its number says.
-    pub(super) fn breaks(&self, stable: &Self) -> bool {
-        let mut known = self.breaks.lock();
+    /// What this is to the callers of `stable`, whatever its number says.
+    pub(super) fn verdict_against(&self, stable: &Self) -> Verdict {
+        if self.stored.digest == stable.stored.digest {
+            return Verdict::Compatible;
+        }
+        let mut known = self.verdict.lock();
         known.take_if(|(digest, _)| *digest != stable.stored.digest);
         let compare = || diff(&stable.stored.parse().ok()?, &self.stored.parse().ok()?).ok();
-        let judge = || {
-            (
-                stable.stored.digest.clone(),
-                compare().is_some_and(|it| it.verdict == Verdict::Breaking),
-            )
-        };
+        let judge =
+            || (stable.stored.digest.clone(), compare().map_or(Verdict::Unknown, |it| it.verdict));
         known.get_or_insert_with(judge).1
     }
 

@@ -97,7 +97,7 @@ pub async fn follow(
 
 async fn restore(registry: Registry, mut lost: Vec<Lost>) {
     // Contracts last: until the rest is back, a new router has to guess what is stable and enabled.
-    lost.sort_by_key(|record| matches!(record, Lost::Contract(_)));
+    lost.sort_by_key(|record| matches!(record, Lost::Contract(_) | Lost::Deployed(_)));
     let registry = &registry;
     let restore_one = |record: Lost| async move {
         loop {
@@ -105,7 +105,8 @@ async fn restore(registry: Registry, mut lost: Vec<Lost>) {
                 Lost::OffSwitches(known) => {
                     registry.update_off_switches(known, |_| Ok(())).await.map(drop)
                 }
-                Lost::Release(skill, release) => registry.restore_release(skill, release).await,
+                Lost::Release(id, release) => registry.restore_release(id, release).await,
+                Lost::Deployed(contract) => registry.restore_deployed(contract).await,
                 Lost::Contract(contract) => registry.restore_contract(contract).await,
             };
             match outcome {

@@ -1,214 +1,222 @@
-//! Which version of a skill a call goes to.
+//! Which version of a skill, and which build, a call goes to.
 
 use std::sync::Arc;
 
-use skillway_contracts::json::sha256;
 use skillway_contracts::text::list;
 use skillway_contracts::{Selector, Version, is_compatible};
-use skillway_registry::{Review, VersionState};
+use skillway_registry::{Build, Label, VersionState};
 
-use super::{Skill, SkillVersion};
+use super::roles::allows;
+use super::stand_in::StandIn;
+use super::{Published, Skill, SkillVersion};
 use crate::config::ReleaseMode;
-use crate::identity::Caller;
 use crate::outcome::{Code, Failure};
 
-/// Whether a call may go to a canary.
-#[derive(Clone, Copy)]
-pub enum Canary<'a> {
-    Never,
+/// What decides whether a call goes to a canary.
+#[derive(Clone, Copy, Default)]
+pub enum Draw<'a> {
+    #[default]
+    Stable,
+    /// For planning a call that has yet to be drawn: the canary, with stable behind it.
+    Either,
     /// Every router puts a session on the same side.
     BySession(&'a str),
-    /// A number below 100, drawn for this call.
-    ByDraw(u8),
+    /// A random number, which all steps of one call share.
+    ByCall(u64),
+}
+
+/// All that places a request, apart from its selector.
+#[derive(Clone, Copy, Default)]
+pub struct Placement<'a> {
+    /// Who may have been given grace.
+    pub caller: &'a str,
+    pub draw: Draw<'a>,
+    /// `X-Skill-Build`.
+    pub pinned_build: Option<&'a Label>,
+    /// That of the flow that this is a step of.
+    pub flow_build: Option<&'a Build>,
 }
 
 pub struct Route {
     pub version: Arc<SkillVersion>,
     /// For a canary, the stable version that could take the call if it fails.
     pub stable_backup: Option<Arc<SkillVersion>>,
+    /// For a stand-in, the stable version whose place it has.
+    pub stands_in_for: Option<Arc<SkillVersion>>,
+    /// It is a stand-in whose result must fit stable's schema too, and which must not write.
+    pub is_unproven: bool,
     /// Set when it is not the version that the caller would expect.
     pub reason: Option<String>,
 }
 
 impl Route {
-    fn to(version: &Arc<SkillVersion>) -> Self {
-        Self { version: version.clone(), stable_backup: None, reason: None }
+    pub(crate) fn to(version: &Arc<SkillVersion>) -> Self {
+        Self {
+            version: version.clone(),
+            stable_backup: None,
+            stands_in_for: None,
+            is_unproven: false,
+            reason: None,
+        }
+    }
+
+    /// The build that a flow's steps keep to. Those of a stand-in are each judged as stand-ins.
+    pub(crate) fn build_for_steps(&self) -> Option<&Build> {
+        self.version.build.as_ref().filter(|_| self.stands_in_for.is_none())
     }
 }
 
 impl Skill {
-    fn mode(&self) -> ReleaseMode {
-        self.overrides.release.unwrap_or_default()
-    }
-
-    pub fn follows(&self) -> bool {
-        self.mode() == ReleaseMode::Follow
-    }
-
-    pub fn is_rolled_back(&self, number: &Version) -> bool {
-        self.release.as_ref().is_some_and(|release| release.rolled_back.contains(number))
-    }
-
-    /// Highest first.
-    fn in_service(&self) -> impl Iterator<Item = &Arc<SkillVersion>> {
-        let is_out =
-            |number| self.is_rolled_back(number) || *self.state_of(number) == VersionState::Draft;
-        self.versions.iter().rev().filter(move |version| !is_out(&version.number))
-    }
-
-    pub fn state_of(&self, number: &Version) -> &VersionState {
-        self.release.as_ref().map_or(&VersionState::Active, |release| release.state_of(number))
-    }
-
-    /// The older version that a consumer is kept on for now.
-    pub(crate) fn grace_of(&self, consumer: &str) -> Option<&Arc<SkillVersion>> {
-        let grace = self.release.as_ref()?.graces.get(consumer)?;
-        self.version(&grace.version)
-            .filter(|_| jiff::Timestamp::now().as_millisecond() < grace.until_ms)
-    }
-
-    /// Like [`Skill::route`], for a caller who may have been given grace.
-    pub fn route_for(
+    pub fn route(
         &self,
-        caller: &str,
         selector: Option<&Selector>,
-        canary: Canary,
+        placement: Placement,
     ) -> Result<Route, Failure> {
-        match self.grace_of(caller).filter(|old| selector.is_none_or(|it| it.matches(&old.number)))
+        if let Some(build) = placement.pinned_build.filter(|build| self.knows_build(build)) {
+            return self.in_pinned_build(build, selector).map(Route::to);
+        }
+        if let Some(kept) = self.grace_of(placement.caller, selector) {
+            return Ok(Route::to(kept));
+        }
+        // In a deployment several builds may have that version, so the call is placed like any other.
+        if let Some(Selector::Exact(number)) = selector
+            && self.deployment.is_none()
         {
-            Some(old) => Ok(Route::to(old)),
-            None => self.route(selector, canary),
-        }
-    }
-
-    /// What the caller's owner should hear, who may have no webhook.
-    pub fn notice(&self, caller: &Caller, version: &Version) -> Option<String> {
-        let release = self.release.as_ref()?;
-        let id = &self.id;
-        let is_asked = |review: &Review| {
-            review.consumers.get(&caller.name).is_some_and(|it| it.answer.is_none())
-        };
-        if let Some((next, review)) = release.reviews.iter().find(|(_, review)| is_asked(review)) {
-            let state =
-                if review.released_ms.is_some() { "was released without" } else { "waits for" };
-            return Some(format!(
-                "{id} {next} may break this caller and {state} its answer; see skillway consumer pending"
-            ));
-        }
-        match (release.graces.get(&caller.name), release.state_of(version)) {
-            (Some(grace), _) if grace.version == *version => Some(format!(
-                "the grace on {id} {version} ends at {:.0}",
-                jiff::Timestamp::from_millisecond(grace.until_ms).ok()?
-            )),
-            (_, VersionState::Deprecated { until }) => {
-                Some(format!("{id} {version} is deprecated, and may be gone from {until}"))
-            }
-            _ => None,
-        }
-    }
-
-    /// With no release on record, as just after etcd was emptied, the lowest version is the safest guess.
-    pub fn stable(&self) -> &Version {
-        let follows =
-            self.follows() && self.release.as_ref().is_none_or(|release| release.canary.is_none());
-        let newest = follows.then(|| self.in_service().find(|version| version.is_live())).flatten();
-        let recorded =
-            self.release.as_ref().map_or(&self.versions[0].number, |release| &release.stable);
-        newest.map_or(recorded, |version| &version.number)
-    }
-
-    /// The version that takes stable's calls while stable has no instance.
-    pub fn stand_in(&self) -> Option<&Arc<SkillVersion>> {
-        let stable = self.stable();
-        if self.mode() == ReleaseMode::Strict
-            || self.version(stable).is_some_and(|version| version.is_live())
-        {
-            return None;
-        }
-        let is_held = |number| {
-            self.release.as_ref().is_some_and(|it| {
-                it.reviews.get(number).is_some_and(|it| !it.waiting_for().is_empty())
-            })
-        };
-        let breaks = |other: &SkillVersion| {
-            self.version(stable).is_some_and(|it| other.published.breaks(&it.published))
-        };
-        self.in_service().find(|it| {
-            is_compatible(stable, &it.number) && it.is_live() && !is_held(&it.number) && !breaks(it)
-        })
-    }
-
-    /// For when stable has no instance and no stand-in: what an operator could run to end the outage.
-    pub fn release_advice(&self) -> Option<String> {
-        let id = &self.id;
-        let stable = self.stable();
-        let other = &self
-            .in_service()
-            .find(|version| version.number != *stable && version.is_live())?
-            .number;
-        Some(format!(
-            "{other} is running but not released. To release it: skillway rollout start {id} --to {other} --percent 100, \
-             then skillway rollout promote {id}"
-        ))
-    }
-
-    pub fn route(&self, selector: Option<&Selector>, canary: Canary) -> Result<Route, Failure> {
-        if let Some(Selector::Exact(number)) = selector {
             return self.exact_version(number).map(Route::to);
         }
-        let is_allowed = |version: &&Arc<SkillVersion>| {
-            selector.is_none_or(|selector| selector.matches(&version.number))
-        };
-        let stable = self
-            .version(self.stable())
-            .filter(is_allowed)
-            .filter(|it| *self.state_of(&it.number) != VersionState::Draft);
-        let stand_in = self.stand_in().filter(is_allowed);
-
-        if let Some(canary) =
-            self.canary_for(canary).filter(is_allowed).filter(|version| version.is_live())
-        {
-            let stable_backup = stand_in
-                .or(stable)
-                .filter(|version| version.number != canary.number && version.is_live());
-            return Ok(Route { stable_backup: stable_backup.cloned(), ..Route::to(canary) });
+        if let Some(beside_its_flow) = self.in_build_of_flow(placement, selector) {
+            return Ok(Route::to(beside_its_flow));
+        }
+        let stable = self.stable_within(selector).filter(|it| !self.is_draft(it));
+        let stand_in = self.stand_in_within(selector);
+        if let Some(canary) = self.canary_for(placement, selector).filter(|it| it.is_running()) {
+            let backup = stand_in.map(|it| it.version).or(stable);
+            let backup = backup.filter(|it| it.label != canary.label && it.is_running());
+            return Ok(Route { stable_backup: backup.cloned(), ..Route::to(canary) });
         }
         if let Some(stand_in) = stand_in {
-            let reason = format!(
-                "stable {} has no instance, so the compatible {} stands in",
-                self.stable(),
-                stand_in.number
-            );
-            return Ok(Route { reason: Some(reason), ..Route::to(stand_in) });
+            return Ok(self.route_to_stand_in(stand_in, stable.or(self.stable_version())));
         }
-        let matching = || self.in_service().filter(is_allowed).filter(|_| selector.is_some());
-        let must_stay =
-            |stable: &&Arc<SkillVersion>| self.mode() == ReleaseMode::Strict || stable.is_live();
-        // A version with no instance is still a route: its contract may have a fallback.
-        let version = stable
-            .filter(must_stay)
-            .or_else(|| matching().find(|version| version.is_live()))
-            .or(stable)
-            .or_else(|| matching().next());
-        version.map(Route::to).ok_or_else(|| self.no_such_version(selector))
+        if stable.is_none() && !self.is_in_catalog() {
+            return Err(self.not_released());
+        }
+        self.stable_or_selected(stable, selector)
+            .map(Route::to)
+            .ok_or_else(|| self.no_such_version(selector))
     }
 
-    pub fn canary_for(&self, choice: Canary) -> Option<&Arc<SkillVersion>> {
-        let canary = self.release.as_ref()?.canary.as_ref()?;
-        let lot = match choice {
-            Canary::Never => return None,
-            Canary::ByDraw(lot) => u32::from(lot),
-            // The percentage is left out, so raising it only adds sessions.
-            Canary::BySession(session) => {
-                let hash = sha256(&[
-                    session.as_bytes(),
-                    self.id.as_str().as_bytes(),
-                    canary.version.to_string().as_bytes(),
-                ]);
-                u32::from_str_radix(&hash[..8], 16).ok()? % 100
-            }
+    /// The contract that a list shows for a call with no selector.
+    pub fn shown(&self, placement: Placement) -> Option<Arc<Published>> {
+        let route = self.route(None, placement).ok().filter(|_| !self.is_internal())?;
+        // Stable still answers a call to it, but the trial is of a model that no longer sees it.
+        let is_dropped_by_canary =
+            self.deployment.as_ref().zip(self.canary()).is_some_and(|(deployment, canary)| {
+                self.canary_version().is_none()
+                    && deployment.instances(&canary.version) > 0
+                    && placement.pinned_build.is_none()
+                    && self.grace_of(placement.caller, None).is_none()
+                    && self.is_on_canary(placement)
+            });
+        (!is_dropped_by_canary).then(|| route.version.published.clone())
+    }
+
+    /// A pin is for the deployments that have such a build, since a flow's steps may be in others.
+    pub(crate) fn knows_build(&self, build: &Label) -> bool {
+        self.deployment.as_ref().is_some_and(|deployment| deployment.builds.contains_key(build))
+            || self.versions.iter().any(|it| it.build.is_some() && it.label == *build)
+    }
+
+    fn in_pinned_build(
+        &self,
+        build: &Label,
+        selector: Option<&Selector>,
+    ) -> Result<&Arc<SkillVersion>, Failure> {
+        let is_in_it = |it: &&Arc<SkillVersion>| it.build.is_some() && it.label == *build;
+        let mut in_it = self.versions.iter().filter(is_in_it).peekable();
+        if in_it.peek().is_none() {
+            return Err(Failure::new(
+                Code::SkillNotFound,
+                format!("build {build} has no skill {}", self.id),
+            ));
+        }
+        let own = self.labelled(build, selector).filter(is_in_it);
+        own.or_else(|| in_it.find(|it| allows(selector, it)))
+            .ok_or_else(|| self.no_such_version(selector))
+    }
+
+    /// A flow goes on in its own build, even if that has stopped being stable or the canary since it began.
+    fn in_build_of_flow(
+        &self,
+        placement: Placement,
+        selector: Option<&Selector>,
+    ) -> Option<&Arc<SkillVersion>> {
+        let build = self.flows_build(placement)?;
+        let is_canary = self.canary().is_some_and(|canary| canary.version == *build);
+        self.labelled(build, selector).filter(|it| !is_canary && it.is_running())
+    }
+
+    pub(super) fn flows_build<'a>(&self, placement: Placement<'a>) -> Option<&'a Label> {
+        let build = placement.flow_build?;
+        (self.deployment.as_ref()?.name == build.deployment).then_some(&build.id)
+    }
+
+    fn canary_for(
+        &self,
+        placement: Placement,
+        selector: Option<&Selector>,
+    ) -> Option<&Arc<SkillVersion>> {
+        let canary = self.canary().filter(|_| self.is_on_canary(placement))?;
+        // Or a call with no session would find a new skill by chance.
+        let can_rely_on_it =
+            matches!(placement.draw, Draw::BySession(_)) || self.flows_build(placement).is_some();
+        self.labelled(&canary.version, selector).filter(|_| can_rely_on_it || self.is_in_catalog())
+    }
+
+    fn route_to_stand_in(&self, stand_in: StandIn, stable: Option<&Arc<SkillVersion>>) -> Route {
+        Route {
+            stands_in_for: stable.cloned(),
+            is_unproven: !stand_in.is_proven,
+            reason: Some(self.standing_in(stand_in)),
+            ..Route::to(stand_in.version)
+        }
+    }
+
+    /// Says what stands in, and on what terms.
+    pub fn standing_in(&self, StandIn { version, is_proven }: StandIn) -> String {
+        let stable =
+            self.stable_version().map_or_else(|| self.stable().to_string(), ToString::to_string);
+        if is_proven {
+            format!("stable {stable} has no instance, so the compatible {version} stands in")
+        } else {
+            format!(
+                "stable {stable} has no instance, so {version} stands in for the calls that fit both"
+            )
+        }
+    }
+
+    fn stable_or_selected<'a>(
+        &'a self,
+        stable: Option<&'a Arc<SkillVersion>>,
+        selector: Option<&Selector>,
+    ) -> Option<&'a Arc<SkillVersion>> {
+        let Some(selector) = selector else { return stable };
+        if stable.is_some_and(|it| self.mode() == ReleaseMode::Strict || it.is_live()) {
+            return stable;
+        }
+        let matching = || self.in_service().filter(|it| selector.matches(&it.number));
+        // What passes for stable's equal takes its calls only as a stand-in, which it has not been able to.
+        let is_asked_for = |it: &&Arc<SkillVersion>| {
+            stable.is_none_or(|stable| !is_compatible(&stable.number, &it.number))
         };
-        self.version(&canary.version).filter(|_| lot < canary.percent.into())
+        let exact =
+            if let Selector::Exact(number) = selector { self.version(number) } else { None };
+        // A version with no instance is still a route: its contract may have a fallback.
+        matching()
+            .filter(is_asked_for)
+            .find(|it| it.is_running())
+            .or(stable)
+            .or(exact)
+            .or_else(|| matching().next())
     }
 
     pub fn exact_version(&self, number: &Version) -> Result<&Arc<SkillVersion>, Failure> {
@@ -216,27 +224,40 @@ impl Skill {
             .ok_or_else(|| self.no_such_version(Some(&Selector::Exact(number.clone()))))
     }
 
+    fn not_released(&self) -> Failure {
+        let detail =
+            format!("the stable build of {} has no skill {}", self.routing_release_id(), self.id);
+        Failure::new(Code::SkillNotFound, detail)
+    }
+
+    pub(crate) fn no_such_build(&self, build: &Label) -> Failure {
+        let known = self.deployment.iter().flat_map(|deployment| deployment.builds.keys());
+        let detail = format!(
+            "{} has no build {build}; its builds are {}",
+            self.routing_release_id(),
+            list(known, 12)
+        );
+        Failure::new(Code::VersionNotFound, detail).hint("Correct X-Skill-Build, or leave it out.")
+    }
+
     fn no_such_version(&self, selector: Option<&Selector>) -> Failure {
-        let label = |version: &Arc<SkillVersion>| {
-            let number = &version.number;
-            if self.is_rolled_back(number) {
-                format!("{number} (rolled back)")
-            } else if *self.state_of(number) == VersionState::Draft {
-                format!("{number} (a draft)")
+        let describe = |version: &Arc<SkillVersion>| {
+            if self.is_rolled_back(version) {
+                format!("{version} (rolled back)")
+            } else if self.is_draft(version) {
+                format!("{version} (a draft)")
             } else {
-                number.to_string()
+                version.to_string()
             }
         };
         let wanted = selector.map_or_else(|| self.stable().to_string(), ToString::to_string);
         if let Some(Selector::Exact(number)) = selector
             && *self.state_of(number) == VersionState::Retired
         {
-            return Failure::new(
-                Code::VersionNotFound,
-                format!("{} {number} is retired; stable is {}", self.id, self.stable()),
-            );
+            let detail = format!("{} {number} is retired; stable is {}", self.id, self.stable());
+            return Failure::new(Code::VersionNotFound, detail);
         }
-        let known = list(self.versions.iter().rev().map(label), 12);
+        let known = list(self.versions.iter().rev().map(describe), 12);
         Failure::new(
             Code::VersionNotFound,
             format!("{} has no version {wanted}; its versions are {known}", self.id),

@@ -6,8 +6,8 @@ use http::HeaderMap;
 use serde_json::{Value, json};
 use skillway_contracts::Template;
 use skillway_contracts::text::clip;
-use skillway_control::search::shown;
 use skillway_control::state::RouterState;
+use skillway_pipeline::call::CallOptions;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::{Answer, Code, Content, Failure};
 
@@ -27,8 +27,14 @@ pub(super) fn limit_of(
     headers: &HeaderMap,
     skill: &str,
 ) -> Option<usize> {
-    let session = headers.get("x-session-id").and_then(|value| value.to_str().ok()).map(str::trim);
-    shown(&*shared.pipeline.skill(skill)?, session, &caller.name)?.max_result_bytes()
+    let skill = shared.pipeline.called_skill(skill)?;
+    if skill.versions.iter().all(|version| version.published.max_result_bytes().is_none()) {
+        return None;
+    }
+    let mut options = CallOptions::default();
+    options.read(headers).ok()?;
+    let route = skill.route(None, options.placement(&caller.name)).ok()?;
+    route.version.published.max_result_bytes()
 }
 
 /// Roughly what a model would get of it.
@@ -61,7 +67,8 @@ pub(super) async fn cut(
     answer: Answer,
     limit: usize,
 ) -> Result<Value, Failure> {
-    let id = shared.pipeline.skill(skill).map(|skill| skill.id.to_string()).unwrap_or_default();
+    let id =
+        shared.pipeline.called_skill(skill).map(|skill| skill.id.to_string()).unwrap_or_default();
     let call_id = shared.pipeline.keep_result(caller, &id, &answer).await;
     Part { call_id, limit, ..Part::default() }.of(answer).await
 }

@@ -19,8 +19,9 @@ use tokio_util::sync::CancellationToken;
 use super::Incoming;
 
 /// Each key of `_meta`, and the header that it stands for.
-const OPTIONS: [(&str, &str); 9] = [
+const OPTIONS: [(&str, &str); 10] = [
     ("skillway/version", "x-skill-version"),
+    ("skillway/build", "x-skill-build"),
     ("skillway/session", "x-session-id"),
     ("skillway/require", "x-skill-require"),
     ("skillway/timeout-ms", "x-skill-timeout-ms"),

@@ -113,10 +113,11 @@ pub(super) fn describe(
     headers: &HeaderMap,
     name: &str,
 ) -> Result<Value, Failure> {
-    let skill = shared.pipeline.find(caller, name)?;
+    let skill = shared.pipeline.called_skill(name).filter(|skill| !skill.is_internal());
+    let skill = skill.ok_or_else(|| shared.pipeline.not_found(caller, name))?;
     let mut options = CallOptions::default();
     options.read(headers)?;
-    let published = offered(shared, caller, &skill, options.session.as_deref())
+    let published = offered(shared, caller, &skill, options.placement(&caller.name))
         .ok_or_else(|| caller.denied(format_args!("call {}", skill.id)))?;
     let tool = published
         .stored

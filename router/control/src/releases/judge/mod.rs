@@ -5,151 +5,165 @@
 //! inequality ever reaches `x` with a chance of at most `1/x`. No rate has to be known beforehand, and
 //! trouble that hits both sides counts against neither.
 
+mod findings;
+mod measures;
 #[cfg(test)]
 mod tests;
 
-use skillway_pipeline::counters::canary_stats::{Evidence, Step, Tally, VersionStats};
-use skillway_registry::Canary;
+use std::collections::BTreeMap;
+
+use findings::{Finding, SkillSamples};
+use measures::{MEASURES, Measure};
+use skillway_contracts::SkillId;
+use skillway_pipeline::counters::canary_stats::{Evidence, Sides, Tally};
+use skillway_registry::{Auto, Canary};
 
 use crate::api::releases::{CanaryVerdict, Comparison, Decision};
 
-/// How many times as often the canary might go wrong. The evidence is the mean over these.
-const RATIOS: [f64; 7] = [1.5, 2.0, 3.0, 5.0, 10.0, 30.0, 100.0];
 /// With six measures, equal versions reach this at most 0.6% of the time.
 const CONVINCING: f64 = 1000.0;
 /// Too much to promote on.
 const SUSPICIOUS: f64 = 3.0;
 
-struct Measure {
-    name: &'static str,
-    /// It takes the p95 past which a call is slow.
-    tally: fn(&VersionStats, f64) -> Tally,
-    /// Fewer bad events than this, or a smaller gap between the rates, decide nothing.
-    min_events: u64,
-    min_gap: f64,
+/// The canary calls that a promotion waits for, of each skill that is called and from the quieter callers.
+const FEW_CALLS: u64 = 30;
+/// It waits for those until the last step has taken this many times its least time.
+const PATIENCE_IN_STEPS: u64 = 10;
+
+fn describe(name: &str, canary: Tally, stable: Tally) -> String {
+    let describe = |it: Tally| format!("{} of {} ({:.1}%)", it.bad, it.of, 100.0 * it.rate());
+    format!(
+        "{}: {} on the canary, against {} on stable",
+        name.replace('_', " "),
+        describe(canary),
+        describe(stable)
+    )
 }
 
-/// What comes of callers' own behaviour has higher floors, since one session can supply several events.
-const MEASURES: [Measure; 6] = [
-    Measure { name: "faults", tally: |side, _| side.faults, min_events: 5, min_gap: 0.0 },
-    Measure {
-        name: "invalid_results",
-        tally: |side, _| side.invalid_results,
-        min_events: 5,
-        min_gap: 0.0,
-    },
-    Measure {
-        name: "slow_calls",
-        tally: |side, ms| Tally { bad: side.latency.count_over(ms), of: side.latency.count() },
-        min_events: 20,
-        min_gap: 0.05,
-    },
-    Measure {
-        name: "bad_arguments",
-        tally: |side, _| side.bad_arguments,
-        min_events: 10,
-        min_gap: 0.01,
-    },
-    Measure {
-        name: "wrong_skill",
-        tally: |side, _| side.wrong_skill,
-        min_events: 10,
-        min_gap: 0.01,
-    },
-    Measure {
-        name: "task_failed",
-        tally: |side, _| side.task_failed,
-        min_events: 10,
-        min_gap: 0.01,
-    },
-];
+struct Weighed<'a> {
+    measure: &'a Measure,
+    finding: Finding<'a>,
+}
 
-impl Measure {
-    fn compare<'a>(&self, steps: impl Iterator<Item = &'a Step>, slow_ms: f64) -> Comparison {
-        let mut logs = [0.0; RATIOS.len()];
-        let mut sums = [Tally::default(); 2];
-        for step in steps {
-            let stable = (self.tally)(&step.stable, slow_ms);
-            let canary = (self.tally)(&step.canary, slow_ms);
-            let share = canary.of as f64 / (canary.of + stable.of).max(1) as f64;
-            for (log, ratio) in logs.iter_mut().zip(RATIOS) {
-                *log += canary.bad as f64 * ratio.ln()
-                    - (canary.bad + stable.bad) as f64 * ((ratio - 1.0) * share).ln_1p();
-            }
-            sums[0].add(stable);
-            sums[1].add(canary);
-        }
-        let mean = logs.iter().map(|log| log.min(30.0).exp()).sum::<f64>() / RATIOS.len() as f64;
-        Comparison {
-            name: self.name.into(),
-            stable: sums[0],
-            canary: sums[1],
-            evidence: (mean.min(1e9) * 100.0).round() / 100.0,
-        }
+impl Weighed<'_> {
+    fn reaches(&self, level: f64) -> bool {
+        let counts = &self.finding.telling;
+        self.finding.evidence >= level
+            && counts.canary.rate() - counts.stable.rate() >= self.measure.min_gap
+    }
+
+    fn is_convincing(&self) -> bool {
+        self.reaches(CONVINCING) && self.finding.telling.canary.bad >= self.measure.min_events
+    }
+
+    fn describe(&self, has_several_skills: bool) -> String {
+        let Finding { telling, skill, is_of_some_callers, .. } = &self.finding;
+        let skill =
+            skill.filter(|_| has_several_skills).map(|id| format!(" in {id}")).unwrap_or_default();
+        let whose = if *is_of_some_callers { ", among some callers' calls" } else { "" };
+        format!("{}{skill}{whose}", describe(self.measure.name, telling.canary, telling.stable))
     }
 }
 
-impl std::fmt::Display for Comparison {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let describe = |it: Tally| format!("{} of {} ({:.1}%)", it.bad, it.of, 100.0 * it.rate());
-        let canary = describe(self.canary);
-        let stable = describe(self.stable);
-        write!(
-            f,
-            "{}: {canary} on the canary, against {stable} on stable",
-            self.name.replace('_', " ")
-        )
+/// A rollout of a skill's version has evidence for that one skill.
+pub(crate) fn judge(
+    by_skill: &BTreeMap<SkillId, Evidence>,
+    trial: &Canary,
+    now_ms: i64,
+) -> CanaryVerdict {
+    let skills: Vec<_> =
+        by_skill.iter().map(|(id, evidence)| SkillSamples::new(id, evidence)).collect();
+    let mut whole_trial = Sides::default();
+    for skill in &skills {
+        whole_trial.add(&skill.all.total);
     }
-}
+    let mut this_step = Sides::default();
+    for step in by_skill.values().filter_map(|evidence| evidence.steps.get(&trial.step_since_ms)) {
+        this_step.add(&step.all);
+    }
+    let mut weighed = Vec::new();
+    let mut measures = Vec::new();
+    for measure in &MEASURES {
+        let (finding, total) = findings::find(&skills, measure);
+        measures.push(Comparison {
+            name: measure.name.into(),
+            stable: total.stable,
+            canary: total.canary,
+            evidence: (finding.evidence.min(1e9) * 100.0).round() / 100.0,
+            skill: finding
+                .skill
+                .filter(|_| skills.len() > 1 && finding.evidence >= SUSPICIOUS)
+                .map(ToString::to_string),
+        });
+        weighed.push(Weighed { measure, finding });
+    }
 
-pub(crate) fn judge(evidence: &Evidence, trial: &Canary, now_ms: i64) -> CanaryVerdict {
-    let mut stable = VersionStats::default();
-    let mut canary = VersionStats::default();
-    for step in evidence.steps.values() {
-        stable.add(&step.stable);
-        canary.add(&step.canary);
-    }
-    let stable_p95_ms = stable.latency.p95_ms();
-    let canary_p95_ms = canary.latency.p95_ms();
-    let slow_ms = stable_p95_ms.map_or(f64::MAX, |p95| (p95 * 1.5).max(p95 + 10.0));
-    let measures: Vec<Comparison> =
-        MEASURES.iter().map(|measure| measure.compare(evidence.steps.values(), slow_ms)).collect();
-    let worse = |level: f64, needs_events: bool| {
-        let is_worse = |(it, measure): &(&Comparison, &Measure)| {
-            it.evidence >= level
-                && it.canary.rate() - it.stable.rate() >= measure.min_gap
-                && (!needs_events || it.canary.bad >= measure.min_events)
-        };
-        measures.iter().zip(&MEASURES).find(is_worse).map(|(comparison, _)| comparison)
-    };
-    let plan = trial.auto.clone().unwrap_or_default();
-    let step = evidence.steps.get(&trial.step_since_ms).cloned().unwrap_or_default();
-    let on_stable = step.stable.faults.of;
-    let on_canary = step.canary.faults.of;
-    let time_left_ms =
-        plan.step_ms.saturating_sub(now_ms.saturating_sub(trial.step_since_ms).max(0) as u64);
-    let (decision, why) = if let Some(comparison) = worse(CONVINCING, true) {
-        (Decision::RollBack, comparison.to_string())
-    } else if on_stable.min(on_canary) < plan.min_calls {
-        (
-            Decision::Hold,
-            format!(
-                "too few samples: the canary has had {on_canary} calls in this step and stable {on_stable}, and each needs {}",
-                plan.min_calls
-            ),
-        )
-    } else if let Some(comparison) = worse(SUSPICIOUS, false) {
-        (Decision::Hold, format!("it may be worse, and more calls will tell; {comparison}"))
-    } else if time_left_ms > 0 {
-        (
-            Decision::Hold,
-            format!("no worse so far; this step lasts another {} s", time_left_ms.div_ceil(1000)),
-        )
+    let (decision, why) = if let Some(worse) = weighed.iter().find(|it| it.is_convincing()) {
+        (Decision::RollBack, worse.describe(skills.len() > 1))
+    } else if let Some(reason) = reason_to_hold(&skills, &weighed, &this_step, trial, now_ms) {
+        (Decision::Hold, reason)
     } else {
+        let Sides { stable, canary } = &whole_trial;
+        let faults = describe("faults", canary.faults, stable.faults);
         (
             Decision::Advance,
-            format!("no worse than stable after {} calls; {}", canary.faults.of, measures[0]),
+            format!("no worse than stable after {} calls; {faults}", canary.faults.of),
         )
     };
-    CanaryVerdict { decision, why, measures, stable_p95_ms, canary_p95_ms }
+    CanaryVerdict {
+        decision,
+        why,
+        measures,
+        stable_p95_ms: whole_trial.stable.latency.p95_ms(),
+        canary_p95_ms: whole_trial.canary.latency.p95_ms(),
+    }
+}
+
+fn reason_to_hold(
+    skills: &[SkillSamples],
+    weighed: &[Weighed],
+    this_step: &Sides,
+    trial: &Canary,
+    now_ms: i64,
+) -> Option<String> {
+    let Auto { steps, min_calls, step_ms, .. } = trial.auto.clone().unwrap_or_default();
+    let on_stable = this_step.stable.faults.of;
+    let on_canary = this_step.canary.faults.of;
+    if on_stable.min(on_canary) < min_calls {
+        return Some(format!(
+            "too few samples: the canary has had {on_canary} calls in this step and stable {on_stable}, and each needs {min_calls}"
+        ));
+    }
+    if let Some(doubt) = weighed.iter().find(|it| it.reaches(SUSPICIOUS)) {
+        return Some(format!(
+            "it may be worse, and more calls will tell; {}",
+            doubt.describe(skills.len() > 1)
+        ));
+    }
+    let elapsed_ms = now_ms.saturating_sub(trial.step_since_ms).max(0) as u64;
+    let seconds_until =
+        |ms: u64| Some(ms.saturating_sub(elapsed_ms).div_ceil(1000)).filter(|left| *left > 0);
+    if let Some(seconds) = seconds_until(step_ms) {
+        return Some(format!("no worse so far; this step lasts another {seconds} s"));
+    }
+    let is_about_to_promote =
+        trial.auto.is_some() && steps.iter().all(|step| *step <= trial.percent);
+    let seconds =
+        seconds_until(step_ms.saturating_mul(PATIENCE_IN_STEPS)).filter(|_| is_about_to_promote)?;
+    let untried = skills.iter().find_map(|skill| little_tried(skill, FEW_CALLS.min(min_calls)))?;
+    Some(format!("no worse so far; it waits up to {seconds} s for more calls {untried}"))
+}
+
+/// Busy skills and callers fill a step at once, which says nothing of the rest.
+fn little_tried(skill: &SkillSamples, enough: u64) -> Option<String> {
+    let calls = |sides: &Sides| sides.stable.faults.of + sides.canary.faults.of;
+    let all = &skill.all.total;
+    if calls(all) > 0 && all.canary.faults.of < enough {
+        return Some(format!("to {}", skill.id));
+    }
+    let busiest =
+        skill.each_caller.iter().map(|sample| &sample.total).max_by_key(|sides| calls(sides))?;
+    let from_others = all.canary.faults.of.saturating_sub(busiest.canary.faults.of);
+    (calls(all) > calls(busiest) && from_others < enough)
+        .then(|| format!("to {} from its quieter callers", skill.id))
 }

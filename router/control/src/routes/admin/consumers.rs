@@ -12,8 +12,9 @@ use crate::api::consumers::{
     ConsumerChanged, ConsumerFilter, ConsumerList, ListedConsumer, Registration,
 };
 use crate::refusal::{Refusal, Reply, bad_request};
-use crate::releases::consumers::{self, Consumer, MAX_CONSUMERS};
+use crate::releases::consumers::{self, ByReview, Consumer, MAX_CONSUMERS};
 use crate::releases::moves::change_release;
+use crate::releases::subject::Subject;
 use crate::routes::extract::{App, JsonBody, Parameters, Who};
 
 const MAX_RECORD_BYTES: usize = 8 << 10;
@@ -28,7 +29,7 @@ pub(crate) async fn list(
         Some(skill) => {
             let skill = shared.pipeline.find(&caller, &skill)?;
             registered.retain(|_, it| Pattern::any_matches(&it.skills, &skill.id));
-            consumers::of(&shared, &skill).await?
+            consumers::of(&shared, &[skill]).await?
         }
         None => registered.keys().cloned().collect(),
     };
@@ -82,12 +83,12 @@ pub(crate) async fn remove(
     })?;
     shelf.put(&name, None).await?;
     let table = shared.pipeline.routing.table.load_full();
-    for skill in table.releasing.iter().filter_map(|id| shared.pipeline.skill(id.as_str())) {
+    for subject in Vec::from_iter(Subject::releasing(&table)) {
         // One that still calls the skill keeps its say.
-        if !consumers::of(&shared, &skill).await?.contains(&name) {
+        if !ByReview::of(&shared, &subject).await?.includes(&name) {
             let dismiss =
                 |release: Release| Ok(release.dismiss(&name, now_ms()).by(&caller.name, ""));
-            change_release(&shared, &skill, dismiss).await?;
+            change_release(&shared, &subject, dismiss).await?;
         }
     }
     Ok(Json(ConsumerChanged { ok: true, name }))

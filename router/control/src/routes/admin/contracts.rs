@@ -6,12 +6,15 @@ use serde_json::{Value, json};
 use skillway_contracts::diff::{Diff, diff};
 use skillway_contracts::{Contract, ContractError, Version};
 use skillway_pipeline::clock::now_ms;
-use skillway_pipeline::table::Skill;
-use skillway_registry::{Release, VersionState};
+use skillway_pipeline::table::{Skill, SkillVersion};
+use skillway_registry::{Label, Release, ReleaseId, VersionState};
 
 use crate::api::contracts::{ContractPublished, NewContract, NewState, StateSet};
 use crate::refusal::{Refusal, Reply, bad_request, version_in};
-use crate::releases::moves::{Asking, change_release, check_override, in_force, must_agree};
+use crate::releases::moves::{
+    Asking, change_release, check_override, check_revision, in_force, must_agree,
+};
+use crate::releases::subject::Subject;
 use crate::releases::{retirement, reviews};
 use crate::routes::extract::{App, JsonBody, Who};
 use crate::state::RouterState;
@@ -29,10 +32,9 @@ fn examine(
     let Some(skill) = shared.pipeline.skill(contract.id().as_str()) else {
         return Ok((contract, None));
     };
-    let is_served =
-        |number| !skill.is_rolled_back(number) && *skill.state_of(number) != VersionState::Draft;
+    let is_served = |it: &SkillVersion| !skill.is_rolled_back(it) && !skill.is_draft(it);
     let Some(before) =
-        skill.versions.iter().rfind(|it| it.number < *contract.version() && is_served(&it.number))
+        skill.own_versions().rfind(|it| it.number < *contract.version() && is_served(it))
     else {
         return Ok((contract, None));
     };
@@ -77,13 +79,16 @@ async fn store(
     if as_draft && is_new {
         // Before the contract, so that there is no moment at which a range could reach it.
         let mark = |stored: Option<Release>| {
-            let release = stored.unwrap_or_else(|| Release::first(version.clone(), now_ms()));
+            let release = stored.unwrap_or_else(|| Release::first(version.into(), now_ms()));
             Ok::<_, Refusal>(release.mark(version, VersionState::Draft, now_ms())?.by(by, ""))
         };
-        shared.registry.update_release(id, mark).await?;
+        shared.registry.update_release(&ReleaseId::Skill(id.clone()), mark).await?;
     }
     shared.registry.publish_contract(contract).await?.map_err(|why| Refusal::conflict(why, ""))?;
-    in_force(shared, id.as_str(), |skill| skill.version(version).is_some()).await;
+    in_force(shared, |table| {
+        table.find(id.as_str()).is_some_and(|skill| skill.version(version).is_some())
+    })
+    .await;
     Ok(is_new)
 }
 
@@ -100,33 +105,40 @@ pub(crate) async fn publish(
     let is_new = store(&shared, &contract, draft, &caller.name).await?;
 
     let skill = shared.pipeline.find(&caller, contract.id().as_str())?;
-    let is_ahead =
-        version > skill.stable() && skill.canary().is_none_or(|canary| canary.version != *version);
-    let asking =
-        if is_ahead { must_agree(&shared, &skill, version, ask).await? } else { Asking::default() };
+    let subject = Subject::skill(&skill);
+    let label = Label::from(version);
+    // The consumers of a deployment are asked when a build starts.
+    let is_ahead = skill.deployment.is_none()
+        && version > skill.stable()
+        && skill.canary().is_none_or(|canary| canary.version != label);
+    let asking = if is_ahead {
+        must_agree(&shared, &subject, &label, ask).await?
+    } else {
+        Asking::default()
+    };
     let comparison = compared.as_ref().map_or(String::new(), |(from, diff)| {
         format!("{} with {from}", json!(diff.verdict).as_str().unwrap_or_default())
     });
     let record = |mut next: Release| {
         if is_new {
-            next = next.noting("publish", version, &comparison, now_ms());
+            next = next.noting("publish", &label, &comparison, now_ms());
         }
         if is_ahead {
-            next = asking.open(&next, version)?;
+            next = asking.open(&next, &label)?;
         }
         if r#override.is_some() {
-            next = next.overriding(version, now_ms());
+            next = next.overriding(&label, now_ms());
         }
         let is_clear =
-            next.reviews.get(version).is_none_or(|review| review.waiting_for().is_empty());
+            next.reviews.get(&label).is_none_or(|review| review.waiting_for().is_empty());
         if !draft && is_clear && *next.state_of(version) == VersionState::Draft {
             next = next.mark(version, VersionState::Active, now_ms())?;
         }
         Ok(next.by(&caller.name, r#override.as_deref().unwrap_or_default()))
     };
-    let release = change_release(&shared, &skill, record).await?.latest_release(None);
+    let release = change_release(&shared, &subject, record).await?.release;
 
-    let waiting_for = release.reviews.get(version).map(reviews::waiting_for).unwrap_or_default();
+    let waiting_for = release.reviews.get(&label).map(reviews::waiting_for).unwrap_or_default();
     let (from, diff) = compared.unzip();
     Ok(Json(ContractPublished {
         ok: draft || waiting_for.is_empty(),
@@ -167,7 +179,7 @@ pub(crate) async fn mark(
     Path((id, version)): Path<(String, String)>,
     JsonBody(request): JsonBody<NewState>,
 ) -> Reply<StateSet> {
-    let NewState { state, force, reason } = request;
+    let NewState { state, force, revision, reason } = request;
     let skill = shared.pipeline.find(&caller, &id)?;
     let version = version_in(&version)?;
     let contract = skill.exact_version(&version)?.published.document();
@@ -178,11 +190,16 @@ pub(crate) async fn mark(
     }
     let reason = if force { format!("forced {reason}") } else { reason };
     let record = |release: Release| {
+        check_revision(
+            &caller,
+            revision,
+            skill.deployment.as_ref().map_or(&release, |it| &it.release),
+        )?;
         if is_retiring {
             retirement::check_it_has_no_role(&skill.under(release.clone()), &version)?;
         }
         Ok(release.mark(&version, state.clone(), now_ms())?.by(&caller.name, &reason))
     };
-    change_release(&shared, &skill, record).await?;
+    change_release(&shared, &Subject::skill(&skill), record).await?;
     Ok(Json(StateSet { ok: true, skill: skill.id.to_string(), version, state, contract }))
 }

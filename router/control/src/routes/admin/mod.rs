@@ -2,6 +2,7 @@
 
 pub(super) mod consumers;
 pub(super) mod contracts;
+pub(super) mod deployments;
 pub(super) mod disabled;
 pub(super) mod rollouts;
 pub(super) mod store;

@@ -46,6 +46,7 @@ fn describe_version(version: &Arc<SkillVersion>) -> FleetVersion {
     let breakers = version.replicas.iter().map(|replica| replica.report().breaker);
     FleetVersion {
         version: version.number.clone(),
+        build: version.build_label(),
         instances: version.replicas.len(),
         breakers_open: breakers.filter(|breaker| *breaker != BreakerState::Closed).count(),
         flow: version.published.is_flow,
@@ -69,14 +70,18 @@ impl Row {
 
 fn describe(row: Row, caller: &Caller) -> FleetSkill {
     let skill = row.skill.as_deref();
-    let stable = skill.and_then(|skill| skill.version(skill.stable()));
+    let stable = skill.and_then(|skill| skill.stable_version());
     FleetSkill {
         id: row.id,
         published: skill.is_some(),
         state: row.state,
         problems: row.problems.into_iter().take(MAX_PROBLEMS).collect(),
-        versions: skill.iter().flat_map(|skill| &skill.versions).map(describe_version).collect(),
-        rollout: skill.map(report::rollout),
+        versions: skill
+            .iter()
+            .flat_map(|skill| skill.current_versions())
+            .map(describe_version)
+            .collect(),
+        rollout: row.skill.as_ref().map(report::of_skill),
         qos: stable.map(|it| it.published.document()["qos"].clone()).unwrap_or_default(),
         traffic: traffic(&row.rates),
         disabled: skill.and_then(|skill| off_switch(skill, caller)),

@@ -70,7 +70,7 @@ async fn usage_of(shared: &RouterState, id: &str) -> Result<usage::Record, Refus
 
 fn stable_contract(shared: &RouterState, id: &str) -> Option<Value> {
     let skill = shared.pipeline.skill(id)?;
-    Some(skill.version(skill.stable())?.published.document())
+    Some(skill.stable_version()?.published.document())
 }
 
 async fn card(shared: &RouterState, id: &str, entry: &Entry) -> Result<Card, Refusal> {
@@ -122,7 +122,10 @@ fn matching_ids(
         ids.extend(best.iter().map(|(skill, _)| skill.id.to_string()));
     }
     for skill in shared.pipeline.routing.table.load_full().skills() {
-        if page.finds(skill.id.as_str()) && catalog::may_see(shared, caller, skill) {
+        if !skill.is_internal()
+            && page.finds(skill.id.as_str())
+            && catalog::may_see(shared, caller, skill)
+        {
             ids.insert(skill.id.to_string());
         }
     }
@@ -213,7 +216,7 @@ pub(crate) async fn act(
             "confirm-fix" => {
                 let skill = served()?;
                 let mut serving = vec![skill.stable()];
-                serving.extend(skill.canary().map(|it| &it.version));
+                serving.extend(skill.canary_version().map(|it| &it.number));
                 entry.confirm_fix(&by, caller.admin, request.report, &serving)?;
             }
             _ => {

@@ -1,5 +1,6 @@
 //! The console's files, and the routes that feed its pages.
 
+pub(super) mod deployments;
 pub(super) mod fleet;
 pub(super) mod market;
 pub(super) mod releases;

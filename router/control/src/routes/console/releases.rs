@@ -5,19 +5,18 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use skillway_contracts::Version;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::table::{Skill, SkillVersion};
-use skillway_registry::Event;
+use skillway_registry::{Event, Label, Release};
 
 use crate::api::console::{
     CompareWith, ContractComparison, Page, ReleaseDetails, ReleaseList, ReleaseSummary,
     ReleaseVersion, UnderReview,
 };
 use crate::catalog;
-use crate::refusal::{Reply, version_in};
+use crate::refusal::{Refusal, Reply};
 use crate::releases::report::{self, event_for};
-use crate::releases::reviews::diff_of;
+use crate::releases::subject::Subject;
 use crate::routes::extract::{App, Parameters, Who};
 use crate::state::RouterState;
 
@@ -29,23 +28,55 @@ fn versions(skill: &Skill) -> Vec<ReleaseVersion> {
         state: skill.state_of(&version.number).clone(),
         instances: version.replicas.len(),
     };
-    skill.versions.iter().map(describe).collect()
+    skill.current_versions().map(describe).collect()
 }
 
 fn last_event(skill: &Skill) -> Option<&Event> {
     skill.release.as_ref()?.last_event.as_ref()
 }
 
-fn summary(skill: &Skill, caller: &Caller) -> ReleaseSummary {
-    let reviews = skill.release.iter().flat_map(|release| &release.reviews);
-    let under_review = reviews.map(|(version, review)| UnderReview {
+pub(super) fn under_review(release: &Release, caller: &Caller) -> Vec<UnderReview> {
+    let reviews = release.reviews.iter().map(|(version, review)| UnderReview {
         version: version.clone(),
         waiting: review.waiting_for().len(),
         waiting_for_you: review.waiting_for().contains(&caller.name.as_str()),
     });
+    reviews.collect()
+}
+
+/// Newest first.
+pub(super) async fn newest_events(
+    shared: &RouterState,
+    caller: &Caller,
+    subject: &Subject,
+) -> Result<Vec<Event>, Refusal> {
+    let events = shared.registry.history(&subject.id).await?;
+    Ok(events.into_iter().rev().take(MAX_EVENTS).map(|event| event_for(caller, event)).collect())
+}
+
+/// Stable against what is `named`, on trial, under review or `newest`, or else the last promotion.
+pub(super) fn pair_to_compare(
+    subject: &Subject,
+    named: Option<Label>,
+    newest: Option<&Label>,
+) -> Option<(Label, Label)> {
+    let release = &subject.release;
+    let on_trial = release.canary.as_ref().or(release.shadow.as_ref()).map(|it| &it.version);
+    let candidate = named.or(on_trial.or(release.reviews.keys().next()).or(newest).cloned());
+    match candidate.filter(|to| *to != subject.stable()) {
+        Some(to) => Some((subject.stable(), to)),
+        None => Some((release.previous.clone()?, subject.stable())),
+    }
+}
+
+fn summary(skill: &Arc<Skill>, caller: &Caller) -> ReleaseSummary {
     ReleaseSummary {
-        rollout: report::rollout(skill),
-        under_review: under_review.collect(),
+        rollout: report::of_skill(skill),
+        under_review: skill
+            .release
+            .iter()
+            .flat_map(|release| under_review(release, caller))
+            .collect(),
         versions: versions(skill),
         last_event: last_event(skill).map(|event| event_for(caller, event.clone())),
     }
@@ -60,13 +91,14 @@ pub(crate) async fn list(
         let table = shared.pipeline.routing.table.load_full();
         let mut skills: Vec<_> = table
             .each()
-            .filter(|skill| skill.versions.len() > 1 || last_event(skill).is_some())
+            .filter(|skill| skill.deployment.is_none())
+            .filter(|skill| skill.own_versions().count() > 1 || last_event(skill).is_some())
             .filter(|skill| {
                 page.finds(skill.id.as_str()) && catalog::may_see(shared, &caller, skill)
             })
             .collect();
         skills.sort_by_cached_key(|skill| {
-            let is_releasing = table.releasing.contains(&skill.id);
+            let is_releasing = table.releasing.contains(&skill.routing_release_id());
             (Reverse(is_releasing), Reverse(last_event(skill).map(|it| it.time)), skill.id.clone())
         });
         ReleaseList {
@@ -77,17 +109,10 @@ pub(crate) async fn list(
     Ok(Json(shared.off_the_call_path(list).await?))
 }
 
-/// Stable against the version that is `named` or on trial, or else the last promotion.
-fn comparison(skill: &Skill, named: Option<&Version>) -> Option<ContractComparison> {
-    let release = skill.latest_release(None);
-    let on_trial = skill.canary().or(release.shadow.as_ref()).map(|it| &it.version);
-    let newest = skill.versions.last().map(|it| &it.number);
-    let candidate = named.or(on_trial).or(release.reviews.keys().next()).or(newest);
-    let (from, to) = match candidate.filter(|to| *to != skill.stable()) {
-        Some(to) => (skill.stable(), to),
-        None => (release.previous.as_ref()?, skill.stable()),
-    };
-    Some(ContractComparison { diff: diff_of(skill, from, to)?, from: from.clone(), to: to.clone() })
+fn comparison(subject: &Subject, named: Option<Label>) -> Option<ContractComparison> {
+    let newest = subject.as_skill()?.own_versions().next_back().map(|it| &it.label);
+    let (from, to) = pair_to_compare(subject, named, newest)?;
+    Some(ContractComparison { diff: subject.changes(&from, &to).first()?.diff()?, from, to })
 }
 
 pub(crate) async fn show(
@@ -97,13 +122,12 @@ pub(crate) async fn show(
     Parameters(compare_with): Parameters<CompareWith>,
 ) -> Reply<ReleaseDetails> {
     let skill = catalog::visible(&shared, &caller, &id)?;
-    let named = compare_with.to.as_deref().map(version_in).transpose()?;
-    let newest_events =
-        shared.registry.history(&skill.id).await?.into_iter().rev().take(MAX_EVENTS);
+    let subject = Subject::skill(&skill);
+    let named = compare_with.to.as_deref().map(|text| subject.label_in(text)).transpose()?;
     Ok(Json(ReleaseDetails {
-        report: report::full_report(&shared, caller.clone(), Skill::clone(&skill)).await?,
+        report: report::full_report_of_skill(&shared, caller.clone(), &skill).await?,
         versions: versions(&skill),
-        history: newest_events.map(|event| event_for(&caller, event)).collect(),
-        comparison: shared.off_the_call_path(move |_| comparison(&skill, named.as_ref())).await?,
+        history: newest_events(&shared, &caller, &subject).await?,
+        comparison: shared.off_the_call_path(move |_| comparison(&subject, named)).await?,
     }))
 }

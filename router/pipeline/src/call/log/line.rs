@@ -34,6 +34,10 @@ pub(super) struct Line {
     intent: Option<String>,
     skill: String,
     version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deployment: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    build: Option<String>,
     requested_version: Option<String>,
     raw_arguments: String,
     arguments: Option<Box<RawValue>>,
@@ -91,7 +95,8 @@ impl Line {
         let call_id = call.id();
         let mut state = call.state();
         let skill = state.skill.take();
-        let version = state.version.take().map(|it| it.number.to_string());
+        let version = state.version.take();
+        let build = version.as_ref().and_then(|it| it.build.as_ref());
         let is_known = skill.is_some();
         let checked_arguments = match state.checked_arguments.take() {
             Some(checked) if checked.len() > MAX_ARGUMENT_BYTES => Checked::Missing,
@@ -116,7 +121,9 @@ impl Line {
             intent: call.options.intent.clone(),
             skill: skill.as_ref().map_or_else(|| call.skill.clone(), |skill| skill.id.to_string()),
             source: skill,
-            version,
+            version: version.as_ref().map(|it| it.number.to_string()),
+            deployment: build.map(|it| it.deployment.clone()),
+            build: build.map(|it| it.id.to_string()),
             requested_version: call.options.version.as_ref().map(ToString::to_string),
             // Nothing says what is sensitive in a call to no known skill.
             raw_arguments: if is_known {

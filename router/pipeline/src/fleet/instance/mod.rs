@@ -97,6 +97,11 @@ impl Instance {
         self.is_down() && matches!(*self.reachability.lock(), Reachability::Silent(_))
     }
 
+    /// Nothing listens at its address.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_down() && !self.is_silent()
+    }
+
     pub(crate) fn has_missed(&self) -> bool {
         self.misses.load(Relaxed) > 0
     }

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use skillway_contracts::SkillId;
 use skillway_proto::{DRAINING, NOT_ANSWERING, NOT_SERVED, v1 as wire};
-use skillway_registry::{Health, Status};
+use skillway_registry::{Build, Health, Status};
 use tokio::time::Instant;
 
 use super::Instance;
@@ -24,6 +24,7 @@ pub struct Replica {
     pub instance: Arc<Instance>,
     pub skill: SkillId,
     pub version: String,
+    build: Option<Build>,
     max_in_flight: u32,
     state: Mutex<State>,
     /// The probe that waiting calls share.
@@ -105,6 +106,7 @@ impl Replica {
         instance: Arc<Instance>,
         skill: SkillId,
         version: String,
+        build: Option<Build>,
         breaker: BreakerSettings,
         max_in_flight: u32,
     ) -> Arc<Self> {
@@ -122,6 +124,7 @@ impl Replica {
             instance,
             skill,
             version,
+            build,
             max_in_flight,
             state: state.into(),
             probing: Mutex::default(),
@@ -379,7 +382,7 @@ pub struct Permit {
 impl Drop for Permit {
     fn drop(&mut self) {
         let now = Instant::now();
-        let Replica { skill, version, instance, state, .. } = &*self.replica;
+        let Replica { skill, version, build, instance, state, .. } = &*self.replica;
         let mut state = state.lock();
         state.load.in_flight -= 1;
         let mut newly_slow = false;
@@ -416,15 +419,16 @@ impl Drop for Permit {
         drop(state);
 
         let instance = &instance.address;
+        let build = build.as_ref().map(|build| build.id.as_str());
         match moved.zip(fault) {
             Some((BreakerState::Closed, _)) => {
-                tracing::info!(%skill, %version, %instance, "the breaker closed")
+                tracing::info!(%skill, %version, build, %instance, "the breaker closed")
             }
             Some((_, fault)) => tracing::warn!(
-                %skill, %version, %instance, %fault, "the breaker opened"
+                %skill, %version, build, %instance, %fault, "the breaker opened"
             ),
             None if newly_slow => tracing::warn!(
-                %skill, %version, %instance, "a skill takes over twice its promised p95"
+                %skill, %version, build, %instance, "a skill takes over twice its promised p95"
             ),
             None => {}
         }

@@ -19,7 +19,7 @@ impl Pipeline {
         let mut seen = HashSet::new();
         let mut names: Vec<&String> = compiled.called_skills().collect();
         while let Some(name) = names.pop() {
-            let Some(skill) = table.find(name).filter(|skill| seen.insert(&skill.id)) else {
+            let Some(skill) = table.find_called(name).filter(|skill| seen.insert(&skill.id)) else {
                 continue;
             };
             if table.with_approval.contains(&skill.id) {

@@ -173,7 +173,10 @@ impl<'a> FlowRun<'a> {
         skill: &'r str,
         mapping: &'r Mapping,
         path: &'r str,
-    ) -> Result<SkillRequest<'r>, Failure> {
+    ) -> Result<SkillRequest<'r>, Failure>
+    where
+        'a: 'r,
+    {
         Ok(SkillRequest {
             skill,
             version: mapping.version.as_ref(),
@@ -187,6 +190,7 @@ impl<'a> FlowRun<'a> {
             replaces_write: self.target.replaces_write,
             enclosing: self.request.enclosing_with(&self.target.skill.id),
             redacted: self.redacted_arguments_for(mapping),
+            flow_build: self.target.route.build_for_steps(),
         })
     }
 
@@ -216,7 +220,7 @@ impl<'a> FlowRun<'a> {
         let mut results = IndexMap::new();
         for (step, _) in steps_of(&self.target.compiled) {
             let Some(result) = self.results.get(step.id.as_str()) else { continue };
-            let skill = self.pipeline.skill(&step.skill);
+            let skill = self.pipeline.called_skill(&step.skill);
             let mut redactor = skill.map(|skill| skill.redactor().clone()).unwrap_or_default();
             results.insert(
                 step.id.as_str(),
@@ -255,9 +259,11 @@ impl<'a> FlowRun<'a> {
             .result(&result, &[])
             .map_err(|problems| format!("its result breaks its contract: {problems}"))?;
         let of_steps = self.call.state().flow.meta.clone();
+        let Meta { skill, version, build, .. } = self.target.meta();
         let meta = Meta {
-            skill: compiled.contract.id().to_string(),
-            version: compiled.version.clone(),
+            skill,
+            version,
+            build,
             fallback_used: of_steps.fallback_used || !checked.filled.is_empty(),
             filled_defaults: checked.filled,
             // Every step may have been skipped.

@@ -7,12 +7,11 @@ use super::{cannot_run, steps_of};
 use crate::identity::Caller;
 use crate::outcome::Failure;
 use crate::stages::Pipeline;
-use crate::table::{Canary, CompiledContract, Mapping};
+use crate::table::{CompiledContract, Draw, Mapping, Placement};
 
 struct Planner<'a> {
     pipeline: &'a Pipeline,
     caller: &'a Caller,
-    canary: Canary<'a>,
     outermost: &'a SkillId,
     /// The flows that are being planned, outermost first.
     nesting: Vec<SkillId>,
@@ -24,33 +23,41 @@ impl Pipeline {
     pub(in crate::stages) fn plan(
         &self,
         caller: &Caller,
-        session: Option<&str>,
+        mut placement: Placement,
         flow: &CompiledContract,
     ) -> Result<Effect, Failure> {
+        // Without a session, either side of a canary may get a step.
+        if !matches!(placement.draw, Draw::BySession(_)) {
+            placement.draw = Draw::Either;
+        }
         let mut planner = Planner {
             pipeline: self,
             caller,
-            // Without a session, either side of a canary may get a step.
-            canary: session.map_or(Canary::ByDraw(0), Canary::BySession),
             outermost: flow.contract.id(),
             nesting: Vec::new(),
             steps_seen: 0,
         };
-        planner.plan(flow)
+        planner.plan(flow, placement)
     }
 }
 
 impl Planner<'_> {
-    fn plan(&mut self, flow: &CompiledContract) -> Result<Effect, Failure> {
+    fn plan(&mut self, flow: &CompiledContract, placement: Placement) -> Result<Effect, Failure> {
         let id = flow.contract.id();
         let outermost = self.outermost;
         let unsound = |why: String| cannot_run(outermost, &why);
         flows::enter(&mut self.nesting, id.clone()).map_err(unsound)?;
         let mut strongest = Effect::Read;
         for (step, compiled) in steps_of(flow) {
-            strongest = strongest.max(self.plan_call(&step.id, &step.skill, &compiled.mapping)?);
+            strongest = strongest.max(self.plan_call(
+                &step.id,
+                &step.skill,
+                &compiled.mapping,
+                placement,
+            )?);
             if let Some((undo, mapping)) = step.undo.as_ref().zip(compiled.undo.as_ref()) {
-                strongest = strongest.max(self.plan_call(&step.id, &undo.skill, mapping)?);
+                strongest =
+                    strongest.max(self.plan_call(&step.id, &undo.skill, mapping, placement)?);
             }
         }
         self.nesting.pop();
@@ -63,20 +70,29 @@ impl Planner<'_> {
     }
 
     /// For a step, or for its undo.
-    fn plan_call(&mut self, step: &str, skill: &str, mapping: &Mapping) -> Result<Effect, Failure> {
+    fn plan_call(
+        &mut self,
+        step: &str,
+        skill: &str,
+        mapping: &Mapping,
+        placement: Placement,
+    ) -> Result<Effect, Failure> {
         let outermost = self.outermost;
         let unsound = |why: String| cannot_run(outermost, &why);
         flows::count_step(&mut self.steps_seen).map_err(unsound)?;
         let lost = |failure: Failure| unsound(format!("step {step}: {}", failure.detail));
         let skill = self.pipeline.find_step(self.caller, skill).map_err(lost)?;
-        let route = skill
-            .route_for(&self.caller.name, mapping.version.as_ref(), self.canary)
-            .map_err(lost)?;
+        let route = skill.route(mapping.version.as_ref(), placement).map_err(lost)?;
         let mut strongest = Effect::Read;
         for version in route.stable_backup.iter().chain([&route.version]) {
             let published = &version.published;
             let compiled = published.compiled().map_err(|cause| unsound(cause.into()))?;
-            let effect = if published.is_flow { self.plan(compiled)? } else { compiled.effect };
+            let of_its_steps = Placement { flow_build: version.build.as_ref(), ..placement };
+            let effect = if published.is_flow {
+                self.plan(compiled, of_its_steps)?
+            } else {
+                compiled.effect
+            };
             published.authorise(self.caller, effect)?;
             strongest = strongest.max(effect);
         }

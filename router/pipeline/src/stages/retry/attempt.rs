@@ -10,7 +10,7 @@ use skillway_proto::v1 as wire;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::RetryLoop;
-use super::interpret::{Ending, Event, Finding, meta_of};
+use super::interpret::{Ending, Event, Finding};
 use crate::effects::{Action, AttemptRecord, Execution};
 use crate::fleet::{Permit, Replica};
 use crate::outcome::Failure;
@@ -31,6 +31,9 @@ impl RetryLoop<'_> {
         let index = self.note_attempt(&replica);
         let span = self.call.span.attempt(replica.skill.as_str());
         span.set("server.address", &replica.instance.address);
+        if let Some(build) = &self.target.route.version.build {
+            span.set("skillway.build", build.id.as_str());
+        }
 
         let handshake = timeout_at(self.deadline, replica.handshake())
             .await
@@ -56,7 +59,7 @@ impl RetryLoop<'_> {
         if let Ending::Answered(Err(failure)) | Ending::Failed { failure, .. } = &mut finding.ending
         {
             span.fail(failure.error.name());
-            failure.meta = meta_of(&replica);
+            failure.meta = self.meta_of(&replica);
         }
         finding.ending
     }
@@ -91,6 +94,7 @@ impl RetryLoop<'_> {
         let record = AttemptRecord {
             skill: replica.skill.to_string(),
             version: replica.version.clone(),
+            build: self.target.route.version.build_id().into(),
             instance: replica.instance.address.clone(),
             outcome: "cancelled",
             detail: String::new(),

@@ -211,9 +211,13 @@ impl RetryLoop<'_> {
         }
     }
 
+    pub(super) fn meta_of(&self, replica: &Replica) -> Meta {
+        Meta { instance: replica.instance.address.clone(), ..self.target.meta() }
+    }
+
     fn meta_of_result(&self, replica: &Replica, health: &Health) -> Meta {
         if health.status != Status::Degraded {
-            return Meta { path: Some(Path::Healthy), ..meta_of(replica) };
+            return Meta { path: Some(Path::Healthy), ..self.meta_of(replica) };
         }
         let declared = &self.target.compiled.contract.spec().capabilities;
         let lost = declared.iter().filter(|name| !health.capabilities.contains(name));
@@ -221,7 +225,7 @@ impl RetryLoop<'_> {
             path: Some(Path::Degraded),
             reason: health.reason.clone(),
             missing_capabilities: lost.cloned().collect(),
-            ..meta_of(replica)
+            ..self.meta_of(replica)
         }
     }
 
@@ -264,13 +268,4 @@ fn health_in(response: &wire::InvokeResponse) -> Health {
         _ => response.health.as_ref(),
     };
     reported.map_or_else(Health::default, health_from_wire)
-}
-
-pub(super) fn meta_of(replica: &Replica) -> Meta {
-    Meta {
-        skill: replica.skill.to_string(),
-        version: replica.version.clone(),
-        instance: replica.instance.address.clone(),
-        ..Meta::default()
-    }
 }

@@ -100,7 +100,7 @@ impl<'a> RetryLoop<'a> {
     fn another_could_serve(&self) -> bool {
         let could_serve = |name: &String| {
             self.pipeline
-                .skill(name)
+                .called_skill(name)
                 .filter(|skill| skill.disabled.is_none())
                 .filter(|skill| self.request.is_in_flow || self.call.caller.may_name(&skill.id))
                 .is_some_and(|skill| skill.versions.iter().any(|version| version.could_serve(&[])))
@@ -282,8 +282,8 @@ impl<'a> RetryLoop<'a> {
 
     /// The failure of a call that reached no instance.
     fn nothing_usable(&self) -> Failure {
-        let Target { skill, compiled, route, .. } = self.target;
-        let name = format!("{} {}", skill.id, compiled.version);
+        let Target { skill, route, .. } = self.target;
+        let name = format!("{} {}", skill.id, route.version);
         if Instant::now() >= self.deadline {
             return Failure::new(
                 Code::Timeout,
@@ -291,11 +291,13 @@ impl<'a> RetryLoop<'a> {
             );
         }
         if !route.version.is_live() {
-            let advice = match skill.grace_of(&self.call.caller.name) {
+            let advice = match skill.grace_of(&self.call.caller.name, None) {
                 Some(_) => Some(
                     "this caller has grace on it, which skillway consumer accept would end".into(),
                 ),
-                None => skill.release_advice().filter(|_| route.version.number == *skill.stable()),
+                None => skill.release_advice().filter(|_| {
+                    skill.stable_version().is_some_and(|it| it.is_same_as(&route.version))
+                }),
             };
             let detail = format!(
                 "{name} has no instance{}",

@@ -11,7 +11,7 @@ use skillway_proto::v1::InvokeResponse;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::RetryLoop;
-use super::interpret::{Ending, meta_of};
+use super::interpret::Ending;
 use crate::call::{Checkpoint, Obstacle, Orphan, SentAttempt};
 use crate::effects::Execution;
 use crate::fleet::Replica;
@@ -215,7 +215,7 @@ impl RetryLoop<'_> {
         self.close_record(index, &mut finding);
         if let Ending::Answered(Err(failure)) | Ending::Failed { failure, .. } = &mut finding.ending
         {
-            failure.meta = meta_of(replica);
+            failure.meta = self.meta_of(replica);
         }
         finding.ending
     }

@@ -1,0 +1,81 @@
+//! What takes stable's calls while stable has no instance.
+
+use std::sync::Arc;
+
+use skillway_contracts::diff::Verdict;
+use skillway_contracts::{Selector, is_compatible};
+
+use super::roles::allows;
+use super::{Skill, SkillVersion};
+use crate::config::ReleaseMode;
+
+#[derive(Clone, Copy)]
+pub struct StandIn<'a> {
+    pub version: &'a Arc<SkillVersion>,
+    /// Every call that stable takes is known to suit it. Otherwise each call is checked, and none may write.
+    pub is_proven: bool,
+}
+
+impl Skill {
+    pub fn stand_in(&self) -> Option<StandIn<'_>> {
+        self.stand_in_within(None)
+    }
+
+    pub(super) fn stand_in_within(&self, selector: Option<&Selector>) -> Option<StandIn<'_>> {
+        let stable = self.stable_within(selector.filter(|_| self.deployment.is_some()));
+        if self.mode() == ReleaseMode::Strict || stable.is_some_and(|it| it.is_running()) {
+            return None;
+        }
+        let Some(deployment) = &self.deployment else {
+            let mut candidates =
+                self.in_service().filter(|it| is_compatible(self.stable(), &it.number));
+            return candidates
+                .find_map(|it| self.as_stand_in(it, stable))
+                .filter(|it| allows(selector, it.version));
+        };
+        let stable = stable?;
+        let mut candidates =
+            deployment.stand_ins.iter().filter_map(|build| self.labelled(build, selector));
+        candidates.find_map(|it| self.as_stand_in(it, Some(stable)))
+    }
+
+    fn as_stand_in<'a>(
+        &self,
+        version: &'a Arc<SkillVersion>,
+        stable: Option<&Arc<SkillVersion>>,
+    ) -> Option<StandIn<'a>> {
+        if !version.is_running() || self.is_held(version) {
+            return None;
+        }
+        let Some(stable) = stable.map(|it| &it.published) else {
+            return Some(StandIn { version, is_proven: true });
+        };
+        let verdict = version.published.verdict_against(stable);
+        let is_proven = verdict == Verdict::Compatible;
+        // An older build may break the newer one for a few calls only, and undoing a deploy must not stop the rest.
+        let may_be_checked_by_call = (verdict == Verdict::Unknown || version.build.is_some())
+            && !stable.is_known_write()
+            && !version.published.is_known_write();
+        let hides_as_much = version.build.is_none() || version.published.hides_all_that(stable);
+        ((is_proven || may_be_checked_by_call) && hides_as_much)
+            .then_some(StandIn { version, is_proven })
+    }
+
+    /// Whether consumers of this skill have yet to agree to `version`.
+    fn is_held(&self, version: &SkillVersion) -> bool {
+        let review = self.routing_release().and_then(|release| release.reviews.get(&version.label));
+        review.is_some_and(|review| review.is_about(&self.id) && !review.waiting_for().is_empty())
+    }
+
+    /// For when stable has no instance and no stand-in: what an operator could run to end the outage.
+    pub fn release_advice(&self) -> Option<String> {
+        let stable = self.stable_version().map(|it| &it.label);
+        let other = self.in_service().find(|it| Some(&it.label) != stable && it.is_running())?;
+        let id = self.routing_release_id();
+        Some(format!(
+            "{other} is running but not released. To release it: {}, then skillway rollout promote {}",
+            id.start_command(&other.label, 100),
+            id.as_argument()
+        ))
+    }
+}
