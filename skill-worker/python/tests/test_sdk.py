@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.paths import ROOT
+from harness.etcd import Etcd
+from harness.paths import ROOT, skillway_binary
 from harness.processes import run
 from harness.router import Router
 from harness.waiting import PATIENCE, until
@@ -28,6 +29,13 @@ def fleet(processes):
     with Client(router.url) as client:
         until(client.skills)
         yield SimpleNamespace(client=client, router=router, worker=worker, folder=processes.folder)
+
+
+def folder_with(processes, source):
+    folder = processes.folder / "skills"
+    folder.mkdir()
+    (folder / "functions.py").write_text(f"from skillway import skill\n{source}")
+    return folder
 
 
 def test_hints_and_the_docstring_make_the_contract(fleet):
@@ -89,6 +97,43 @@ def test_a_drain_finishes_the_running_write_and_refuses_the_next(fleet):
         (fleet.folder / "a.go").touch()
         assert running.result().result == "done"
     assert fleet.worker.wait(PATIENCE) == 0
+
+
+def test_both_clients_pin_a_build_and_name_the_one_that_answered(processes):
+    etcd = Etcd(processes)
+    router = Router(processes, *etcd.flags)
+    folder = folder_with(processes, "@skill\ndef ping() -> str:\n    return 'pong'\n")
+    for build in ("old", "new"):
+        flags = ["--deployment", "crm", "--build", build, *etcd.flags]
+        processes.start(build, skillway_binary(), "worker", folder, *flags)
+        router.wait_until_callable("ping", headers={"x-skill-build": build})
+
+    async def call_pinned():
+        async with AsyncClient(router.url) as client:
+            return await client.call("ping", build="new")
+
+    with Client(router.url) as client:
+        assert client.call("ping").meta["build"] == "old"
+        assert client.call("ping", build="new").meta["build"] == "new"
+    assert asyncio.run(call_pinned()).meta["build"] == "new"
+
+
+def test_a_function_can_be_internal_or_have_former_ids(processes):
+    source = """
+@skill(internal=True)
+def step() -> str:
+    return "done"
+
+@skill(domain="crm", formerly=["crm.find"])
+def search() -> str:
+    return "found"
+"""
+    router = Router(processes, dev=folder_with(processes, source))
+    router.wait_until_callable("crm.search")
+    with Client(router.url) as client:
+        assert [skill["id"] for skill in client.skills()] == ["crm.search"]
+        assert failure(client, "step").error == "skill_not_found"
+        assert "crm.find is now crm.search" in client.call("crm.find").meta["notice"]
 
 
 def test_an_unreachable_router_ran_nothing():

@@ -25,6 +25,7 @@ class Request(TypedDict, total=False):
 
 class Options(TypedDict, total=False):
     version: str
+    build: str
     session: str
     require: Sequence[str]
     timeout_ms: int
@@ -35,6 +36,7 @@ class Options(TypedDict, total=False):
 
 _HEADERS = {
     "version": b"x-skill-version",
+    "build": b"x-skill-build",
     "session": b"x-session-id",
     "require": b"x-skill-require",
     "timeout_ms": b"x-skill-timeout-ms",
