@@ -183,6 +183,20 @@ def test_a_group_and_its_canary_can_both_use_their_folders_digests(tmp_path, gro
         assert deployment_and_build(objects, component) == ("orders", None)
 
 
+@pytest.mark.parametrize(
+    ("group", "build"),
+    [
+        ({"image": "orders:2", "canary": {"image": "orders:2"}}, "2"),
+        ({"image": "orders:2", "build": "next", "canary": {"build": "next"}}, "next"),
+        ({"canary": {"build": "0.1.0"}}, "0.1.0"),
+    ],
+)
+def test_a_group_can_move_to_its_canarys_image_while_the_canary_runs(tmp_path, group, build):
+    objects = render(tmp_path, values_with(orders=group))
+    for component in ("worker-orders", "canary-orders"):
+        assert deployment_and_build(objects, component) == ("orders", build)
+
+
 def test_a_canary_that_is_set_to_null_is_removed(tmp_path):
     values = values_with(orders={"canary": {"image": "orders:2"}})
     assert render(tmp_path, values, "--set", "workers.orders.canary=null") == render(tmp_path, values_with(orders={}))
@@ -201,7 +215,7 @@ def test_the_canary_in_the_manual_renders(tmp_path):
     [
         ({"build": "a", "canary": {"image": "orders:2", "build": "a"}}, "workers.orders and its canary are both build"),
         ({"image": "orders:1", "canary": {"image": "other:1"}}, "workers.orders and its canary are both build"),
-        ({"image": "orders:1", "canary": {"build": "1"}}, "workers.orders and its canary are both build"),
+        ({"image": "orders:1", "canary": {"build": "1", "folder": "/next"}}, "and its canary are both build"),
         ({"canary": {"replicas": 1}}, "set workers.orders.canary.image"),
         ({"deployment": False, "canary": {"image": "orders:2"}}, "workers.orders.canary needs a deployment"),
         ({"build": 1.10}, "workers.orders.build must be a string"),

@@ -35,8 +35,11 @@
 {{- end }}
 
 {{- $canaryBuild := include "skillway.build" (dict "root" $ "own" $canary "path" (printf "%s.canary" $path)) }}
-{{- if and $build (eq $build $canaryBuild) }}
-{{- fail (printf "%s and its canary are both build %q, so routers could not tell them apart: give the canary another tag or build, or remove it" $path $build) }}
+{{- /* After a promotion the group moves to the canary's image, and both run that build until the canary is removed. */}}
+{{- $sameImage := eq ($worker.image | default $.Values.image) ($canary.image | default $.Values.image) }}
+{{- $sameCode := and $sameImage (eq (clean $worker.folder) (clean $canary.folder)) }}
+{{- if and $build (eq $build $canaryBuild) (not $sameCode) }}
+{{- fail (printf "%s and its canary are both build %q but have different images or folders, so routers could not tell them apart: give the canary another tag or build, or remove it" $path $build) }}
 {{- end }}
 {{- /* A component of its own keeps its pods out of the group's selector. worker-GROUP-canary could be another group's. */}}
 ---
