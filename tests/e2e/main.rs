@@ -16,6 +16,7 @@ mod folders;
 mod http_skills;
 mod idempotency;
 mod lifecycle;
+mod many_deploys;
 mod mcp_servers;
 mod openapi;
 mod privacy;

@@ -1,6 +1,7 @@
 """Starting etcd, and reading or changing what it holds."""
 
 import base64
+import shutil
 from typing import Any
 
 from .certificates import LOOPBACK, Authority
@@ -25,7 +26,8 @@ class Etcd:
         name = processes.unused_name("etcd")
         self.url = f"{'https' if ca else 'http'}://{free_address()}"
         self.flags: list[Word] = ["--etcd", self.url]
-        command: list[Word] = ["etcd", "--data-dir", processes.folder / name, *etcd_flags]
+        self._data = processes.folder / name
+        command: list[Word] = ["etcd", "--data-dir", self._data, *etcd_flags]
         command += ["--listen-client-urls", self.url, "--advertise-client-urls", self.url]
         command += ["--listen-peer-urls", f"http://{free_address()}"]
         tls = None
@@ -35,10 +37,27 @@ class Etcd:
             self.flags += ["--etcd-ca", ca.file]
             tls = ca.context(identity)
 
-        self.process = processes.start(name, *command)
-        self.process.until(lambda: try_get(f"{self.url}/health", tls=tls).is_success, "etcd to be healthy")
+        def start() -> None:
+            self.process = processes.start(name, *command)
+            self.process.until(lambda: try_get(f"{self.url}/health", tls=tls).is_success, "etcd to be healthy")
+
+        self._start = start
+        start()
         self.http = processes.enter_context(http_client(self.url, tls=tls))
+
+    def restart_empty(self) -> None:
+        self.process.kill_and_wait()
+        shutil.rmtree(self._data)
+        self._start()
 
     def request(self, path: str, **body: object) -> Any:
         """One of the JSON API, such as `kv/range`, which must succeed."""
         return self.http.post(f"/v3/{path}", json=body).raise_for_status().json()
+
+    def keys(self, prefix: str) -> list[str]:
+        found = self.request("kv/range", key=to_base64(prefix), range_end=to_base64(prefix + "~"), keys_only=True)
+        return [from_base64(entry["key"]) for entry in found.get("kvs", [])]
+
+    def value(self, key: str) -> str:
+        (entry,) = self.request("kv/range", key=to_base64(key))["kvs"]
+        return from_base64(entry["value"])

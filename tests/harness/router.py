@@ -33,6 +33,7 @@ class Router(RouterClient):
         listen: str = "127.0.0.1:0",
         env: Variables | None = None,
         launcher: Sequence[Word] = (),
+        binary: Path | None = None,
         name: str = "router",
         token: str | None = None,
         ca: Authority | None = None,
@@ -46,7 +47,7 @@ class Router(RouterClient):
         self._env = {**key_variables(config or ""), **(env or {})}
 
         subcommand: list[Word] = ["dev", dev] if dev else ["router"]
-        self._command = [*launcher, skillway_binary(), *subcommand, "--listen", listen, *flags]
+        self._command = [*launcher, binary or skillway_binary(), *subcommand, "--listen", listen, *flags]
         for worker in workers:
             self._command += ["--worker", worker.address()]
         if config is not None:

@@ -8,6 +8,7 @@ from openapi_spec_validator import validate
 
 from harness.cli import skillway_json
 from harness.contracts import contract
+from harness.etcd import Etcd
 from harness.router import Router
 from harness.workers import start_lab_worker
 
@@ -23,6 +24,7 @@ CHANGES = [
     ("/v1/admin/rollouts/{id}/{action}", {"action": "shadow"}, {"to": "1.1.0", "percent": 50}),
     ("/v1/admin/rollouts/{id}/{action}", {"action": "start"}, {"to": "1.1.0", "auto": True, "ask": True}),
     ("/v1/reviews/{id}", {}, {"answer": "reject", "consumer": "web"}),
+    ("/v1/admin/deployments/{name}/{action}", {"name": "crm", "action": "start"}, {"to": "b2", "percent": 5}),
     ("/v1/feedback", {}, {"session": "s", "right_skill": True}),
     ("/v1/market/skills/{id}/{action}", {"action": "rate"}, {"stars": 5}),
 ]
@@ -31,7 +33,13 @@ CHANGES = [
 @pytest.fixture(scope="module")
 def router(module_processes):
     versions = [contract(SKILL, version, effect="read") for version in ("1.0.0", "1.1.0")]
-    router = Router(module_processes, workers=[start_lab_worker(module_processes, versions)], log_calls=True)
+    etcd = Etcd(module_processes)
+    start_lab_worker(module_processes, versions, *etcd.flags)
+    router = Router(module_processes, *etcd.flags, log_calls=True)
+    for build in ["b1", "b2"]:
+        flags = ["--deployment", "crm", "--build", build]
+        start_lab_worker(module_processes, [contract("crm.find")], *etcd.flags, *flags, bare=True)
+        router.wait_until_callable("crm.find", headers={"x-skill-build": build})
     router.wait_until_callable(SKILL)
     return router
 
@@ -68,7 +76,7 @@ def test_real_requests_and_answers_fit_it(router, document):
     job = router.call(SKILL, {}, headers={"prefer": "respond-async"})["meta"]["call_id"]
     queries = {"/v1/search": {"q": "look"}, "/v1/tools": {"format": "mcp"}, RESULT: {"wait_ms": 30_000}}
     for path, operation in reads.items():
-        reply = router.get_json(path.format(id=job if path == RESULT else SKILL), **queries.get(path, {}))
+        reply = router.get_json(path.format(id=job if path == RESULT else SKILL, name="crm"), **queries.get(path, {}))
         assert_fits(document, operation["responses"]["200"], reply)
 
 

@@ -63,8 +63,14 @@ fn names_of(id: &SkillId) -> [String; 2] {
 impl Table {
     fn insert(&mut self, skill: Skill) {
         let id = skill.id.clone();
-        let serving = skill.stand_in().map(|it| it.version).or(skill.stable_version());
-        self.set_former_ids(&id, serving.map(|it| it.published.former_ids()).unwrap_or_default());
+        // Finding a stand-in compares contracts, which must not hold up every table.
+        let may_be_heir = skill.versions.iter().any(|it| !it.published.former_ids().is_empty());
+        let serving =
+            may_be_heir.then(|| skill.stand_in().map(|it| it.version).or(skill.stable_version()));
+        self.set_former_ids(
+            &id,
+            serving.flatten().map(|it| it.published.former_ids()).unwrap_or_default(),
+        );
         if self.skills.insert(id.clone(), skill.into()).is_none() {
             self.aliases.entry(id.alias()).or_insert(id);
         }

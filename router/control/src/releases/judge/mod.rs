@@ -27,7 +27,9 @@ const SUSPICIOUS: f64 = 3.0;
 
 /// The canary calls that a promotion waits for, of each skill that is called and from the quieter callers.
 const FEW_CALLS: u64 = 30;
-/// It waits for those until the last step has taken this many times its least time.
+/// It also waits while one skill or caller by itself has this much against it, which the mean may hide.
+const SUSPICIOUS_ALONE: f64 = 10.0;
+/// It waits for either until the last step has taken this many times its least time.
 const PATIENCE_IN_STEPS: u64 = 10;
 
 fn describe(name: &str, canary: Tally, stable: Tally) -> String {
@@ -47,9 +49,16 @@ struct Weighed<'a> {
 
 impl Weighed<'_> {
     fn reaches(&self, level: f64) -> bool {
+        self.finding.evidence >= level && self.has_gap()
+    }
+
+    fn has_gap(&self) -> bool {
         let counts = &self.finding.telling;
-        self.finding.evidence >= level
-            && counts.canary.rate() - counts.stable.rate() >= self.measure.min_gap
+        counts.canary.rate() - counts.stable.rate() >= self.measure.min_gap
+    }
+
+    fn is_suspicious_alone(&self) -> bool {
+        self.finding.telling.evidence() >= SUSPICIOUS_ALONE && self.has_gap()
     }
 
     fn is_convincing(&self) -> bool {
@@ -150,6 +159,12 @@ fn reason_to_hold(
         trial.auto.is_some() && steps.iter().all(|step| *step <= trial.percent);
     let seconds =
         seconds_until(step_ms.saturating_mul(PATIENCE_IN_STEPS)).filter(|_| is_about_to_promote)?;
+    if let Some(doubt) = weighed.iter().find(|it| it.is_suspicious_alone()) {
+        return Some(format!(
+            "it may be worse, so it waits up to {seconds} s; {}",
+            doubt.describe(skills.len() > 1)
+        ));
+    }
     let untried = skills.iter().find_map(|skill| little_tried(skill, FEW_CALLS.min(min_calls)))?;
     Some(format!("no worse so far; it waits up to {seconds} s for more calls {untried}"))
 }

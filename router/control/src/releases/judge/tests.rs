@@ -167,7 +167,7 @@ fn one_bad_skill_among_ten_is_caught_and_named() {
 
 #[test]
 fn so_is_one_that_gets_a_call_in_two_hundred() {
-    assert!(rollbacks(100, &ten_skills(0.9), last_skill_fails) >= 95);
+    assert!(rollbacks(100, &ten_skills(0.9), last_skill_fails) >= 98);
 }
 
 const TWO_CALLERS: [Traffic; 2] =
