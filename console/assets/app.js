@@ -3,6 +3,7 @@
 import { approvalsPage } from "./pages/approvals.js";
 import { callPage } from "./pages/call.js";
 import { callsPage } from "./pages/calls.js";
+import { deploymentPage } from "./pages/deployment.js";
 import { fleetPage } from "./pages/fleet.js";
 import { listingPage } from "./pages/listing.js";
 import { authorsPage, marketPage } from "./pages/market.js";
@@ -28,6 +29,7 @@ const ROUTES = [
   [/^\/calls\/(.+)$/, callPage],
   [/^\/approvals$/, approvalsPage],
   [/^\/releases$/, releasesPage],
+  [/^\/releases\/deployments\/(.+)$/, deploymentPage],
   [/^\/releases\/(.+)$/, releasePage],
   [/^\/market$/, marketPage],
   [/^\/market\/authors$/, authorsPage],

@@ -1,6 +1,7 @@
 // One call's story: what was asked, what was repaired and tried, and why it ended as it did.
 
 import { get, me, path } from "../shared/api.js";
+import { buildLine, deploymentLink } from "../shared/builds.js";
 import { bar } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
 import { dateAndTime, ms, plural, pretty, words } from "../shared/format.js";
@@ -55,7 +56,7 @@ function attemptsOf({ attempts, duration_ms: whole }) {
   const span = (/** @type {any} */ it) => bar(it.duration_ms / whole,
     `From ${ms(it.start_ms)}, for ${ms(it.duration_ms)}`, { from: it.start_ms / whole, tone: toneOf(it) });
   return table(attempts, [
-    ["Sent to", (it) => [`${it.skill} ${it.version}`, aside(it.instance)], "nowrap"],
+    ["Sent to", (it) => [`${it.skill} ${it.version}`, buildLine(it), aside(it.instance)], "nowrap"],
     ["Outcome", (it) => [badge(words(it.outcome), toneOf(it)), !it.counted && aside("used up no attempt")]],
     ["Took", (it) => ms(it.duration_ms), "number"],
     [`Within the call's ${ms(whole)}`, (it) => [span(it), it.detail && aside(it.detail)], "wide"],
@@ -92,6 +93,8 @@ function story(call) {
         facts([
           ["Skill", call.version ? link(path`#/fleet/${call.skill}`, call.skill) : call.skill],
           ["Version", call.version],
+          ["Deployment", call.deployment && deploymentLink(call.deployment)],
+          ["Build", call.build],
           ["Asked for", call.requested_version],
           ["Answered by", call.answered_by],
           ["Caller", `${call.caller}, by ${call.door}`],

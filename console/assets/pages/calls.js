@@ -1,6 +1,7 @@
 // The newest calls, and what their failures have in common.
 
 import { get, me, path } from "../shared/api.js";
+import { buildLine } from "../shared/builds.js";
 import { columns } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
 import { clock, count, ms, percent, plural, words } from "../shared/format.js";
@@ -76,8 +77,10 @@ function recent(calls) {
   const none = skill || troubled
     ? empty("No call matches", "The filter takes a skill's whole id, such as weather.get.")
     : empty("No calls yet", "Each will appear here with its story. To see what there is to call:", "skillway list");
+  const name = (/** @type {any} */ it) =>
+    [h("a.name", { href: path`#/calls/${it.call_id}` }, it.skill), " ", muted(it.version), buildLine(it)];
   return card({ title: "Newest calls", beside }, !calls.length ? none : table(calls, [
-    ["Skill", (it) => [h("a.name", { href: path`#/calls/${it.call_id}` }, it.skill), " ", muted(it.version)], "nowrap"],
+    ["Skill", name, "nowrap"],
     ["Time", (it) => clock(it.time), "nowrap"],
     ["Caller", (it) => it.caller, "nowrap"],
     ["Outcome", outcomeBadge],

@@ -1,6 +1,7 @@
 // Every skill's health and traffic, trouble first.
 
 import { me, path } from "../shared/api.js";
+import { deploymentLink, roleBadge, roleOf, versionAndBuild } from "../shared/builds.js";
 import { chart, sparkline } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
 import { count, plural } from "../shared/format.js";
@@ -22,34 +23,37 @@ export function skillBadges({ state, disabled }) {
   return [healthBadge("disabled"), state !== "healthy" && [" ", healthBadge(state)]];
 }
 
-/** What a version is to its skill's rollout, if anything. @param {string} version @param {any} rollout */
-export function roleOf(version, rollout) {
-  if (version === rollout.canary) return badge(`canary ${rollout.percent}%`, "info");
-  if (version === rollout.held) return badge("held", "warn");
-  return version !== rollout.stable && rollout.rolled_back.includes(version) ? badge("rolled back") : null;
-}
-
 /** @param {any} skill */
-function nameAndReasons({ id, published, problems, disabled }) {
+function nameAndReasons({ id, published, problems, disabled, rollout }) {
   const reasons = [...new Set(problems.map((/** @type {any} */ it) => it.reason))];
   return [
     published ? h("a.name", { href: path`#/fleet/${id}` }, id) : h("span.name", {}, id),
+    rollout?.deployment && muted(" in ", deploymentLink(rollout.deployment)),
     disabled && disabledRemark(disabled),
     reasons.slice(0, MAX_REASONS).map((reason) => aside(reason)),
     reasons.length > MAX_REASONS && aside(`and ${reasons.length - MAX_REASONS} more`),
   ];
 }
 
+/** @param {any} entry @param {any} rollout */
+function versionLine(entry, rollout) {
+  const { instances, breakers_open, flow } = entry;
+  const role = roleOf(entry, rollout);
+  return h("div.version", {},
+    h("span", {}, versionAndBuild(entry), " ", muted(flow ? "flow" : `× ${count(instances)}`)),
+    // Builds' ids have no order that would suggest which is stable.
+    (role !== "stable" || entry.build) && roleBadge(role, rollout),
+    breakers_open > 0 && badge(`${plural(breakers_open, "breaker")} open`, "bad"));
+}
+
 /** @param {{versions: any[], rollout: any}} skill */
 function versionsOf({ versions, rollout }) {
-  const matters = (/** @type {any} */ it) =>
-    it.instances > 0 || [rollout.stable, rollout.canary, rollout.held].includes(it.version);
-  const shown = versions.filter(matters).slice(0, MAX_VERSIONS);
+  const withRoles = ["stable", "stand_in", "canary", "held"]
+    .flatMap((role) => versions.filter((it) => roleOf(it, rollout) === role));
+  const othersRunning = versions.filter((it) => it.instances > 0 && !withRoles.includes(it));
+  const shown = [...withRoles, ...othersRunning].slice(0, MAX_VERSIONS);
   return [
-    shown.map(({ version, instances, breakers_open, flow }) => h("div.version", {},
-      h("span", {}, version, " ", muted(flow ? "flow" : `× ${count(instances)}`)),
-      roleOf(version, rollout),
-      breakers_open > 0 && badge(`${plural(breakers_open, "breaker")} open`, "bad"))),
+    shown.map((entry) => versionLine(entry, rollout)),
     versions.length > shown.length && aside(`and ${versions.length - shown.length} more`),
   ];
 }

@@ -1,9 +1,13 @@
 // What is being released, and what was.
 
 import { get, path } from "../shared/api.js";
+import { deploymentAddress } from "../shared/builds.js";
 import { h } from "../shared/dom.js";
 import { plural, words } from "../shared/format.js";
 import { aside, badge, card, empty, heading, muted, pager, paging, search, table, when } from "../shared/ui.js";
+
+/** Where the address keeps the place in the list of deployments, which is paged apart from that of skills. */
+const DEPLOYMENTS_OFFSET = "deployments_offset";
 
 /** @param {any} release */
 export function stateBadge({ state, held, canary, auto }) {
@@ -14,33 +18,62 @@ export function stateBadge({ state, held, canary, auto }) {
 }
 
 /** @param {any} release */
-function candidate({ canary, percent, held, under_review: reviews }) {
+function candidate({ canary, percent, held, under_review: reviews, builds = [] }) {
+  const unreleased = builds.filter((/** @type {any} */ it) => it.role === "idle" && it.instances > 0);
   const waiting = (/** @type {any} */ it) => it.waiting_for_you
     ? h("div", {}, badge(`${it.version} needs your answer`, "warn"))
     : it.waiting > 0 && aside(it.version !== held && `${it.version} `, `waits for ${plural(it.waiting, "consumer")}`);
-  return [canary ? [canary, " ", muted(`at ${percent}%`)] : held, reviews.map(waiting)];
-}
-
-/** @param {{releases: any[], matching: number}} data */
-function view({ releases, matching }) {
-  const none = paging().q
-    ? empty("No release matches", "Only skills with several versions, or with a history, are here.")
-    : empty("Nothing is being released",
-      "A skill appears here once it has a second version. Starting that version moves no traffic; a rollout does:",
-      "skillway rollout start SKILL --to VERSION --auto");
   return [
-    heading("Releases", { about: "Running rollouts first, then the latest changes." }),
-    card({ title: "Skills", beside: search("Find a release") }, !releases.length ? none : table(releases, [
-      ["Skill", (it) => h("a.name", { href: path`#/releases/${it.skill}` }, it.skill)],
-      ["State", stateBadge],
-      ["Stable", (it) => it.stable],
-      ["Next", candidate],
-      ["Last change", ({ last_event: it }) =>
-        it && [`${words(it.action)} ${it.version}`, aside(`by ${it.by}, `, when(it.time))], "double"],
-    ], (it) => it.skill), pager(matching)),
+    canary ? [canary, " ", muted(`at ${percent}%`)] : held,
+    reviews.map(waiting),
+    unreleased.map((/** @type {any} */ it) => aside(`${it.build} runs, and is not released`)),
   ];
 }
 
+/** @type {Parameters<typeof table<any>>[1]} Those that follow the name, in both lists. */
+const COLUMNS = [
+  ["State", stateBadge],
+  ["Stable", (it) => [it.stable, it.stand_in && aside(`${it.stand_in} stands in`)], "labels"],
+  ["Next", candidate, "labels"],
+  ["Last change", ({ last_event: it }) =>
+    it && [`${words(it.action)} ${it.version}`, aside(`by ${it.by}, `, when(it.time))], "double labels"],
+];
+
+/** @param {{deployments: any[], matching: number}} list */
+function deploymentsCard({ deployments, matching }) {
+  const name = (/** @type {any} */ it) => h("a.name", { href: deploymentAddress(it.deployment) }, it.deployment);
+  return card("Deployments",
+    table(deployments, [["Deployment", name], ...COLUMNS], (it) => it.deployment),
+    pager(matching, DEPLOYMENTS_OFFSET));
+}
+
+/** @param {{releases: any[], matching: number}} list */
+function skillsCard({ releases, matching }) {
+  const name = (/** @type {any} */ it) => h("a.name", { href: path`#/releases/${it.skill}` }, it.skill);
+  return card("Skills", table(releases, [["Skill", name], ...COLUMNS], (it) => it.skill), pager(matching));
+}
+
+function emptyCard() {
+  return card("Deployments and skills", paging().q
+    ? empty("No release matches", "Only deployments, and other skills with several versions or a history, are here.")
+    : empty("Nothing is being released",
+      "A deployment appears here with its first build, and any other skill with its second version. " +
+      "Starting that version moves no traffic; a rollout does:",
+      "skillway rollout start SKILL --to VERSION --auto"));
+}
+
+/** @param {any[]} lists */
+function view([deployments, skills]) {
+  const actions = search("Find a release", "q", ["offset", DEPLOYMENTS_OFFSET]);
+  return [
+    heading("Releases", { about: "Running rollouts come first.", actions }),
+    deployments.matching > 0 && deploymentsCard(deployments),
+    skills.matching > 0 && skillsCard(skills),
+    deployments.matching + skills.matching === 0 && emptyCard(),
+  ];
+}
+
+const load = () => Promise.all([get("/v1/deployments", paging(DEPLOYMENTS_OFFSET)), get("/v1/releases", paging())]);
+
 /** @returns {import("../shared/live.js").Page} */
-export const releasesPage = () =>
-  ({ title: "Releases", everyMs: 3000, load: () => get("/v1/releases", paging()), view });
+export const releasesPage = () => ({ title: "Releases", everyMs: 3000, load, view });

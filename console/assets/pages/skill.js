@@ -1,12 +1,13 @@
 // One skill's traffic, versions, instances and breakers.
 
 import { get, me, path } from "../shared/api.js";
+import { deploymentAddress, roleBadge, roleOf, versionAndBuild } from "../shared/builds.js";
 import { chart } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
 import { ms, words } from "../shared/format.js";
 import { EVERY_MS, seriesOf, watchFleet } from "../shared/traffic.js";
 import { aside, badge, card, code, heading, muted, notice, table } from "../shared/ui.js";
-import { healthBadge, roleOf, skillBadges } from "./fleet.js";
+import { healthBadge, skillBadges } from "./fleet.js";
 import { disabledNotice, offSwitchButton } from "./off-switch.js";
 
 /** @param {any} instance @param {any} contract */
@@ -21,15 +22,16 @@ function remarks({ reason, capabilities, slower_than_promised, registered, last_
   ];
 }
 
-/** @param {any} version @param {any} rollout */
-function versionCard({ version, state, contract, instances }, rollout) {
+/** @param {any} entry @param {any} rollout */
+function versionCard(entry, rollout) {
+  const { state, contract, instances } = entry;
+  const title = `Version ${versionAndBuild(entry)}`;
   const beside = [
-    version === rollout.stable && badge("stable", "good"),
-    roleOf(version, rollout),
+    roleBadge(roleOf(entry, rollout), rollout),
     state.state !== "active" && badge([state.state, state.until && ` until ${state.until}`], "warn"),
   ];
   const none = contract.flow ? "A flow runs in the router, and needs no instance." : "No instance serves it.";
-  return card({ title: `Version ${version}`, beside }, !instances.length ? h("p.muted", {}, none) : table(instances, [
+  return card({ title, beside }, !instances.length ? h("p.muted", {}, none) : table(instances, [
     ["Instance", (it) => code(it.address), "address"],
     ["Health", (it) => healthBadge(it.status), "trend"],
     ["Breaker", (it) => (it.breaker === "closed" ? muted("closed") : badge(words(it.breaker), "bad")), "trend"],
@@ -41,15 +43,20 @@ function versionCard({ version, state, contract, instances }, rollout) {
 
 /** @param {{skill: any, row: any}} data */
 function view({ skill: { id, stable, rollout, versions }, row }) {
-  const contract = versions.find((/** @type {any} */ it) => it.version === stable)?.contract;
+  const numbered = versions.filter((/** @type {any} */ it) => it.version === stable);
+  // Several builds may have that number, and none of them is stable if only a stand-in has the skill.
+  const serving = numbered.find((/** @type {any} */ it) => roleOf(it, rollout) === "stable") ?? numbered[0];
+  const contract = serving?.contract;
   const actions = [
     me().call_log && h("a.button", { href: path`#/calls?skill=${id}` }, "Its calls"),
-    h("a.button", { href: path`#/releases/${id}` }, "Its releases"),
+    rollout.deployment
+      ? h("a.button", { href: deploymentAddress(rollout.deployment) }, `Its deployment, ${rollout.deployment}`)
+      : h("a.button", { href: path`#/releases/${id}` }, "Its releases"),
     h("a.button", { href: path`#/market/skills/${id}` }, "Its contract"),
     row && offSwitchButton(row),
   ];
   const problem = (/** @type {any} */ it) =>
-    h("li", {}, it.reason, " ", muted(`(${[it.version, it.instance].filter(Boolean).join(" at ")})`));
+    h("li", {}, it.reason, " ", muted(`(${[versionAndBuild(it), it.instance].filter(Boolean).join(" at ")})`));
   const beside = row && skillBadges(row);
   return [
     heading(id, { back: ["#/fleet", "Fleet"], beside, about: contract?.description, actions }),

@@ -1,5 +1,6 @@
 // Fields, work in progress, and the dialog that asks before something is changed.
 
+import { Refusal } from "./api.js";
 import { byId, h, render } from "./dom.js";
 import { live, refresh } from "./live.js";
 import { aside, button, failure, toast } from "./ui.js";
@@ -7,6 +8,8 @@ import { aside, button, failure, toast } from "./ui.js";
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {import("./dom.js").Attributes} Attributes */
 /** @typedef {Record<string, string>} Values */
+
+const CONFLICT = 409;
 
 /** @param {Child} label @param {Child} control @param {Child} [help] */
 export function labelled(label, control, help) {
@@ -97,7 +100,14 @@ export function ask({ title, about, fields, verb, isGrave, act }) {
 
   /** @param {Values} values */
   async function confirm(values) {
-    toast(await act(values));
+    try {
+      toast(await act(values));
+    } catch (error) {
+      // The page is out of date, and may be paused. The question stays as it was asked, so it is never
+      // answered for a state of things that the user has not seen.
+      if (error instanceof Refusal && error.status === CONFLICT) refresh();
+      throw error;
+    }
     if (isCurrent()) dialog.close();
     await refresh();
   }

@@ -135,12 +135,16 @@ export function switcher(label, names, chosen, choose) {
 
 let typingTimer = 0;
 
-/** A search box that keeps its words in the address. @param {string} label @param {string} [member] */
-export function search(label, member = "q") {
+/**
+ * A search box that keeps its words in the address.
+ * @param {string} label @param {string} [member] @param {string[]} [offsets] Those of the lists that it searches.
+ */
+export function search(label, member = "q", offsets = ["offset"]) {
+  const firstPages = Object.fromEntries(offsets.map((name) => [name, 0]));
   /** @param {{target: HTMLInputElement}} event */
   function oninput({ target }) {
     clearTimeout(typingTimer);
-    const apply = () => target.isConnected && setQuery({ [member]: target.value, offset: 0 });
+    const apply = () => target.isConnected && setQuery({ [member]: target.value, ...firstPages });
     typingTimer = setTimeout(apply, TYPING_PAUSE_MS);
   }
   // Only a first value, so a slow answer cannot undo what was typed meanwhile.
@@ -149,16 +153,18 @@ export function search(label, member = "q") {
   return h("input.search", { type: "search", spellcheck: "false", oninput, ...first, ...names });
 }
 
-const offset = () => Math.max(0, parseInt(place().query.offset) || 0);
+/** @param {string} member Where the address keeps it. */
+const offset = (member) => Math.max(0, parseInt(place().query[member]) || 0);
 
 /** What to ask of a route that gives part of a long list. */
-export const paging = () => ({ q: place().query.q, offset: offset(), limit: PAGE_SIZE });
+export const paging = (member = "offset") => ({ q: place().query.q, offset: offset(member), limit: PAGE_SIZE });
 
 /** @param {number} matching */
-export function pager(matching) {
-  const [from, to] = [offset(), Math.min(offset() + PAGE_SIZE, matching)];
+export function pager(matching, member = "offset") {
+  const from = offset(member);
+  const to = Math.min(from + PAGE_SIZE, matching);
   const step = (/** @type {string} */ label, /** @type {number} */ next, /** @type {boolean} */ isPossible) =>
-    button(label, () => isPossible && setQuery({ offset: next }), { "aria-disabled": String(!isPossible) });
+    button(label, () => isPossible && setQuery({ [member]: next }), { "aria-disabled": String(!isPossible) });
   return (matching > PAGE_SIZE || from > 0) && h("nav.pager", { "aria-label": "Pages" },
     muted(from < to ? `${count(from + 1)}–${count(to)} of ${count(matching)}` : "Past the end"),
     step("Previous", Math.max(0, Math.min(from, matching) - PAGE_SIZE), from > 0),

@@ -142,7 +142,8 @@ def test_a_dialog_that_events_have_overtaken_changes_nothing(router, visit):
     router.post_json(f"{rollout}/start", {"to": "1.1.0", "percent": 20})
     page = visit(router.page("releases/weather.moving"), key_of("admin"))
     press(page, "Promote")
-    router.post_json(f"{rollout}/promote", {})
-    router.post_json(f"{rollout}/start", {"to": "1.0.0", "percent": 5, "override": "to try the old one"})
-    expect(answer_dialog(page, "Promote").get_by_role("alert")).to_be_visible()
-    assert router.get_json(rollout)["stable"] == "1.1.0"
+    router.post_json(f"{rollout}/set", {"percent": 1})
+    # The page behind the dialog catches up, but what the dialog asked about is still the rollout at 20%.
+    expect(card(page, "Canary beside stable")).to_contain_text("1% of calls")
+    expect(answer_dialog(page, "Promote").get_by_role("alert")).to_contain_text("The last change was set 1.1.0")
+    assert router.get_json(rollout)["stable"] == "1.0.0"

@@ -1,0 +1,99 @@
+// What consumers have said about a release, the buttons with which they say it, and their grace periods.
+
+import { me } from "../shared/api.js";
+import { h } from "../shared/dom.js";
+import { count, plural } from "../shared/format.js";
+import { ask, field } from "../shared/forms.js";
+import { aside, badge, button, card, folded, muted, table, when } from "../shared/ui.js";
+import { describe, nameOf, sendAnswer } from "./release-subject.js";
+
+const DAY_MS = 86_400_000;
+/** @type {Record<string, [string, import("../shared/ui.js").Tone]>} */
+const ANSWERS = { accept: ["accepted", "good"], reject: ["rejected", "bad"], grace: ["asked for grace", "info"] };
+
+/**
+ * A consumer answers for itself, and an admin for anyone.
+ * @param {any} release @param {any} review @param {string} consumer
+ */
+function answerButtons(release, { version, from, released }, consumer) {
+  /** @param {string} answer @param {string} verb @param {string} about */
+  const offer = (answer, verb, about) => button(verb, () => ask({
+    title: `${consumer}'s answer to ${describe(release, version)}`,
+    about,
+    fields: [
+      answer === "grace" && field("Days", { name: "days", type: "number", value: 7, min: 1, required: true }),
+      field("Note", { name: "note", maxlength: 300 }, "Optional."),
+    ],
+    verb,
+    isGrave: answer === "reject",
+    async act({ days, note }) {
+      const body = { answer, version, consumer, note, grace_ms: days ? Number(days) * DAY_MS : undefined };
+      const { started } = await sendAnswer(release, body);
+      return started ? "That was the last answer, so the rollout has begun." : "The answer is recorded.";
+    },
+  }), { class: "small" });
+  return !released && (me().admin || me().name === consumer) && [
+    offer("accept", "Accept", `${consumer} is ready for ${nameOf(release)} ${describe(release, version)}.`),
+    offer("reject", "Reject", "The rollout stays held until this answer changes, or an admin overrides it."),
+    offer("grace", "Ask for grace",
+      `The rollout may go ahead, while ${consumer} stays on ${describe(release, from)} for a time.`),
+  ];
+}
+
+/** @param {any} release @param {any[]} reports About one version or build. */
+function reviewCard(release, reports) {
+  const [review] = reports;
+  const impact = (/** @type {any} */ calls) => calls?.checked > 0 &&
+    `${count(calls.would_fail)} of ${plural(calls.checked, "logged call")} would be refused`;
+  const answerOf = (/** @type {any} */ { answer, grace_ms, note }) => [
+    answer ? badge(...ANSWERS[answer]) : badge("no answer yet"),
+    grace_ms && [" ", muted(`of ${plural(Math.ceil(grace_ms / DAY_MS), "day")}`)],
+    note && aside(note),
+  ];
+  const beside = [
+    review.overridden && badge("overridden", "warn"),
+    review.overdue && badge("overdue", "bad"),
+    review.due && !review.released && muted("due ", when(review.due)),
+  ];
+  return card({ title: `Consumers' answers to ${describe(release, review.version)}`, beside },
+    release.deployment && h("p.muted", {},
+      `They are asked about ${reports.map((it) => it.skill).join(", ")}. One answer counts for the whole build.`),
+    table(review.consumers, [
+      ["Consumer", (it) => [
+        h("span.name", {}, it.name),
+        aside(impact(it.logged_calls)),
+        it.notice?.error && aside(`Its notice was not delivered: ${it.notice.error}`),
+      ]],
+      ["Answer", answerOf],
+      ["Actions", (it) => h("div.row", {}, answerButtons(release, review, it.name))],
+    ], (it) => it.name),
+    reports.map(({ skill, how_to_stay_compatible: advice }) =>
+      folded(release.deployment ? `How to stay compatible with ${skill}` : "How to stay compatible",
+        h("ul.lines", {}, advice.map((/** @type {string} */ line) => h("li", {}, line))))));
+}
+
+/** A build has a report for each skill that it may break, all with the same answers. @param {any} release */
+export function reviewCards(release) {
+  const byLabel = Map.groupBy(release.reviews, (/** @type {any} */ it) => it.version);
+  return [...byLabel.values()].map((reports) => reviewCard(release, reports));
+}
+
+/** An acceptance ends a grace period early. @param {any} release @param {any} grace */
+function endGraceButton(release, { consumer, version }) {
+  return button("End it now", () => ask({
+    title: `End ${consumer}'s grace period?`,
+    about: `Its calls will no longer be kept on ${describe(release, version)}.`,
+    fields: null,
+    verb: "End it",
+    act: () => sendAnswer(release, { answer: "accept", consumer }).then(() => "The grace has ended."),
+  }), { class: "small" });
+}
+
+/** @param {any} release */
+export function gracesCard(release) {
+  const item = (/** @type {any} */ grace) => h("li", { key: grace.consumer },
+    `${grace.consumer} stays on ${describe(release, grace.version)}`,
+    aside("It ends ", when(grace.until)),
+    h("div", {}, endGraceButton(release, grace)));
+  return release.graces.length > 0 && card("Grace periods", h("ul.items", {}, release.graces.map(item)));
+}

@@ -1,0 +1,47 @@
+// How pages name versions, builds and deployments, and what each is to its rollout.
+
+import { path } from "./api.js";
+import { h } from "./dom.js";
+import { badge, link } from "./ui.js";
+
+/** @type {Record<string, [string, import("./ui.js").Tone]>} */
+const ROLES = {
+  stable: ["stable", "good"],
+  canary: ["canary", "info"],
+  held: ["held", "warn"],
+  stand_in: ["standing in", "warn"],
+  rolled_back: ["rolled back", "plain"],
+  previous: ["previous", "plain"],
+  idle: ["idle", "plain"],
+};
+
+/** @param {string} name */
+export const deploymentAddress = (name) => path`#/releases/deployments/${name}`;
+
+/** @param {string} name */
+export const deploymentLink = (name) => link(deploymentAddress(name), name);
+
+/** Builds often share a version, so that alone does not tell them apart. @param {any} _ */
+export const versionAndBuild = ({ version, build }) => (build ? `${version}, build ${build}` : version);
+
+/** For a cell that does not wrap, which a commit's whole hash would stretch. @param {{build?: string}} _ */
+export const buildLine = ({ build }) => build && h("div.aside.build", {}, `build ${build}`);
+
+/**
+ * What one of a skill's versions is to its rollout, if anything.
+ * @param {{version: string, build?: string}} entry @param {any} rollout
+ */
+export function roleOf({ version, build }, rollout) {
+  // A deployment's rollout names builds, and a skill's names versions. A build's id may look like a version.
+  if (Boolean(build) !== Boolean(rollout.deployment)) return undefined;
+  const label = build ?? version;
+  const role = ["stable", "canary", "held", "stand_in"].find((name) => rollout[name] === label);
+  return role ?? (rollout.rolled_back.includes(label) ? "rolled_back" : undefined);
+}
+
+/** @param {string | undefined} role @param {{percent: number}} rollout */
+export function roleBadge(role, { percent }) {
+  if (!role) return null;
+  const [text, tone] = ROLES[role];
+  return badge(role === "canary" ? `${text} ${percent}%` : text, tone);
+}
