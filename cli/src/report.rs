@@ -140,12 +140,13 @@ fn print_releases(status: &FleetStatus) {
     for release in status.deployments.iter().chain(of_skills) {
         say(rollout::describe(release));
     }
-    for Unreleased { name, rolled_back, command, .. } in
+    for Unreleased { name, rolled_back, has_problems, command, .. } in
         status.unreleased.iter().take(MAX_UNRELEASED_SHOWN)
     {
         let why = if *rolled_back { ", since it was rolled back" } else { "" };
+        let first = if *has_problems { ", first mend what it has failed to load" } else { "" };
         say(format_args!(
-            "{name} is published, but takes no traffic{why}. To release it: {command}"
+            "{name} is published, but takes no traffic{why}. To release it{first}: {command}"
         ));
     }
     if status.unreleased.len() > MAX_UNRELEASED_SHOWN {

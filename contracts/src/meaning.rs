@@ -9,6 +9,19 @@ use crate::{Contract, json};
 const DECORATIONS: [&str; 2] = ["title", "$comment"];
 /// Lists whose order decides nothing.
 const SETS: [&str; 6] = ["required", "enum", "type", "allOf", "anyOf", "oneOf"];
+/// Their schemas describe the same value as the one that holds them, or may do so through a reference.
+const IN_PLACE: [&str; 10] = [
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "not",
+    "if",
+    "then",
+    "else",
+    "dependentSchemas",
+    "$defs",
+    "definitions",
+];
 const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 /// With any of these, where a schema stands can change what it does.
 const POSITIONAL: [&str; 4] = ["\"$id\"", "\"$anchor\"", "\"$dynamic", "\"$recursive"];
@@ -39,12 +52,12 @@ fn normalised(root: &Value) -> Value {
         inlines_left: if may_inline { MAX_INLINED } else { 0 },
         is_cut_short: false,
     };
-    let inlined = rewriter.schema(root, 0);
+    let inlined = rewriter.schema(root, 0, false);
     if may_inline && !rewriter.is_cut_short {
         return inlined;
     }
     // It refers to itself, or is too large to be written out, so its references stay.
-    Rewriter { root, inlines_left: 0, is_cut_short: true }.schema(root, 0)
+    Rewriter { root, inlines_left: 0, is_cut_short: true }.schema(root, 0, false)
 }
 
 struct Rewriter<'a> {
@@ -55,13 +68,19 @@ struct Rewriter<'a> {
 }
 
 impl Rewriter<'_> {
-    fn schema(&mut self, schema: &Value, depth: usize) -> Value {
+    /// With `is_beside_fields`, a schema around it may declare fields of the same value.
+    fn schema(&mut self, schema: &Value, depth: usize, is_beside_fields: bool) -> Value {
         let Some(keywords) = schema.as_object() else { return schema.clone() };
+        let is_beside_fields = is_beside_fields || may_declare_fields(schema);
         let mut plain = Map::new();
         for (keyword, value) in keywords {
             let is_written_out = DEFINITIONS.contains(&keyword.as_str()) && !self.is_cut_short;
             if !DECORATIONS.contains(&keyword.as_str()) && !is_written_out {
-                plain.insert(keyword.clone(), self.value_of(keyword, value, depth + 1));
+                let stays_beside = is_beside_fields && IN_PLACE.contains(&keyword.as_str());
+                plain.insert(
+                    keyword.clone(),
+                    self.value_of(keyword, value, depth + 1, stays_beside),
+                );
             }
         }
         if let Some(target) = self.target_of(schema, depth) {
@@ -73,22 +92,36 @@ impl Rewriter<'_> {
             }
         }
         simplify(&mut plain);
+        // Beside declared fields it does mean something, since it keeps the router from refusing others.
+        if !is_beside_fields && plain.get("additionalProperties") == Some(&Value::Bool(true)) {
+            plain.shift_remove("additionalProperties");
+        }
         plain.into()
     }
 
-    fn value_of(&mut self, keyword: &str, value: &Value, depth: usize) -> Value {
+    fn value_of(
+        &mut self,
+        keyword: &str,
+        value: &Value,
+        depth: usize,
+        is_beside_fields: bool,
+    ) -> Value {
         match value {
-            Value::Object(_) if ONE_SCHEMA.contains(&keyword) => self.schema(value, depth),
+            Value::Object(_) if ONE_SCHEMA.contains(&keyword) => {
+                self.schema(value, depth, is_beside_fields)
+            }
             Value::Object(schemas)
                 if SCHEMA_MAPS.contains(&keyword) || DEFINITIONS.contains(&keyword) =>
             {
                 schemas
                     .iter()
-                    .map(|(name, schema)| (name.clone(), self.schema(schema, depth)))
+                    .map(|(name, schema)| {
+                        (name.clone(), self.schema(schema, depth, is_beside_fields))
+                    })
                     .collect()
             }
             Value::Array(schemas) if SCHEMA_LISTS.contains(&keyword) || keyword == "items" => {
-                schemas.iter().map(|schema| self.schema(schema, depth)).collect()
+                schemas.iter().map(|schema| self.schema(schema, depth, is_beside_fields)).collect()
             }
             _ => {
                 // Such as `dependencies`, whose schemas are left as they are.
@@ -106,8 +139,15 @@ impl Rewriter<'_> {
             return None;
         };
         self.inlines_left -= 1;
-        Some(self.schema(target, depth + 1))
+        Some(self.schema(target, depth + 1, true))
     }
+}
+
+fn may_declare_fields(schema: &Value) -> bool {
+    let text = schema.to_string();
+    ["\"properties\"", "\"patternProperties\"", "\"unevaluatedProperties\"", "\"$ref\""]
+        .iter()
+        .any(|keyword| text.contains(keyword))
 }
 
 /// Picks one of each pair of spellings that libraries have moved between.
@@ -132,13 +172,6 @@ fn simplify(schema: &mut Map<String, Value>) {
     }
     if schema.get("required").and_then(Value::as_array).is_some_and(Vec::is_empty) {
         schema.shift_remove("required");
-    }
-    // Beside declared fields it does mean something, since it keeps the router from refusing others.
-    let is_bare_object = schema.keys().all(|key| {
-        ["type", "additionalProperties", "description", "default"].contains(&key.as_str())
-    });
-    if is_bare_object && schema.get("additionalProperties") == Some(&Value::Bool(true)) {
-        schema.shift_remove("additionalProperties");
     }
     for keyword in SETS {
         if let Some(members) = schema.get_mut(keyword).and_then(Value::as_array_mut) {
@@ -207,6 +240,10 @@ mod tests {
                 json!({"properties": {"a": {}}}),
             ],
             [json!({"$ref": "#/$defs/City"}), json!({"$ref": "#/$defs/Count"})],
+            [
+                json!({"allOf": [{"additionalProperties": true}, {"properties": {"a": {}}}]}),
+                json!({"allOf": [{}, {"properties": {"a": {}}}]}),
+            ],
         ];
         for [one, other] in pairs {
             assert_ne!(meaning(&one), meaning(&other), "{one} {other}");

@@ -60,13 +60,13 @@ pub(super) async fn for_verdict(
                     remote.show(Ok(body), print_report)?;
                     return Ok(is_well);
                 }
-                let progress = describe(&report.rollout);
-                if std::mem::replace(&mut last_said, progress.clone()) != progress {
-                    note(progress);
-                }
                 if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
                     remote.show(Ok(body), print_report)?;
                     bail!("the rollout has no verdict yet, and goes on");
+                }
+                let progress = format!("waiting; {}", describe(&report.rollout));
+                if std::mem::replace(&mut last_said, progress.clone()) != progress {
+                    note(progress);
                 }
             }
             Err(error)

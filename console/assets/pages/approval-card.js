@@ -133,11 +133,11 @@ export class ApprovalCard {
   }
 
   view() {
-    const { call_id: id, number, skill, version, requested, may_answer: mayAnswer } = this.approval;
+    const { call_id: id, number, skill, version, build, requested, may_answer: mayAnswer } = this.approval;
     const attributes = { key: this.key, class: !this.#isOpen && "finished", "aria-label": `${skill}, call ${id}` };
     return h("article.card.approval", attributes,
       h("header", {},
-        h("h2", {}, skill, " ", muted(version)),
+        h("h2", {}, skill, " ", muted(build ? `${version}, build ${build}` : version)),
         aside(number > 1 && `Approval ${number} of this call, `, number > 1 ? "asked " : "Asked ", when(requested))),
       h("div.halves", {},
         h("div.arguments", {},

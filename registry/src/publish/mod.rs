@@ -66,6 +66,8 @@ type Verdicts = HashMap<String, Result<String, String>>;
 pub struct Publication {
     /// Those on the offerings that were last written, once any have been.
     published: watch::Receiver<Option<Verdicts>>,
+    /// Why the last try to write them failed.
+    last_error: watch::Receiver<Option<String>>,
     stop: CancellationToken,
     task: AbortOnDropHandle<()>,
 }
@@ -93,7 +95,14 @@ impl Publication {
         contracts.iter().find_map(|contract| {
             match published.as_ref().and_then(|all| all.get(contract.digest())) {
                 Some(verdict) => verdict.clone().err(),
-                None => Some(format!("{} is not in the registry yet", contract.id())),
+                None => {
+                    let cause = self.last_error.borrow().as_ref().map(|error| format!(": {error}"));
+                    Some(format!(
+                        "{} is not in the registry yet{}",
+                        contract.id(),
+                        cause.unwrap_or_default()
+                    ))
+                }
             }
         })
     }
@@ -137,10 +146,15 @@ impl Registry {
     ) -> Publication {
         let publisher = self.publisher(address, options);
         let (announce, published) = watch::channel(None);
+        let (report, last_error) = watch::channel(None);
         let stop = CancellationToken::new();
-        let task =
-            AbortOnDropHandle::new(tokio::spawn(publisher.run(offerings, announce, stop.clone())));
-        Publication { published, stop, task }
+        let task = AbortOnDropHandle::new(tokio::spawn(publisher.run(
+            offerings,
+            announce,
+            report,
+            stop.clone(),
+        )));
+        Publication { published, last_error, stop, task }
     }
 }
 
@@ -166,12 +180,12 @@ impl Publisher {
         mut self,
         mut offerings: watch::Receiver<Vec<Offering>>,
         published: watch::Sender<Option<Verdicts>>,
+        last_error: watch::Sender<Option<String>>,
         stop: CancellationToken,
     ) {
         let mut lease = Lease::hold(self.store.clone());
         stop.run_until_cancelled(async {
             let mut under = None;
-            let mut warned = false;
             let mut must_look_again = self.options.build.is_some();
             let mut reviews =
                 tokio::time::interval_at(tokio::time::Instant::now() + REVIEW_EVERY, REVIEW_EVERY);
@@ -185,13 +199,13 @@ impl Publisher {
                 let wanted = offerings.borrow_and_update().clone();
                 if let Some(current) = current {
                     if let Err(error) = self.sync(current, &wanted).await {
-                        if !std::mem::replace(&mut warned, true) {
+                        if last_error.send_replace(Some(error.to_string())).is_none() {
                             tracing::warn!("could not publish, and will keep trying: {error}");
                         }
                         pause().await;
                         continue;
                     }
-                    warned = false;
+                    last_error.send_replace(None);
                     published.send_replace(Some(self.verdicts.clone()));
                 }
                 tokio::select! {

@@ -55,6 +55,9 @@ pub struct Release {
     /// The build that last took the place of a stable one with no instance. It keeps that place while it runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stand_in: Option<Label>,
+    /// By the id of each skill that the stable build lacks, the first stand-in to have it. Later ones are held to its contract.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub introduced_by: BTreeMap<String, Label>,
     /// The newest entry of the history.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_event: Option<Event>,
@@ -196,7 +199,9 @@ pub enum RolloutError {
     NotAsked(Label, String),
     #[error("a grace period may last up to 7 days")]
     GraceTooLong,
-    #[error("a skill may have {0} versions under review; release or retire one first")]
+    #[error(
+        "at most {0} versions or builds may be under review; release, roll back or retire one first"
+    )]
     TooManyReviews(usize),
 }
 
@@ -236,6 +241,7 @@ impl Release {
             graces: BTreeMap::new(),
             overrides: None,
             stand_in: None,
+            introduced_by: BTreeMap::new(),
             last_event: None,
             events: Vec::new(),
             unknown: Map::new(),
@@ -257,6 +263,7 @@ impl Release {
         let canary = self.canary.as_ref().map(|canary| &canary.version);
         [Some(&self.stable), canary, self.previous.as_ref(), self.stand_in.as_ref()]
             .contains(&Some(version))
+            || self.introduced_by.values().any(|build| build == version)
             || self.reviews.contains_key(version)
             || self.graces.values().any(|grace| grace.version == *version)
     }
@@ -411,10 +418,26 @@ impl Release {
             state: RolloutState::Promoted,
             canary: None,
             stand_in: None,
+            introduced_by: BTreeMap::new(),
             previous: Some(self.stable.clone()),
             stable,
             ..next
         })
+    }
+
+    /// Makes the build that stands in for stable the stable one.
+    pub fn adopt(&self, stand_in: &Label, now_ms: i64) -> Self {
+        let detail = format!("it was standing in for {}", self.stable);
+        let mut next = self.noting("adopt", stand_in, detail, now_ms);
+        next.reviews.values_mut().for_each(|review| review.plan = None);
+        Self {
+            state: RolloutState::None,
+            stable: stand_in.clone(),
+            previous: None,
+            stand_in: None,
+            introduced_by: BTreeMap::new(),
+            ..next
+        }
     }
 
     /// Ends a running or held rollout, or undoes the promotion that was the last move.

@@ -15,7 +15,17 @@ from harness.waiting import until
 from harness.web import try_get
 from harness.workers import start_folder_worker, start_lab_worker
 
-CONFIG = callers(owner="admin = true", billing="", support="", narrow='skills = ["none.*"]')
+CONFIG = callers(
+    owner="admin = true",
+    billing="",
+    support="",
+    narrow='skills = ["none.*", "partly.seen"]',
+    tenant='inject = { tenant = "a" }',
+)
+CONFIG += """
+[skills."guarded.old"]
+approval = {}
+"""
 OWNER = key_of("owner")
 
 
@@ -107,6 +117,9 @@ class Deployment:
     def report(self, router=None):
         return (router or self.fleet.first).get_json(f"/v1/admin/deployments/{self.name}")
 
+    def record(self):
+        return self.fleet.etcd.value(f"/skillway/v1/domains/.deployments/{self.name}")
+
     def settled(self, **expected):
         until(lambda: all(expected.items() <= self.report(it).items() for it in self.fleet.routers), str(expected))
 
@@ -129,6 +142,22 @@ class Deployment:
         """The builds that answer some calls through both routers, or the errors."""
         replies = [self.call(skill, arguments, router=router, **options) for router in self.fleet.routers * 3]
         return {reply["meta"].get("build", "none") if reply["ok"] else reply["error"] for reply in replies}
+
+    def approve(self, pending):
+        """Returns what then comes of billing's call."""
+        call_id = pending["meta"]["call_id"]
+
+        def asked():
+            waiting = self.fleet.first.get_json("/v1/approvals")["approvals"]
+            return [it["number"] for it in waiting if it["call_id"] == call_id]
+
+        def outcome():
+            return self.fleet.first.get(f"/v1/calls/{call_id}/result", token=key_of("billing")).json()
+
+        answered = until(asked, "the request for approval")
+        self.fleet.cli("approvals", "approve", call_id)
+        until(lambda: outcome().get("error") != "call_pending" or asked() > answered, "it to go on")
+        return outcome()
 
     def unbroken_load(self, *skills):
         """Calls each through both routers during a block. None may fail."""

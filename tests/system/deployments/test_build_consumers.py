@@ -56,7 +56,7 @@ def test_each_build_takes_the_place_of_the_one_that_was_held(crm):
 
 def test_one_callers_bad_arguments_and_feedback_roll_nothing_back(fleet, crm):
     for build in ["b1", "b2"]:
-        crm.start(build, crm.contract("a", input_schema=schema(n={"type": "integer"})))
+        crm.start(build, crm.contract("a", input_schema=schema(n={"type": "integer"})), crm.contract("idle"))
     crm.move("start", "--to", "b2", "--auto", "--steps", "50", "--min-calls", "60", "--step-time", "4s")
     sessions = [f"session-{number}" for number in range(60)]
     on_canary = {it for it in sessions if crm.call("a", session=it, caller="billing")["meta"]["build"] == "b2"}
@@ -64,7 +64,7 @@ def test_one_callers_bad_arguments_and_feedback_roll_nothing_back(fleet, crm):
     for session in sessions:
         is_canary = session in on_canary
         crm.call("a", {"n": "no number" if is_canary else 1}, session=session, caller="support")
-        feedback = {"session": session, "skill": crm.id("a"), "task_completed": not is_canary}
+        feedback = {"session": session, "task_completed": not is_canary}
         assert fleet.first.post_json("/v1/feedback", feedback, token=key_of("support"))["counted_for"]
     with Traffic(lambda: crm.call("a", caller="billing"), lambda: crm.call("a", caller="support")):
         fleet.cli("rollout", "status", "--deployment", crm.name, "--wait", "--timeout", "40s")

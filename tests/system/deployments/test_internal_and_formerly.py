@@ -57,3 +57,55 @@ def test_another_domain_does_not_get_the_calls_of_a_skill_that_is_only_down(flee
         owner.stop()
         assert crm.reached("pay") == {"unavailable"}
         assert crm.call("never")["meta"]["skill"] == other.id("taker")
+
+
+def test_an_heir_in_the_same_domain_comes_before_any_other(fleet, crm):
+    crm.start("b1", crm.contract("new", formerly=[crm.id("old")]))
+    with closing(Deployment(fleet, "aaa")) as other:
+        other.start("b1", other.contract("taker", formerly=[crm.id("old")]))
+        assert crm.call("old")["meta"]["skill"] == crm.id("new")
+
+
+def test_the_old_id_follows_a_pin_and_a_session_into_their_build(crm):
+    crm.start("b1", crm.contract("old"))
+    renaming = crm.start("b2", crm.contract("new", formerly=[crm.id("old")]))
+    assert crm.reached("old", build="b2") == {"b2"}
+    crm.move("start", "--to", "b2", "--percent", "100")
+    assert crm.reached("old", session="s") == {"b2"}
+    renaming.kill_and_wait()
+    assert crm.reached("old", session="s") == {"b1"}
+    crm.move("promote", "--force")
+    assert crm.reached("old", build="b1") == {"b1"}
+
+
+def test_no_write_runs_again_after_a_rename_or_its_rollback(fleet, crm):
+    keyed = {"effect": "write", "idempotency": {"key": "arguments"}}
+    crm.start("b1", crm.contract("sent", effect="write"), crm.contract("derived", **keyed))
+    crm.start(
+        "b2",
+        crm.contract("sent2", effect="write", formerly=[crm.id("sent")]),
+        crm.contract("derived2", formerly=[crm.id("derived")], **keyed),
+    )
+
+    def replays(order, derived="derived"):
+        with_key = fleet.first.call(crm.id("sent"), {"order": order}, headers={"idempotency-key": order})
+        return [it["meta"].get("replayed", False) for it in [with_key, crm.call(derived, {"order": order})]]
+
+    assert replays("before") == [False, False]
+    crm.release("b2")
+    assert replays("before") == replays("before", "derived2") == [True, True]
+    assert replays("after", "derived2") == [False, False]
+    crm.move("rollback")
+    assert replays("after") == [True, True]
+
+
+def test_a_rename_lifts_neither_an_off_switch_nor_an_operators_guard(fleet):
+    with closing(Deployment(fleet, "guarded")) as crm:
+        crm.start("b1", crm.contract("old"), crm.contract("off"))
+        crm.start("b2", crm.contract("new", formerly=["guarded.old"]), crm.contract("on", formerly=["guarded.off"]))
+        fleet.cli("disable", "guarded.off", "--reason", "a test")
+        crm.release("b2")
+        assert crm.reached("off") == crm.reached("on") == {"skill_disabled"}
+        assert crm.reached("old") == crm.reached("new") == {"call_pending"}
+        fleet.cli("enable", "guarded.off")
+        until(lambda: crm.reached("off") == {"b2"})

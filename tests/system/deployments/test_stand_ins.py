@@ -48,10 +48,10 @@ def test_the_old_build_answers_when_the_promoted_one_ends(crm, ending):
         assert crm.reached("read") == {"b1"}
 
 
-def test_a_stand_in_keeps_its_place_while_it_has_instances(fleet, crm):
+def test_a_stand_in_keeps_its_place_while_it_has_instances(crm):
     workers = [crm.start(build, crm.contract("read")) for build in ["b1", "b2"]]
     workers[0].stop()
-    until(lambda: "stand_in" in fleet.etcd.value(f"/skillway/v1/domains/.deployments/{crm.name}"), "its record")
+    until(lambda: "stand_in" in crm.record(), "its record")
     crm.start("b3", crm.contract("read"))
     crm.start("b2", crm.contract("read"))
     workers[1].stop()
@@ -108,7 +108,7 @@ def test_so_does_an_unproven_version(fleet, crm):
             crm.contract("shaped", number, output_schema=output_schema),
         ]
 
-    echoes = [schema(echo=codes) for codes in [CODES[0], schema(code={"type": "string", "pattern": "^[a-z]+(Q{9})?$"})]]
+    echoes = [schema(echo=codes) for codes in [CODES[0], schema(code={"type": "string", "pattern": "^[a-z]+(?:(?<=zebra)Q)?$"})]]
     stable = crm.start(None, *version("1.0.0", CODES[0], echoes[0]))
     until(lambda: crm.reached("shaped") == {"none"})
     crm.start(None, *version("1.0.1", CODES[1], echoes[1]))
@@ -117,7 +117,7 @@ def test_so_does_an_unproven_version(fleet, crm):
     assert crm.call("read")["meta"]["version"] == "1.0.1"
     assert crm.reached("write") == crm.reached("write", version="v1") == {"unavailable"}
     assert crm.reached("shaped", {"code": "a"}) == {"none"}
-    assert crm.reached("shaped", {"code": "a" + "Q" * 9}) == {"unavailable"}
+    assert crm.reached("shaped", {"code": "zebraQ"}) == {"unavailable"}
 
 
 def test_workers_move_into_a_deployment_without_a_lost_call(fleet, crm):
@@ -133,3 +133,53 @@ def test_workers_move_into_a_deployment_without_a_lost_call(fleet, crm):
     crm.start("b2", crm.contract("read"), crm.contract("write", effect="write"))
     crm.release("b2")
     assert crm.reached("flow") == {"skill_not_found"}
+
+
+def replace_without_rollout(crm, old, build, *contracts):
+    worker = crm.start(build, *contracts)
+    old.stop()
+    until(lambda: f'"stand_in":"{build}"' in crm.record(), "its record")
+    crm.settled(stand_in=build)
+    return worker
+
+
+def test_the_next_rollout_starts_from_the_build_that_stands_in(fleet, crm):
+    first = crm.start("b1", crm.contract("a"))
+    replace_without_rollout(crm, first, "b2", crm.contract("a"), crm.contract("added"))
+    fleet.cli("consumer", "add", "support", "--skills", crm.id("added"))
+    crm.start("b3", crm.contract("a"), crm.contract("added", "2.0.0", input_schema=schema("region")))
+
+    crm.move("start", "--to", "b3", "--percent", "100", status=1)
+    assert [event["action"] for event in crm.history()] == ["adopt", "notify", "hold"]
+    fleet.cli("consumer", "grace", "--deployment", crm.name, caller="support")
+    crm.settled(state="running")
+    crm.move("promote")
+    assert crm.reached("a", caller="support") == crm.reached("added", caller="support") == {"b2"}
+    crm.move("rollback")
+    assert crm.reached("a") == {"b2"}
+
+
+def test_a_stand_in_that_broke_a_consumer_is_not_made_stable_on_the_way(fleet, crm):
+    first = crm.start("b1", crm.contract("a"))
+    fleet.cli("consumer", "add", "support", "--skills", crm.id("a"))
+    broken = crm.contract("a", "2.0.0", input_schema=schema("region"))
+    replace_without_rollout(crm, first, "b2", broken)
+    crm.start("b3", broken)
+    crm.move("start", "--to", "b3", "--percent", "100", status=1)
+    crm.settled(stable="b1", held="b3")
+
+
+def test_a_later_stand_in_is_held_to_the_skills_that_an_earlier_one_brought(crm):
+    first = crm.start("b1", crm.contract("a"))
+    guarded = crm.contract("pay", effect="write", approval={})
+    second = replace_without_rollout(crm, first, "b2", crm.contract("a"), guarded, crm.contract("new"))
+    unguarded = crm.contract("pay", "2.0.0", effect="write")
+    replace_without_rollout(crm, second, "b3", crm.contract("a"), unguarded, crm.contract("new"))
+    assert crm.reached("new") == {"b3"}
+    assert crm.reached("pay", caller="billing") == {"call_pending"}
+
+
+def test_status_says_how_to_let_go_of_a_skill_that_the_stand_in_lacks(fleet, crm):
+    first = crm.start("b1", crm.contract("a"), crm.contract("gone"))
+    replace_without_rollout(crm, first, "b2", crm.contract("a"))
+    assert f"--deployment {crm.name} --to b2" in fleet.cli("status").stdout

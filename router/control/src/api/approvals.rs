@@ -7,6 +7,7 @@ use skillway_contracts::Version;
 use skillway_pipeline::WantedApproval;
 use skillway_pipeline::clock::time_at;
 use skillway_pipeline::outcome::Verdict;
+use skillway_registry::Label;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -37,6 +38,9 @@ pub struct ListedApproval {
     pub number: usize,
     pub skill: String,
     pub version: Version,
+    /// The build that the call had reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Label>,
     /// As they will run, with sensitive values redacted.
     pub arguments: Box<RawValue>,
     pub caller: String,
@@ -69,6 +73,7 @@ impl From<WantedApproval> for ListedApproval {
             number: waiting.number,
             skill: approval.skill,
             version: approval.version,
+            build: approval.build,
             arguments: approval.arguments.unwrap_or_default(),
             caller: waiting.caller,
             called,

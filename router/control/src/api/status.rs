@@ -54,6 +54,9 @@ pub struct Unreleased {
     pub name: String,
     pub instances: usize,
     pub rolled_back: bool,
+    /// Some of a build's files have not loaded, so a rollout would refuse it.
+    #[serde(default)]
+    pub has_problems: bool,
     /// What would begin to release it.
     pub command: String,
 }

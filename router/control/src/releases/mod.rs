@@ -18,6 +18,7 @@ pub(crate) mod subject;
 pub(crate) mod unreleased;
 pub(crate) mod upkeep;
 pub mod usage;
+pub(crate) mod viewer;
 
 use skillway_registry::{Error, Release};
 use subject::Subject;

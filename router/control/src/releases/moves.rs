@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use skillway_contracts::diff::Verdict;
 use skillway_pipeline::clock::now_ms;
-use skillway_pipeline::identity::Caller;
 use skillway_pipeline::table::{Skill, Table};
 use skillway_registry::{Event, Label, Release};
 
-use super::report::event_for;
 use super::subject::{SkillChange, Subject};
+use super::viewer::Viewer;
 use super::{consumers, evidence};
 use crate::refusal::{Refusal, bad_request};
 use crate::state::RouterState;
@@ -47,23 +46,23 @@ pub(crate) async fn change_release(
 
 /// Refuses a move whose sender has `seen` another state of the release than this.
 pub(crate) fn check_revision(
-    caller: &Caller,
+    viewer: &Viewer,
     seen: Option<i64>,
     release: &Release,
 ) -> Result<(), Refusal> {
-    let Some(seen) = seen.filter(|seen| *seen != release.revision()) else { return Ok(()) };
-    let mut detail = format!(
-        "the release has changed since revision {seen}, and is now at {}",
-        release.revision()
-    );
+    if seen.is_none_or(|seen| seen == release.revision()) {
+        return Ok(());
+    }
+    let mut detail = String::from("the release has changed since you saw it");
     if let Some(Event { by, action, version, time, detail: particulars, .. }) =
-        release.last_event.clone().map(|it| event_for(caller, it))
+        release.last_event.clone().map(|it| viewer.event(it))
     {
         let particulars =
             if particulars.is_empty() { String::new() } else { format!(" ({particulars})") };
         detail +=
             &format!(". The last change was {action} {version}{particulars}, by {by} at {time:.0}");
     }
+    detail += &format!(". Its revision is now {}", release.revision());
     Err(Refusal::conflict(detail, "Look at it again, and then decide."))
 }
 
@@ -84,6 +83,10 @@ pub(crate) struct Asking {
 }
 
 impl Asking {
+    pub(crate) fn asks_nobody(&self) -> bool {
+        self.consumers.is_empty()
+    }
+
     pub(crate) fn open(&self, release: &Release, label: &Label) -> Result<Release, Refusal> {
         let mut next = release.ask(label, &self.consumers, now_ms())?;
         if let Some(review) = next.reviews.get_mut(label) {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::table::{BuildState, Deployment, Skill};
-use skillway_registry::{Event, Label, Release};
+use skillway_registry::{Label, Release};
 
 use super::judge::judge;
 use super::subject::Subject;
+use super::viewer::Viewer;
 use super::{evidence, reviews};
 use crate::api::releases::{BuildReport, BuildRole, Grace, Rollout, RolloutReport, Shadow};
 use crate::refusal::Refusal;
@@ -101,6 +102,7 @@ pub(crate) async fn full_report(
     caller: Arc<Caller>,
     subject: Subject,
 ) -> Result<RolloutReport, Refusal> {
+    let viewer = Viewer::of(shared, &caller, &subject);
     let release = &subject.release;
     let graces = release.graces.iter().filter(|(name, _)| caller.admin || **name == caller.name);
     let graces = graces.map(|(name, grace)| Grace {
@@ -118,7 +120,7 @@ pub(crate) async fn full_report(
         verdict: None,
         shadow: None,
         graces: graces.collect(),
-        last_event: release.last_event.clone().map(|event| event_for(&caller, event)),
+        last_event: release.last_event.clone().map(|event| viewer.event(event)),
         overrides: release.overrides.clone(),
         reviews: Vec::new(),
     };
@@ -134,8 +136,8 @@ pub(crate) async fn full_report(
                 }
             });
         if let Some(canary) = release.canary.clone() {
-            report.verdict =
-                Some(shared.off_the_call_path(move |_| judge(&by_skill, &canary, now_ms())).await?);
+            let judging = shared.off_the_call_path(move |_| judge(&by_skill, &canary, now_ms()));
+            report.verdict = Some(viewer.verdict(judging.await?));
         }
     }
     report.reviews = shared.off_the_call_path(move |_| reviews::seen_by(&caller, &subject)).await?;
@@ -153,15 +155,4 @@ pub(crate) async fn full_report_of_skill(
     report.rollout.skill = Some(skill.id.to_string());
     report.overrides = skill.release.as_ref().and_then(|release| release.overrides.clone());
     Ok(report)
-}
-
-/// An entry of the history, without another consumer's words.
-pub(crate) fn event_for(caller: &Caller, mut event: Event) -> Event {
-    if !caller.admin
-        && event.by != caller.name
-        && ["accept", "reject", "grace"].contains(&event.action.as_str())
-    {
-        event.detail.truncate(event.detail.find("; ").unwrap_or(event.detail.len()));
-    }
-    event
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use skillway_contracts::Version;
 use skillway_contracts::model::Effect;
 use skillway_contracts::text::{clip, list};
+use skillway_contracts::{SkillId, Version};
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::Failure;
@@ -13,6 +13,7 @@ use skillway_registry::{Auto, Label, Plan, Release, RolloutError, VersionState};
 
 use super::moves::{Asking, change_release, check_override, check_revision, must_agree};
 use super::subject::Subject;
+use super::viewer::Viewer;
 use crate::api::releases::{AutoPlan, AutoSettings, Move};
 use crate::refusal::{Refusal, bad_request};
 use crate::state::RouterState;
@@ -21,31 +22,70 @@ use crate::state::RouterState;
 pub(crate) async fn make(
     shared: &Arc<RouterState>,
     caller: &Caller,
-    subject: &Subject,
+    as_found: &Subject,
     action: &str,
     request: &Move,
 ) -> Result<Subject, Refusal> {
     check_override(request.r#override.as_deref())?;
-    let asking = match action {
-        "start" => must_agree(shared, subject, &target_of(subject, request)?, request.ask).await?,
-        _ => Asking::default(),
+    let to = (action == "start").then(|| target_of(as_found, request)).transpose()?;
+    let adopted = match &to {
+        Some(to) => stand_in_to_adopt(shared, as_found, to).await?,
+        None => None,
+    };
+    let adopting = |release: Release| match &adopted {
+        Some(build) if release.stable == as_found.release.stable && release.canary.is_none() => {
+            release.adopt(build, now_ms())
+        }
+        _ => release,
+    };
+    let subject = &as_found.under(adopting(as_found.release.clone()));
+    let asking = match &to {
+        Some(to) => must_agree(shared, subject, to, request.ask).await?,
+        None => Asking::default(),
     };
     let reason = request.r#override.as_ref().unwrap_or(&request.reason);
+    let viewer = Viewer::of(shared, caller, subject);
     let record = |release: Release| {
-        check_revision(caller, request.revision, &release)?;
+        check_revision(&viewer, request.revision, &release)?;
+        let release = adopting(release);
         let next = apply(request, action, subject, &release, &asking)?;
         if let Some(skill) = subject.as_skill() {
             check_not_undone_by_following(skill, &release, &next)?;
         }
-        if let Some(deployment) = subject.deployment.as_ref().filter(|_| !request.force) {
-            check_build_is_whole(deployment, action, &next)?;
+        let advancing = match action {
+            "start" => to.as_ref(),
+            "promote" => Some(&next.stable),
+            _ => None,
+        };
+        if let Some((deployment, build)) = subject.deployment.as_ref().zip(advancing)
+            && !request.force
+        {
+            check_build_is_whole(deployment, build)?;
         }
         check_stable_can_serve(subject, &release, &next, request.force)?;
         Ok(next.by(&caller.name, reason))
     };
-    let moved = change_release(shared, subject, record).await?;
+    let moved = change_release(shared, as_found, record).await?;
     tracing::info!(release = %subject.id, %action, "a rollout was moved");
     Ok(moved)
+}
+
+/// After a deploy with no rollout, callers have the stand-in. So the next rollout is compared with that, keeps
+/// consumers on that, and goes back to that, unless making it stable would itself need their consent.
+async fn stand_in_to_adopt(
+    shared: &Arc<RouterState>,
+    subject: &Subject,
+    to: &Label,
+) -> Result<Option<Label>, Refusal> {
+    let Some(deployment) = &subject.deployment else { return Ok(None) };
+    let Some(stand_in) = deployment.stand_in() else { return Ok(None) };
+    let is_settled = ![stand_in, &subject.release.stable].contains(&to)
+        && subject.is_running(stand_in)
+        && subject.release.canary.is_none()
+        && !subject.skills.iter().any(|skill| skill.is_strict())
+        && check_build_is_whole(deployment, stand_in).is_ok();
+    let is_agreed = is_settled && must_agree(shared, subject, stand_in, false).await?.asks_nobody();
+    Ok(is_agreed.then(|| stand_in.clone()))
 }
 
 pub(crate) fn target_of(subject: &Subject, request: &Move) -> Result<Label, Failure> {
@@ -182,36 +222,25 @@ fn check_not_undone_by_following(
 
 /// A build whose file does not load has fewer skills. Stable would answer for them during the rollout, so that
 /// nothing looked wrong until the promotion took them away.
-fn check_build_is_whole(
-    deployment: &Deployment,
-    action: &str,
-    next: &Release,
-) -> Result<(), Refusal> {
-    let advancing = match action {
-        "start" => next.canary.as_ref().map(|canary| &canary.version).or(next.held()),
-        "promote" => Some(&next.stable),
-        _ => None,
-    };
-    let Some((id, build)) = advancing.and_then(|id| deployment.builds.get_key_value(id)) else {
+fn check_build_is_whole(deployment: &Deployment, id: &Label) -> Result<(), Refusal> {
+    let Some(build) = deployment.builds.get(id) else { return Ok(()) };
+    let stable = deployment.builds.get(&deployment.release.stable);
+    let of_stable = stable.into_iter().flat_map(|it| it.contracts.keys());
+    let lacking: Vec<_> = of_stable.filter(|skill| !build.contracts.contains_key(*skill)).collect();
+    // A file that does not load in stable either must not stand in the way of every release.
+    let is_new = |name: &SkillId| stable.is_none_or(|it| !it.problems.contains_key(name));
+    let mut problems = build.problems.iter();
+    let Some((name, problem)) = problems.find(|(name, _)| is_new(name) || !lacking.is_empty())
+    else {
         return Ok(());
     };
-    let of_stable = deployment
-        .builds
-        .get(&deployment.release.stable)
-        .into_iter()
-        .flat_map(|it| it.contracts.keys());
-    let lacking: Vec<_> = of_stable.filter(|skill| !build.contracts.contains_key(*skill)).collect();
-    match build.problems.iter().next().filter(|_| !lacking.is_empty()) {
-        Some((name, problem)) => {
-            let detail = format!(
-                "build {id} lacks {}, and has failed to load {name}: {}",
-                list(lacking, 5),
-                clip(problem, 300)
-            );
-            Err(Refusal::conflict(detail, "Mend it, or pass --force."))
-        }
-        None => Ok(()),
-    }
+    let loss = if lacking.is_empty() {
+        String::new()
+    } else {
+        format!("lacks {}, and ", list(lacking, 5))
+    };
+    let detail = format!("build {id} {loss}has failed to load {name}: {}", clip(problem, 300));
+    Err(Refusal::conflict(detail, "Mend it, or pass --force."))
 }
 
 fn check_stable_can_serve(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use skillway_pipeline::table::{Deployment, Skill, SkillVersion, Table};
+use skillway_pipeline::table::{BuildState, Deployment, Skill, SkillVersion, Table};
 use skillway_registry::{Label, Release, ReleaseId};
 
 use crate::api::status::Unreleased;
@@ -22,6 +22,7 @@ fn describe(id: &ReleaseId, release: &Release, label: &Label, instances: usize) 
         name: id.with(label),
         instances,
         rolled_back: release.rolled_back.contains(label),
+        has_problems: false,
         command: id.start_command(label, 10),
     }
 }
@@ -39,9 +40,13 @@ fn of_deployment(deployment: &Deployment) -> Vec<Unreleased> {
     ];
     let waiting = deployment
         .builds
-        .keys()
-        .filter(|id| deployment.instances(id) > 0 && !with_a_part.contains(&Some(id)));
-    waiting.map(|id| describe(&deployment.id(), release, id, deployment.instances(id))).collect()
+        .iter()
+        .filter(|(id, build)| !build.instances.is_empty() && !with_a_part.contains(&Some(id)));
+    let describe_build = |(id, build): (&Label, &BuildState)| Unreleased {
+        has_problems: !build.problems.is_empty(),
+        ..describe(&deployment.id(), release, id, build.instances.len())
+    };
+    waiting.map(describe_build).collect()
 }
 
 fn of_skill(skill: &Skill) -> Vec<Unreleased> {

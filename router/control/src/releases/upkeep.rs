@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use skillway_contracts::SkillId;
 use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::table::{Deployment, Table};
-use skillway_registry::{Build, Error, Release};
+use skillway_registry::{Build, Error, Label, Release};
 use tokio::time::sleep;
 
 use super::amend;
@@ -51,8 +52,10 @@ async fn tend(
         let mut next = release.clone();
         if release.stable == deployment.release.stable
             && release.stand_in == deployment.release.stand_in
+            && let Some(stand_in) = deployment.stand_in()
         {
-            next.stand_in = deployment.stand_in().cloned().or(next.stand_in);
+            next.introduced_by = introducers(deployment, release, stand_in);
+            next.stand_in = Some(stand_in.clone());
         }
         next.rolled_back.drain(..release.rolled_back.len().saturating_sub(MAX_ROLLED_BACK));
         (next != *release).then(|| next.touched(now_ms()))
@@ -61,6 +64,23 @@ async fn tend(
         amend(shared, &Subject::deployment(table, deployment), tidied).await?;
     }
     forget_old_builds(shared, deployment).await
+}
+
+/// For each skill that `stand_in` has and stable lacks, the first stand-in to have had it.
+fn introducers(
+    deployment: &Deployment,
+    release: &Release,
+    stand_in: &Label,
+) -> BTreeMap<String, Label> {
+    let skills = deployment.builds.get(stand_in).into_iter().flat_map(|it| it.contracts.keys());
+    let introducer = |skill: &SkillId| {
+        let first = release
+            .introduced_by
+            .get(skill.as_str())
+            .filter(|it| !release.rolled_back.contains(it));
+        (skill.to_string(), first.unwrap_or(stand_in).clone())
+    };
+    skills.filter(|skill| !deployment.has_skill(&release.stable, skill)).map(introducer).collect()
 }
 
 async fn forget_old_builds(shared: &RouterState, deployment: &Deployment) -> Result<(), Error> {

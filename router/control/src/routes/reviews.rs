@@ -16,6 +16,7 @@ use crate::releases::consumers::ByReview;
 use crate::releases::moves::{change_release, check_revision};
 use crate::releases::reviews;
 use crate::releases::subject::Subject;
+use crate::releases::viewer::Viewer;
 use crate::state::RouterState;
 
 pub(super) async fn list(State(shared): App, Extension(caller): Who) -> Reply<ReviewList> {
@@ -100,7 +101,7 @@ async fn take_answer(
         let has_a_say = release.graces.contains_key(consumer)
             || release.reviews.values().any(|it| it.consumers.contains_key(consumer));
         if has_a_say || caller.admin {
-            check_revision(caller, request.revision, &stored)?;
+            check_revision(&Viewer::of(shared, caller, subject), request.revision, &stored)?;
         }
         if let Some(version) = version_waiting_for(&release, consumer, named.as_ref())? {
             let next = release.answer(&version, consumer, answer, &request.note, now_ms())?;

@@ -50,8 +50,10 @@ pub(super) fn of_registry(shared: &RouterState) -> RegistryStatus {
 }
 
 fn writes_without_idempotency(table: &Table) -> Vec<String> {
-    let is_one =
-        |skill: &Skill| skill.stable_version().is_some_and(|it| it.published.is_unkeyed_write());
+    let is_one = |skill: &Skill| {
+        !skill.is_internal()
+            && skill.stable_version().is_some_and(|it| it.published.is_unkeyed_write())
+    };
     table
         .skills()
         .into_iter()

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use skillway_contracts::Version;
+use skillway_registry::Label;
 
 use crate::clock::time_at;
 use crate::outcome::{Code, Decision, Failure, Verdict};
@@ -13,6 +14,9 @@ pub struct Approval {
     pub step: String,
     pub skill: String,
     pub version: Version,
+    /// The one that the call had reached. Another with that version may come to run it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Label>,
     /// A digest of the arguments that it covers.
     pub(crate) digest: String,
     /// The same arguments, redacted. They are dropped once it has been answered.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use skillway_contracts::Version;
 use skillway_contracts::model::Effect;
+use skillway_registry::Build;
 
 use super::{Approval, CallState, DerivedKeyUse, FlowProgress, Orphan, SentAttempt};
 use crate::effects::{Action, Execution, relative_path};
@@ -21,6 +22,8 @@ pub(crate) struct Checkpoint {
     /// Those of the flows within it.
     #[serde(skip_serializing_if = "IndexMap::is_empty")]
     inner_versions: IndexMap<String, Version>,
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    builds: IndexMap<String, Build>,
     contracts: IndexMap<String, String>,
     results: IndexMap<String, Box<RawValue>>,
     meta: Meta,
@@ -52,11 +55,12 @@ pub(crate) struct Checkpoint {
 impl Checkpoint {
     /// For a key that was claimed for `step`, or with the empty step for a resume token.
     pub(crate) fn under(state: &CallState, step: &str) -> Self {
-        let FlowProgress { mut versions, contracts, results, meta, key_uses, undoing } =
+        let FlowProgress { mut versions, builds, contracts, results, meta, key_uses, undoing } =
             state.flow.under(step);
         let mut checkpoint = Self {
             version: versions.shift_remove("").map(|it| it.to_string()).unwrap_or_default(),
             inner_versions: versions,
+            builds,
             contracts,
             results,
             meta,
@@ -137,12 +141,19 @@ impl Checkpoint {
     /// Puts it in the place of all that the call knows of `step`.
     pub(crate) fn restore_under(self, state: &mut CallState, step: &str) {
         let Self {
-            contracts, results, meta, key_uses, undoing, inner_versions: mut versions, ..
+            builds,
+            contracts,
+            results,
+            meta,
+            key_uses,
+            undoing,
+            inner_versions: mut versions,
+            ..
         } = self;
         versions.extend(self.version.parse().ok().map(|version| (String::new(), version)));
         state.flow.replace_under(
             step,
-            FlowProgress { versions, contracts, results, meta, key_uses, undoing },
+            FlowProgress { versions, builds, contracts, results, meta, key_uses, undoing },
         );
 
         state.stored.last_attempt = self.last_attempt;

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use skillway_contracts::Version;
+use skillway_registry::Build;
 
 use crate::effects::relative_path;
 use crate::outcome::{Failure, Meta};
@@ -25,6 +26,8 @@ pub(crate) fn is_undo(step: &str) -> bool {
 pub(crate) struct FlowProgress {
     /// The version of each flow that was begun.
     pub(crate) versions: IndexMap<String, Version>,
+    /// The build of each that has one for its steps.
+    pub(crate) builds: IndexMap<String, Build>,
     /// The digest of each.
     pub(crate) contracts: IndexMap<String, String>,
     pub(crate) results: IndexMap<String, Box<RawValue>>,
@@ -68,6 +71,7 @@ impl FlowProgress {
     pub(crate) fn under(&self, step: &str) -> Self {
         Self {
             versions: part(&self.versions, step),
+            builds: part(&self.builds, step),
             contracts: part(&self.contracts, step),
             results: part(&self.results, step),
             meta: if step.is_empty() { self.meta.clone() } else { Meta::default() },
@@ -79,6 +83,7 @@ impl FlowProgress {
     /// The reverse of [`Self::under`].
     pub(crate) fn replace_under(&mut self, step: &str, part: Self) {
         replace_part(&mut self.versions, step, part.versions);
+        replace_part(&mut self.builds, step, part.builds);
         replace_part(&mut self.contracts, step, part.contracts);
         replace_part(&mut self.results, step, part.results);
         replace_part(&mut self.key_uses, step, part.key_uses);

@@ -21,6 +21,7 @@ pub use options::{CallOptions, prefers_async};
 use parking_lot::{Mutex, MutexGuard};
 pub(crate) use request::StoredRequest;
 use skillway_callstore::Ticket;
+use skillway_contracts::SkillId;
 use skillway_contracts::text::clip;
 use skillway_telemetry::Span;
 pub(crate) use stored::{Durable, HeldKey, Obstacle, Orphan, SentAttempt, StoredCall};
@@ -69,8 +70,8 @@ pub struct CallState {
     pub version: Option<Arc<SkillVersion>>,
     /// Ends the id of a call that a rollout placed, so that any router can credit feedback about it.
     pub trial_tag: Option<String>,
-    /// The caller has named the skill by an id that it used to have.
-    pub(crate) has_former_name: bool,
+    /// The id that the skill used to have, if the caller has named it by that.
+    pub(crate) former_id: Option<SkillId>,
     pub checked_arguments: Option<Bytes>,
     pub repairs: Vec<skillway_contracts::Problem>,
     pub effects: EffectRecord,
@@ -225,7 +226,8 @@ impl Call {
         let error = outcome.is_none_or(Result::is_err).then_some(label);
         skillway_telemetry::record_call(skill_id, error, took);
         if let Some((skill, version)) = state.skill.as_ref().zip(state.version.as_ref()) {
-            let pinned = self.options.version.as_ref().map(|_| &version.number);
+            let is_pinned = self.options.version.is_some() || self.options.build.is_some();
+            let pinned = is_pinned.then_some(&version.number);
             skill.counters.usage.note(&self.caller, pinned, outcome);
         }
         if self.span.is_recording() {
@@ -252,8 +254,9 @@ impl Call {
             return;
         };
         let renaming = state
-            .has_former_name
-            .then(|| format!("{} is now {}; call it by that name", self.skill, skill.id));
+            .former_id
+            .as_ref()
+            .map(|_| format!("{} is now {}; call it by that name", self.skill, skill.id));
         meta.notice =
             Vec::from_iter(renaming.into_iter().chain(skill.notice(&self.caller, version)))
                 .join(". ");

@@ -41,7 +41,7 @@ impl StoredRequest {
         }
         Self {
             door: call.door.into(),
-            skill: call.skill_id(),
+            skill: call.named_id(),
             arguments: serde_json::from_slice(&call.arguments).ok(),
             caller: StoredCaller::of(&call.caller),
             version: options.version.as_ref().map(ToString::to_string),

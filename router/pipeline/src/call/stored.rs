@@ -163,12 +163,18 @@ impl Call {
         self.state().skill.as_ref().map_or_else(|| self.skill.clone(), |skill| skill.id.to_string())
     }
 
+    /// The same, or the former id that the caller has used. A repeat has this one too, even across a rename.
+    pub(crate) fn named_id(&self) -> String {
+        let former_id = self.state().former_id.as_ref().map(ToString::to_string);
+        former_id.unwrap_or_else(|| self.skill_id())
+    }
+
     /// The same for calls that have one owner, skill and arguments.
     pub(crate) fn identity(&self) -> String {
         let arguments = self.state().checked_arguments.clone().unwrap_or_default();
         let arguments = digest_by_value(&arguments).unwrap_or_default();
         sha256(
-            &[&self.caller.name, &self.caller.owner, &self.skill_id(), &arguments]
+            &[&self.caller.name, &self.caller.owner, &self.named_id(), &arguments]
                 .map(|it| it.as_bytes()),
         )
     }

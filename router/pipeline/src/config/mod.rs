@@ -283,6 +283,23 @@ impl Config {
             .filter(|(_, set)| !set.idempotency.is_empty() || !set.approval.is_empty())
     }
 
+    /// A rename neither lifts what was set for the old id, nor loosens what is set for the new one.
+    pub(crate) fn overrides_for_renamed(
+        &self,
+        skill: &SkillId,
+        former_ids: &[SkillId],
+    ) -> Overrides {
+        let mut overrides = self.overrides_for(skill);
+        for mut inherited in former_ids.iter().map(|id| self.overrides_for(id)) {
+            overrides.disabled = overrides.disabled.max(inherited.disabled);
+            if let Some(scopes) = inherited.scopes.take() {
+                overrides.scopes.get_or_insert_default().extend(scopes);
+            }
+            overrides = overrides.or(&inherited);
+        }
+        overrides
+    }
+
     /// For each setting, the value in the closest pattern that has one.
     pub(crate) fn overrides_for(&self, skill: &SkillId) -> Overrides {
         let mut matching: Vec<_> = self

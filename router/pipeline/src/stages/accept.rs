@@ -29,10 +29,7 @@ impl Pipeline {
         let placement = Placement { flow_build: route.build_for_steps(), ..call.placement() };
         let effect = self.effect_of(call, placement, compiled)?;
         published.authorise_without_hidden(&call.caller, effect)?;
-        // A build that is older than stable, or unreleased, must not let in callers whom stable would refuse.
-        if let Some(stable) = &route.stands_in_for {
-            stable.published.authorise_without_hidden(&call.caller, effect)?;
-        }
+        check_rights_of_stable(call, &skill, &route, effect)?;
         check_required_capabilities(request, compiled)?;
 
         let visible_arguments = check_arguments(call, request, compiled)?;
@@ -86,6 +83,35 @@ impl Pipeline {
             .filter(|it| request.version.is_none_or(|selector| selector.matches(&it.number)))
             .any(is_write)
     }
+}
+
+/// A stand-in, or a build that the caller has picked, must not let in whom stable would refuse.
+fn check_rights_of_stable(
+    call: &Call,
+    skill: &Skill,
+    route: &Route,
+    effect: Effect,
+) -> Result<(), Failure> {
+    if let Some(stable) = &route.stands_in_for {
+        return stable.published.authorise_without_hidden(&call.caller, effect);
+    }
+    let version = &route.version;
+    let Some(stable) = version.build.as_ref().and_then(|_| skill.stable_version()) else {
+        return Ok(());
+    };
+    let is_chosen_by_operator = (skill.is_canary(&version.label) && call.options.build.is_none())
+        || skill.grace_of(&call.caller.name, None).is_some_and(|it| it.label == version.label);
+    if stable.number == version.number || is_chosen_by_operator {
+        return Ok(());
+    }
+    stable.published.authorise_without_hidden(&call.caller, effect)?;
+    if !call.caller.admin && !version.published.hides_all_that(&stable.published) {
+        return Err(call.caller.denied(format_args!(
+            "call {} {version}, which lacks a hidden argument that stable has",
+            skill.id
+        )));
+    }
+    Ok(())
 }
 
 fn check_required_capabilities(

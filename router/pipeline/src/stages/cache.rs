@@ -4,27 +4,44 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use skillway_contracts::json::{self, Members};
+use skillway_registry::Label;
 use tokio::time::Instant;
 
+use super::target::Target;
 use crate::call::Call;
 use crate::outcome::Answer;
-use crate::table::CompiledContract;
+use crate::table::{CompiledContract, Route};
 
 const CAPACITY_BYTES: u64 = 64 << 20;
 const MAX_RESULT_BYTES: usize = 1 << 20;
 /// Roughly what an entry costs besides its result.
 const ENTRY_BYTES: usize = 400;
 
-pub(super) struct Cache(moka::sync::Cache<String, (Bytes, Instant)>);
+pub(super) struct Cache(moka::sync::Cache<String, Cached>);
 
-/// The contract's digest stands for the skill and the version.
-fn key(call: &Call, arguments: &[u8], compiled: &CompiledContract) -> Option<String> {
-    let arguments = json::digest(arguments).ok()?;
+#[derive(Clone)]
+struct Cached {
+    result: Bytes,
+    stored_at: Instant,
+    build: Option<Label>,
+}
+
+/// The contract's digest stands for the skill and the version. Builds share it, so a deploy empties nothing.
+fn key(call: &Call, target: &Target) -> Option<String> {
+    let arguments = json::digest(&target.arguments).ok()?;
     Some(json::sha256(&[
         call.caller.fingerprint.as_bytes(),
-        compiled.contract.digest().as_bytes(),
+        target.compiled.contract.digest().as_bytes(),
         arguments.as_bytes(),
     ]))
+}
+
+/// The results of a build that is on trial, or only pinned, must not come to pass for stable's.
+fn is_worth_keeping(target: &Target, answer: &Answer) -> bool {
+    let Route { version, stands_in_for, .. } = &target.route;
+    let is_released =
+        version.build.is_none() || stands_in_for.is_some() || target.skill.is_stable(version);
+    is_released && !answer.meta.fallback_used && answer.result.len() <= MAX_RESULT_BYTES
 }
 
 impl Cache {
@@ -32,46 +49,37 @@ impl Cache {
         let cache = moka::sync::Cache::builder()
             .max_capacity(CAPACITY_BYTES)
             .eviction_policy(moka::policy::EvictionPolicy::lru());
-        Self(
-            cache
-                .weigher(|_, (result, _): &(Bytes, Instant)| (result.len() + ENTRY_BYTES) as u32)
-                .build(),
-        )
+        Self(cache.weigher(|_, cached: &Cached| (cached.result.len() + ENTRY_BYTES) as u32).build())
     }
 
     /// The last whole result of this very request, and its age.
-    pub(super) fn get(
-        &self,
-        call: &Call,
-        arguments: &[u8],
-        compiled: &CompiledContract,
-    ) -> Option<(Bytes, Duration)> {
-        self.0
-            .get(&key(call, arguments, compiled)?)
-            .map(|(result, stored_at)| (result, stored_at.elapsed()))
+    pub(super) fn get(&self, call: &Call, target: &Target) -> Option<(Bytes, Duration)> {
+        let Cached { result, stored_at, build } = self.0.get(&key(call, target)?)?;
+        let is_rolled_back = build
+            .zip(target.skill.routing_release())
+            .is_some_and(|(build, release)| release.rolled_back.contains(&build));
+        (!is_rolled_back).then(|| (result, stored_at.elapsed()))
     }
 
     /// Remembers a whole answer, or fills the gaps in a degraded one where the contract allows.
-    pub(super) fn complete(
-        &self,
-        call: &Call,
-        arguments: &[u8],
-        compiled: &CompiledContract,
-        answer: &mut Answer,
-    ) {
-        if !compiled.uses_cache {
+    pub(super) fn complete(&self, call: &Call, target: &Target, answer: &mut Answer) {
+        if !target.compiled.uses_cache {
             return;
         }
         if !answer.meta.missing_capabilities.is_empty() {
-            if let Some((cached, age)) = self.get(call, arguments, compiled) {
-                fill(compiled, answer, &cached, age);
+            if let Some((cached, age)) = self.get(call, target) {
+                fill(&target.compiled, answer, &cached, age);
             }
-        } else if !answer.meta.fallback_used
-            && answer.result.len() <= MAX_RESULT_BYTES
-            && let Some(key) = key(call, arguments, compiled)
+        } else if is_worth_keeping(target, answer)
+            && let Some(key) = key(call, target)
         {
-            // A copy, because the original may be a slice of a much larger network buffer.
-            self.0.insert(key, (Bytes::copy_from_slice(&answer.result), Instant::now()));
+            let cached = Cached {
+                // A copy, because the original may be a slice of a much larger network buffer.
+                result: Bytes::copy_from_slice(&answer.result),
+                stored_at: Instant::now(),
+                build: target.route.version.build_label(),
+            };
+            self.0.insert(key, cached);
         }
     }
 }

@@ -23,15 +23,15 @@ impl Pipeline {
         request: &SkillRequest,
     ) -> Result<Arc<Skill>, Failure> {
         let table = self.routing.table.load();
-        let heir = table.heir_of(request.skill);
         let is_reachable = |skill: &&Arc<Skill>| !(request.is_the_callers() && skill.is_internal());
-        let Some(skill) = heir.or_else(|| table.find(request.skill)).filter(is_reachable) else {
+        let found = table.find_placed(request.skill, request.placement(call));
+        let Some(skill) = found.filter(is_reachable) else {
             return Err(self.not_found(&call.caller, request.skill));
         };
         if request.is_the_callers() {
             let mut state = call.state();
             state.skill = Some(skill.clone());
-            state.has_former_name = heir.is_some();
+            state.former_id = skill.former_id_called(request.skill).cloned();
         }
         if !request.is_in_flow && !call.caller.may_name(&skill.id) {
             return Err(call.caller.denied(format_args!("call {}", skill.id)));
@@ -127,8 +127,25 @@ fn route_of_earlier_run(
             return Some(Ok(Route::to(version)));
         }
     }
-    let route = skill.route(Some(&Selector::Exact(number.clone())), request.placement(call));
-    Some(route.or_else(|_| skill.exact_version(&number).map(Route::to)))
+    let exact = Selector::Exact(number.clone());
+    let begun_in = call.state().flow.builds.get(request.step).cloned();
+    let in_same_build = begun_in.and_then(|build| skill.labelled(&build.id, Some(&exact)));
+    if let Some(version) = in_same_build.filter(|it| it.is_running() && !skill.is_rolled_back(it)) {
+        return Some(Ok(Route::to(version)));
+    }
+    let route = skill.route(Some(&exact), request.placement(call));
+    let route = route.or_else(|_| skill.exact_version(&number).map(Route::to));
+    // An approval for a version that has been replaced meanwhile is asked for again.
+    let has_begun = {
+        let state = call.state();
+        state.attempt_to_recall(request.step).is_some() || state.flow.has_begun_under(request.step)
+    };
+    let can_run =
+        |route: &Result<Route, Failure>| route.as_ref().is_ok_and(|it| it.version.is_running());
+    let is_replaced = !has_begun
+        && !can_run(&route)
+        && can_run(&skill.route(request.version, request.placement(call)));
+    (!is_replaced).then_some(route)
 }
 
 fn note_route(call: &Call, request: &SkillRequest, route: &Route) {

@@ -127,10 +127,9 @@ impl<'a> Chain<'a> {
         if let Some(skill) = &entry.skill {
             return self.try_skill(skill, mapping).await;
         }
-        let Target { compiled, arguments, .. } = self.primary;
         let mut meta = self.primary.meta();
         if let Some(cache) = &entry.cache {
-            let cached = self.pipeline.cache.get(self.call, arguments, compiled);
+            let cached = self.pipeline.cache.get(self.call, self.primary);
             let (result, age) = cached
                 .filter(|(_, age)| *age <= cache.max_age())
                 .ok_or_else(|| Miss::Skipped("nothing recent is cached".into()))?;

@@ -9,7 +9,7 @@ use skillway_contracts::SkillId;
 use tokio::time::Instant;
 
 use super::Pipeline;
-use super::idempotency::{Key, derive_keys};
+use super::idempotency::Key;
 use super::target::{SkillRequest, Target};
 use crate::call::Call;
 use crate::outcome::{Code, Failure, Outcome};
@@ -54,7 +54,7 @@ impl Pipeline {
                     "a guarded skill gets no shadow calls",
                 ));
             }
-            let keys = derive_keys(call, request, target)?;
+            let keys = self.derive_keys(call, request, target)?;
             if request.is_the_callers() && !keys.is_empty() {
                 call.state().unkeyed_write_until = None;
             } else if request.is_the_callers()
@@ -156,7 +156,7 @@ impl Pipeline {
             return true;
         }
         let (Ok(held), Ok(needed)) =
-            (derive_keys(call, request, last), derive_keys(call, request, next))
+            (self.derive_keys(call, request, last), self.derive_keys(call, request, next))
         else {
             return false;
         };

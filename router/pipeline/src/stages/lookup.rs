@@ -34,9 +34,15 @@ impl Pipeline {
     }
 
     /// For a flow's step. It suggests no flow, since judging one would come back here.
-    pub(super) fn find_step(&self, caller: &Caller, name: &str) -> Result<Arc<Skill>, Failure> {
+    pub(super) fn find_step(
+        &self,
+        caller: &Caller,
+        name: &str,
+        placement: Placement,
+    ) -> Result<Arc<Skill>, Failure> {
         let is_shown = |published: &Published| !published.is_flow && published.admits(caller);
-        self.called_skill(name).ok_or_else(|| self.not_found_among(caller, name, is_shown))
+        let found = self.routing.table.load().find_placed(name, placement).cloned();
+        found.ok_or_else(|| self.not_found_among(caller, name, is_shown))
     }
 
     fn not_found_among(

@@ -35,7 +35,7 @@ impl Pipeline {
             let failure = match self.run_and_count_for_canary(call, request, target, deadline).await
             {
                 Ok(mut answer) => {
-                    self.cache.complete(call, &target.arguments, &target.compiled, &mut answer);
+                    self.cache.complete(call, target, &mut answer);
                     if let Some(reason) = &target.route.reason {
                         answer.meta.because(reason);
                     }
@@ -135,8 +135,10 @@ impl Pipeline {
         failure: &Failure,
     ) -> Option<Target> {
         let may_name = |skill: &Arc<Skill>| request.is_in_flow || call.caller.may_name(&skill.id);
-        let skill = self.called_skill(last.skill.id.as_str()).filter(may_name)?;
-        let route = skill.route(request.version, off_the_canary(request.placement(call))).ok()?;
+        let placement = off_the_canary(request.placement(call));
+        let found = self.routing.table.load().find_placed(request.skill, placement).cloned();
+        let skill = found.filter(may_name)?;
+        let route = skill.route(request.version, placement).ok()?;
         // An instance may have joined since the snapshot that this call began with.
         let may_have_new_instances = !Arc::ptr_eq(&route.version, &last.route.version)
             && call.state().effects.attempts.iter().all(|attempt| !attempt.counted);

@@ -134,7 +134,7 @@ impl Published {
     }
 
     /// Whether no argument that `other` takes from the caller's identity is the caller's to choose here.
-    pub(super) fn hides_all_that(&self, other: &Self) -> bool {
+    pub(crate) fn hides_all_that(&self, other: &Self) -> bool {
         other.outline.injected.iter().all(|name| self.outline.injected.contains(name))
     }
 

@@ -6,6 +6,7 @@ mod contract;
 mod deployment;
 mod follow;
 mod notice;
+mod renames;
 mod resolve;
 mod roles;
 mod skill;
@@ -56,21 +57,10 @@ pub struct RefusedOffer {
     pub reason: String,
 }
 
-fn names_of(id: &SkillId) -> [String; 2] {
-    [id.to_string(), id.alias()]
-}
-
 impl Table {
     fn insert(&mut self, skill: Skill) {
         let id = skill.id.clone();
-        // Finding a stand-in compares contracts, which must not hold up every table.
-        let may_be_heir = skill.versions.iter().any(|it| !it.published.former_ids().is_empty());
-        let serving =
-            may_be_heir.then(|| skill.stand_in().map(|it| it.version).or(skill.stable_version()));
-        self.set_former_ids(
-            &id,
-            serving.flatten().map(|it| it.published.former_ids()).unwrap_or_default(),
-        );
+        self.index_former_ids(&skill);
         if self.skills.insert(id.clone(), skill.into()).is_none() {
             self.aliases.entry(id.alias()).or_insert(id);
         }
@@ -84,19 +74,6 @@ impl Table {
         }
     }
 
-    fn set_former_ids(&mut self, heir: &SkillId, former_ids: Vec<SkillId>) {
-        for name in self.former_ids.remove(heir).iter().flatten().flat_map(names_of) {
-            let others = self.heirs.remove(&name).map(|all| all.without(heir));
-            self.heirs.extend(others.filter(|all| !all.is_empty()).map(|all| (name, all)));
-        }
-        for name in former_ids.iter().flat_map(names_of) {
-            self.heirs.entry(name).or_default().insert(heir.clone());
-        }
-        if !former_ids.is_empty() {
-            self.former_ids.insert(heir.clone(), former_ids);
-        }
-    }
-
     /// By id, by alias, or by a bare name in the default domain.
     pub fn find(&self, name: &str) -> Option<&Arc<Skill>> {
         let by_alias = || self.skills.get(self.aliases.get(name)?);
@@ -104,27 +81,6 @@ impl Table {
             .get(name)
             .or_else(by_alias)
             .or_else(|| self.skills.get(format!("default.{name}").as_str()))
-    }
-
-    /// The skill that a call to `name` reaches, which is another if that one has been renamed.
-    pub fn find_called(&self, name: &str) -> Option<&Arc<Skill>> {
-        self.heir_of(name).or_else(|| self.find(name))
-    }
-
-    /// The skill that has `name` under `formerly`, unless the skill of that name is still in service.
-    pub fn heir_of(&self, name: &str) -> Option<&Arc<Skill>> {
-        if self.heirs.is_empty() {
-            return None;
-        }
-        let named = self.find(name);
-        let ids = self.heirs.get(named.map_or(name, |skill| skill.id.as_str()));
-        let ids = ids.or_else(|| self.heirs.get(&format!("default.{name}")))?;
-        let mut heirs = ids.iter().filter_map(|id| self.skills.get(id));
-        let Some(old) = named.filter(|skill| skill.is_in_catalog()) else { return heirs.next() };
-        let is_out_of_service =
-            old.disabled.is_none() && !old.versions.iter().any(|it| it.is_live());
-        // Or one team could take another's calls whenever its workers were down.
-        heirs.find(|heir| is_out_of_service && heir.id.domain() == old.id.domain())
     }
 
     /// It suggests only names that pass `is_shown`.

@@ -9,7 +9,6 @@ use skillway_registry::{Build, Label, VersionState};
 use super::roles::allows;
 use super::stand_in::StandIn;
 use super::{Published, Skill, SkillVersion};
-use crate::config::ReleaseMode;
 use crate::outcome::{Code, Failure};
 
 /// What decides whether a call goes to a canary.
@@ -151,8 +150,7 @@ impl Skill {
         selector: Option<&Selector>,
     ) -> Option<&Arc<SkillVersion>> {
         let build = self.flows_build(placement)?;
-        let is_canary = self.canary().is_some_and(|canary| canary.version == *build);
-        self.labelled(build, selector).filter(|it| !is_canary && it.is_running())
+        self.labelled(build, selector).filter(|it| !self.is_canary(build) && it.is_running())
     }
 
     pub(super) fn flows_build<'a>(&self, placement: Placement<'a>) -> Option<&'a Label> {
@@ -189,7 +187,7 @@ impl Skill {
             format!("stable {stable} has no instance, so the compatible {version} stands in")
         } else {
             format!(
-                "stable {stable} has no instance, so {version} stands in for the calls that fit both"
+                "stable {stable} has no instance, so {version} stands in for the reads that it accepts, if their results fit stable's contract"
             )
         }
     }
@@ -200,7 +198,7 @@ impl Skill {
         selector: Option<&Selector>,
     ) -> Option<&'a Arc<SkillVersion>> {
         let Some(selector) = selector else { return stable };
-        if stable.is_some_and(|it| self.mode() == ReleaseMode::Strict || it.is_live()) {
+        if stable.is_some_and(|it| self.is_strict() || it.is_live()) {
             return stable;
         }
         let matching = || self.in_service().filter(|it| selector.matches(&it.number));
@@ -210,10 +208,16 @@ impl Skill {
         };
         let exact =
             if let Selector::Exact(number) = selector { self.version(number) } else { None };
+        // Of the builds that have a version, one that has been released comes first.
+        let previous = self.deployment.as_ref().and_then(|it| it.release.previous.as_ref());
+        let rank = |it: &&Arc<SkillVersion>| {
+            (Some(&it.label) != previous, it.build.is_some() && !self.is_canary(&it.label))
+        };
         // A version with no instance is still a route: its contract may have a fallback.
         matching()
             .filter(is_asked_for)
-            .find(|it| it.is_running())
+            .filter(|it| it.is_running())
+            .min_by_key(rank)
             .or(stable)
             .or(exact)
             .or_else(|| matching().next())
@@ -227,6 +231,13 @@ impl Skill {
     fn not_released(&self) -> Failure {
         let detail =
             format!("the stable build of {} has no skill {}", self.routing_release_id(), self.id);
+        let detail = match self.canary_version() {
+            Some(it) => format!(
+                "{detail}; it is new in build {}, which only that build's sessions (X-Session-Id) and X-Skill-Build reach",
+                it.label
+            ),
+            None => detail,
+        };
         Failure::new(Code::SkillNotFound, detail)
     }
 

@@ -16,8 +16,12 @@ pub(super) fn allows(selector: Option<&Selector>, version: &SkillVersion) -> boo
 }
 
 impl Skill {
-    pub(super) fn mode(&self) -> ReleaseMode {
+    fn mode(&self) -> ReleaseMode {
         self.overrides.release.unwrap_or_default()
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.mode() == ReleaseMode::Strict
     }
 
     pub fn follows(&self) -> bool {
@@ -107,19 +111,29 @@ impl Skill {
         newest.map(|version| &version.number).or(recorded).unwrap_or_else(lowest)
     }
 
+    /// The contract that callers know, which is a stand-in's if the stable build lacks the skill.
     pub fn stable_version(&self) -> Option<&Arc<SkillVersion>> {
         self.stable_within(None)
     }
 
-    /// For a skill that the stable build lacks, a build that stands in for it counts as stable.
+    pub(crate) fn is_stable(&self, version: &SkillVersion) -> bool {
+        self.is_own(version) && self.stable_version().is_some_and(|it| it.label == version.label)
+    }
+
     pub(super) fn stable_within(&self, selector: Option<&Selector>) -> Option<&Arc<SkillVersion>> {
         let Some(deployment) = &self.deployment else {
             let number = self.stable();
             return self.own_versions().find(|it| it.number == *number && allows(selector, it));
         };
-        let most = if self.mode() == ReleaseMode::Strict { 1 } else { usize::MAX };
         let has_it = |build: &&Label| self.own_versions().any(|it| it.label == **build);
-        self.labelled(deployment.listed_builds().take(most).find(has_it)?, selector)
+        let release = &deployment.release;
+        if has_it(&&release.stable) {
+            return self.labelled(&release.stable, selector);
+        }
+        let stand_in = deployment.stand_in().filter(has_it).filter(|_| !self.is_strict())?;
+        let first_to_have_it = release.introduced_by.get(self.id.as_str()).filter(has_it);
+        let first_to_have_it = first_to_have_it.filter(|it| !release.rolled_back.contains(it));
+        self.labelled(first_to_have_it.unwrap_or(stand_in), selector)
     }
 
     pub fn canary(&self) -> Option<&Canary> {
@@ -138,6 +152,10 @@ impl Skill {
         selector: Option<&Selector>,
     ) -> Option<&Arc<SkillVersion>> {
         let grace = self.routing_release()?.graces.get(consumer)?;
-        self.labelled(&grace.version, selector).filter(|_| now_ms() < grace.until_ms)
+        let kept = self.labelled(&grace.version, selector).filter(|_| now_ms() < grace.until_ms)?;
+        // Grace is for a whole build, and must not cost its holder the skills that have not changed.
+        let is_unchanged = |stable: &Arc<SkillVersion>| stable.number == kept.number;
+        let is_needless = !kept.is_running() && self.stable_version().is_some_and(is_unchanged);
+        (!is_needless).then_some(kept)
     }
 }

@@ -22,6 +22,8 @@ const DEFAULT_MAX_CONCURRENCY: u32 = 1024;
 #[derive(Clone)]
 pub struct Skill {
     pub id: SkillId,
+    /// Those that any of its versions has under `formerly`.
+    pub(crate) former_ids: Vec<SkillId>,
     /// Lowest first, and never empty. A version is here once for each build that has it.
     pub versions: Vec<Arc<SkillVersion>>,
     /// Its own. In a deployment, only the states of its versions and its overrides count.
@@ -157,13 +159,13 @@ impl SkillVersion {
         !self.is_live() && self.replicas.iter().any(|replica| replica.is_being_withdrawn())
     }
 
-    /// Whether any instance is registered for it, well or not. A flow needs none.
+    /// Whether any instance is registered for it, well or not. A flow needs none. Use it to say what there is.
     pub fn is_live(&self) -> bool {
         self.published.is_flow || self.replicas.iter().any(|replica| !replica.is_leaving())
     }
 
     /// Whether it keeps the calls that its release gives it. A build loses them, and those of its flows too,
-    /// as soon as all of its workers have ended.
+    /// as soon as all of its workers have ended, while they are still registered. Use it to place calls.
     pub fn is_running(&self) -> bool {
         if self.build.is_none() {
             return self.is_live();

@@ -6,8 +6,7 @@ use skillway_contracts::diff::Verdict;
 use skillway_contracts::{Selector, is_compatible};
 
 use super::roles::allows;
-use super::{Skill, SkillVersion};
-use crate::config::ReleaseMode;
+use super::{Deployment, Skill, SkillVersion};
 
 #[derive(Clone, Copy)]
 pub struct StandIn<'a> {
@@ -23,7 +22,7 @@ impl Skill {
 
     pub(super) fn stand_in_within(&self, selector: Option<&Selector>) -> Option<StandIn<'_>> {
         let stable = self.stable_within(selector.filter(|_| self.deployment.is_some()));
-        if self.mode() == ReleaseMode::Strict || stable.is_some_and(|it| it.is_running()) {
+        if self.is_strict() || stable.is_some_and(|it| self.keeps_its_place(it)) {
             return None;
         }
         let Some(deployment) = &self.deployment else {
@@ -37,6 +36,12 @@ impl Skill {
         let mut candidates =
             deployment.stand_ins.iter().filter_map(|build| self.labelled(build, selector));
         candidates.find_map(|it| self.as_stand_in(it, Some(stable)))
+    }
+
+    /// A build that introduced the skill as a stand-in may have lost that place, and run again.
+    fn keeps_its_place(&self, stable: &SkillVersion) -> bool {
+        let has_the_place = |it: &Arc<Deployment>| it.listed_builds().any(|id| *id == stable.label);
+        stable.is_running() && self.deployment.as_ref().is_none_or(has_the_place)
     }
 
     fn as_stand_in<'a>(
@@ -70,11 +75,19 @@ impl Skill {
     /// For when stable has no instance and no stand-in: what an operator could run to end the outage.
     pub fn release_advice(&self) -> Option<String> {
         let stable = self.stable_version().map(|it| &it.label);
-        let other = self.in_service().find(|it| Some(&it.label) != stable && it.is_running())?;
+        let other = self.in_service().find(|it| Some(&it.label) != stable && it.is_running());
+        let (situation, label) = match other {
+            Some(other) => (format!("{other} is running but not released"), &other.label),
+            None => {
+                let deployment = self.deployment.as_ref()?;
+                let build = deployment.stand_in().filter(|it| deployment.instances(it) > 0)?;
+                (format!("build {build} stands in, and does not serve this skill"), build)
+            }
+        };
         let id = self.routing_release_id();
         Some(format!(
-            "{other} is running but not released. To release it: {}, then skillway rollout promote {}",
-            id.start_command(&other.label, 100),
+            "{situation}. To release it: {}, then skillway rollout promote {}",
+            id.start_command(label, 100),
             id.as_argument()
         ))
     }

@@ -3,7 +3,7 @@
 //! The mean of several likelihood ratios keeps the bound that each has. So looking at each skill and each
 //! caller by itself brings no more false alarms, and costs only a few more events.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use skillway_contracts::SkillId;
 use skillway_pipeline::counters::canary_stats::{Evidence, OTHER_CALLERS, Sides, Step};
@@ -44,13 +44,16 @@ impl<'a> Finding<'a> {
 pub(super) struct SkillSamples<'a> {
     pub(super) id: &'a SkillId,
     pub(super) all: Sample,
-    /// Both are empty while the skill has one caller.
     pub(super) each_caller: Vec<Sample>,
-    all_but_each: Vec<Sample>,
+    /// By the caller that is left out.
+    all_but_each: BTreeMap<&'a str, Sample>,
+    /// Without those who were counted together, among whom any caller may be.
+    named_callers: Sample,
+    has_several_callers: bool,
 }
 
 impl<'a> SkillSamples<'a> {
-    pub(super) fn new(id: &'a SkillId, evidence: &Evidence) -> Self {
+    pub(super) fn new(id: &'a SkillId, evidence: &'a Evidence) -> Self {
         let steps = || evidence.steps.values();
         let sample_of = |is_in: &dyn Fn(&str) -> bool| {
             let sum = |step: &Step| {
@@ -62,42 +65,58 @@ impl<'a> SkillSamples<'a> {
             };
             Sample::new(steps().map(sum).collect())
         };
-        let mut callers: BTreeSet<&str> =
+        let callers: BTreeSet<&str> =
             steps().flat_map(|step| step.by_caller.keys()).map(String::as_str).collect();
-        if callers.len() < 2 && !evidence.has_several_callers {
-            callers.clear();
-        }
         // On another router, a caller may have been counted among the others.
         let all_but =
-            |left_out: &&str| sample_of(&|caller| caller != *left_out && caller != OTHER_CALLERS);
+            |left_out: &str| sample_of(&|caller| caller != left_out && caller != OTHER_CALLERS);
         Self {
             id,
             all: Sample::new(steps().map(|step| step.all.clone()).collect()),
             each_caller: callers.iter().map(|only| sample_of(&|caller| caller == *only)).collect(),
-            all_but_each: callers.iter().map(all_but).collect(),
+            all_but_each: callers.iter().map(|caller| (*caller, all_but(caller))).collect(),
+            named_callers: all_but(OTHER_CALLERS),
+            has_several_callers: callers.len() > 1 || evidence.has_several_callers,
         }
     }
 
-    fn finding(&self, measure: &Measure) -> Finding<'a> {
-        let of_all = Finding::of(self.all.compare(measure), Some(self.id), false);
-        let of_part = |sample: &Sample| Finding::of(sample.compare(measure), Some(self.id), true);
-        if self.each_caller.is_empty() {
-            return of_all;
-        }
-        if measure.is_up_to_callers {
-            // It has to hold whichever caller is left out.
-            let weakest = self
-                .all_but_each
-                .iter()
-                .map(of_part)
-                .min_by(|a, b| a.evidence.total_cmp(&b.evidence));
-            return weakest.unwrap_or(of_all);
-        }
-        // One caller's flood of easy calls is in only some of these.
-        let of_each = Finding::mean(self.each_caller.iter().map(of_part));
-        let of_the_rest = Finding::mean(self.all_but_each.iter().map(of_part));
-        Finding::mean([of_each, of_the_rest, of_all])
+    fn finding_of_all(&self, measure: &Measure) -> Finding<'a> {
+        Finding::of(self.all.compare(measure), Some(self.id), false)
     }
+
+    fn finding_of_part(&self, part: &Sample, measure: &Measure) -> Finding<'a> {
+        Finding::of(part.compare(measure), Some(self.id), true)
+    }
+
+    fn finding_without(&self, caller: &str, measure: &Measure) -> Finding<'a> {
+        self.finding_of_part(self.all_but_each.get(caller).unwrap_or(&self.named_callers), measure)
+    }
+
+    /// One caller's flood of easy calls is in only some of the comparisons.
+    fn finding_across_callers(&self, measure: &Measure) -> Finding<'a> {
+        if !self.has_several_callers {
+            return self.finding_of_all(measure);
+        }
+        let of_part = |sample: &Sample| self.finding_of_part(sample, measure);
+        let of_each = Finding::mean(self.each_caller.iter().map(of_part));
+        let of_the_rest = Finding::mean(self.all_but_each.values().map(of_part));
+        Finding::mean([of_each, of_the_rest, self.finding_of_all(measure)])
+    }
+}
+
+/// For what a caller can make at will: it has to hold whichever caller is left out. That is asked of all
+/// skills at once, since anyone can become the only caller of an idle one.
+fn find_despite_any_caller<'a>(skills: &[SkillSamples<'a>], measure: &Measure) -> Finding<'a> {
+    let callers: BTreeSet<&str> =
+        skills.iter().flat_map(|skill| skill.all_but_each.keys().copied()).collect();
+    let has_several = callers.len() > 1 || skills.iter().any(|skill| skill.has_several_callers);
+    let without = |caller: &str| {
+        Finding::mean(skills.iter().map(|skill| skill.finding_without(caller, measure)))
+    };
+    let findings = callers.into_iter().filter(|_| has_several).map(without);
+    let weakest = findings.min_by(|a, b| a.evidence.total_cmp(&b.evidence));
+    weakest
+        .unwrap_or_else(|| Finding::mean(skills.iter().map(|skill| skill.finding_of_all(measure))))
 }
 
 /// Returns the finding, and the counts of all calls.
@@ -106,8 +125,11 @@ pub(super) fn find<'a>(skills: &[SkillSamples<'a>], measure: &Measure) -> (Findi
     for skill in skills {
         total.add(&skill.all.compare(measure));
     }
-    let of_each = Finding::mean(skills.iter().map(|skill| skill.finding(measure)));
-    if skills.len() < 2 || measure.is_up_to_callers {
+    if measure.is_up_to_callers {
+        return (find_despite_any_caller(skills, measure), total);
+    }
+    let of_each = Finding::mean(skills.iter().map(|skill| skill.finding_across_callers(measure)));
+    if skills.len() < 2 {
         return (of_each, total);
     }
     // Together they show sooner what has made every skill a little worse.

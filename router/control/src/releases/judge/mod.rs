@@ -68,9 +68,9 @@ impl Weighed<'_> {
     fn describe(&self, has_several_skills: bool) -> String {
         let Finding { telling, skill, is_of_some_callers, .. } = &self.finding;
         let skill =
-            skill.filter(|_| has_several_skills).map(|id| format!(" in {id}")).unwrap_or_default();
+            skill.filter(|_| has_several_skills).map(|id| format!("in {id}, ")).unwrap_or_default();
         let whose = if *is_of_some_callers { ", among some callers' calls" } else { "" };
-        format!("{}{skill}{whose}", describe(self.measure.name, telling.canary, telling.stable))
+        format!("{skill}{}{whose}", describe(self.measure.name, telling.canary, telling.stable))
     }
 }
 

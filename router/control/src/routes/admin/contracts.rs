@@ -15,6 +15,7 @@ use crate::releases::moves::{
     Asking, change_release, check_override, check_revision, in_force, must_agree,
 };
 use crate::releases::subject::Subject;
+use crate::releases::viewer::Viewer;
 use crate::releases::{retirement, reviews};
 use crate::routes::extract::{App, JsonBody, Who};
 use crate::state::RouterState;
@@ -191,7 +192,7 @@ pub(crate) async fn mark(
     let reason = if force { format!("forced {reason}") } else { reason };
     let record = |release: Release| {
         check_revision(
-            &caller,
+            &Viewer::of_skill(&caller),
             revision,
             skill.deployment.as_ref().map_or(&release, |it| &it.release),
         )?;

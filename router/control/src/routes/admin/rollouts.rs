@@ -14,6 +14,7 @@ use crate::releases::moves::{change_release, check_revision};
 use crate::releases::report::{full_report, full_report_of_skill};
 use crate::releases::requested_moves;
 use crate::releases::subject::Subject;
+use crate::releases::viewer::Viewer;
 use crate::routes::extract::{App, JsonBody, Who};
 
 const MAX_OVERRIDES_BYTES: usize = 4096;
@@ -87,7 +88,7 @@ pub(crate) async fn set_overrides(
     }
     let record = |release: Release| {
         check_revision(
-            &caller,
+            &Viewer::of_skill(&caller),
             revision,
             skill.deployment.as_ref().map_or(&release, |it| &it.release),
         )?;

@@ -1,9 +1,11 @@
 //! `GET /v1/deployments`: each deployment's builds, for anyone who may call one of its skills.
 
+use std::sync::Arc;
+
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
 use skillway_pipeline::identity::Caller;
-use skillway_pipeline::table::Deployment;
+use skillway_pipeline::table::{Deployment, Table};
 use skillway_registry::Label;
 
 use super::releases::{newest_events, pair_to_compare, under_review};
@@ -13,19 +15,26 @@ use crate::api::console::{
 };
 use crate::catalog;
 use crate::refusal::Reply;
-use crate::releases::report::{self, event_for};
+use crate::releases::report;
 use crate::releases::subject::{SkillChange, Subject};
+use crate::releases::viewer::Viewer;
 use crate::routes::extract::{App, Parameters, Who};
 use crate::state::RouterState;
 
 const MAX_CHANGED_SKILLS: usize = 100;
 
-fn summary(deployment: &Deployment, caller: &Caller) -> DeploymentSummary {
+fn summary(
+    shared: &RouterState,
+    table: &Table,
+    deployment: &Arc<Deployment>,
+    caller: &Caller,
+) -> DeploymentSummary {
+    let viewer = Viewer::of(shared, caller, &Subject::deployment(table, deployment));
     DeploymentSummary {
         rollout: report::of_deployment(deployment),
         under_review: under_review(&deployment.release, caller),
         builds: report::builds(deployment, caller),
-        last_event: deployment.release.last_event.clone().map(|event| event_for(caller, event)),
+        last_event: deployment.release.last_event.clone().map(|event| viewer.event(event)),
     }
 }
 
@@ -44,7 +53,10 @@ pub(crate) async fn list(
         deployments.sort_by_key(|it| !table.releasing.contains(&it.id()));
         DeploymentList {
             matching: deployments.len(),
-            deployments: page.of(deployments).map(|it| summary(it, &caller)).collect(),
+            deployments: page
+                .of(deployments)
+                .map(|it| summary(shared, &table, it, &caller))
+                .collect(),
         }
     };
     Ok(Json(shared.off_the_call_path(list).await?))

@@ -15,8 +15,9 @@ use crate::api::console::{
 };
 use crate::catalog;
 use crate::refusal::{Refusal, Reply};
-use crate::releases::report::{self, event_for};
+use crate::releases::report;
 use crate::releases::subject::Subject;
+use crate::releases::viewer::Viewer;
 use crate::routes::extract::{App, Parameters, Who};
 use crate::state::RouterState;
 
@@ -51,7 +52,8 @@ pub(super) async fn newest_events(
     subject: &Subject,
 ) -> Result<Vec<Event>, Refusal> {
     let events = shared.registry.history(&subject.id).await?;
-    Ok(events.into_iter().rev().take(MAX_EVENTS).map(|event| event_for(caller, event)).collect())
+    let viewer = Viewer::of(shared, caller, subject);
+    Ok(events.into_iter().rev().take(MAX_EVENTS).map(|event| viewer.event(event)).collect())
 }
 
 /// Stable against what is `named`, on trial, under review or `newest`, or else the last promotion.
@@ -78,7 +80,7 @@ fn summary(skill: &Arc<Skill>, caller: &Caller) -> ReleaseSummary {
             .flat_map(|release| under_review(release, caller))
             .collect(),
         versions: versions(skill),
-        last_event: last_event(skill).map(|event| event_for(caller, event.clone())),
+        last_event: last_event(skill).map(|event| Viewer::of_skill(caller).event(event.clone())),
     }
 }
 

@@ -100,6 +100,7 @@ impl Pipeline {
             step: request.step.into(),
             skill: target.skill.id.to_string(),
             version: target.route.version.number.clone(),
+            build: target.route.version.build_label(),
             digest,
             arguments: Some(arguments_to_show(request, target)?),
             reason: Vec::from_iter(demand.reasons.clone()).join("; "),

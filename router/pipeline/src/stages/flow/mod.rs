@@ -102,6 +102,9 @@ impl<'a> FlowRun<'a> {
         }
         let progress = &mut self.call.state().flow;
         progress.versions.insert(self.request.step.into(), contract.version().clone());
+        if let Some(build) = self.target.route.build_for_steps() {
+            progress.builds.insert(self.request.step.into(), build.clone());
+        }
         let begun = progress.contracts.entry(self.request.step.into());
         if begun.or_insert_with(|| contract.digest().into()) != contract.digest() {
             return Err(changed_since_resumed(contract.id()));

@@ -81,7 +81,7 @@ impl Planner<'_> {
         let unsound = |why: String| cannot_run(outermost, &why);
         flows::count_step(&mut self.steps_seen).map_err(unsound)?;
         let lost = |failure: Failure| unsound(format!("step {step}: {}", failure.detail));
-        let skill = self.pipeline.find_step(self.caller, skill).map_err(lost)?;
+        let skill = self.pipeline.find_step(self.caller, skill, placement).map_err(lost)?;
         let route = skill.route(mapping.version.as_ref(), placement).map_err(lost)?;
         let mut strongest = Effect::Read;
         for version in route.stable_backup.iter().chain([&route.version]) {

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use skillway_callstore::{Owner, Ticket};
+use skillway_contracts::SkillId;
 use skillway_contracts::guards::KeyRule;
 use skillway_contracts::json::{digest_by_value, sha256};
 use tokio::time::Instant;
 
 use crate::call::Call;
 use crate::outcome::{Code, Failure};
+use crate::stages::Pipeline;
 use crate::stages::target::{SkillRequest, Target};
 
 pub(in crate::stages) struct Key {
@@ -57,27 +59,35 @@ impl Key {
     }
 }
 
-/// In the order in which every call claims them, so that no two wait for each other.
-pub(in crate::stages) fn derive_keys(
-    call: &Call,
-    request: &SkillRequest,
-    target: &Target,
-) -> Result<Vec<Key>, Failure> {
-    let mut keys = Vec::new();
-    for contract in target.guarding_contracts()? {
-        if contract.requires_key && call.options.idempotency_key.is_none() {
-            let detail =
-                format!("{} takes only calls that have an Idempotency-Key", target.skill.id);
-            let hint = "Send the call again with an Idempotency-Key that is new for this order. If you cannot set one, tell the user.";
-            return Err(Failure::new(Code::InvalidParameters, detail).hint(hint));
+impl Pipeline {
+    /// In the order in which every call claims them, so that no two wait for each other.
+    pub(in crate::stages) fn derive_keys(
+        &self,
+        call: &Call,
+        request: &SkillRequest,
+        target: &Target,
+    ) -> Result<Vec<Key>, Failure> {
+        // A repeat may come after a rename, or after its rollback.
+        let mut ids = vec![&target.skill.id];
+        ids.extend(self.routing.table.load().inherited_ids(&target.skill));
+        let mut keys = Vec::new();
+        for contract in target.guarding_contracts()? {
+            if contract.requires_key && call.options.idempotency_key.is_none() {
+                let detail =
+                    format!("{} takes only calls that have an Idempotency-Key", target.skill.id);
+                let hint = "Send the call again with an Idempotency-Key that is new for this order. If you cannot set one, tell the user.";
+                return Err(Failure::new(Code::InvalidParameters, detail).hint(hint));
+            }
+            for rule in &contract.key_rules {
+                for id in &ids {
+                    keys.push(derive(call, request, target, rule, id)?);
+                }
+            }
         }
-        for rule in &contract.key_rules {
-            keys.push(derive(call, request, target, rule)?);
-        }
+        keys.sort_by(|a, b| (&a.digest, b.window()).cmp(&(&b.digest, a.window())));
+        keys.dedup_by(|later, first| later.digest == first.digest);
+        Ok(keys)
     }
-    keys.sort_by(|a, b| (&a.digest, b.window()).cmp(&(&b.digest, a.window())));
-    keys.dedup_by(|later, first| later.digest == first.digest);
-    Ok(keys)
 }
 
 fn derive(
@@ -85,6 +95,7 @@ fn derive(
     request: &SkillRequest,
     target: &Target,
     rule: &KeyRule,
+    skill: &SkillId,
 ) -> Result<Key, Failure> {
     let unreadable =
         |error: serde_json::Error| Failure::new(Code::InvalidParameters, error.to_string());
@@ -103,9 +114,7 @@ fn derive(
     let caller = &call.caller;
     let [name, owner] = if rule.is_per_skill { ["", ""] } else { [&*caller.name, &*caller.owner] };
     Ok(Key {
-        digest: sha256(
-            &["derived", name, owner, target.skill.id.as_str(), &values].map(str::as_bytes),
-        ),
+        digest: sha256(&["derived", name, owner, skill.as_str(), &values].map(str::as_bytes)),
         arguments: digest_by_value(&target.arguments).map_err(unreadable)?,
         source: Source::Derived { window: rule.window, made_of: rule.describe() },
     })

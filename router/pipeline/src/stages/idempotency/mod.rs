@@ -11,8 +11,8 @@ mod undone;
 use std::sync::Arc;
 
 use claim::{Claimant, Claimed};
+pub(super) use key::Key;
 use key::Source;
-pub(super) use key::{Key, derive_keys};
 use serde_json::value::RawValue;
 use skillway_callstore::{Claim, FirstCall, Ticket};
 use skillway_contracts::json::{digest, sha256};
@@ -56,7 +56,7 @@ impl Pipeline {
         }
         let as_sent = digest(&request.arguments).unwrap_or_else(|_| sha256(&[&request.arguments]));
         let mut key = Key {
-            digest: sha256(&[&call.caller.name, skill.id.as_str(), sent_key].map(str::as_bytes)),
+            digest: sha256(&[&call.caller.name, &call.named_id(), sent_key].map(str::as_bytes)),
             arguments: String::new(),
             source: Source::Header { as_sent },
         };

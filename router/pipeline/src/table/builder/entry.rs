@@ -1,6 +1,6 @@
 //! What the registry says of one skill, and the replicas that follow from it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -219,6 +219,13 @@ impl Entry {
         self.versions
             .retain(|_, version| version.published.is_some() || !version.offers.is_empty());
         self.snapshot = snapshot;
+    }
+
+    /// Those that any of its versions has under `formerly`.
+    pub(super) fn former_ids(&self) -> Vec<SkillId> {
+        let contracts = self.versions.values().filter_map(|version| version.published.as_ref());
+        let ids: BTreeSet<SkillId> = contracts.flat_map(|it| it.former_ids()).collect();
+        ids.into_iter().collect()
     }
 
     /// The deployments that have a build with this skill.

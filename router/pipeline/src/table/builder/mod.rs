@@ -176,10 +176,12 @@ impl Builder {
         self.table.off_switches = stored.into();
         self.has_new_off_switches = true;
         // Only these are built again, so that a large catalog does not hold a switch up.
-        let is_touched = |id: &&SkillId| {
-            self.table.disabled.contains(*id) || closest_switch(&self.off_switches, id).is_some()
+        let is_touched = |(id, entry): &(&SkillId, &Entry)| {
+            self.table.disabled.contains(*id)
+                || closest_switch(&self.off_switches, id, &entry.former_ids()).is_some()
         };
-        let touched: Vec<SkillId> = self.entries.keys().filter(is_touched).cloned().collect();
+        let touched: Vec<SkillId> =
+            self.entries.iter().filter(is_touched).map(|(id, _)| id.clone()).collect();
         self.changed.extend(touched);
         None
     }
@@ -223,7 +225,7 @@ impl Builder {
             self.deployments.entry(name.clone()).or_default().members.insert(id.clone());
             self.changed_deployments.insert(name.clone());
         }
-        entry.follow_overrides(self.config.overrides_for(id));
+        entry.follow_overrides(self.config.overrides_for_renamed(id, &entry.former_ids()));
         entry.refresh(id, &mut self.instances, self.config.is_for_development);
         if entry.snapshot.is_lapsing {
             self.lapsing.insert(id.clone());
@@ -273,8 +275,9 @@ impl Builder {
         } else {
             deployment
         };
-        let disabled =
-            closest_switch(&self.off_switches, id).or_else(|| switch_in_file(&entry.overrides));
+        let former_ids = entry.former_ids();
+        let disabled = closest_switch(&self.off_switches, id, &former_ids)
+            .or_else(|| switch_in_file(&entry.overrides));
         set_member(&mut table.disabled, id, disabled.is_some() && !versions.is_empty());
         let any_version =
             |has: fn(&Published) -> bool| versions.iter().any(|it| has(&it.published));
@@ -288,6 +291,7 @@ impl Builder {
         }
         table.insert(Skill {
             id: id.clone(),
+            former_ids,
             has_guards: any_version(|it| it.has_approval() || it.has_idempotency() || it.is_job()),
             has_internal_version: any_version(Published::is_internal),
             versions,
@@ -316,9 +320,16 @@ fn set_member<T: Ord + Clone>(set: &mut imbl::OrdSet<T>, id: &T, is_member: bool
     }
 }
 
-fn closest_switch(switches: &[(Pattern, Arc<OffSwitch>)], id: &SkillId) -> Option<Arc<OffSwitch>> {
+fn closest_switch(
+    switches: &[(Pattern, Arc<OffSwitch>)],
+    id: &SkillId,
+    former_ids: &[SkillId],
+) -> Option<Arc<OffSwitch>> {
+    let closeness = |pattern: &Pattern| {
+        former_ids.iter().chain([id]).filter_map(|id| pattern.closeness(id)).max()
+    };
     let matching =
-        switches.iter().filter_map(|(pattern, switch)| Some((pattern.closeness(id)?, switch)));
+        switches.iter().filter_map(|(pattern, switch)| Some((closeness(pattern)?, switch)));
     matching.max_by_key(|(closeness, _)| *closeness).map(|(_, switch)| switch.clone())
 }
 
