@@ -6,6 +6,7 @@
 
 mod backend;
 mod claims;
+mod clock;
 mod fleet;
 mod fleet_records;
 pub mod history;
@@ -29,6 +30,7 @@ use backend::postgres::Postgres;
 pub use backend::postgres::PostgresUrl;
 use backend::registry::InRegistry;
 pub use claims::Claim;
+pub use clock::{now_ms, simulate_wall_time};
 use fleet::FleetChoice;
 pub use fleet::{SwitchError, Switched};
 pub use fleet_records::FleetRecords;
@@ -207,13 +209,6 @@ impl CallStore {
     pub fn max_answer_bytes(&self) -> usize {
         self.own.backend.limits().answer_bytes
     }
-}
-
-/// Wall time, for what is stored. It keeps pace with Tokio's clock where a simulation moves that on.
-pub fn now_ms() -> i64 {
-    let real = std::time::Instant::now();
-    let ahead = tokio::time::Instant::now().into_std().saturating_duration_since(real);
-    jiff::Timestamp::now().as_millisecond() + as_ms(ahead)
 }
 
 fn as_ms(duration: Duration) -> i64 {

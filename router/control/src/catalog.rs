@@ -6,18 +6,14 @@ use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use skillway_contracts::text::clip;
 use skillway_contracts::views::{self, Provider};
 use skillway_contracts::{Contract, SkillId};
 use skillway_pipeline::call::CallOptions;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::Failure;
 use skillway_pipeline::table::{Placement, Published, Skill};
-use skillway_registry::ReleaseId;
 
 use crate::api::catalog::SkippedTool;
-use crate::refusal::Refusal;
-use crate::releases::subject::Subject;
 use crate::search::Question;
 use crate::state::RouterState;
 
@@ -39,33 +35,6 @@ pub(crate) fn visible(
     } else {
         Err(caller.denied(format_args!("call {}", skill.id)))
     }
-}
-
-pub(crate) fn may_see_deployment(
-    shared: &RouterState,
-    caller: &Caller,
-    deployment: &Subject,
-) -> bool {
-    caller.admin || deployment.skills.iter().any(|skill| may_see(shared, caller, skill))
-}
-
-pub(crate) fn visible_deployment(
-    shared: &RouterState,
-    caller: &Caller,
-    name: &str,
-) -> Result<Subject, Refusal> {
-    let found =
-        Subject::find(&shared.pipeline.routing.table.load(), &ReleaseId::Deployment(name.into()));
-    found
-        .filter(|it| may_see_deployment(shared, caller, it))
-        .ok_or_else(|| no_such_deployment(name))
-}
-
-pub(crate) fn no_such_deployment(name: &str) -> Refusal {
-    Refusal::not_found(
-        format!("there is no deployment {:?}", clip(name, 80)),
-        "skillway status lists them.",
-    )
 }
 
 pub(crate) const DEFAULT_RESULTS: usize = 5;

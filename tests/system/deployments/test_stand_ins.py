@@ -108,7 +108,8 @@ def test_so_does_an_unproven_version(fleet, crm):
             crm.contract("shaped", number, output_schema=output_schema),
         ]
 
-    echoes = [schema(echo=codes) for codes in [CODES[0], schema(code={"type": "string", "pattern": "^[a-z]+(?:(?<=zebra)Q)?$"})]]
+    wider = schema(code={"type": "string", "pattern": "^[a-z]+(?:(?<=zebra)Q)?$"})
+    echoes = [schema(echo=codes) for codes in [CODES[0], wider]]
     stable = crm.start(None, *version("1.0.0", CODES[0], echoes[0]))
     until(lambda: crm.reached("shaped") == {"none"})
     crm.start(None, *version("1.0.1", CODES[1], echoes[1]))
@@ -116,7 +117,7 @@ def test_so_does_an_unproven_version(fleet, crm):
     stable.stop()
     assert crm.call("read")["meta"]["version"] == "1.0.1"
     assert crm.reached("write") == crm.reached("write", version="v1") == {"unavailable"}
-    assert crm.reached("shaped", {"code": "a"}) == {"none"}
+    until(lambda: crm.reached("shaped", {"code": "a"}) == {"none"})
     assert crm.reached("shaped", {"code": "zebraQ"}) == {"unavailable"}
 
 

@@ -122,7 +122,10 @@ def test_results_that_nobody_reads_fill_only_the_room_for_large_results(processe
         client = clients.enter_context(router.connect())
         client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         client.sendall(request)
-        return b"large results already take" in client.recv(2048)
+        # A slow call at the MCP door begins with keep-alives.
+        while (start := client.recv(2048)) and b"{" not in start:
+            pass
+        return b"large results already take" in start
 
     assert any(is_refused() for _ in range(20))
     # The worker is not to blame.

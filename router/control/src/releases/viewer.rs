@@ -2,13 +2,42 @@
 
 use std::collections::HashSet;
 
+use skillway_contracts::text::clip;
 use skillway_pipeline::identity::Caller;
-use skillway_registry::Event;
+use skillway_registry::{Event, ReleaseId};
 
 use super::subject::Subject;
 use crate::api::releases::CanaryVerdict;
 use crate::catalog;
+use crate::refusal::Refusal;
 use crate::state::RouterState;
+
+pub(crate) fn may_see_deployment(
+    shared: &RouterState,
+    caller: &Caller,
+    deployment: &Subject,
+) -> bool {
+    caller.admin || deployment.skills.iter().any(|skill| catalog::may_see(shared, caller, skill))
+}
+
+pub(crate) fn visible_deployment(
+    shared: &RouterState,
+    caller: &Caller,
+    name: &str,
+) -> Result<Subject, Refusal> {
+    let found =
+        Subject::find(&shared.pipeline.routing.table.load(), &ReleaseId::Deployment(name.into()));
+    found
+        .filter(|it| may_see_deployment(shared, caller, it))
+        .ok_or_else(|| no_such_deployment(name))
+}
+
+pub(crate) fn no_such_deployment(name: &str) -> Refusal {
+    Refusal::not_found(
+        format!("there is no deployment {:?}", clip(name, 80)),
+        "skillway status lists them.",
+    )
+}
 
 pub(crate) struct Viewer<'a> {
     caller: &'a Caller,

@@ -10,13 +10,12 @@ use skillway_registry::{Answer, Label, Release, ReleaseId};
 
 use super::extract::{App, JsonBody, Who};
 use crate::api::reviews::{AnswerKind, AnswerTaken, ReviewAnswer, ReviewList};
-use crate::catalog::no_such_deployment;
 use crate::refusal::{Refusal, Reply, bad_request};
 use crate::releases::consumers::ByReview;
 use crate::releases::moves::{change_release, check_revision};
 use crate::releases::reviews;
 use crate::releases::subject::Subject;
-use crate::releases::viewer::Viewer;
+use crate::releases::viewer::{self, Viewer};
 use crate::state::RouterState;
 
 pub(super) async fn list(State(shared): App, Extension(caller): Who) -> Reply<ReviewList> {
@@ -69,7 +68,7 @@ pub(super) async fn answer_for_deployment(
 ) -> Reply<AnswerTaken> {
     let subject =
         Subject::find(&shared.pipeline.routing.table.load(), &ReleaseId::Deployment(name.clone()));
-    let subject = subject.ok_or_else(|| no_such_deployment(&name))?;
+    let subject = subject.ok_or_else(|| viewer::no_such_deployment(&name))?;
     Ok(Json(take_answer(&shared, &caller, &subject, &request).await?))
 }
 

@@ -52,6 +52,7 @@ fn run(seed: u64, simulate: impl AsyncFn() -> Tally) -> Tally {
             }
         };
         runtime.block_on(async {
+            skillway_callstore::simulate_wall_time();
             tokio::select! {
                 biased;
                 tally = simulate() => tally,

@@ -155,7 +155,9 @@ impl Skill {
         let kept = self.labelled(&grace.version, selector).filter(|_| now_ms() < grace.until_ms)?;
         // Grace is for a whole build, and must not cost its holder the skills that have not changed.
         let is_unchanged = |stable: &Arc<SkillVersion>| stable.number == kept.number;
-        let is_needless = !kept.is_running() && self.stable_version().is_some_and(is_unchanged);
+        let is_needless = kept.build.is_some()
+            && !kept.is_running()
+            && self.stable_version().is_some_and(is_unchanged);
         (!is_needless).then_some(kept)
     }
 }

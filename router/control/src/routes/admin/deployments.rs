@@ -7,12 +7,12 @@ use skillway_pipeline::DEPLOYMENTS_FEATURE;
 use skillway_pipeline::table::Table;
 
 use crate::api::releases::{History, Move, RolloutReport};
-use crate::catalog::visible_deployment;
 use crate::refusal::{Refusal, Reply};
 use crate::releases::moves::in_force;
 use crate::releases::report::full_report;
 use crate::releases::requested_moves::{self, target_of};
 use crate::releases::subject::Subject;
+use crate::releases::viewer;
 use crate::routes::extract::{App, JsonBody, Who};
 use crate::state::RouterState;
 
@@ -21,7 +21,7 @@ pub(crate) async fn show(
     Extension(caller): Who,
     Path(name): Path<String>,
 ) -> Reply<RolloutReport> {
-    let subject = visible_deployment(&shared, &caller, &name)?;
+    let subject = viewer::visible_deployment(&shared, &caller, &name)?;
     Ok(Json(full_report(&shared, caller, subject).await?))
 }
 
@@ -30,7 +30,7 @@ pub(crate) async fn history(
     Extension(caller): Who,
     Path(name): Path<String>,
 ) -> Reply<History> {
-    let subject = visible_deployment(&shared, &caller, &name)?;
+    let subject = viewer::visible_deployment(&shared, &caller, &name)?;
     let events = shared.registry.history(&subject.id).await?;
     Ok(Json(History { skill: None, deployment: Some(name), events }))
 }
@@ -42,7 +42,7 @@ pub(crate) async fn change(
     JsonBody(request): JsonBody<Move>,
 ) -> Reply<RolloutReport> {
     check_every_router_follows(&shared).await?;
-    let mut subject = visible_deployment(&shared, &caller, &name)?;
+    let mut subject = viewer::visible_deployment(&shared, &caller, &name)?;
     if action == "start" {
         subject = with_its_build(&shared, subject, &request).await?;
     }

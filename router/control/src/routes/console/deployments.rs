@@ -17,7 +17,7 @@ use crate::catalog;
 use crate::refusal::Reply;
 use crate::releases::report;
 use crate::releases::subject::{SkillChange, Subject};
-use crate::releases::viewer::Viewer;
+use crate::releases::viewer::{self, Viewer};
 use crate::routes::extract::{App, Parameters, Who};
 use crate::state::RouterState;
 
@@ -48,7 +48,7 @@ pub(crate) async fn list(
         let mut deployments: Vec<_> =
             table.deployments.values().filter(|it| page.finds(&it.name)).collect();
         deployments.retain(|it| {
-            catalog::may_see_deployment(shared, &caller, &Subject::deployment(&table, it))
+            viewer::may_see_deployment(shared, &caller, &Subject::deployment(&table, it))
         });
         deployments.sort_by_key(|it| !table.releasing.contains(&it.id()));
         DeploymentList {
@@ -93,7 +93,7 @@ pub(crate) async fn show(
     Path(name): Path<String>,
     Parameters(compare_with): Parameters<CompareWith>,
 ) -> Reply<DeploymentDetails> {
-    let subject = catalog::visible_deployment(&shared, &caller, &name)?;
+    let subject = viewer::visible_deployment(&shared, &caller, &name)?;
     let named = compare_with.to.as_deref().map(|text| subject.label_in(text)).transpose()?;
     Ok(Json(DeploymentDetails {
         report: report::full_report(&shared, caller.clone(), subject.clone()).await?,
