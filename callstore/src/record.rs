@@ -71,6 +71,8 @@ pub struct Waiting {
     /// Which of the call's approvals it is, from 1.
     pub number: usize,
     pub caller: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     pub skill: String,
     /// The approver needs all of them.
     pub scopes: Vec<String>,

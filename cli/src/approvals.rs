@@ -99,6 +99,7 @@ fn print_approval(approval: &ListedApproval) {
     let facts = [
         ("arguments", Some(approval.arguments.to_string())),
         ("caller", Some(approval.caller.clone())),
+        ("user", approval.user.clone()),
         ("part of", approval.step.as_ref().map(|step| format!("{}, at {step}", approval.called))),
         ("number", (approval.number > 1).then(|| approval.number.to_string())),
         ("intent", approval.intent.clone()),

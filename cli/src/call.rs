@@ -11,7 +11,7 @@ use skillway_client::Reply;
 
 use crate::Verdict;
 use crate::output::{self, count, items, plain};
-use crate::remote::{Remote, explain};
+use crate::remote::{ForUser, Remote, explain};
 
 #[derive(clap::Args)]
 pub(crate) struct Call {
@@ -51,6 +51,8 @@ pub(crate) struct Call {
     #[arg(long, env = "SKILLWAY_WAIT", value_parser = BoolishValueParser::new())]
     wait: bool,
     #[command(flatten)]
+    for_user: ForUser,
+    #[command(flatten)]
     remote: Remote,
 }
 
@@ -67,7 +69,7 @@ impl Call {
             arguments.clear();
             std::io::stdin().read_to_end(&mut arguments)?;
         }
-        let client = self.remote.client()?;
+        let client = self.for_user.apply(self.remote.client()?);
         let mut call = client.call(&self.id, arguments);
         call = self.skill_version.iter().fold(call, |call, version| call.version(version));
         call = self.skill_build.iter().fold(call, |call, build| call.build(build));

@@ -128,7 +128,7 @@ async fn run() -> ExitCode {
         Command::Worker(worker) => worker.run().await,
         Command::Lock(lock) => lock.run().await,
         Command::Create(create) => create.run(),
-        Command::Import(command) => command.run(),
+        Command::Import(command) => command.run().await,
         Command::Call(call) => call.run().await,
         Command::Result(fetch) => fetch.run().await,
         Command::Cancel(cancel) => cancel.run().await,

@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::remote::{Connection, explain};
+use crate::remote::{Connection, ForUser, explain};
 use crate::{Verdict, output};
 
 /// Well past what a router takes, so that its own refusal is the one that a client sees.
@@ -30,6 +30,8 @@ pub(crate) struct Mcp {
     #[arg(long, env = "SKILLWAY_LIMIT", value_name = "N")]
     limit: Option<usize>,
     #[command(flatten)]
+    for_user: ForUser,
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -46,7 +48,7 @@ impl Mcp {
             ("q", self.query),
             ("limit", self.limit.map(|limit| limit.to_string())),
         ];
-        let door = self.connection.client()?.mcp(
+        let door = self.for_user.apply(self.connection.client()?).mcp(
             &filters
                 .into_iter()
                 .filter_map(|(name, value)| Some((name, value?)))

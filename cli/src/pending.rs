@@ -7,7 +7,7 @@ use serde_json::Value;
 use skillway_control::api::calls::Cancelled;
 
 use crate::output::{plain, say};
-use crate::remote::{Remote, explain};
+use crate::remote::{ForUser, Remote, explain};
 use crate::{Verdict, call};
 
 #[derive(clap::Args)]
@@ -18,12 +18,14 @@ pub(crate) struct Fetch {
     #[arg(long, env = "SKILLWAY_WAIT", value_parser = BoolishValueParser::new())]
     wait: bool,
     #[command(flatten)]
+    for_user: ForUser,
+    #[command(flatten)]
     remote: Remote,
 }
 
 impl Fetch {
     pub(crate) async fn run(self) -> Verdict {
-        let client = self.remote.client()?;
+        let client = self.for_user.apply(self.remote.client()?);
         // Asked once without waiting, since a wait would sit out even a wrong address.
         let mut reply = client.result(&self.id, Duration::ZERO).await.map_err(explain)?;
         if self.wait && reply.pending_id().is_some() {
@@ -38,12 +40,14 @@ pub(crate) struct Cancel {
     /// The call's id
     id: String,
     #[command(flatten)]
+    for_user: ForUser,
+    #[command(flatten)]
     remote: Remote,
 }
 
 impl Cancel {
     pub(crate) async fn run(self) -> Verdict {
-        let reply = self.remote.client()?.cancel(&self.id).await;
+        let reply = self.for_user.apply(self.remote.client()?).cancel(&self.id).await;
         self.remote.show(reply, |answer: &Cancelled| {
             let outcome: Value = serde_json::from_str(answer.outcome.get()).unwrap_or_default();
             let id = &answer.call_id;

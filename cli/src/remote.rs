@@ -57,6 +57,20 @@ impl Connection {
     }
 }
 
+/// For the commands that make or follow a call.
+#[derive(clap::Args)]
+pub(crate) struct ForUser {
+    /// Act for this user; the caller needs acts_for_users
+    #[arg(long, env = "SKILLWAY_ACT_FOR", value_name = "USER")]
+    user: Option<String>,
+}
+
+impl ForUser {
+    pub(crate) fn apply(&self, client: Client) -> Client {
+        self.user.iter().fold(client, Client::for_user)
+    }
+}
+
 #[derive(clap::Args)]
 pub(crate) struct Remote {
     #[command(flatten)]

@@ -15,6 +15,7 @@ use crate::{Verdict, rollout};
 /// Rows for one skill, so that a large fleet's trouble still fits a screen. `--json` has them all.
 const MAX_PROBLEMS_SHOWN: usize = 5;
 const MAX_UNRELEASED_SHOWN: usize = 20;
+const MAX_ASSUMPTIONS_SHOWN: usize = 20;
 
 fn with_build(version: &Version, build: &Option<Label>) -> String {
     // What could not be loaded has no version of its own.
@@ -129,6 +130,7 @@ fn print_status(status: &FleetStatus) {
     }
     print_releases(status);
     print_guards(status);
+    print_assumptions(&status.assumptions);
     if !unwell.is_empty() {
         say("");
         table(["STATE", "SKILL", "VERSION", "INSTANCE", "WHY"], unwell.iter().flat_map(rows));
@@ -158,6 +160,18 @@ fn print_releases(status: &FleetStatus) {
     for router in &status.routers_without_deployments {
         say(format_args!(
             "The router {router} is of a release that cannot call the skills of deployments. Replace it."
+        ));
+    }
+}
+
+fn print_assumptions(assumptions: &[String]) {
+    for assumption in assumptions.iter().take(MAX_ASSUMPTIONS_SHOWN) {
+        say(format_args!("Assumed for {assumption}"));
+    }
+    if assumptions.len() > MAX_ASSUMPTIONS_SHOWN {
+        say(format_args!(
+            "There are {} more assumptions, which --json lists.",
+            assumptions.len() - MAX_ASSUMPTIONS_SHOWN
         ));
     }
 }

@@ -232,6 +232,7 @@ impl Dev {
         worker_options.worker_token.clone_from(&self.flags.worker_token);
         let mut host_options = self.folder.host_options();
         host_options.reload = true;
+        host_options.withheld_variables = options.config.secret_variables();
         let mut hosting = Hosting::start(&self.dir, host_options, &worker_options).await?;
         hosting.serve_what_has_started().await;
 

@@ -63,6 +63,7 @@ pub struct Client {
     http: reqwest::Client,
     base: Url,
     token: Option<String>,
+    user: Option<String>,
 }
 
 impl Client {
@@ -108,12 +109,17 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .build()
             .map_err(|error| Error::Invalid(error.to_string()))?;
-        Ok(Self { http, base, token: None })
+        Ok(Self { http, base, token: None, user: None })
     }
 
     /// Presents `token` with every request.
     pub fn token(self, token: impl Into<String>) -> Self {
         Self { token: Some(token.into()), ..self }
+    }
+
+    /// Acts for `user` in every request. Clones share their connections, so make one for each user.
+    pub fn for_user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
     }
 
     /// Prepares a call to a skill, named by id or alias. `arguments` are JSON, and are sent as they are.
@@ -200,7 +206,10 @@ impl Client {
     }
 
     fn request_to(&self, method: Method, url: Url) -> RequestBuilder {
-        let request = self.http.request(method, url);
+        let mut request = self.http.request(method, url);
+        if let Some(user) = &self.user {
+            request = request.header("x-skill-user", user);
+        }
         match &self.token {
             Some(token) => request.bearer_auth(token),
             None => request,

@@ -2,6 +2,7 @@
 //!
 //! Messages pass as text, so that a revision means whatever the router takes it to mean.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
@@ -26,6 +27,14 @@ impl Client {
     }
 }
 
+/// MCP's form for text that a header cannot hold as it is.
+fn header_value(text: &str) -> String {
+    if text.bytes().all(|byte| byte.is_ascii_graphic()) && !text.starts_with("=?") {
+        return text.into();
+    }
+    format!("=?base64?{}?=", BASE64_STANDARD.encode(text))
+}
+
 impl Mcp {
     /// Sends one JSON-RPC message, and hands each that comes back to `replies`. `revision` is the one
     /// that `initialize` agreed on, if any.
@@ -39,10 +48,14 @@ impl Mcp {
         let revision = parsed["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"]
             .as_str()
             .or(revision);
+        let name = ["name", "uri", "taskId"]
+            .iter()
+            .find_map(|key| parsed["params"][key].as_str())
+            .map(header_value);
         let headers = [
             ("mcp-protocol-version", revision),
             ("mcp-method", parsed["method"].as_str()),
-            ("mcp-name", parsed["params"]["name"].as_str().or(parsed["params"]["taskId"].as_str())),
+            ("mcp-name", name.as_deref()),
         ];
         let request = self
             .client

@@ -13,7 +13,7 @@ use crate::check::{Problem, Schema};
 use crate::id::DEFAULT_DOMAIN;
 use crate::json::{self, Strict};
 use crate::model::{Effect, Method, RetryPolicy, Spec, Validation};
-use crate::{Checker, SkillId, expression, parse_version, rules, secrets};
+use crate::{Checker, SkillId, expression, long_integers, parse_version, rules, secrets};
 
 /// The largest contract, in bytes. etcd takes requests of up to 1.5 MiB.
 pub const MAX_CONTRACT_BYTES: usize = 512 << 10;
@@ -101,21 +101,40 @@ fn within_limit(bytes: usize) -> Result<(), ContractError> {
     }
 }
 
+fn refuse_long_integer(line: Option<usize>) -> Result<(), ContractError> {
+    let Some(line) = line else { return Ok(()) };
+    Err(ContractError::whole(format!(
+        "line {line}: an integer past 64 bits would be rounded in a contract; make it a string"
+    )))
+}
+
 impl Contract {
-    /// Reads a file: YAML if it ends in `.yaml` or `.yml`, otherwise JSON.
+    /// Reads a file: YAML if it ends in `.yaml` or `.yml`, otherwise JSON, which may have comments.
     pub fn from_file(path: &Path) -> Result<Self, ContractError> {
         let size = std::fs::metadata(path).map_err(ContractError::whole)?.len();
         within_limit(usize::try_from(size).unwrap_or(usize::MAX))?;
         let text = std::fs::read_to_string(path).map_err(ContractError::whole)?;
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("yaml" | "yml") => Self::from_yaml(&text),
-            _ => Self::from_json(text.as_bytes()),
+            _ => {
+                Self::check_integers(&text)?;
+                let document = json::parse_with_comments(&text);
+                Self::from_value(
+                    document.map_err(|error| ContractError::whole(format!("not JSON: {error}")))?,
+                )
+            }
         }
+    }
+
+    /// Refuses JSON text that would lose digits on its way to [`Contract::from_value`].
+    pub fn check_integers(json: &str) -> Result<(), ContractError> {
+        refuse_long_integer(long_integers::in_json(json))
     }
 
     /// Reads JSON.
     pub fn from_json(bytes: &[u8]) -> Result<Self, ContractError> {
         within_limit(bytes.len())?;
+        Self::check_integers(&String::from_utf8_lossy(bytes))?;
         Self::from_value(
             json::parse_file(bytes)
                 .map_err(|error| ContractError::whole(format!("not JSON: {error}")))?,
@@ -125,6 +144,7 @@ impl Contract {
     /// Reads YAML. As in YAML 1.2, `no` and `on` are strings.
     pub fn from_yaml(text: &str) -> Result<Self, ContractError> {
         within_limit(text.len())?;
+        refuse_long_integer(long_integers::in_yaml(text))?;
         if let Some(line) = expression::line_read_as_yaml_tag(text) {
             return Err(ContractError::whole(format!(
                 "line {line}: quote an expression that starts with !, since YAML takes that for a tag"

@@ -35,6 +35,25 @@ pub fn parse_file(bytes: &[u8]) -> Result<Value, Error> {
     parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
 }
 
+/// Parses JSON as editors allow it, with comments and with commas before closing brackets.
+pub fn parse_with_comments(text: &str) -> Result<Value, String> {
+    let options = jsonc_parser::ParseOptions {
+        allow_comments: true,
+        allow_trailing_commas: true,
+        allow_loose_object_property_names: false,
+        allow_missing_commas: false,
+        allow_single_quoted_strings: false,
+        allow_hexadecimal_numbers: false,
+        allow_unary_plus_numbers: false,
+        allow_bare_decimal_point_numbers: false,
+        allow_non_finite_numbers: false,
+        allow_extended_string_escapes: false,
+    };
+    jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &options)
+        .map(|Strict(value)| value)
+        .map_err(|error| error.to_string())
+}
+
 /// Parses YAML into the same values. The error gives the line, and quotes nothing, since the text may
 /// hold a credential.
 pub fn parse_yaml(text: &str) -> Result<Value, String> {
@@ -55,13 +74,16 @@ pub fn has_long_integer(raw: &RawValue) -> bool {
             .is_ok_and(|members| members.into_values().any(has_long_integer)),
         Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(text)
             .is_ok_and(|items| items.into_iter().any(has_long_integer)),
-        Some(b'-' | b'0'..=b'9') => {
-            !text.contains(['.', 'e', 'E'])
-                && text.parse::<i64>().is_err()
-                && text.parse::<u64>().is_err()
-        }
-        _ => false,
+        _ => is_long_integer(text),
     }
+}
+
+pub(crate) fn is_long_integer(text: &str) -> bool {
+    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+    !digits.is_empty()
+        && digits.bytes().all(|byte| byte.is_ascii_digit())
+        && text.parse::<i64>().is_err()
+        && text.parse::<u64>().is_err()
 }
 
 /// A SHA-256, in hex, that ignores key order, spacing and how strings are escaped.

@@ -14,6 +14,7 @@ mod id;
 pub mod json;
 pub mod keywords;
 mod lock;
+mod long_integers;
 mod meaning;
 pub mod model;
 mod redact;
@@ -26,6 +27,7 @@ mod template;
 pub mod text;
 mod version;
 pub mod views;
+pub mod wrapped;
 
 pub use check::{CheckedArguments, CheckedResult, Checker, Problem, Problems};
 pub use contract::{Contract, ContractError, MAX_CONTRACT_BYTES, format_schema};

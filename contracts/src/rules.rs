@@ -213,7 +213,12 @@ impl Rules<'_> {
     }
 
     fn endpoint(&mut self, path: &str, endpoint: &Endpoint) {
-        for (key, url) in [("url", Some(&endpoint.url)), ("health", endpoint.health.as_ref())] {
+        let token_url = endpoint.auth.as_ref().map(|auth| &auth.oauth2.token_url);
+        for (key, url) in [
+            ("url", Some(&endpoint.url)),
+            ("health", endpoint.health.as_ref()),
+            ("auth/oauth2/token_url", token_url),
+        ] {
             let Some(url) = url else { continue };
             let path = format!("{path}/{key}");
             let origin = url.splitn(4, ['/', '?']).take(3).collect::<Vec<_>>().join("/");
@@ -248,7 +253,26 @@ impl Rules<'_> {
                 "must not set a header that steers the request",
             );
         }
-        self.parses(format!("{path}/result"), endpoint.result.as_deref().map(Template::path));
+        self.require(
+            !(endpoint.form && endpoint.multipart),
+            path,
+            "can have form or multipart, and not both",
+        );
+        let has_own_token =
+            endpoint.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
+        self.require(
+            !(has_own_token && endpoint.auth.is_some()),
+            path,
+            "can have auth or an Authorization header, and not both",
+        );
+        self.parses(
+            format!("{path}/request"),
+            endpoint.request.as_ref().map(Template::path_or_template),
+        );
+        self.parses(
+            format!("{path}/result"),
+            endpoint.result.as_ref().map(Template::path_or_template),
+        );
     }
 
     fn flow(&mut self, flow: &Flow) {

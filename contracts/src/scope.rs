@@ -14,12 +14,23 @@ pub struct Scope<'a> {
     /// The same data, in which long integers still have their digits.
     pub(crate) text: &'a RawValue,
     pub(crate) caller: &'a str,
+    pub(crate) user: Option<&'a str>,
 }
 
 impl<'a> Scope<'a> {
     /// Reads `data`, which is JSON.
     pub fn new(data: &'a [u8], caller: &'a str) -> Result<Self, serde_json::Error> {
-        Ok(Self { data: json::parse(data)?.into(), text: serde_json::from_slice(data)?, caller })
+        Ok(Self {
+            data: json::parse(data)?.into(),
+            text: serde_json::from_slice(data)?,
+            caller,
+            user: None,
+        })
+    }
+
+    /// Says whom the caller acts for.
+    pub fn for_user(self, user: Option<&'a str>) -> Self {
+        Self { user, ..self }
     }
 }
 

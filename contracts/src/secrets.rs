@@ -51,6 +51,19 @@ pub(crate) fn find(document: &Value) -> Vec<Problem> {
                 places.push(format!("/endpoints/{index}/{key}"));
             }
         }
+        let oauth2 = &endpoint["auth"]["oauth2"];
+        if oauth2["token_url"].as_str().is_some_and(url_has_credential) {
+            places.push(format!("/endpoints/{index}/auth/oauth2/token_url"));
+        }
+        let is_variable = |text: &str| text.starts_with("${") && !text.contains(":-");
+        if oauth2.get("client_secret").is_some_and(|it| !it.as_str().is_some_and(is_variable)) {
+            places.push(format!("/endpoints/{index}/auth/oauth2/client_secret"));
+        }
+        for (name, value) in oauth2["parameters"].as_object().into_iter().flatten() {
+            if is_secret_name(name) && !value.as_str().is_some_and(is_variable) {
+                places.push(format!("/endpoints/{index}/auth/oauth2/parameters/{}", escape(name)));
+            }
+        }
         for (name, value) in endpoint["headers"].as_object().into_iter().flatten() {
             let scheme = value
                 .as_str()

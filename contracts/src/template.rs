@@ -75,6 +75,11 @@ impl Template {
         Node::path(path).map(Self)
     }
 
+    /// For where a string can only be meant as a path.
+    pub fn path_or_template(template: &Value) -> Result<Self, BadPath> {
+        template.as_str().map_or_else(|| Self::new(template), Self::path)
+    }
+
     /// Fills the template from `data`. A member whose path matches nothing is left out; `None` means
     /// that this befell the whole template.
     pub fn render(&self, data: &[u8]) -> Result<Option<Box<RawValue>>, serde_json::Error> {

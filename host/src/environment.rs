@@ -30,6 +30,13 @@ impl Environment {
         }
     }
 
+    /// Whether `text` has a `${NAME:-}` whose variable is not set.
+    pub(crate) fn lacks_optional(text: &str) -> bool {
+        let mut names =
+            text.split("${").skip(1).filter_map(|rest| rest.split_once('}')?.0.strip_suffix(":-"));
+        names.any(|name| std::env::var_os(name).is_none_or(|value| value.is_empty()))
+    }
+
     pub(crate) fn hide(&mut self, value: &str) {
         // Hiding a very short value would only garble the text around it.
         if value.len() >= 6 {

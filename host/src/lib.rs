@@ -7,8 +7,12 @@ mod folder;
 mod host;
 mod http_skill;
 mod mcp;
+mod oauth;
 pub mod openapi;
+mod peer_json;
+mod schema_repair;
 mod unit;
+mod web;
 
 pub use attach::{Attachment, BadAttachment, attach, attach_as};
 pub use folder::{contract_files, digest_of_folder, python_for};

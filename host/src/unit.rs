@@ -30,6 +30,8 @@ pub(crate) struct State {
     /// `None` until it has said. What it said stays through a crash, so that fallbacks still apply.
     pub(crate) provides: Option<Vec<Provided>>,
     pub(crate) trouble: Option<String>,
+    /// What it has described and cannot be served as described, by a name, with the reason.
+    pub(crate) refused: Vec<(String, String)>,
     /// It has come up or failed at least once.
     pub(crate) is_settled: bool,
 }
@@ -44,15 +46,16 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn provide(&self, skills: Vec<Provided>) {
+    pub(crate) fn provide(&self, skills: Vec<Provided>, refused: Vec<(String, String)>) {
         let documents = |skills: &[Provided]| {
             skills.iter().map(|skill| skill.document.clone()).collect::<Vec<_>>()
         };
         let mut state = self.state.lock();
         if state.trouble.is_some()
+            || state.refused != refused
             || state.provides.as_deref().map(documents) != Some(documents(&skills))
         {
-            *state = State { provides: Some(skills), trouble: None, is_settled: true };
+            *state = State { provides: Some(skills), trouble: None, refused, is_settled: true };
             self.changed.notify_one();
         }
     }

@@ -40,6 +40,16 @@ impl Call {
         &self.0.request.caller
     }
 
+    /// Whom the caller acts for.
+    pub fn user(&self) -> Option<&str> {
+        Some(self.0.request.user.as_str()).filter(|user| !user.is_empty())
+    }
+
+    /// The conversation that the call is part of, as the caller names it.
+    pub fn session(&self) -> Option<&str> {
+        Some(self.0.request.session.as_str()).filter(|session| !session.is_empty())
+    }
+
     /// The arguments, as JSON.
     pub fn arguments(&self) -> &[u8] {
         &self.0.request.arguments

@@ -35,11 +35,12 @@ function whoMayAnswer({ scopes, needs_admin: needsAdmin }) {
 
 /** @param {any} approval */
 function details(approval) {
-  const { call_id: id, caller, called, skill, step, intent, session, reason, expires } = approval;
+  const { call_id: id, caller, user, called, skill, step, intent, session, reason, expires } = approval;
   // The log shows a call only to its caller and to admins.
   const mayOpenCall = me().admin && me().call_log;
   return facts([
     ["Caller", revealed(caller)],
+    ["For the user", user && revealed(user)],
     ["Part of", (step || called !== skill) && ["A call to ", code(called), step && [", at the step ", code(step)]]],
     ["Why it waits", revealed(reason)],
     ["Stated intent", intent && [
@@ -54,8 +55,9 @@ function details(approval) {
 }
 
 /** @param {any} approval */
-function whyNotAllowed({ caller, scopes }) {
+function whyNotAllowed({ caller, user, scopes }) {
   if (caller === me().name) return "It is your own call, so someone else must.";
+  if (user && `/${me().name}`.endsWith(`/${user}`)) return "It was made for you, so someone else must.";
   return `It needs ${scopes.length === 1 ? "the scope" : "all of the scopes"} ${scopes.join(", ")}, even of an admin.`;
 }
 

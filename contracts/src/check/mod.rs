@@ -10,11 +10,11 @@ mod undeclared;
 
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::Contract;
 use crate::json::{self, Members};
-use crate::model::Validation;
+use crate::model::{ResultCheck, Validation};
 use crate::views::safe_key;
 pub use problem::{Problem, Problems};
 pub(crate) use schema::{Schema, draft_of, options};
@@ -28,6 +28,7 @@ const MAX_LISTED_REPAIRS: usize = 20;
 const MAX_ARGUMENT_VALUES: usize = 250_000;
 const MAX_RESULT_VALUES: usize = 1_000_000;
 const ARGUMENTS: &str = "the arguments";
+const RESULT: &str = "the result";
 
 /// A contract's schemas, compiled.
 #[derive(Debug)]
@@ -36,6 +37,7 @@ pub struct Checker {
     output: Option<Schema>,
     injected: Vec<String>,
     is_assisted: bool,
+    result_check: ResultCheck,
     /// The arguments that some providers are shown under another name: that name, and their own.
     renamed: Vec<(String, String)>,
 }
@@ -50,7 +52,7 @@ pub struct CheckedArguments {
     pub repairs: Vec<Problem>,
 }
 
-/// A result that keeps the contract.
+/// A result that may be passed on.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct CheckedResult {
@@ -58,10 +60,12 @@ pub struct CheckedResult {
     pub rewritten: Option<Vec<u8>>,
     /// JSON Pointers to the required properties that were filled from their `default`.
     pub filled: Vec<String>,
+    /// Under `result_check: report`, the first 20 ways in which it does not fit.
+    pub mismatches: Vec<Problem>,
 }
 
 /// Callers leave hidden arguments out, and good calls should not have to go by way of an error.
-fn excuse(schema: &mut serde_json::Value, hidden: &[String]) {
+fn excuse(schema: &mut Value, hidden: &[String]) {
     let Some(members) = schema.as_object_mut() else { return };
     if let Some(required) = members.get_mut("required").and_then(|it| it.as_array_mut()) {
         required.retain(|name| !hidden.iter().any(|it| name == it));
@@ -99,6 +103,7 @@ impl Checker {
             output: output.transpose()?,
             injected: spec.injected.clone(),
             is_assisted: spec.validation == Validation::Assisted,
+            result_check: spec.result_check,
             renamed: names.filter_map(|name| Some((safe_key(name)?, name.clone()))).collect(),
         };
         for (index, entry) in spec.fallback.iter().enumerate() {
@@ -139,11 +144,7 @@ impl Checker {
     }
 
     /// Adds the hidden arguments to ones that have passed [`Checker::arguments`].
-    pub fn inject(
-        &self,
-        bytes: &[u8],
-        values: &serde_json::Map<String, serde_json::Value>,
-    ) -> Option<Vec<u8>> {
+    pub fn inject(&self, bytes: &[u8], values: &serde_json::Map<String, Value>) -> Option<Vec<u8>> {
         let hidden = self.injected.iter().map(|name| {
             Some((name.clone(), serde_json::value::to_raw_value(values.get(name)?).ok()?))
         });
@@ -243,30 +244,35 @@ impl Checker {
         Problems::unless_empty(found)
     }
 
-    /// Checks a result. The top-level properties in `lost` are removed from it, and not missed.
-    pub fn result(&self, bytes: &[u8], lost: &[String]) -> Result<CheckedResult, Problems> {
-        const NOUN: &str = "the result";
-        let unreadable = |error: serde_json::Error| Problems::unreadable(NOUN, &error);
-        let mut checked = CheckedResult::default();
-        let mut value = json::parse_within(bytes, MAX_RESULT_VALUES).map_err(unreadable)?;
-        if lost.iter().any(|field| value.get(field).is_some()) {
-            let mut members: Members = serde_json::from_slice(bytes).map_err(unreadable)?;
-            members.retain(|key, _| !lost.contains(key));
-            let text = serde_json::to_vec(&members).map_err(unreadable)?;
-            value = json::parse(&text).map_err(unreadable)?;
-            checked.rewritten = Some(text);
+    /// Like [`Checker::result`], but as the contract's `result_check` says.
+    pub fn result_to_pass_on(
+        &self,
+        bytes: &[u8],
+        lost: &[String],
+    ) -> Result<CheckedResult, Problems> {
+        if self.result_check == ResultCheck::Enforce {
+            return self.result(bytes, lost);
         }
+        let (value, rewritten) = read_result(bytes, lost)?;
+        let misfit = self.output.as_ref().filter(|output| !output.is_valid(&value));
+        let is_short = bytes.len() <= MAX_EXPLAINED_BYTES;
+        let problems =
+            misfit.and_then(|output| result_problems(output, &value, lost, is_short).err());
+        let mismatches = problems.map(|it| it.list().to_vec()).unwrap_or_default();
+        Ok(CheckedResult { rewritten, mismatches, filled: Vec::new() })
+    }
+
+    /// Holds a result to its schema. The top-level properties in `lost` are removed from it, and not missed.
+    pub fn result(&self, bytes: &[u8], lost: &[String]) -> Result<CheckedResult, Problems> {
+        let (mut value, rewritten) = read_result(bytes, lost)?;
+        let mut checked = CheckedResult { rewritten, ..CheckedResult::default() };
         let Some(output) = self.output.as_ref().filter(|output| !output.is_valid(&value)) else {
             return Ok(checked);
         };
 
         if bytes.len() > MAX_EXPLAINED_BYTES && lost.is_empty() && !output.has_defaults {
             // Nothing could excuse it, so the first problem will do.
-            let errors = (!output.has_unions).then(|| output.errors(&value, false)).flatten();
-            let errors = errors.ok_or_else(|| Problems::too_deep(NOUN))?;
-            Problems::unless_empty(
-                errors.iter().flat_map(|error| output.explain(error, &value, NOUN)).collect(),
-            )?;
+            result_problems(output, &value, lost, false)?;
         }
         let defaults = output.missing_defaults(&value, lost);
         if !defaults.is_empty() {
@@ -280,17 +286,45 @@ impl Checker {
                 .map(|(path, text)| (&path[..], Some(text.as_str())))
                 .collect();
             let text = serde_json::from_slice(checked.rewritten.as_deref().unwrap_or(bytes))
-                .map_err(unreadable)?;
-            let text = json::edit(text, &additions).map_err(unreadable)?.get().as_bytes().to_vec();
-            value = json::parse(&text).map_err(unreadable)?;
+                .map_err(unreadable_result)?;
+            let text =
+                json::edit(text, &additions).map_err(unreadable_result)?.get().as_bytes().to_vec();
+            value = json::parse(&text).map_err(unreadable_result)?;
             checked.rewritten = Some(text);
             checked.filled = defaults.into_iter().map(|(pointer, _)| pointer).collect();
         }
-        let errors = output.errors(&value, true).ok_or_else(|| Problems::too_deep(NOUN))?;
-        let errors = errors.iter().filter(|error| !schema::is_excused(error, lost));
-        Problems::unless_empty(
-            errors.flat_map(|error| output.explain(error, &value, NOUN)).take(100).collect(),
-        )?;
+        result_problems(output, &value, lost, true)?;
         Ok(checked)
     }
+}
+
+fn unreadable_result(error: serde_json::Error) -> Problems {
+    Problems::unreadable(RESULT, &error)
+}
+
+/// Returns the result without the fields that are `lost`, and its new text if it had any of them.
+fn read_result(bytes: &[u8], lost: &[String]) -> Result<(Value, Option<Vec<u8>>), Problems> {
+    let value = json::parse_within(bytes, MAX_RESULT_VALUES).map_err(unreadable_result)?;
+    if lost.iter().all(|field| value.get(field).is_none()) {
+        return Ok((value, None));
+    }
+    let mut members: Members = serde_json::from_slice(bytes).map_err(unreadable_result)?;
+    members.retain(|key, _| !lost.contains(key));
+    let text = serde_json::to_vec(&members).map_err(unreadable_result)?;
+    Ok((json::parse(&text).map_err(unreadable_result)?, Some(text)))
+}
+
+/// Unless `all` are wanted, it works out only the first, and not even that where unions make it costly.
+fn result_problems(
+    output: &Schema,
+    value: &Value,
+    lost: &[String],
+    all: bool,
+) -> Result<(), Problems> {
+    let errors = (all || !output.has_unions).then(|| output.errors(value, all)).flatten();
+    let errors = errors.ok_or_else(|| Problems::too_deep(RESULT))?;
+    let errors = errors.iter().filter(|error| !schema::is_excused(error, lost));
+    Problems::unless_empty(
+        errors.flat_map(|error| output.explain(error, value, RESULT)).take(100).collect(),
+    )
 }

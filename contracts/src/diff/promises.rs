@@ -2,7 +2,7 @@
 
 use super::{Change, Kind};
 use crate::Contract;
-use crate::model::{Qos, Share, Validation};
+use crate::model::{Qos, ResultCheck, Share, Validation};
 use crate::text::clip;
 
 /// Keys whose every change leaves the same calls valid.
@@ -65,6 +65,19 @@ pub(super) fn changes(old: &Contract, new: &Contract) -> Vec<Change> {
     }
     if (was.validation, is.validation) == (Validation::Schema, Validation::Assisted) {
         changes.push(Change::new(Behavioural, "validation", "arguments are now repaired"));
+    }
+
+    if was.result_check != is.result_check {
+        changes.push(match is.result_check {
+            ResultCheck::Report => {
+                Change::new(Breaking, "result_check", "results may not fit output_schema now")
+            }
+            ResultCheck::Enforce => Change::new(
+                Behavioural,
+                "result_check",
+                "a result that does not fit is now a fault",
+            ),
+        });
     }
 
     let mut lists =

@@ -151,7 +151,7 @@ pub(super) fn evaluate(expression: &Expression, scope: &Scope) -> Result<Json, S
     let mut context = Context::with_env(ENVIRONMENT.clone());
     add_functions(&mut context, &run).map_err(|error| error.to_string())?;
     context.add_variable_from_value("caller", scope.caller);
-    context.add_variable_from_value("user", Value::Null);
+    context.add_variable_from_value("user", scope.user.map_or(Value::Null, Value::from));
 
     let outcome = context.resolve(&expression.tree);
     // `||` and `exists` pass over errors, so a spent budget must be looked for.

@@ -114,6 +114,11 @@ impl Expression {
         &self.source
     }
 
+    /// The members of the data that it reads, such as `input`.
+    pub fn roots(&self) -> Vec<String> {
+        self.references().into_iter().map(|reference| reference.root).collect()
+    }
+
     /// The places in the data that it reads.
     pub(crate) fn references(&self) -> Vec<Reference> {
         [&self.operands.references[..], &self.operands.item_references].concat()

@@ -1,5 +1,6 @@
 //! The contract format, key by key. These comments are also what editors show.
 
+mod endpoint;
 mod guards;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+pub use endpoint::{Auth, Endpoint, Method, OAuth2, Place, Placement, Reply, Style};
 pub use guards::{Approval, Idempotency, Job, KeyOwner, KeyParts};
 
 /// What one version of a skill promises. Keys that start with `x-` are free for your own use.
@@ -39,6 +41,9 @@ pub struct Spec {
     /// How arguments are checked.
     #[serde(default)]
     pub validation: Validation,
+    /// What becomes of a result that does not fit `output_schema`.
+    #[serde(default)]
+    pub result_check: ResultCheck,
     /// The skill's own error codes.
     #[serde(default)]
     pub errors: IndexMap<String, DeclaredError>,
@@ -106,6 +111,17 @@ pub enum Validation {
     #[default]
     Assisted,
     Schema,
+}
+
+/// `enforce` makes it a fault. `report` passes it on, and lists the mismatches in `meta`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs)]
+#[non_exhaustive]
+pub enum ResultCheck {
+    #[default]
+    Enforce,
+    Report,
 }
 
 /// `read` changes nothing, `idempotent` may be repeated, `write` must not be.
@@ -292,76 +308,6 @@ pub struct Promise {
     pub promise: String,
     /// The name of the scenario that checks it.
     pub scenario: Option<String>,
-}
-
-/// An HTTP source. `${NAME}` in `url`, `headers` and `health` is read from the worker's environment.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Endpoint {
-    /// Default GET.
-    #[serde(default)]
-    pub method: Method,
-    /// Arguments fill `{name}`. The rest go in the query (GET, DELETE) or a JSON body.
-    pub url: String,
-    /// Sent with every request.
-    #[serde(default)]
-    pub headers: IndexMap<String, String>,
-    /// Arguments that belong somewhere other than the usual place.
-    #[serde(default)]
-    pub arguments: IndexMap<String, Placement>,
-    /// Send the body as a URL-encoded form, not as JSON.
-    #[serde(default)]
-    pub form: bool,
-    /// The longest that one request may take.
-    #[schemars(range(min = 1, max = 86_400_000))]
-    pub timeout_ms: Option<u64>,
-    /// The longest that connecting may take. Default 2,000.
-    #[schemars(range(min = 1, max = 86_400_000))]
-    pub connect_timeout_ms: Option<u64>,
-    /// A URL that answers HEAD with a success while the source is well.
-    pub health: Option<String>,
-    /// A JSONPath that picks the result out of the reply.
-    pub result: Option<String>,
-    /// On the first entry, the default for the contract's own `retry_policy`.
-    pub retry_policy: Option<RetryPolicy>,
-}
-
-/// Where one argument goes in a request.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Placement {
-    /// The part of the request.
-    #[serde(rename = "in")]
-    pub place: Place,
-    /// Its name there, if that is not the argument's own.
-    pub name: Option<String>,
-    /// Send an array as one value, with this between its items.
-    pub separator: Option<String>,
-}
-
-/// `query` and `header` take it by name. With `body`, its value is the whole body.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[allow(missing_docs)]
-#[non_exhaustive]
-pub enum Place {
-    Query,
-    Header,
-    Body,
-}
-
-/// An HTTP method.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
-#[allow(missing_docs)]
-#[non_exhaustive]
-pub enum Method {
-    #[default]
-    Get,
-    Post,
-    Put,
-    Patch,
-    Delete,
 }
 
 /// A skill made of others.

@@ -60,6 +60,9 @@ fn readings<'a>(contract: &'a Contract) -> Vec<Reading<'a>> {
         add(format!("/fallback/{index}/arguments"), entry.arguments.clone(), sees(false));
         add(format!("/fallback/{index}/result"), entry.result.clone(), sees(true));
     }
+    for (index, endpoint) in spec.endpoints.iter().enumerate() {
+        add(format!("/endpoints/{index}/request"), endpoint.request.clone(), Sees::Nothing);
+    }
     if let Some(flow) = &spec.flow {
         let sees = |done| Sees::Steps { all: &flow.steps, done };
         for (index, step) in flow.steps.iter().enumerate() {

@@ -4,6 +4,7 @@
 //! arguments that the router cannot map back.
 
 mod normal;
+mod portable;
 mod prompt;
 mod strict;
 
@@ -11,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use crate::Contract;
 use crate::json::sha256;
-use crate::model::{Effect, Validation};
+use crate::model::{Effect, ResultCheck, Validation};
 pub use prompt::prompt;
 
 /// Whose tool definitions to write.
@@ -21,9 +22,18 @@ pub use prompt::prompt;
 #[non_exhaustive]
 pub enum Provider {
     OpenAi,
+    #[serde(rename = "openai-responses", alias = "openai_responses")]
+    OpenAiResponses,
     Anthropic,
     Gemini,
     Mcp,
+}
+
+impl Provider {
+    /// The one whose rules and limits it has.
+    fn maker(self) -> Self {
+        if self == Self::OpenAiResponses { Self::OpenAi } else { self }
+    }
 }
 
 /// The name under which a property is shown where its own is not allowed, or `None` if it is.
@@ -44,12 +54,15 @@ fn description(contract: &Contract) -> String {
 pub fn tool(contract: &Contract, provider: Provider, strict: bool) -> Result<Value, String> {
     let (name, description) = (contract.id().alias(), description(contract));
     let mut schema = normal::input(contract)?;
-    if strict && matches!(provider, Provider::OpenAi | Provider::Anthropic) {
-        schema = strict::convert(contract, schema, provider)?;
+    if strict && matches!(provider.maker(), Provider::OpenAi | Provider::Anthropic) {
+        schema = strict::convert(contract, schema, provider.maker())?;
     }
     Ok(match provider {
         Provider::OpenAi => {
             json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema, "strict": strict}})
+        }
+        Provider::OpenAiResponses => {
+            json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": strict})
         }
         Provider::Anthropic => {
             let mut tool = json!({"name": name, "description": description, "input_schema": with_safe_keys(contract, schema)?});
@@ -79,10 +92,11 @@ fn mcp_tool(contract: &Contract, mut tool: Value) -> Value {
     if wrapped["title"].is_string() {
         tool["title"] = wrapped["title"].clone();
     }
-    // A result that is cut would not fit it.
-    if let Some(output) =
-        normal::output(contract).filter(|_| contract.spec().max_result_bytes.is_none())
-    {
+    // A client would refuse a result that is cut, or whose mismatch is only reported.
+    let spec = contract.spec();
+    let always_fits = spec.max_result_bytes.is_none() && spec.result_check == ResultCheck::Enforce;
+    if let Some(mut output) = normal::output(contract).filter(|_| always_fits) {
+        portable::loosen(&mut output);
         tool["outputSchema"] = output;
     }
     tool
@@ -129,6 +143,7 @@ pub fn request_tools(
     provider: Provider,
     strict: bool,
 ) -> Result<Vec<Value>, String> {
+    let provider = provider.maker();
     let (mut optionals, mut unions) = (0, 0);
     for tool in tools.iter().filter(|_| strict && provider == Provider::Anthropic) {
         normal::visit(&tool["input_schema"], &mut |schema| {
@@ -140,6 +155,7 @@ pub fn request_tools(
     }
     let limits: &[(usize, usize, &str)] = match provider {
         Provider::OpenAi => &[(tools.len(), 128, "tools")],
+        Provider::Gemini => &[(tools.len(), 512, "function declarations")],
         Provider::Anthropic if strict => &[
             (tools.len(), 20, "strict tools"),
             (optionals, 24, "optional parameters"),

@@ -9,6 +9,7 @@ use super::Provider;
 use super::normal::{self, Fields, append, has_type, target};
 use crate::Contract;
 use crate::model::Validation;
+use crate::text::list;
 
 const FORMATS: [&str; 9] =
     ["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"];
@@ -26,11 +27,22 @@ const MAX_DEPTH: usize = 10;
 /// References are written out, and a few of them can stand for a great deal.
 const MAX_SCHEMAS: usize = 2000;
 
+/// OpenAI's limits on one tool.
+const MAX_ENUM_VALUES: usize = 1000;
+const MAX_CHARACTERS: usize = 120_000;
+/// An enum with more values than the first may have only as many characters as the second.
+const LARGE_ENUM: (usize, usize) = (250, 15_000);
+/// Of an enum that is past those limits, the description names this many values.
+const EXAMPLES_SHOWN: usize = 20;
+
 struct Strict<'a> {
     root: &'a Value,
     provider: Provider,
     has_repairs: bool,
     written: usize,
+    enum_values: usize,
+    /// Of the names of properties, and of the values of enums.
+    characters: usize,
 }
 
 pub(super) fn convert(
@@ -53,7 +65,15 @@ pub(super) fn convert(
         return Err("it takes any arguments, and strict mode would allow none; list its properties, even if there are none".into());
     }
     let has_repairs = contract.spec().validation == Validation::Assisted;
-    Strict { root: &root, provider, has_repairs, written: 0 }.object(Fields::of(&root, &root), 0)
+    let mut strict =
+        Strict { root: &root, provider, has_repairs, written: 0, enum_values: 0, characters: 0 };
+    let converted = strict.object(Fields::of(&root, &root), 0)?;
+    if provider == Provider::OpenAi && strict.characters > MAX_CHARACTERS {
+        return Err(format!(
+            "its names and enums have over {MAX_CHARACTERS} characters, which strict mode refuses"
+        ));
+    }
+    Ok(converted)
 }
 
 impl Strict<'_> {
@@ -76,6 +96,7 @@ impl Strict<'_> {
                 required.push(name.as_str().into());
                 property = or_null(property);
             }
+            self.characters += name.chars().count();
             out.insert(name, property);
         }
         Ok(
@@ -138,13 +159,7 @@ impl Strict<'_> {
                     .contains(&(true, kind))
                 };
                 let own: Vec<&Value> = options.iter().filter(is_kind).collect();
-                forms.extend((!own.is_empty()).then(|| {
-                    if kind == "null" {
-                        json!({"type": kind})
-                    } else {
-                        json!({"type": kind, "enum": own})
-                    }
-                }));
+                forms.extend((!own.is_empty()).then(|| self.one_of(kind, &own)));
             }
         } else {
             if !fields.properties.is_empty() && fields.vary && self.provider == Provider::OpenAi {
@@ -176,6 +191,27 @@ impl Strict<'_> {
         Ok(out)
     }
 
+    fn one_of(&mut self, kind: &str, options: &[&Value]) -> Value {
+        if kind == "null" {
+            return json!({"type": kind});
+        }
+        let length = |option: &&Value| {
+            option.as_str().map_or_else(|| option.to_string().len(), |it| it.chars().count())
+        };
+        let characters: usize = options.iter().map(length).sum();
+        let is_past_limits = self.enum_values + options.len() > MAX_ENUM_VALUES
+            || self.characters + characters > MAX_CHARACTERS
+            || (options.len() > LARGE_ENUM.0 && characters > LARGE_ENUM.1);
+        if self.provider == Provider::OpenAi && is_past_limits {
+            let description =
+                format!("One of {} values: {}.", options.len(), list(options, EXAMPLES_SHOWN));
+            return json!({"type": kind, "description": description});
+        }
+        self.enum_values += options.len();
+        self.characters += characters;
+        json!({"type": kind, "enum": options})
+    }
+
     fn as_text(&self, schema: &Value, kind: &str) -> Result<Value, String> {
         self.needs_repair(&format!("a free-form {kind}"))?;
         match has_type(schema, kind) && !has_type(schema, "string") {
@@ -191,7 +227,7 @@ impl Strict<'_> {
         for (keyword, value) in schema.as_object().into_iter().flatten() {
             let is_supported = match keyword.as_str() {
                 "format" => FORMATS.iter().any(|format| value == format),
-                "pattern" => !value.to_string().contains("(?"),
+                "pattern" => value.as_str().is_some_and(is_simple_pattern),
                 bound if BOUNDS.contains(&bound) => self.provider == Provider::OpenAi,
                 other if ONLY_IN_WORDS.contains(&other) => false,
                 _ => continue,
@@ -203,6 +239,14 @@ impl Strict<'_> {
             }
         }
     }
+}
+
+/// Whether it does without groups that start with `(?`, word boundaries and back-references.
+fn is_simple_pattern(pattern: &str) -> bool {
+    let unescaped = pattern.replace("\\\\", "");
+    let mut escapes = unescaped.split('\\').skip(1);
+    !unescaped.contains("(?")
+        && !escapes.any(|rest| rest.starts_with(|c| matches!(c, 'b' | 'B' | 'k' | '1'..='9')))
 }
 
 fn or_null(mut schema: Value) -> Value {

@@ -1,6 +1,7 @@
 //! Programs that the folder starts: Python files, and whatever `skills.toml` names.
 
 mod confine;
+mod env_file;
 mod process;
 mod worker;
 

@@ -14,6 +14,7 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::env_file;
 use crate::environment::Environment;
 
 /// Leads the group, and kills it when its input closes. The kernel closes that even if this process
@@ -44,10 +45,14 @@ fn sounds_secret(name: &str) -> bool {
 }
 
 /// How to start a program. `${NAME}` in the command and in `env` is filled in.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Launch {
     pub(crate) command: Vec<String>,
     pub(crate) env: BTreeMap<String, String>,
+    /// A file of `NAME=VALUE` lines, which `env` wins over.
+    pub(crate) env_file: Option<PathBuf>,
+    /// Variables of the worker's that it must not inherit.
+    pub(crate) withheld: Vec<String>,
     pub(crate) folder: PathBuf,
     pub(crate) confine: Option<super::Confinement>,
 }
@@ -84,7 +89,9 @@ impl Process {
         // usually someone else's code, and gets only what any program needs.
         for (variable, value) in std::env::vars_os() {
             let name = variable.to_string_lossy().to_uppercase();
-            if name.starts_with("SKILLWAY_") || (speaks_stdio && !is_basic(&name)) {
+            let is_ours =
+                name.starts_with("SKILLWAY_") || launch.withheld.iter().any(|it| variable == **it);
+            if is_ours || (speaks_stdio && !is_basic(&name)) {
                 command.env_remove(variable);
             } else if sounds_secret(&name) {
                 secrets.hide(&value.to_string_lossy());
@@ -95,6 +102,12 @@ impl Process {
             if flag.starts_with('-') && sounds_secret(&flag.to_uppercase()) {
                 secrets.hide(value);
             }
+        }
+        for (variable, value) in
+            launch.env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default()
+        {
+            secrets.hide(&value);
+            command.env(variable, value);
         }
         for (variable, value) in &launch.env {
             let value = secrets.fill(value)?;
@@ -110,6 +123,7 @@ impl Process {
         let mut watchdog = Command::new("/bin/sh");
         watchdog
             .args(["-c", WATCHDOG])
+            .env_clear()
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())

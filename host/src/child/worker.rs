@@ -212,15 +212,21 @@ async fn watch(connection: Connection, shared: &Arc<Shared>) -> String {
             }
         }
     };
-    let provided =
-        contracts.iter().map(|text| json::parse(text).map(|document| provide(document, shared)));
-    let provided = match provided.collect() {
-        Ok(provided) => provided,
-        Err(error) => return format!("it describes a contract that is not JSON: {error}"),
-    };
+    let mut provided = Vec::new();
+    let mut refused = Vec::new();
+    for text in &contracts {
+        let document = match json::parse(text) {
+            Ok(document) => document,
+            Err(error) => return format!("it describes a contract that is not JSON: {error}"),
+        };
+        match Contract::check_integers(&String::from_utf8_lossy(text)) {
+            Ok(()) => provided.push(provide(document, shared)),
+            Err(error) => refused.push((id_in(&document), error.to_string())),
+        }
+    }
     let health = connection.probe().await;
     (*shared.health.lock(), *shared.connection.lock()) = (health, Some(connection.clone()));
-    shared.reporter.provide(provided);
+    shared.reporter.provide(provided, refused);
     let mut excused_at = Instant::now();
     while excused_at.elapsed() < MAX_SILENCE {
         sleep(PROBE_EVERY).await;
@@ -233,13 +239,19 @@ async fn watch(connection: Connection, shared: &Arc<Shared>) -> String {
     "it has stopped answering".into()
 }
 
-fn provide(document: Value, shared: &Arc<Shared>) -> Provided {
+/// Empty if it has no sound one.
+fn id_in(document: &Value) -> String {
     let part = |key: &str| document[key].as_str();
-    let id = SkillId::new(part("domain").unwrap_or("default"), part("name").unwrap_or_default())
-        .map(|id| id.to_string());
-    let version =
-        part("version").and_then(|text| parse_version(text).ok()).unwrap_or(Lock::UNVERSIONED);
-    let (name, shared) = ((id.unwrap_or_default(), version.to_string()), shared.clone());
+    let id = SkillId::new(part("domain").unwrap_or("default"), part("name").unwrap_or_default());
+    id.map(|id| id.to_string()).unwrap_or_default()
+}
+
+fn provide(document: Value, shared: &Arc<Shared>) -> Provided {
+    let version = document["version"]
+        .as_str()
+        .and_then(|text| parse_version(text).ok())
+        .unwrap_or(Lock::UNVERSIONED);
+    let (name, shared) = ((id_in(&document), version.to_string()), shared.clone());
     let own_capabilities =
         serde_json::from_value(document["capabilities"].clone()).unwrap_or_default();
     let inner = Arc::new(Inner { shared, name, capabilities: own_capabilities });

@@ -71,7 +71,7 @@ pub(super) fn read(path: &Path, listing: &Listing) -> Result<Vec<(String, Defini
         (
             name,
             Definition::Program(
-                Launch { command, env, folder: folder.into(), confine },
+                Launch { command, env, folder: folder.into(), confine, ..Launch::default() },
                 sources.clone(),
             ),
         )
@@ -148,9 +148,9 @@ impl<'a> PythonFiles<'a> {
         }
         let launch = Launch {
             command: [&self.interpreter, "-c", BOOTSTRAP, name_of(path)].map(String::from).into(),
-            env: BTreeMap::new(),
             confine,
             folder: path.parent().unwrap_or(Path::new(".")).into(),
+            ..Launch::default()
         };
         // Any module that is not itself a file of skills may be one that this imports.
         let is_part =

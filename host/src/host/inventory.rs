@@ -70,6 +70,9 @@ impl Gathering {
     pub(super) fn unit(&mut self, name: String, state: State) {
         self.inventory.starting.extend((!state.is_settled).then(|| name.clone()));
         state.trouble.into_iter().for_each(|trouble| self.problem(name.clone(), trouble));
+        for (id, reason) in state.refused {
+            self.problem(id, format!("from {name}: {reason}"));
+        }
         self.is_incomplete |= state.provides.is_none();
         self.provided
             .extend(state.provides.into_iter().flatten().map(|provided| (name.clone(), provided)));

@@ -41,6 +41,8 @@ pub struct HostOptions {
     pub python: Option<String>,
     /// Leave `skills.lock` as it is, and serve no skill that it lacks.
     pub locked: bool,
+    /// Variables of this process that the folder's programs must not inherit, besides `SKILLWAY_*`.
+    pub withheld_variables: Vec<String>,
 }
 
 /// A folder whose programs and servers are running. Dropping it tells them all to end.
@@ -234,7 +236,12 @@ impl Host {
         let mut served = None;
         match &definition {
             Definition::Program(launch, _) => {
-                self.tasks.spawn(child::run(origin.name(), launch.clone(), reporter));
+                let withheld = self.options.withheld_variables.clone();
+                self.tasks.spawn(child::run(
+                    origin.name(),
+                    child::Launch { withheld, ..launch.clone() },
+                    reporter,
+                ));
             }
             Definition::Mcp(server) => {
                 self.tasks.spawn(mcp::run(server.clone(), reporter));

@@ -1,10 +1,13 @@
 //! A skill that is only a contract with `endpoints`: each call becomes an HTTP request, to the first
 //! source that can answer.
 
+mod body;
+mod mapping;
 mod reply;
 mod request;
 mod source;
 mod template;
+mod values;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +18,6 @@ use skillway_worker::{Call, Health, Skill, SkillError};
 use crate::environment::Environment;
 use reply::Failure;
 use source::Source;
-pub(crate) use source::client;
 
 struct HttpSkill {
     contract: Contract,
@@ -88,7 +90,9 @@ impl HttpSkill {
                     return answer;
                 }
                 Err(failure) => {
-                    source.note_failure(&failure);
+                    if !failure.is_about_this_call {
+                        source.note_failure(&failure);
+                    }
                     let may_go_on = is_retry_safe || failure.never_sent;
                     failures.push(failure);
                     if !may_go_on {
@@ -107,19 +111,24 @@ impl HttpSkill {
         call: &Call,
         share: Option<Duration>,
     ) -> Result<Result<Vec<u8>, SkillError>, Failure> {
-        let request = match source.request(call, share) {
+        let reader = reply::Reader {
+            source,
+            call,
+            contract: &self.contract,
+            environment: &self.environment,
+        };
+        let arguments = source.mapping.arguments(call).map_err(|cause| reader.unmappable(cause))?;
+        let request = match source.request(call, &arguments).await {
             Ok(request) => request,
             Err(problem) => {
                 return Ok(Err(SkillError::new("invalid_parameters", problem).not_started()));
             }
         };
-        let reader =
-            reply::Reader { source, contract: &self.contract, environment: &self.environment };
-        let answer = reader.read(request.send().await).await?;
+        let answer = reader.read(source.send(request, share).await).await?;
         // The router checks too, but by then it is too late to ask a backup.
         if let (Ok(result), true) = (&answer, self.sources.len() > 1) {
             let wrong_shape = |problems| reader.bad_reply("answered in the wrong shape", problems);
-            self.checker.result(result, &[]).map_err(wrong_shape)?;
+            self.checker.result_to_pass_on(result, &[]).map_err(wrong_shape)?;
         }
         Ok(answer)
     }

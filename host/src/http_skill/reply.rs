@@ -3,18 +3,35 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::StatusCode;
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::Response;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use skillway_contracts::Contract;
+use skillway_contracts::model::Reply;
 use skillway_contracts::text::clip;
 use skillway_proto::MAX_RESULT_BYTES;
-use skillway_worker::SkillError;
+use skillway_worker::{Call, SkillError};
 
 use super::source::Source;
 use crate::environment::Environment;
+use crate::oauth::{SendError, Sent};
+use crate::peer_json;
+use crate::web::{self, Body, cause_of};
+
+/// Subtypes of `application` that are text.
+const TEXT_SUBTYPES: [&str; 10] = [
+    "xml",
+    "yaml",
+    "x-yaml",
+    "x-ndjson",
+    "jsonl",
+    "javascript",
+    "x-www-form-urlencoded",
+    "sql",
+    "toml",
+    "graphql",
+];
 
 /// A source did not answer properly.
 pub(super) struct Failure {
@@ -24,6 +41,8 @@ pub(super) struct Failure {
     /// For this call's own caller.
     particulars: Option<String>,
     pub(super) never_sent: bool,
+    /// It says nothing of the source.
+    pub(super) is_about_this_call: bool,
     /// The `host:port` that could not be reached.
     pub(super) unreachable: Option<String>,
     retry_after: Option<Duration>,
@@ -38,19 +57,17 @@ impl Failure {
         };
         let reasons: Vec<String> = failures.iter().map(in_full).collect();
         let soonest = failures.iter().map(|failure| failure.retry_after.unwrap_or_default()).min();
+        if failures.iter().all(|failure| failure.is_about_this_call) {
+            return SkillError::new("invalid_parameters", reasons.join("; ")).not_started();
+        }
         let fault = SkillError::fault(reasons.join("; ")).retry_after(soonest.unwrap_or_default());
         if failures.iter().all(|failure| failure.never_sent) { fault.not_started() } else { fault }
     }
 }
 
-/// The innermost cause, since the outer ones quote the URL.
-pub(super) fn cause_of(error: &reqwest::Error) -> String {
-    let causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
-    causes.last().map_or_else(|| "the request failed".into(), ToString::to_string)
-}
-
 pub(super) struct Reader<'a> {
     pub(super) source: &'a Source,
+    pub(super) call: &'a Call,
     pub(super) contract: &'a Contract,
     pub(super) environment: &'a Environment,
 }
@@ -62,6 +79,7 @@ impl Reader<'_> {
             reason,
             particulars: None,
             never_sent: false,
+            is_about_this_call: false,
             unreachable: None,
             retry_after: None,
         }
@@ -71,6 +89,11 @@ impl Reader<'_> {
     pub(super) fn bad_reply(&self, what: &str, particulars: impl Display) -> Failure {
         let particulars = Some(self.environment.redact(&particulars.to_string()));
         Failure { particulars, ..self.failure(what) }
+    }
+
+    pub(super) fn unmappable(&self, cause: String) -> Failure {
+        let failure = self.bad_reply("cannot be given these arguments", cause);
+        Failure { never_sent: true, is_about_this_call: true, ..failure }
     }
 
     fn broken(&self, error: reqwest::Error) -> Failure {
@@ -92,66 +115,90 @@ impl Reader<'_> {
 
     pub(super) async fn read(
         &self,
-        sent: reqwest::Result<Response>,
+        sent: Result<Sent, SendError>,
     ) -> Result<Result<Vec<u8>, SkillError>, Failure> {
-        let mut response = sent.map_err(|error| self.broken(error))?;
+        let Sent { response, secrets } = sent.map_err(|error| match error {
+            SendError::Http(error) => self.broken(error),
+            SendError::NoToken(cause) => Failure {
+                never_sent: true,
+                ..self.failure(format_args!("has no access token: {cause}"))
+            },
+        })?;
         let status = response.status();
-        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let is_refusal = status.is_client_error()
             && ![StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
         if !status.is_success() && !is_refusal {
-            let retry_after = header(RETRY_AFTER)
-                .and_then(|seconds| seconds.trim().parse().ok())
-                .map(Duration::from_secs);
+            let retry_after = web::retry_after(&response);
             return Err(Failure { retry_after, ..self.failure(format_args!("answered {status}")) });
         }
-        let is_text = header(CONTENT_TYPE).is_some_and(|kind| kind.starts_with("text/plain"));
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(error))? {
-            if body.len() + chunk.len() > MAX_RESULT_BYTES {
-                return Err(
-                    self.failure(format_args!("answered with over {MAX_RESULT_BYTES} bytes"))
-                );
-            }
-            body.extend(chunk);
-        }
+        let too_large =
+            || self.failure(format_args!("answered with over {MAX_RESULT_BYTES} bytes"));
+        let body =
+            Body::read(response, MAX_RESULT_BYTES).await.map_err(|error| self.broken(error))?;
+        let body = body.ok_or_else(too_large)?;
+        let text = secrets.redact(&body.text());
         if is_refusal {
-            Ok(Err(self.own_error(status, &body)))
-        } else {
-            self.result(body, is_text).map(Ok)
+            return Ok(Err(self.own_error(status, &text)));
+        }
+        let reply = self.as_json(&body, &text)?;
+        match self.source.mapping.result(self.call, reply.into()) {
+            Ok(Some(result)) if result.len() > MAX_RESULT_BYTES => Err(too_large()),
+            Ok(Some(result)) => Ok(Ok(result)),
+            Ok(None) => Err(self.failure("answered with nothing at the endpoint's result path")),
+            Err(error) => Err(self.bad_reply("answered with JSON that cannot be used", error)),
         }
     }
 
-    fn result(&self, body: Vec<u8>, is_text: bool) -> Result<Vec<u8>, Failure> {
-        let body = match serde_json::from_slice::<&RawValue>(&body) {
-            Ok(_) => body,
-            Err(_) if body.is_empty() => b"null".into(),
-            Err(_) if is_text => Value::from(String::from_utf8_lossy(&body)).to_string().into(),
-            Err(error) => {
-                return Err(self.bad_reply("did not answer with JSON", error));
-            }
-        };
-        match self.source.pick.as_ref().map(|pick| pick.render(&body)) {
-            None => Ok(body),
-            Some(Ok(Some(picked))) => Ok(picked.get().into()),
-            Some(Ok(None)) => {
-                Err(self.failure("answered with nothing at the endpoint's result path"))
-            }
-            Some(Err(error)) => {
-                Err(self.bad_reply("answered with JSON that cannot be used", error))
-            }
+    fn as_json(&self, body: &Body, text: &str) -> Result<String, Failure> {
+        if body.bytes.is_empty() {
+            return Ok("null".into());
         }
+        let mended = peer_json::mend(text);
+        let json = serde_json::from_str::<&RawValue>(&mended);
+        let essence = body.media_type.as_ref().map_or("", |it| it.essence_str());
+        let says_json = essence.ends_with("/json") || essence.ends_with("+json");
+        let takes_any = self.source.endpoint.reply == Reply::Any && !says_json;
+        // Many servers send JSON under a vague type. A file that merely looks like a number is no JSON.
+        let is_vague =
+            ["", "text/plain", "text/html", "application/octet-stream"].contains(&essence);
+        match json {
+            Ok(json) if !takes_any || (is_vague && json.get().starts_with(['{', '['])) => {
+                let unique = peer_json::with_unique_keys(json);
+                Ok(unique
+                    .map_err(|error| {
+                        self.bad_reply("answered with JSON that cannot be used", error)
+                    })?
+                    .into())
+            }
+            _ if essence == "text/plain" || (takes_any && is_text(body)) => {
+                Ok(Value::from(text).to_string())
+            }
+            Err(error) if !takes_any => Err(self.bad_reply("did not answer with JSON", error)),
+            _ => Ok(self.file(essence, &body.bytes)),
+        }
+    }
+
+    fn file(&self, media_type: &str, bytes: &[u8]) -> String {
+        let encoded = BASE64_STANDARD.encode(bytes);
+        let kind = ["image", "audio"].into_iter().find(|kind| media_type.starts_with(kind));
+        if let Some(kind) = kind.filter(|_| {
+            self.source.endpoint.result.is_none() && encoded.len() < MAX_RESULT_BYTES / 2
+        }) {
+            let blocks = json!([{"type": kind, "mimeType": media_type, "data": encoded}]);
+            self.call.set_content(Some(blocks.to_string().into()));
+        }
+        json!({"media_type": media_type, "base64": encoded}).to_string()
     }
 
     /// The code is one that the contract declares, if the body names it, and otherwise `http_404` and so on.
-    fn own_error(&self, status: StatusCode, body: &[u8]) -> SkillError {
-        let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    fn own_error(&self, status: StatusCode, body: &str) -> SkillError {
+        let json: Value = serde_json::from_str(&peer_json::mend(body)).unwrap_or_default();
         let named = [&json["error"], &json["code"], &json["error"]["code"]]
             .into_iter()
             .filter_map(Value::as_str);
         let declared =
             named.into_iter().find(|code| self.contract.spec().errors.contains_key(*code));
-        let text = self.environment.redact(String::from_utf8_lossy(body).trim());
+        let text = self.environment.redact(body.trim());
         let detail = if text.is_empty() {
             status.to_string()
         } else {
@@ -162,4 +209,12 @@ impl Reader<'_> {
             detail,
         )
     }
+}
+
+fn is_text(body: &Body) -> bool {
+    let Some(media_type) = &body.media_type else { return str::from_utf8(&body.bytes).is_ok() };
+    let subtypes = [Some(media_type.subtype()), media_type.suffix()];
+    media_type.type_() == mime::TEXT
+        || media_type.get_param(mime::CHARSET).is_some()
+        || subtypes.into_iter().flatten().any(|name| TEXT_SUBTYPES.contains(&name.as_str()))
 }

@@ -1,24 +1,24 @@
 //! One entry of `endpoints`: how to ask it, and whether it is well.
 
-use std::collections::HashMap;
-use std::sync::LazyLock;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::header::ACCEPT;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
-use reqwest::redirect::Policy;
 use reqwest::{Client, RequestBuilder};
-use skillway_contracts::Template;
 use skillway_contracts::json::Members;
-use skillway_contracts::model::{Effect, Endpoint};
+use skillway_contracts::model::{Effect, Endpoint, Reply};
 use skillway_worker::Call;
 use url::Url;
 
-use super::reply::{Failure, cause_of};
-use super::request::Layout;
+use super::mapping::Mapping;
+use super::reply::Failure;
+use super::request;
 use super::template::UrlTemplate;
 use crate::environment::Environment;
+use crate::oauth::{self, SendError, Sent, Tokens};
+use crate::web::{self, cause_of, client};
 
 /// A source that has failed gets one call this often, to see whether it is back.
 const TRIAL_EVERY: Duration = Duration::from_secs(1);
@@ -28,9 +28,10 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Source {
     pub(super) index: usize,
-    pub(super) pick: Option<Template>,
+    pub(super) endpoint: Endpoint,
+    pub(super) mapping: Mapping,
     client: Client,
-    layout: Layout,
+    tokens: Option<Arc<Tokens>>,
     url: UrlTemplate,
     headers: HeaderMap,
     timeout: Option<Duration>,
@@ -51,35 +52,6 @@ struct FailedCall {
     at: Instant,
 }
 
-/// Skills share clients, since each holds a pool and a copy of the root certificates.
-pub(crate) fn client(connect_timeout_ms: u64, follows_redirects: bool) -> reqwest::Result<Client> {
-    static CLIENTS: LazyLock<Mutex<HashMap<(u64, bool), Client>>> = LazyLock::new(Mutex::default);
-    let mut clients = CLIENTS.lock();
-    if let Some(client) = clients.get(&(connect_timeout_ms, follows_redirects)) {
-        return Ok(client.clone());
-    }
-    #[allow(deprecated, reason = "the recommended provider needs cmake to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    // Credentials must not be taken to another origin.
-    let redirects = Policy::custom(move |attempt| {
-        let stays =
-            attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin());
-        if follows_redirects && stays && attempt.previous().len() <= 5 {
-            attempt.follow()
-        } else {
-            attempt.stop()
-        }
-    });
-    let client = Client::builder()
-        .user_agent(concat!("skillway/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(Duration::from_millis(connect_timeout_ms))
-        .redirect(redirects)
-        .retry(reqwest::retry::never())
-        .build()?;
-    clients.insert((connect_timeout_ms, follows_redirects), client.clone());
-    Ok(client)
-}
-
 impl Source {
     pub(super) fn new(
         index: usize,
@@ -97,32 +69,25 @@ impl Source {
         effect: Effect,
         environment: &mut Environment,
     ) -> Result<Self, String> {
-        let mut headers =
-            HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]);
-        for (name, value) in &endpoint.headers {
-            let illegal =
-                || format!("the header {name:?} holds characters that HTTP does not allow");
-            let mut value =
-                HeaderValue::try_from(environment.fill(value)?).map_err(|_| illegal())?;
-            value.set_sensitive(true);
-            headers.insert(HeaderName::try_from(name).map_err(|_| illegal())?, value);
-        }
-        let health_url = endpoint
-            .health
-            .as_ref()
-            .map(|url| UrlTemplate::new(url, environment)?.render(&mut Members::new()));
+        let mut headers = web::fixed_headers(&endpoint.headers, environment)?;
+        let accepted = if endpoint.reply == Reply::Json {
+            "application/json"
+        } else {
+            "application/json, */*;q=0.8"
+        };
+        headers.entry(ACCEPT).or_insert(HeaderValue::from_static(accepted));
+        let tokens = endpoint.auth.as_ref().map(|auth| Tokens::shared(&auth.oauth2, environment));
+        let health_url = endpoint.health.as_ref().map(|url| {
+            UrlTemplate::new(url, environment)?.render(&mut Members::new(), &endpoint.arguments)
+        });
         Ok(Self {
             index,
-            pick: endpoint
-                .result
-                .as_deref()
-                .map(Template::path)
-                .transpose()
-                .map_err(|error| error.to_string())?,
+            endpoint: endpoint.clone(),
+            mapping: Mapping::new(endpoint)?,
             // After a redirect, a refused connection would no longer prove that a write was not sent.
             client: client(endpoint.connect_timeout_ms.unwrap_or(2000), effect.is_retry_safe())
                 .map_err(|e| cause_of(&e))?,
-            layout: Layout::new(endpoint),
+            tokens: tokens.transpose()?,
             url: UrlTemplate::new(&endpoint.url, environment)?,
             headers,
             timeout: endpoint.timeout_ms.map(Duration::from_millis),
@@ -131,23 +96,34 @@ impl Source {
         })
     }
 
-    /// The request for `call`, limited to `share` unless the endpoint has its own timeout.
-    pub(super) fn request(
+    /// The error is about the arguments.
+    pub(super) async fn request(
         &self,
         call: &Call,
-        share: Option<Duration>,
+        arguments: &[u8],
     ) -> Result<RequestBuilder, String> {
-        let mut arguments: Members = serde_json::from_slice(call.arguments())
-            .map_err(|_| "the arguments must be an object")?;
-        let url = self.url.render(&mut arguments)?;
-        let mut request = self.layout.request(&self.client, url, arguments)?;
-        if let Some(key) = call.idempotency_key() {
-            request = request.header("idempotency-key", key);
+        let mut arguments: Members =
+            serde_json::from_slice(arguments).map_err(|_| "the arguments must be an object")?;
+        let url = self.url.render(&mut arguments, &self.endpoint.arguments)?;
+        let mut headers = call.trace_headers();
+        if let Some(key) = call.idempotency_key().and_then(|key| key.try_into().ok()) {
+            headers.insert("idempotency-key", key);
         }
-        if let Some(timeout) = self.timeout.or(share) {
-            request = request.timeout(timeout);
+        headers.extend(self.headers.clone());
+        request::build(&self.client, &self.endpoint, url, &headers, arguments).await
+    }
+
+    /// It may take `share`, unless the endpoint has its own timeout.
+    pub(super) async fn send(
+        &self,
+        mut request: RequestBuilder,
+        share: Option<Duration>,
+    ) -> Result<Sent, SendError> {
+        let limit = self.timeout.or(share);
+        if let Some(limit) = limit {
+            request = request.timeout(limit);
         }
-        Ok(request.headers(call.trace_headers()).headers(self.headers.clone()))
+        oauth::send(self.tokens.as_ref(), request, limit.unwrap_or(Duration::MAX)).await
     }
 
     pub(super) fn has_health_url(&self) -> bool {

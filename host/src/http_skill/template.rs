@@ -1,9 +1,12 @@
 //! Fills `${NAME}` from the environment, once, and `{name}` from each call's arguments.
 
+use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use skillway_contracts::json::Members;
+use skillway_contracts::model::{Place, Placement, Style};
 use url::Url;
 
+use super::values::{plain, texts};
 use crate::environment::{Environment, encode};
 
 /// A URL with holes for arguments.
@@ -14,7 +17,9 @@ pub(super) struct UrlTemplate {
 }
 
 impl UrlTemplate {
-    pub(super) fn new(mut text: &str, environment: &mut Environment) -> Result<Self, String> {
+    pub(super) fn new(written: &str, environment: &mut Environment) -> Result<Self, String> {
+        let written = without_unset_pairs(written);
+        let mut text = written.as_str();
         let mut template = Self { start: String::new(), holes: Vec::new() };
         let mut in_query = false;
         loop {
@@ -53,18 +58,19 @@ impl UrlTemplate {
     }
 
     /// The URL, with the arguments that it used taken out of `arguments`.
-    pub(super) fn render(&self, arguments: &mut Members) -> Result<Url, String> {
+    pub(super) fn render(
+        &self,
+        arguments: &mut Members,
+        placements: &IndexMap<String, Placement>,
+    ) -> Result<Url, String> {
         let mut url = self.start.clone();
         for (name, after) in &self.holes {
-            let value = arguments
-                .get(name)
-                .and_then(|value| plain(value))
-                .ok_or_else(|| format!("{name} is required"))?;
-            // No escaping keeps these from changing which resource the path names.
-            if !url.contains('?') && matches!(value.as_str(), "" | "." | "..") {
-                return Err(format!("{name} must not be {value:?}"));
-            }
-            url += &encode(&value);
+            url += &filling(
+                name,
+                arguments.get(name).copied(),
+                placements.get(name),
+                !url.contains('?'),
+            )?;
             url += after;
         }
         arguments.retain(|name, _| self.holes.iter().all(|hole| hole.0 != *name));
@@ -72,9 +78,48 @@ impl UrlTemplate {
     }
 }
 
-/// A string's content, or any other value's own text, so that numbers keep their digits.
-pub(super) fn plain(value: &RawValue) -> Option<String> {
-    serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()))
+/// `url` without the pairs of its query that need an optional variable which is not set.
+fn without_unset_pairs(url: &str) -> String {
+    let Some((address, query)) = url.split_once('?') else { return url.into() };
+    let pairs: Vec<&str> =
+        query.split('&').filter(|pair| !Environment::lacks_optional(pair)).collect();
+    if pairs.is_empty() { address.into() } else { format!("{address}?{}", pairs.join("&")) }
+}
+
+/// The text for a hole, escaped.
+fn filling(
+    name: &str,
+    value: Option<&RawValue>,
+    placement: Option<&Placement>,
+    is_in_path: bool,
+) -> Result<String, String> {
+    let missing = || format!("{name} is required");
+    let value = value.ok_or_else(missing)?;
+    let (pieces, joiner) = match placement.filter(|it| it.place == Place::Path) {
+        None => (Vec::from_iter(plain(value)), ""),
+        Some(Placement { style: Some(Style::Segments), .. }) => (
+            plain(value)
+                .ok_or_else(missing)?
+                .trim_matches('/')
+                .split('/')
+                .map(String::from)
+                .collect(),
+            "/",
+        ),
+        Some(Placement { style, separator, .. }) => {
+            (texts(value, *style, None), separator.as_deref().unwrap_or(","))
+        }
+    };
+    if pieces.is_empty() {
+        return Err(missing());
+    }
+    // No escaping keeps these from changing which resource the path names.
+    if let Some(piece) =
+        pieces.iter().find(|piece| is_in_path && matches!(piece.as_str(), "" | "." | ".."))
+    {
+        return Err(format!("{name} must not be {piece:?}"));
+    }
+    Ok(Vec::from_iter(pieces.iter().map(|piece| encode(piece))).join(joiner))
 }
 
 #[cfg(test)]
@@ -83,8 +128,8 @@ mod tests {
 
     fn render(template: &str, arguments: &str) -> Result<String, String> {
         let mut arguments = serde_json::from_str(arguments).unwrap();
-        let url =
-            UrlTemplate::new(template, &mut Environment::default())?.render(&mut arguments)?;
+        let url = UrlTemplate::new(template, &mut Environment::default())?
+            .render(&mut arguments, &IndexMap::new())?;
         Ok(url.into())
     }
 

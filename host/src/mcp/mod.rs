@@ -1,253 +1,159 @@
 //! MCP servers as skills: one connection to each, shared by all calls, and made again when it is lost.
 
+mod client;
 pub(crate) mod config;
-mod progress;
+mod definition;
+mod lists;
+mod parts;
+mod shared;
 mod tool;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use rmcp::model::{ClientConfig, Implementation, ProtocolVersion, SubscriptionFilter};
-use rmcp::service::{
-    ClientCacheConfig, ClientLifecycleMode, NotificationContext, RunningService,
-    serve_client_with_lifecycle,
-};
-use rmcp::transport::IntoTransport;
-use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_client::{
-    StreamableHttpClientTransport, StreamableHttpClientTransportConfig,
-};
-use rmcp::{ClientHandler, Peer, RoleClient};
-use skillway_contracts::text::nearest;
-use skillway_proto::{MAX_MESSAGE_BYTES, NOT_ANSWERING};
-use tokio::sync::Notify;
+use client::{Client, Failure, Target};
+use config::{Remote, Server, Transport};
+use shared::Shared;
 use tokio::time::{sleep, timeout};
-use tokio_util::task::TaskTracker;
 
-use crate::child::Process;
+use crate::child::{Launch, Process};
 use crate::environment::Environment;
+use crate::oauth::Tokens;
 use crate::unit::Reporter;
-use config::{Server, Transport};
+use crate::web;
 
 /// Long enough for `npx` to download a server first.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
-/// The list is read again this often. That catches changes that a server does not announce, and is
-/// the one sign of life that both revisions have.
-const RELIST_EVERY: Duration = Duration::from_secs(10);
-const LIST_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_PAGES: usize = 100;
 const DRAIN: Duration = Duration::from_secs(30);
+/// A connection that is refused costs nothing, so a server at a URL is looked for this often.
+const RECONNECT_EVERY: Duration = Duration::from_millis(500);
 
-/// What the tools of one server share, from one connection to the next.
-struct Shared {
-    server: Server,
-    reporter: Reporter,
-    peer: Mutex<Option<Peer<RoleClient>>>,
-    secrets: Mutex<Environment>,
-    calls: TaskTracker,
-    /// Over this connection.
-    has_had_calls: AtomicBool,
-    relist: Notify,
-    listeners: progress::Listeners,
-}
-
-struct Client(Arc<Shared>);
-
-impl ClientHandler for Client {
-    fn get_info(&self) -> ClientConfig {
-        ClientConfig::new(
-            Default::default(),
-            Implementation::new("skillway", env!("CARGO_PKG_VERSION")),
-        )
-    }
-
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.0.relist.notify_one();
-    }
+/// Why a connection is over.
+enum Ending {
+    /// The server has ended it, so its process may have more to say.
+    Closed(String),
+    /// There was nothing to connect to.
+    Unreachable(String),
+    /// This side has.
+    GivenUp(String),
 }
 
 pub(crate) async fn run(server: Server, reporter: Reporter) {
-    let shared = Arc::new(Shared {
-        server,
-        reporter: reporter.clone(),
-        peer: Mutex::default(),
-        secrets: Mutex::default(),
-        calls: TaskTracker::new(),
-        has_had_calls: AtomicBool::new(false),
-        relist: Notify::new(),
-        listeners: progress::Listeners::default(),
-    });
-    shared.calls.close();
+    let shared = Shared::new(server, reporter.clone());
     // Some older servers exit, or fall silent for good, at a request that comes before `initialize`.
-    let tries_discovery = Mutex::new(true);
+    let tries_discovery = AtomicBool::new(true);
     let run_once = || async {
-        let is_modern = *tries_discovery.lock();
-        let outcome = run_once(&shared, is_modern).await;
-        *tries_discovery.lock() =
-            if shared.peer.lock().take().is_some() { is_modern } else { !is_modern };
-        shared.secrets.lock().redact(&outcome.unwrap_or_else(|reason| reason))
+        shared.has_had_calls.store(false, Ordering::SeqCst);
+        let discovers = tries_discovery.load(Ordering::SeqCst);
+        let outcome = match &shared.server.transport {
+            Transport::Stdio(launch) => run_process(&shared, launch, discovers).await,
+            Transport::Http(remote) => connect(&shared, remote, discovers).await,
+        };
+        let has_served = shared.client.lock().take().is_some();
+        tries_discovery.store(if has_served { discovers } else { !discovers }, Ordering::SeqCst);
+        shared.redact(&outcome.unwrap_or_else(|reason| reason))
     };
     reporter.supervise(run_once).await;
 }
 
-async fn run_once(shared: &Arc<Shared>, tries_discovery: bool) -> Result<String, String> {
+async fn run_process(
+    shared: &Arc<Shared>,
+    launch: &Launch,
+    tries_discovery: bool,
+) -> Result<String, String> {
     let mut secrets = Environment::default();
-    shared.has_had_calls.store(false, Ordering::SeqCst);
-    match &shared.server.transport {
-        Transport::Stdio(launch) => {
-            let mut process =
-                Process::spawn(&shared.server.domain, launch, &[], true, &mut secrets)?;
-            *shared.secrets.lock() = secrets;
-            let (output, input) = process
-                .child
-                .stdout
-                .take()
-                .zip(process.child.stdin.take())
-                .ok_or("it has no pipes")?;
-            let transport =
-                AsyncRwTransport::new_client(output, input).with_max_line_length(MAX_MESSAGE_BYTES);
-            let reason = tokio::select! {
-                reason = process.ended(&shared.has_had_calls) => return Ok(reason),
-                reason = converse(shared, transport, tries_discovery) => reason,
-            };
-            // If it is ending, its own last words explain more than a closed pipe does.
-            let reason = timeout(Duration::from_millis(300), process.ended(&shared.has_had_calls))
+    let mut process = Process::spawn(&shared.server.domain, launch, &[], true, &mut secrets)?;
+    *shared.secrets.lock() = secrets;
+    let (output, input) =
+        process.child.stdout.take().zip(process.child.stdin.take()).ok_or("it has no pipes")?;
+    let client = Client::on_stdio(output, input, shared.announcements.clone());
+    let ending = tokio::select! {
+        reason = process.ended(&shared.has_had_calls) => return Ok(reason),
+        ending = converse(shared, client, tries_discovery) => ending,
+    };
+    let reason = match ending {
+        Ending::GivenUp(reason) => reason,
+        Ending::Closed(reason) | Ending::Unreachable(reason) => {
+            timeout(Duration::from_millis(300), process.ended(&shared.has_had_calls))
                 .await
-                .unwrap_or(reason);
-            process.stop(Duration::from_secs(2)).await;
-            Ok(reason)
+                .unwrap_or(reason)
         }
-        Transport::Http { url, headers } => {
-            let url = secrets.fill(url)?;
-            secrets.hide(&url);
-            let mut config =
-                StreamableHttpClientTransportConfig::with_uri(url).max_concurrent_requests(1024);
-            (config.max_json_response_size, config.max_sse_event_size) =
-                (MAX_MESSAGE_BYTES, MAX_MESSAGE_BYTES);
-            for (name, value) in headers {
-                let value = secrets.fill(value)?;
-                secrets.hide(value.rsplit(' ').next().unwrap_or_default());
-                let header = name.parse().ok().zip(value.parse().ok());
-                config.custom_headers.extend(Some(header.ok_or_else(|| {
-                    format!("the header {name:?} holds characters that HTTP does not allow")
-                })?));
-            }
-            *shared.secrets.lock() = secrets;
-            let client =
-                crate::http_skill::client(5000, false).map_err(|error| error.to_string())?;
-            Ok(converse(
-                shared,
-                StreamableHttpClientTransport::with_client(client, config),
-                tries_discovery,
-            )
-            .await)
+    };
+    process.stop(Duration::from_secs(2)).await;
+    Ok(reason)
+}
+
+async fn connect(
+    shared: &Arc<Shared>,
+    remote: &Remote,
+    tries_discovery: bool,
+) -> Result<String, String> {
+    let target = target_of(shared, remote)?;
+    loop {
+        let client = Client::on_http(target.clone(), shared.announcements.clone());
+        match converse(shared, client, tries_discovery).await {
+            Ending::Unreachable(reason) => shared.reporter.fail(shared.redact(&reason)),
+            Ending::Closed(reason) | Ending::GivenUp(reason) => return Ok(reason),
         }
+        shared.reporter.stop.run_until_cancelled(sleep(RECONNECT_EVERY)).await;
     }
 }
 
-/// Serves over one connection until it fails or the unit is stopped. Returns why it ended.
-async fn converse<T, E, A>(shared: &Arc<Shared>, transport: T, tries_discovery: bool) -> String
-where
-    T: IntoTransport<RoleClient, E, A>,
-    E: std::error::Error + Send + Sync + 'static,
-{
+fn target_of(shared: &Shared, remote: &Remote) -> Result<Target, String> {
+    let mut secrets = Environment::default();
+    let url = secrets.fill(&remote.url)?;
+    secrets.hide(&url);
+    let headers = web::fixed_headers(&remote.headers, &mut secrets)?;
+    for value in headers.values().filter_map(|value| value.to_str().ok()) {
+        secrets.hide(value.rsplit(' ').next().unwrap_or_default());
+    }
+    let tokens =
+        remote.auth.as_ref().map(|auth| Tokens::shared(&auth.oauth2, &mut secrets)).transpose()?;
+    *shared.secrets.lock() = secrets;
+    Ok(Target {
+        client: web::client(5000, true).map_err(|error| web::cause_of(&error))?,
+        url: url.trim().parse().map_err(|error| format!("its url is not one: {error}"))?,
+        headers,
+        tokens,
+        is_said_to_be_sse: remote.is_sse,
+    })
+}
+
+/// Serves over one connection until it fails or the unit is stopped.
+async fn converse(shared: &Arc<Shared>, mut client: Client, tries_discovery: bool) -> Ending {
     shared.reporter.waiting("starting; it has not answered the MCP handshake yet");
-    let lifecycle = match tries_discovery {
-        true => ClientLifecycleMode::Auto {
-            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
-            legacy_version: Some(ProtocolVersion::V_2025_11_25),
-        },
-        false => ClientLifecycleMode::Initialize,
+    let handshake = timeout(HANDSHAKE_TIMEOUT, client.shake_hands(tries_discovery));
+    let introduction = match shared.reporter.stop.run_until_cancelled(handshake).await {
+        Some(Ok(Ok(introduction))) => introduction,
+        Some(Ok(Err(failure))) => {
+            let reason = format!("the MCP handshake failed: {failure}");
+            return match failure {
+                Failure::NotSent(_) => Ending::Unreachable(reason),
+                Failure::Lost(_) => Ending::Closed(reason),
+                _ => Ending::GivenUp(reason),
+            };
+        }
+        _ => {
+            let seconds = HANDSHAKE_TIMEOUT.as_secs();
+            return Ending::GivenUp(format!("it did not answer the MCP handshake in {seconds} s"));
+        }
     };
-    let transport = progress::InOrder::new(transport.into_transport(), shared.clone());
-    let handshake = timeout(
-        HANDSHAKE_TIMEOUT,
-        serve_client_with_lifecycle(Client(shared.clone()), transport, lifecycle),
-    );
-    let service: RunningService<RoleClient, Client> =
-        match shared.reporter.stop.run_until_cancelled(handshake).await {
-            Some(Ok(Ok(service))) => service,
-            Some(Ok(Err(error))) => {
-                return format!("the MCP handshake failed: {}", tool::root_cause(&error));
-            }
-            _ => {
-                return format!(
-                    "it did not answer the MCP handshake in {} s",
-                    HANDSHAKE_TIMEOUT.as_secs()
-                );
-            }
-        };
-    let peer = service.peer().clone();
-    peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
+    shared.instructions.lock().clone_from(&introduction.instructions);
+    shared.announcements.note_resources_and_prompts();
+    let client = Arc::new(client);
     let stopped = async {
         shared.reporter.stop.cancelled().await;
         let _ = timeout(DRAIN, shared.calls.wait()).await;
     };
-    tokio::select! {
-        reason = follow_tools(shared, &peer) => reason,
-        () = listen(shared, &peer) => String::new(),
-        _ = service.waiting() => "it closed the connection".into(),
-        () = stopped => String::new(),
-    }
-}
-
-async fn follow_tools(shared: &Arc<Shared>, peer: &Peer<RoleClient>) -> String {
-    loop {
-        match timeout(LIST_TIMEOUT, peer.list_all_tools_with_max_pages(MAX_PAGES)).await {
-            Ok(Ok(mut tools)) => {
-                // A misspelt name would leave a write to be retried, or a tool that should be off served.
-                let Server { effects, disabled_tools, .. } = &shared.server;
-                let names = || tools.items.iter().map(|tool| tool.name.as_ref());
-                for unknown in effects
-                    .keys()
-                    .chain(disabled_tools)
-                    .filter(|name| !names().any(|known| known == *name))
-                {
-                    if let [meant] = nearest(unknown, names(), 1)[..]
-                        && shared.peer.lock().is_none()
-                    {
-                        tracing::warn!(
-                            "{}: mcp.json names {unknown:?}, which is no tool of this server; did you mean {meant}?",
-                            shared.server.domain
-                        );
-                    }
-                }
-                tools.items.retain(|tool| !disabled_tools.iter().any(|name| *name == tool.name));
-                *shared.peer.lock() = Some(peer.clone());
-                shared
-                    .reporter
-                    .provide(tools.items.iter().map(|tool| tool::provide(tool, shared)).collect());
-                let _ = timeout(RELIST_EVERY, shared.relist.notified()).await;
-            }
-            Ok(Err(error)) => {
-                return format!("it cannot list its tools: {}", tool::root_cause(&error));
-            }
-            // A restart would lose its state, so it is given time for as long as it is working on a call.
-            Err(_) if !shared.calls.is_empty() => shared.reporter.fail(NOT_ANSWERING.into()),
-            Err(_) if shared.reporter.trouble().as_deref() != Some(NOT_ANSWERING) => {
-                shared.reporter.fail(NOT_ANSWERING.into())
-            }
-            Err(_) => return "it has stopped answering".into(),
-        }
-        // However often a server announces changes, it is asked at most ten times a second.
-        sleep(Duration::from_millis(100)).await;
-    }
-}
-
-/// Under 2026-07-28, changes are announced only to those who ask. Never completes.
-async fn listen(shared: &Shared, peer: &Peer<RoleClient>) {
-    let is_modern = peer
-        .peer_info()
-        .is_some_and(|info| info.protocol_version >= ProtocolVersion::NO_INITIALIZE);
-    if is_modern
-        && let Ok(mut subscription) =
-            peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await
-    {
-        while let Ok(Some(_)) = subscription.next().await {
-            shared.relist.notify_one();
-        }
-    }
-    std::future::pending().await
+    let ending = tokio::select! {
+        biased;
+        reason = client.closed() => Ending::Closed(reason),
+        () = stopped => Ending::GivenUp(String::new()),
+        reason = watch::follow_tools(shared, &client, &introduction) => Ending::GivenUp(reason),
+        () = client.listen() => Ending::GivenUp(String::new()),
+    };
+    client.close().await;
+    ending
 }

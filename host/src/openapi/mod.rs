@@ -1,19 +1,25 @@
-//! OpenAPI 3.0 and 3.1 into contracts, one for each operation.
+//! OpenAPI 3 and Swagger 2 documents into contracts, one for each operation.
 
+mod body;
+mod document;
+mod draft;
+mod load;
+mod media;
 mod operation;
+mod parameters;
 mod schema;
 mod security;
+mod swagger;
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 
-use percent_encoding::percent_decode_str;
-use serde_json::Value;
-use skillway_contracts::{Contract, json};
-
+use document::{Document, snake_case};
 use operation::Operation;
+use serde_json::Value;
+use skillway_contracts::Contract;
+use skillway_contracts::text::nearest;
 
-const MAX_DOCUMENT_BYTES: u64 = 64 << 20;
 const METHODS: [&str; 8] = ["get", "post", "put", "patch", "delete", "head", "options", "trace"];
 
 /// What to use in place of the document's own choices.
@@ -24,6 +30,12 @@ pub struct ImportOptions {
     pub domain: Option<String>,
     /// Where the API is; by default the first of its `servers`.
     pub base_url: Option<String>,
+    /// Tags and operations to import. If it is empty, all are.
+    pub only: Vec<String>,
+    /// Headers for every request, each as its name and value.
+    pub headers: Vec<(String, String)>,
+    /// The folder that a `$ref` may lead into; by default the document's own.
+    pub ref_root: Option<PathBuf>,
 }
 
 /// What became of one operation.
@@ -38,116 +50,98 @@ pub struct Imported {
     pub omissions: Vec<String>,
 }
 
-struct Document {
-    root: Value,
-    domain: String,
-    base_url: Option<String>,
+impl Imported {
+    fn skipped(operation: String, why: String) -> Self {
+        Self { operation, contract: Err(why), omissions: Vec::new() }
+    }
 }
 
-/// Reads a JSON or YAML document. It never follows a `$ref` to another file or to a network.
-pub fn import(path: &Path, options: &ImportOptions) -> Result<Vec<Imported>, String> {
-    if path.metadata().map_err(|error| error.to_string())?.len() > MAX_DOCUMENT_BYTES {
-        return Err(format!("it is over the limit of {MAX_DOCUMENT_BYTES} bytes"));
-    }
-    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
-    let root = match path.extension().is_some_and(|extension| extension == "json") {
-        true => json::parse_file(text.as_bytes()).map_err(|error| format!("not JSON: {error}"))?,
-        false => json::parse_yaml(&text).map_err(|error| format!("not YAML: {error}"))?,
-    };
-    if !root["openapi"].to_string().trim_matches('"').starts_with("3.") {
-        return Err(
-            "it has no \"openapi\": \"3.x\". Convert a Swagger 2 document to OpenAPI 3 first"
-                .into(),
-        );
-    }
-    let from_title = || {
-        snake_case(root["info"]["title"].as_str().unwrap_or_default())
-            .split('_')
-            .take(2)
-            .collect::<Vec<_>>()
-            .join("_")
-    };
-    let domain = options
-        .domain
-        .clone()
-        .or_else(|| Some(from_title()).filter(|title| !title.is_empty()))
-        .unwrap_or_else(|| "api".into());
-    let document = Document { root, domain, base_url: options.base_url.clone() };
+/// Reads a JSON or YAML document, from a file or a URL.
+pub async fn import(source: &str, options: &ImportOptions) -> Result<Vec<Imported>, String> {
+    let location = load::location_of(source)?;
+    let root = load::load(&location, options.ref_root.as_deref()).await?;
+    let document = Document::new(root, location, options)?;
+    let (operations, unreadable) = operations_in(&document)?;
 
-    let (mut imported, mut taken) = (Vec::new(), HashSet::new());
-    for (path, item) in document.root["paths"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(path, _)| !path.starts_with("x-"))
-    {
+    // Named before they are chosen, so that a name does not depend on `only`.
+    let mut taken = HashSet::new();
+    let mut named: Vec<_> =
+        operations.into_iter().map(|it| (free_name(&it, &mut taken), it)).collect();
+    if !options.only.is_empty() {
+        check_each_matches(&options.only, &named)?;
+        let is_wanted = |label: &String| options.only.iter().any(|wanted| is_same(wanted, label));
+        named.retain(|(name, operation)| labels_of(name, operation).iter().any(is_wanted));
+    }
+    let import = |(name, operation): &(String, Operation)| {
+        let mut omissions = Vec::new();
+        let contract = operation.contract(name, &mut omissions);
+        Imported {
+            operation: format!("{} {}", operation.method, operation.path),
+            contract,
+            omissions,
+        }
+    };
+    Ok(named.iter().map(import).chain(unreadable).collect())
+}
+
+/// Returns also those that cannot be read.
+fn operations_in(document: &Document) -> Result<(Vec<Operation<'_>>, Vec<Imported>), String> {
+    let mut operations = Vec::new();
+    let mut unreadable = Vec::new();
+    let paths = document.resolve(&document.root["paths"])?.as_object().into_iter().flatten();
+    for (path, item) in paths.filter(|(path, _)| !path.starts_with("x-")) {
         let item = match document.resolve(item) {
             Ok(item) => item,
             Err(why) => {
-                imported.push(Imported {
-                    operation: path.clone(),
-                    contract: Err(why),
-                    omissions: Vec::new(),
-                });
+                unreadable.push(Imported::skipped(path.clone(), why));
                 continue;
             }
         };
         for (method, spec) in
-            METHODS.into_iter().filter_map(|method| Some((method, item.get(method)?)))
+            METHODS.into_iter().filter_map(|it| Some((it.to_uppercase(), item.get(it)?)))
         {
-            let stated =
-                spec["operationId"].as_str().map(snake_case).filter(|name| !name.is_empty());
-            let stem = stated.unwrap_or_else(|| snake_case(&format!("{method} {path}")));
-            let candidates =
-                std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}_{number}")));
-            let name =
-                candidates.into_iter().find(|name| taken.insert(name.clone())).unwrap_or_default();
-            imported.push(Operation::new(&document, path, method, item, spec).import(&name));
-        }
-    }
-    Ok(imported)
-}
-
-impl Document {
-    fn lookup(&self, reference: &str) -> Result<&Value, String> {
-        let pointer = reference.strip_prefix('#').ok_or_else(|| {
-            format!("it refers to {reference}, outside the document; bundle it first")
-        })?;
-        self.root
-            .pointer(&percent_decode_str(pointer).decode_utf8_lossy())
-            .ok_or_else(|| format!("it refers to {reference}, which does not exist"))
-    }
-
-    /// What `value` stands for, once any `$ref` is followed.
-    fn resolve<'a>(&'a self, mut value: &'a Value) -> Result<&'a Value, String> {
-        for _ in 0..32 {
-            match value["$ref"].as_str() {
-                Some(reference) => value = self.lookup(reference)?,
-                None => return Ok(value),
+            match document.resolve(spec) {
+                Ok(spec) => operations.push(Operation { document, path, method, item, spec }),
+                Err(why) => unreadable.push(Imported::skipped(format!("{method} {path}"), why)),
             }
         }
-        Err("its references go round in a circle".into())
     }
-
-    /// The name of an environment variable for this API.
-    fn variable(&self, what: &str) -> String {
-        snake_case(&format!("{} {what}", self.domain))
-            .to_uppercase()
-            .replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-    }
+    Ok((operations, unreadable))
 }
 
-/// `getOrderByID` and `orders/get-by-id` both become words joined by `_`.
-fn snake_case(text: &str) -> String {
-    let (mut spaced, mut after_lowercase) = (String::new(), false);
-    for c in text.chars().take(120) {
-        spaced.extend((after_lowercase && c.is_uppercase()).then_some(' '));
-        spaced.extend(c.to_lowercase());
-        after_lowercase = c.is_lowercase();
-    }
-    spaced
-        .split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .collect::<Vec<_>>()
-        .join("_")
+fn free_name(operation: &Operation, taken: &mut HashSet<String>) -> String {
+    let stated =
+        operation.spec["operationId"].as_str().map(snake_case).filter(|name| !name.is_empty());
+    let stem =
+        stated.unwrap_or_else(|| snake_case(&format!("{} {}", operation.method, operation.path)));
+    let numbered = (2..).map(|number| format!("{stem}_{number}"));
+    std::iter::once(stem.clone())
+        .chain(numbered)
+        .find(|name| taken.insert(name.clone()))
+        .unwrap_or_default()
+}
+
+/// All that `only` can choose it by.
+fn labels_of(name: &str, operation: &Operation) -> Vec<String> {
+    let tags = operation.spec["tags"].as_array().into_iter().flatten();
+    let written = tags.chain([&operation.spec["operationId"]]).filter_map(Value::as_str);
+    let own = [name.to_owned(), format!("{} {}", operation.method, operation.path)];
+    written.map(String::from).chain(own).collect()
+}
+
+fn is_same(wanted: &str, label: &str) -> bool {
+    wanted.trim().to_lowercase() == label.to_lowercase()
+}
+
+fn check_each_matches(only: &[String], operations: &[(String, Operation)]) -> Result<(), String> {
+    let labels: BTreeSet<String> =
+        operations.iter().flat_map(|(name, it)| labels_of(name, it)).collect();
+    let Some(unknown) =
+        only.iter().find(|wanted| !labels.iter().any(|label| is_same(wanted, label)))
+    else {
+        return Ok(());
+    };
+    let near = nearest(unknown, labels.iter().map(String::as_str), 1);
+    let advice = near.first().map(|label| format!("; did you mean {label}?")).unwrap_or_default();
+    Err(format!("it has no tag or operation {unknown:?}{advice}"))
 }

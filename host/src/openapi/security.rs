@@ -1,6 +1,7 @@
 //! An operation's credentials, as references to the worker's environment.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
+use url::Url;
 
 use super::Document;
 use crate::environment::encode;
@@ -10,37 +11,65 @@ pub(super) struct Credentials {
     pub(super) headers: Map<String, Value>,
     /// Each `name=${VARIABLE}`.
     pub(super) query: Vec<String>,
+    pub(super) oauth2: Option<Value>,
 }
 
-/// The first of the operation's alternatives that can be expressed.
-pub(super) fn credentials(document: &Document, operation: &Value) -> Result<Credentials, String> {
-    let alternatives = operation
-        .get("security")
-        .unwrap_or(&document.root["security"])
-        .as_array()
+/// The first of the operation's alternatives that can be expressed, and the headers that the user has given.
+pub(super) fn credentials(
+    document: &Document,
+    operation: &Value,
+    base_url: &str,
+) -> Result<Credentials, String> {
+    let listed = operation.get("security").unwrap_or(&document.root["security"]).as_array();
+    let (none, alternatives): (Vec<_>, Vec<_>) = listed
         .into_iter()
-        .flatten();
-    let mut attempts: Vec<_> = alternatives
+        .flatten()
         .filter_map(Value::as_object)
-        .map(|schemes| all_of(document, schemes))
-        .collect();
-    match attempts.iter().position(Result::is_ok) {
-        Some(index) => attempts.swap_remove(index),
-        None => attempts.pop().unwrap_or_else(|| Ok(Credentials::default())),
+        .partition(|schemes| schemes.is_empty());
+    let is_optional = !none.is_empty();
+    let given = &document.options.headers;
+    let is_given = |name: &str| given.iter().any(|(header, _)| header.eq_ignore_ascii_case(name));
+
+    let attempts =
+        alternatives.into_iter().map(|schemes| all_of(document, schemes, is_optional, base_url));
+    let (sound, unsound): (Vec<_>, Vec<_>) = attempts.partition(Result::is_ok);
+    let needs_one = !is_optional && !is_given("authorization");
+    let first = sound.into_iter().chain(unsound.into_iter().filter(|_| needs_one)).next();
+    let mut credentials = first.unwrap_or_else(|| Ok(Credentials::default()))?;
+    if is_given("authorization") {
+        credentials = Credentials::default();
     }
+    credentials.headers.retain(|name, _| !is_given(name));
+    credentials
+        .headers
+        .extend(given.iter().map(|(name, value)| (name.clone(), value.as_str().into())));
+    Ok(credentials)
 }
 
-fn all_of(document: &Document, schemes: &Map<String, Value>) -> Result<Credentials, String> {
+fn all_of(
+    document: &Document,
+    schemes: &Map<String, Value>,
+    is_optional: bool,
+    base_url: &str,
+) -> Result<Credentials, String> {
     let mut credentials = Credentials::default();
-    for name in schemes.keys() {
+    for (name, scopes) in schemes {
         let scheme = document.resolve(&document.root["components"]["securitySchemes"][name])?;
         let text = |key: &str| scheme[key].as_str().unwrap_or_default();
-        let secret = format!("${{{}}}", document.variable(name));
+        let secret =
+            format!("${{{}{}}}", document.variable(name), if is_optional { ":-" } else { "" });
+        let token_url =
+            scheme["flows"]["clientCredentials"]["tokenUrl"].as_str().filter(|_| !is_optional);
         let (header, value) = match (
             text("type"),
             text("in"),
             text("scheme").to_lowercase().as_str(),
         ) {
+            ("oauth2", ..) if let Some(token_url) = token_url => {
+                credentials.oauth2 =
+                    Some(client_credentials(document, token_url, scopes, base_url));
+                continue;
+            }
             ("apiKey", "query", _) => {
                 credentials.query.push(format!("{}={secret}", encode(text("name"))));
                 continue;
@@ -59,5 +88,25 @@ fn all_of(document: &Document, schemes: &Map<String, Value>) -> Result<Credentia
         };
         credentials.headers.insert(header.into(), value.into());
     }
+    if credentials.oauth2.is_some() {
+        credentials.headers.retain(|name, _| !name.eq_ignore_ascii_case("authorization"));
+    }
     Ok(credentials)
+}
+
+fn client_credentials(
+    document: &Document,
+    token_url: &str,
+    scopes: &Value,
+    base_url: &str,
+) -> Value {
+    let variable = |what: &str| format!("${{{}}}", document.variable(what));
+    let absolute =
+        Url::parse(token_url).or_else(|_| Url::parse(&format!("{base_url}/"))?.join(token_url));
+    json!({
+        "token_url": absolute.map_or_else(|_| variable("token url"), String::from),
+        "client_id": variable("client id"),
+        "client_secret": variable("client secret"),
+        "scopes": scopes.as_array().cloned().unwrap_or_default(),
+    })
 }

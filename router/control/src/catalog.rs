@@ -41,7 +41,7 @@ pub(crate) const DEFAULT_RESULTS: usize = 5;
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Filters {
-    /// `openai`, `anthropic`, `gemini`, `mcp` or `prompt`.
+    /// `openai`, `openai-responses`, `anthropic`, `gemini`, `mcp` or `prompt`.
     pub format: Option<String>,
     pub mode: Option<Mode>,
     pub domain: Option<String>,

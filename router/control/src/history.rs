@@ -50,6 +50,10 @@ pub(crate) fn filter_for(
     let as_id =
         |name: String| shared.pipeline.skill(&name).map_or(name, |skill| skill.id.to_string());
     let after = given(&asked.after).map(|text| text.parse()).transpose();
+    // Asking for a user's calls is as good as naming that user.
+    let named = given(&asked.user).filter(|_| caller.acts_for_users && caller.user.is_none());
+    let for_user = named.map(|user| caller.for_user(user.as_bytes())).transpose()?;
+    let caller = for_user.as_deref().unwrap_or(caller);
     Ok(Filter {
         call_id: given(&asked.id),
         caller: (!caller.admin).then(|| caller.name.clone()),

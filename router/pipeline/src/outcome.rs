@@ -104,6 +104,9 @@ pub struct Meta {
     pub cache_age_ms: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub filled_defaults: Vec<String>,
+    /// Under `result_check: report`, where the result does not fit its schema.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mismatches: Vec<Problem>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub replayed: bool,
     /// The steps of a flow that an earlier call had done, and that did not run again.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use http_body_util::StreamBody;
 use hyper::body::{Frame, Incoming};
@@ -96,15 +97,29 @@ pub(crate) fn refusal(failure: &Failure) -> Response {
     status(failure).into_http()
 }
 
-async fn read<M: Message + Default>(body: Incoming) -> Result<M, Failure> {
-    let frame = body::read(body, body::MAX_ENVELOPE_BYTES).await?;
+/// The answer that gRPC asks for, if `frame` is compressed.
+fn refuse_compressed(headers: &HeaderMap, frame: &[u8]) -> Option<Response> {
+    if !frame.starts_with(&[1]) {
+        return None;
+    }
+    let status = if headers.get("grpc-encoding").is_some_and(|name| name != "identity") {
+        tonic::Status::unimplemented("this router takes no compressed messages")
+    } else {
+        tonic::Status::internal("the message is marked as compressed, but has no grpc-encoding")
+    };
+    let mut response: Response = status.into_http();
+    response.headers_mut().insert("grpc-accept-encoding", HeaderValue::from_static("identity"));
+    Some(response)
+}
+
+fn decode<M: Message + Default>(frame: &Bytes) -> Result<M, Failure> {
     match frame.first_chunk() {
         Some(&[0, a, b, c, d]) if u32::from_be_bytes([a, b, c, d]) as usize == frame.len() - 5 => {
             M::decode(frame.slice(5..)).map_err(|error| {
                 bad_request(format!("the message is not this method's request: {error}"))
             })
         }
-        _ => Err(bad_request("the body must be one gRPC message, not compressed")),
+        _ => Err(bad_request("the body must be one gRPC message")),
     }
 }
 
@@ -115,10 +130,14 @@ pub(crate) async fn call(
     headers: &HeaderMap,
     body: Incoming,
 ) -> Response {
-    let request = match &caller {
-        Ok(_) => read::<wire::CallRequest>(body).await,
+    let frame = match &caller {
+        Ok(_) => body::read(body, body::MAX_ENVELOPE_BYTES).await,
         Err(failure) => Err(failure.clone()),
     };
+    if let Some(refusal) = frame.as_ref().ok().and_then(|frame| refuse_compressed(headers, frame)) {
+        return refusal;
+    }
+    let request = frame.and_then(|frame| decode::<wire::CallRequest>(&frame));
     let caller = caller.unwrap_or_else(|_| Caller::anonymous(false));
     let call = doors::begin(
         shared,
@@ -140,16 +159,20 @@ pub(crate) fn is_about_a_stored_call(path: &str) -> bool {
 pub(crate) async fn fetch_or_cancel(
     shared: &RouterState,
     caller: Result<Arc<Caller>, Failure>,
-    path: &str,
+    head: &http::request::Parts,
     body: Incoming,
 ) -> Result<Response, Failure> {
     let caller = caller?;
-    if path == GET_RESULT_PATH {
-        let wire::GetResultRequest { call_id, wait_ms } = read(body).await?;
+    let frame = body::read(body, body::MAX_ENVELOPE_BYTES).await?;
+    if let Some(refusal) = refuse_compressed(&head.headers, &frame) {
+        return Ok(refusal);
+    }
+    if head.uri.path() == GET_RESULT_PATH {
+        let wire::GetResultRequest { call_id, wait_ms } = decode(&frame)?;
         let wait = Duration::from_millis(wait_ms.into());
         return shared.pipeline.result(&caller, &call_id, wait).await?.outcome.map(success);
     }
-    let wire::CancelRequest { call_id } = read(body).await?;
+    let wire::CancelRequest { call_id } = decode(&frame)?;
     let outcome = match shared.pipeline.cancel(&caller, &call_id).await?.outcome {
         Ok(answer) => wire::cancel_response::Outcome::Answer(call_response(answer)),
         Err(failure) => wire::cancel_response::Outcome::Error(call_error(&failure)),
@@ -230,6 +253,7 @@ fn meta(meta: Meta) -> wire::CallMeta {
         repairs: notes(&meta.repairs),
         cache_age_ms: meta.cache_age_ms.unwrap_or(0),
         filled_defaults: meta.filled_defaults,
+        mismatches: notes(&meta.mismatches),
         replayed: meta.replayed,
         notice: meta.notice,
         replayed_steps: meta.replayed_steps,

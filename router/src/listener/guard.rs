@@ -6,12 +6,24 @@
 use std::net::IpAddr;
 
 use http::header::{HOST, ORIGIN};
+use http::request::Parts;
 use http::uri::Authority;
 use skillway_pipeline::outcome::{Code, Failure};
+use url::Url;
+
+const PROXY_HEADERS: [&str; 6] = [
+    "forwarded",
+    "via",
+    "x-real-ip",
+    "true-client-ip",
+    "cf-connecting-ip",
+    "x-envoy-expected-rq-timeout-ms",
+];
 
 pub(super) struct Guard<'a> {
     pub(super) is_loopback: bool,
     pub(super) allowed_hosts: &'a [String],
+    pub(super) public_url: Option<&'a Url>,
 }
 
 impl Guard<'_> {
@@ -32,9 +44,11 @@ impl Guard<'_> {
                 .ok()
                 .and_then(|origin| origin.split_once("://"))
                 .map(|parts| parts.1);
+            let is_public = |url: &Url| *origin == url.origin().ascii_serialization();
             authority
                 .zip(host)
                 .is_some_and(|(authority, host)| authority.eq_ignore_ascii_case(host))
+                || self.public_url.is_some_and(is_public)
         };
         if request.headers().get_all(ORIGIN).iter().all(is_own) {
             Ok(())
@@ -47,12 +61,34 @@ impl Guard<'_> {
     }
 
     fn knows(&self, host: &str) -> bool {
-        let name = host
-            .rsplit_once(':')
-            .filter(|(_, port)| port.parse::<u16>().is_ok())
-            .map_or(host, |parts| parts.0);
-        name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-            || name.eq_ignore_ascii_case("localhost")
-            || self.allowed_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(name))
+        let name = without_port(host);
+        let listed = self.allowed_hosts.iter().map(String::as_str);
+        let mut allowed = listed.chain(self.public_url.and_then(Url::host_str));
+        names_this_machine(name) || allowed.any(|allowed| allowed.eq_ignore_ascii_case(name))
     }
+}
+
+fn without_port(host: &str) -> &str {
+    host.rsplit_once(':')
+        .filter(|(_, port)| port.parse::<u16>().is_ok())
+        .map_or(host, |parts| parts.0)
+}
+
+fn names_this_machine(name: &str) -> bool {
+    name.eq_ignore_ascii_case("localhost")
+        || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+/// Whether a request that came over loopback bears a proxy's marks, and so may be from anywhere.
+pub(super) fn is_forwarded(request: &Parts) -> bool {
+    let is_a_proxys = |name: &http::HeaderName| {
+        let name = name.as_str();
+        name.starts_with("x-forwarded-") || PROXY_HEADERS.contains(&name)
+    };
+    let header = || request.headers.get(HOST)?.to_str().ok();
+    let host = request.uri.authority().map(Authority::as_str).or_else(header);
+    // Unless it is told otherwise, nginx adds no header, but speaks HTTP/1.0.
+    request.version < http::Version::HTTP_11
+        || request.headers.keys().any(is_a_proxys)
+        || host.is_some_and(|host| !names_this_machine(without_port(host)))
 }

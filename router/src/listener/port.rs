@@ -19,7 +19,7 @@ use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
 
-use super::guard::Guard;
+use super::guard::{self, Guard};
 use crate::Error;
 use crate::doors::mcp::PlainCall;
 use crate::doors::{grpc, http, mcp};
@@ -67,7 +67,8 @@ impl Port {
         certified: &[String],
     ) -> Result<Arc<Caller>, Failure> {
         if self.shared.settings.directory.load().is_open() {
-            return Ok(Caller::anonymous(self.is_loopback));
+            let is_local = self.is_loopback && !guard::is_forwarded(request);
+            return Caller::anonymous(is_local).as_named_in(&request.headers);
         }
         let known = self
             .shared
@@ -76,12 +77,14 @@ impl Port {
             .load_full()
             .identify(&request.headers, certified)
             .await?;
-        known.ok_or_else(|| {
-            Failure::new(
-                Code::Unauthenticated,
-                "this router needs a key, a token or a client certificate",
-            )
-        })
+        known
+            .ok_or_else(|| {
+                Failure::new(
+                    Code::Unauthenticated,
+                    "this router needs a key, a token or a client certificate",
+                )
+            })?
+            .as_named_in(&request.headers)
     }
 
     fn public_url(&self, request: &Parts) -> String {
@@ -100,8 +103,12 @@ impl Port {
     /// Whether the request may go on, whoever it is from.
     fn admit(&self, request: &Request<Incoming>) -> Result<(), Failure> {
         let directory = self.shared.settings.directory.load();
-        Guard { is_loopback: self.is_loopback, allowed_hosts: directory.allowed_hosts() }
-            .check(request)?;
+        Guard {
+            is_loopback: self.is_loopback,
+            allowed_hosts: directory.allowed_hosts(),
+            public_url: directory.public_url(),
+        }
+        .check(request)?;
         if self.shared.pipeline.work.len() > MAX_REQUESTS {
             Err(Failure::overloaded(format!("{MAX_REQUESTS} requests are under way")))
         } else {
@@ -117,7 +124,8 @@ impl Port {
         let _accepted = self.shared.pipeline.work.token();
         let admitted = self.admit(&request);
         let is_grpc = self.takes_calls && grpc::is_for_us(&request);
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        mcp::drop_trailing_slash(&mut head.uri);
         let caller = match &admitted {
             Ok(()) => self.identify(&head, certified).await,
             Err(failure) => Err(failure.clone()),
@@ -130,7 +138,7 @@ impl Port {
                 }
                 _ if grpc::is_about_a_stored_call(path) => {
                     let answering =
-                        Box::pin(grpc::fetch_or_cancel(&self.shared, caller, path, body));
+                        Box::pin(grpc::fetch_or_cancel(&self.shared, caller, &head, body));
                     answering.await.unwrap_or_else(|failure| grpc::refusal(&failure))
                 }
                 Ok(()) => Box::pin(self.grpc.handle(Request::from_parts(head, body))).await,
@@ -139,11 +147,7 @@ impl Port {
         }
         let url =
             (caller.is_err() || path.starts_with("/.well-known/")).then(|| self.public_url(&head));
-        let flaw = if caller.is_err() && head.headers.contains_key(AUTHORIZATION) {
-            ", error=\"invalid_token\""
-        } else {
-            ""
-        };
+        let has_bad_token = caller.is_err() && head.headers.contains_key(AUTHORIZATION);
         let may_linger = head.version < Version::HTTP_2 && !body.is_end_stream();
         // Calls pass by the table of routes, which would cost as much as the rest of the door.
         let is_call = self.takes_calls && head.method == Method::POST;
@@ -170,12 +174,8 @@ impl Port {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         if let Some(url) = url.filter(|_| response.status() == 401) {
-            let challenge = HeaderValue::try_from(format!(
-                "Bearer resource_metadata=\"{url}/.well-known/oauth-protected-resource/mcp\"{flaw}"
-            ));
-            response
-                .headers_mut()
-                .insert(WWW_AUTHENTICATE, challenge.unwrap_or(HeaderValue::from_static("Bearer")));
+            let challenge = mcp::challenge(&self.shared, &url, has_bad_token);
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
         }
         response
     }
@@ -221,11 +221,12 @@ fn door_routes(shared: &Arc<RouterState>, role: Role) -> RouteTable {
     const METADATA: &str = "/.well-known/oauth-protected-resource";
     const MCP_METADATA: &str = "/.well-known/oauth-protected-resource/mcp";
     let door = mcp::Door::new(shared.clone());
+    let same_door = door.clone();
     let mut table = RouteTable::new(role);
     table.list_calls(&grpc::METHODS);
     table.section(Role::Calls, Access::Caller)
         .route(Method::POST, "/mcp", "MCP", move |who, request| door.post(who, request))
-        .route(Method::GET, "/mcp", "MCP's stream of changes", mcp::announce_changes);
+        .route(Method::GET, "/mcp", "MCP's stream of changes", move |headers| same_door.get(headers));
     table.section(Role::Everything, Access::Public)
         .route(Method::GET, METADATA, "Where to get a token", mcp::resource_metadata)
         .route(Method::GET, MCP_METADATA, "Where to get a token for MCP", mcp::resource_metadata);

@@ -44,6 +44,9 @@ pub struct ListedApproval {
     /// As they will run, with sensitive values redacted.
     pub arguments: Box<RawValue>,
     pub caller: String,
+    /// Whom the caller acts for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
     /// The skill that the caller called. It is another if a step or a fallback needs the approval.
     pub called: String,
     /// The path of that step, such as `/refund`.
@@ -76,6 +79,7 @@ impl From<WantedApproval> for ListedApproval {
             build: approval.build,
             arguments: approval.arguments.unwrap_or_default(),
             caller: waiting.caller,
+            user: waiting.user,
             called,
             step: Some(approval.step).filter(|step| !step.is_empty()),
             session,

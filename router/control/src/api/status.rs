@@ -42,6 +42,9 @@ pub struct FleetStatus {
     /// The `write` skills that have no `idempotency`, so that an agent's retry can run one again.
     #[serde(default)]
     pub writes_without_idempotency: Vec<String>,
+    /// What was assumed of wrapped tools whose definitions could not be taken as they were, as `ID: what`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub assumptions: Vec<String>,
     /// Guards in the config file that match no skill, or read an argument that their skill does not take.
     #[serde(default)]
     pub guard_flaws: Vec<String>,

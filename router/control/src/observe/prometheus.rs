@@ -87,6 +87,14 @@ impl Page {
             self.sample("slow_calls_total", labels, reading.slow);
         }
         self.family(
+            "result_mismatches_total",
+            "counter",
+            "Results that were passed on although they did not fit their schema.",
+        );
+        for (labels, reading) in readings.iter().filter(|(_, reading)| reading.mismatched > 0) {
+            self.sample("result_mismatches_total", labels, reading.mismatched);
+        }
+        self.family(
             "call_duration_seconds",
             "histogram",
             "Time from a call's arrival to its answer.",

@@ -2,7 +2,6 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use skillway_contracts::json::sha256;
 use skillway_pipeline::outcome::Failure;
 use skillway_pipeline::table::{Draw, Placement, Skill};
 
@@ -73,9 +72,7 @@ pub(super) async fn take(
             continue;
         };
         let is_first = |kind: &str| {
-            let key = sha256(
-                &[&caller.name, &subject, &skill.trial_tag(is_canary), kind].map(str::as_bytes),
-            );
+            let key = caller.private_digest(&[&subject, &skill.trial_tag(is_canary), kind]);
             shared.counted_feedback.entry(key).or_insert(()).is_fresh()
         };
         if let Some(is_right) = feedback.right_skill.filter(|_| is_first("skill")) {

@@ -62,6 +62,17 @@ fn writes_without_idempotency(table: &Table) -> Vec<String> {
         .collect()
 }
 
+fn assumptions(table: &Table) -> Vec<String> {
+    let stable = table.skills().into_iter().filter_map(|skill| skill.stable_version());
+    let of_each = stable.flat_map(|version| {
+        let published = &version.published;
+        published
+            .assumptions()
+            .map(|assumption| format!("{}: {assumption}", published.stored.skill))
+    });
+    of_each.collect()
+}
+
 /// Nothing keeps an older router from joining a fleet that uses `feature`, so operators have to be told.
 async fn routers_without(shared: &RouterState, feature: &str, is_in_use: bool) -> Vec<String> {
     if !is_in_use {
@@ -111,6 +122,7 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
         routers_without_off_switch,
         awaiting_approval: shared.pipeline.waiting.borrow().len(),
         writes_without_idempotency: writes_without_idempotency(&table),
+        assumptions: assumptions(&table),
         guard_flaws,
     })
 }

@@ -81,8 +81,9 @@ pub(super) async fn tools(
         paragraphs.extend(skipped.iter().map(|tool| format!("(left out: {})", json!(tool))));
         return Ok(Tools::Prompt(paragraphs.join("\n") + "\n"));
     }
-    let provider = Provider::deserialize(json!(filters.format))
-        .map_err(|_| bad_query("format must be openai, anthropic, gemini, mcp or prompt"))?;
+    let provider = Provider::deserialize(json!(filters.format)).map_err(|_| {
+        bad_query("format must be openai, openai-responses, anthropic, gemini, mcp or prompt")
+    })?;
     let strict = filters.strict;
     let view =
         move |contract: &_, published: &_| catalog::tool(contract, published, provider, strict);

@@ -1,9 +1,12 @@
 //! Who may call, as the file says.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
+use skillway_contracts::{Expression, Scope};
 
 use super::Pattern;
 
@@ -26,6 +29,11 @@ pub struct CallerConfig {
     pub admin: bool,
     #[serde(default)]
     pub inject: Map<String, Value>,
+    #[serde(default)]
+    pub inject_from: InjectFrom,
+    /// It may name a user in `X-Skill-User`.
+    #[serde(default)]
+    pub acts_for_users: bool,
     pub rate_limit: Option<RateLimit>,
 }
 
@@ -44,10 +52,65 @@ pub struct IssuerConfig {
     pub skills: Vec<Pattern>,
     #[serde(default)]
     pub claims: Claims,
+    /// A token's subject is the user, and its client the caller.
+    #[serde(default)]
+    pub users: bool,
+    #[serde(default)]
+    pub inject_from: InjectFrom,
+    /// What MCP clients are told to ask for. By default, the scopes that skills need.
+    pub scopes: Option<Vec<String>>,
     pub rate_limit: Option<RateLimit>,
 }
 
-/// The claim that holds each of a caller's fields, if it is not the usual one.
+/// Hidden arguments, each with an expression over `user` and `claims`.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "IndexMap<String, String>")]
+pub struct InjectFrom(Arc<[(String, Expression)]>);
+
+impl TryFrom<IndexMap<String, String>> for InjectFrom {
+    type Error = String;
+
+    fn try_from(sources: IndexMap<String, String>) -> Result<Self, String> {
+        let compile = |(name, source): (String, String)| {
+            let expression = Expression::new(&source)?;
+            if let Some(other) = expression.roots().into_iter().find(|root| root != "claims") {
+                return Err(format!(
+                    "{name} reads {other}, but there are only user, caller and claims here"
+                ));
+            }
+            Ok((name, expression))
+        };
+        sources.into_iter().map(compile).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl InjectFrom {
+    /// An argument whose expression gives nothing is left without a value, so that the skills which need
+    /// it refuse the caller.
+    pub(crate) fn fill(
+        &self,
+        hidden: &mut Map<String, Value>,
+        caller: &str,
+        user: Option<&str>,
+        claims: &Value,
+    ) {
+        if self.0.is_empty() {
+            return;
+        }
+        let data = json!({"claims": claims}).to_string();
+        let scope = Scope::new(data.as_bytes(), caller).ok().map(|scope| scope.for_user(user));
+        for (name, expression) in self.0.iter() {
+            let value = scope.as_ref().and_then(|scope| expression.evaluate(scope).ok());
+            match value.filter(|value| !value.is_null()) {
+                Some(value) => hidden.insert(name.clone(), value),
+                None => hidden.shift_remove(name),
+            };
+        }
+    }
+}
+
+/// The claim that holds each of a caller's fields, if it is not the usual one. `admin` and `inject` have no
+/// usual one, since an issuer may mean something else by them, or let its users set them.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Claims {

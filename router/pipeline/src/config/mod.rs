@@ -6,7 +6,7 @@ mod quotas;
 
 use std::path::{Path, PathBuf};
 
-pub use callers::{CallerConfig, IssuerConfig, RateLimit};
+pub use callers::{CallerConfig, InjectFrom, IssuerConfig, RateLimit};
 use indexmap::IndexMap;
 pub use overrides::{Overrides, ReleaseMode};
 pub use quotas::QuotaConfig;

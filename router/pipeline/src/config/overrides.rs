@@ -6,7 +6,7 @@ use serde_json::Value;
 use skillway_contracts::guards;
 use skillway_contracts::model::{Approval, Idempotency, Job, Spec};
 
-use super::{DAY_MS, Factor, RateLimit, Within};
+use super::{DAY_MS, Factor, Pattern, RateLimit, Within};
 
 /// Which version is stable when no rollout says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -44,6 +44,8 @@ pub struct Overrides {
     pub job: Option<Job>,
     pub max_result_bytes: Option<Within<1000, { 16 << 20 }>>,
     pub disabled: Option<bool>,
+    /// For a flow: the skills of other domains that it may call for any of its callers.
+    pub may_call: Option<Vec<Pattern>>,
 }
 
 fn as_in_a_contract<'de, D: Deserializer<'de>>(key: &str, from: D) -> Result<Spec, D::Error> {
@@ -82,8 +84,8 @@ pub struct BreakerOverrides {
 impl Overrides {
     /// The keys that only the config file can set. A router of the first release would drop a skill's
     /// stored overrides altogether if they held one.
-    pub const ONLY_IN_THE_FILE: [&str; 5] =
-        ["idempotency", "approval", "job", "max_result_bytes", "disabled"];
+    pub const ONLY_IN_THE_FILE: [&str; 6] =
+        ["idempotency", "approval", "job", "max_result_bytes", "disabled", "may_call"];
 
     /// These settings, with gaps filled from `wider`.
     pub fn or(self, wider: &Self) -> Self {
@@ -97,6 +99,7 @@ impl Overrides {
             job: self.job.or(wider.job.clone()),
             max_result_bytes: self.max_result_bytes.or(wider.max_result_bytes),
             disabled: self.disabled.or(wider.disabled),
+            may_call: self.may_call.or(wider.may_call.clone()),
             scopes: self.scopes.or(wider.scopes.clone()),
             rate_limit: self.rate_limit.or(wider.rate_limit),
             max_concurrency: self.max_concurrency.or(wider.max_concurrency),

@@ -47,6 +47,7 @@ struct Counts {
     buckets: [AtomicU64; BOUNDS_MS.len() + 1],
     micros: AtomicU64,
     slow: AtomicU64,
+    mismatched: AtomicU64,
 }
 
 #[derive(Clone, Default)]
@@ -56,6 +57,8 @@ pub struct Reading {
     pub latency: Latency,
     /// Calls that took longer than the promised p95.
     pub slow: u64,
+    /// Results that were passed on although they did not fit.
+    pub mismatched: u64,
 }
 
 impl Meter {
@@ -84,17 +87,23 @@ impl Meter {
         if promised.is_some_and(|promised| took > promised) {
             counts.slow.fetch_add(1, Relaxed);
         }
+        if let Some(Ok(answer)) = outcome
+            && !answer.meta.mismatches.is_empty()
+        {
+            counts.mismatched.fetch_add(1, Relaxed);
+        }
         OUTCOMES[index]
     }
 
     pub fn read(&self) -> Option<Reading> {
-        let Counts { outcomes, buckets, micros, slow } = &**self.0.get()?;
+        let Counts { outcomes, buckets, micros, slow, mismatched } = &**self.0.get()?;
         let load = |count: &AtomicU64| count.load(Relaxed);
         Some(Reading {
             outcomes: outcomes.each_ref().map(load),
             latency: Latency(buckets.iter().map(load).collect()),
             micros: load(micros),
             slow: load(slow),
+            mismatched: load(mismatched),
         })
     }
 }
@@ -124,6 +133,7 @@ impl Reading {
             ),
             micros: self.micros.saturating_sub(earlier.micros),
             slow: self.slow.saturating_sub(earlier.slow),
+            mismatched: self.mismatched.saturating_sub(earlier.mismatched),
         }
     }
 }

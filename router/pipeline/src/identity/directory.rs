@@ -1,6 +1,6 @@
 //! From a request's credentials to a caller.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use http::HeaderMap;
@@ -13,6 +13,8 @@ use super::{Caller, is_a_name};
 use crate::config::{CallerConfig, Config, variable};
 use crate::outcome::{Code, Failure};
 
+const MAX_ADVERTISED_SCOPES: usize = 64;
+
 #[derive(Default)]
 pub struct Directory {
     /// By the key's SHA-256, so that the time of a look-up says nothing about any key.
@@ -20,6 +22,7 @@ pub struct Directory {
     by_certificate: HashMap<String, Arc<Caller>>,
     issuers: Vec<Arc<Issuer>>,
     allowed_hosts: Vec<String>,
+    public_url: Option<reqwest::Url>,
 }
 
 fn hash(key: &[u8]) -> Vec<u8> {
@@ -35,6 +38,8 @@ impl Directory {
     /// Issuers that are as they were `before` keep the keys that they have fetched.
     pub fn new(config: &Config, before: Option<&Self>) -> Result<Self, String> {
         let mut directory = Self { allowed_hosts: config.allowed_hosts.clone(), ..Self::default() };
+        let public_url = config.public_url.as_deref().map(reqwest::Url::parse).transpose();
+        directory.public_url = public_url.map_err(|error| format!("public_url: {error}"))?;
         let mut names = HashSet::new();
         let all = config
             .callers
@@ -97,6 +102,21 @@ impl Directory {
 
     pub fn allowed_hosts(&self) -> &[String] {
         &self.allowed_hosts
+    }
+
+    pub fn public_url(&self) -> Option<&reqwest::Url> {
+        self.public_url.as_ref()
+    }
+
+    /// What a client should ask its issuer for, given the scopes that skills need.
+    pub fn scopes_to_ask_for<'a>(&'a self, needed: &'a [String]) -> BTreeSet<&'a str> {
+        let of_each =
+            self.issuers.iter().flat_map(|it| it.config.scopes.as_deref().unwrap_or(needed));
+        // RFC 6749 allows no others, and they would break out of the challenge's quotes.
+        let is_legal = |scope: &&str| {
+            scope.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte))
+        };
+        of_each.map(String::as_str).filter(is_legal).take(MAX_ADVERTISED_SCOPES).collect()
     }
 
     pub fn issuers(&self) -> Vec<&str> {

@@ -13,7 +13,7 @@ use skillway_contracts::json::{parse_file, sha256};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{Caller, is_a_name};
+use super::{Caller, is_a_name, is_a_user};
 use crate::config::{IssuerConfig, Pattern};
 use crate::outcome::{Code, Failure};
 use crate::webhook;
@@ -167,6 +167,9 @@ impl Issuer {
                         );
                         return Some(Ok(caller));
                     }
+                    None if self.config.users => {
+                        "lacks a subject, or the act.sub, azp or client_id that names its client, or has a claim of the wrong type"
+                    }
                     None => "has no subject, or a claim of the wrong type",
                 },
                 Err(ErrorKind::ExpiredSignature) => "has expired",
@@ -188,6 +191,7 @@ impl Issuer {
         };
         claims.get("nbf").map_or(Some(0.0), Value::as_f64)?;
         let subject = get(&names.name, &["sub"])?.as_str().filter(|subject| !subject.is_empty())?;
+        let (client, user) = self.client_and_user(subject, claims)?;
         let mut skills = vec![self.config.skills.clone()];
         if let Some(own) = get(&names.skills, &["skills"]) {
             skills.push(
@@ -198,7 +202,7 @@ impl Issuer {
             );
         }
         let caller = Caller {
-            name: Some(format!("{}/{subject}", self.config.name)).filter(|name| is_a_name(name))?,
+            name: Some(format!("{}/{client}", self.config.name)).filter(|name| is_a_name(name))?,
             team: get(&names.team, &["team"])
                 .and_then(Value::as_str)
                 .filter(|team| is_a_name(team))
@@ -208,14 +212,26 @@ impl Issuer {
             scopes: get(&names.scopes, &["scope", "scopes", "scp"])
                 .map_or(Some(Vec::new()), words)?,
             read_only: get(&names.read_only, &["read_only"]).map_or(Some(false), Value::as_bool)?,
-            admin: get(&names.admin, &["admin"]) == Some(&true.into()),
-            inject: get(&names.inject, &["inject"])
-                .and_then(Value::as_object)
-                .cloned()
-                .unwrap_or_default(),
+            admin: get(&names.admin, &[]) == Some(&true.into()),
+            inject: get(&names.inject, &[]).and_then(Value::as_object).cloned().unwrap_or_default(),
+            inject_from: self.config.inject_from.clone(),
             rate_limit: self.config.rate_limit,
             ..Caller::default()
         };
-        Some(caller.sealed())
+        Some(caller.with_user(user.map(String::from), claims))
+    }
+
+    fn client_and_user<'a>(
+        &self,
+        subject: &'a str,
+        claims: &'a Value,
+    ) -> Option<(&'a str, Option<&'a str>)> {
+        if !self.config.users {
+            return Some((subject, None));
+        }
+        let named = [&claims["act"]["sub"], &claims["azp"], &claims["client_id"]];
+        let client = named.into_iter().find_map(Value::as_str).filter(|it| !it.is_empty())?;
+        // A token that a client got for itself acts for nobody.
+        is_a_user(subject).then(|| (client, Some(subject).filter(|user| *user != client)))
     }
 }

@@ -13,6 +13,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use skillway_callstore::CallStore;
 use skillway_contracts::SkillId;
+use skillway_contracts::wrapped::Part;
 use skillway_registry::Registry;
 use tokio::time::Instant;
 use turns::Turns;
@@ -58,7 +59,8 @@ pub struct QuotaReading {
 
 impl Quota {
     fn covers(&self, skill: &SkillId) -> bool {
-        Pattern::any_matches(&self.config.skills, skill)
+        // A worker answers that one from memory, and routers ask it all the time.
+        Pattern::any_matches(&self.config.skills, skill) && Part::named(skill) != Some(Part::Server)
     }
 
     fn refusal(&self) -> Failure {

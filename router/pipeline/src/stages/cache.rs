@@ -41,7 +41,10 @@ fn is_worth_keeping(target: &Target, answer: &Answer) -> bool {
     let Route { version, stands_in_for, .. } = &target.route;
     let is_released =
         version.build.is_none() || stands_in_for.is_some() || target.skill.is_stable(version);
-    is_released && !answer.meta.fallback_used && answer.result.len() <= MAX_RESULT_BYTES
+    is_released
+        && !answer.meta.fallback_used
+        && answer.meta.mismatches.is_empty()
+        && answer.result.len() <= MAX_RESULT_BYTES
 }
 
 impl Cache {

@@ -33,7 +33,7 @@ impl Pipeline {
             state.skill = Some(skill.clone());
             state.former_id = skill.former_id_called(request.skill).cloned();
         }
-        if !request.is_in_flow && !call.caller.may_name(&skill.id) {
+        if !request.may_reach(call, &skill.id) {
             return Err(call.caller.denied(format_args!("call {}", skill.id)));
         }
         Ok(skill.clone())

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use skillway_contracts::Template;
 use skillway_contracts::json::Members;
 use skillway_contracts::model::{Effect, Fallback};
 use skillway_contracts::text::clip;
-use skillway_contracts::{Scope, Template};
 use tokio::time::Instant;
 
 use super::Pipeline;
@@ -228,8 +228,7 @@ impl<'a> Chain<'a> {
     ) -> Result<Bytes, String> {
         let Some(template) = template else { return Ok(result.unwrap_or(input).clone()) };
         let data = data_of(input, result);
-        match Scope::new(&data, &self.call.caller.name).and_then(|scope| template.render_in(&scope))
-        {
+        match self.call.caller.scope(&data).and_then(|scope| template.render_in(&scope)) {
             Ok(Some(text)) => Ok(Bytes::copy_from_slice(text.get().as_bytes())),
             Ok(None) => Err("has nothing at the mapping's path".into()),
             Err(error) => Err(format!("cannot be mapped: {error}")),
@@ -278,9 +277,10 @@ impl<'a> Chain<'a> {
             .primary
             .compiled
             .checker
-            .result(&answer.result, &absent)
+            .result_to_pass_on(&answer.result, &absent)
             .map_err(|problems| format!("does not fit: {problems}"))?;
         answer.meta.filled_defaults.extend(checked.filled);
+        answer.meta.mismatches = checked.mismatches;
         Ok(Answer { result: checked.rewritten.map_or(answer.result, Bytes::from), ..answer })
     }
 }

@@ -18,6 +18,7 @@
 
 mod accept;
 mod approval;
+mod aside;
 mod cache;
 mod choose;
 mod durable;
@@ -152,7 +153,15 @@ impl Pipeline {
     fn check_limits(&self, call: &Call) -> Result<(), Failure> {
         // One that is carried on was counted when it came.
         if !call.is_stored() {
-            self.rate_limiters.take(&call.caller.name, "", call.caller.rate_limit)?;
+            let caller = &call.caller;
+            // An issuer's limit is for each subject. A caller that names its users must not multiply its own.
+            let subject = caller.user.as_deref().filter(|_| !caller.acts_for_users);
+            let signature = subject.map(|_| caller.signature());
+            self.rate_limiters.take(
+                signature.as_ref().unwrap_or(&caller.name),
+                "",
+                caller.rate_limit,
+            )?;
         }
         if call.arguments.len() > MAX_ARGUMENT_BYTES {
             return Err(too_large());

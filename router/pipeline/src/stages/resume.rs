@@ -54,11 +54,12 @@ pub(super) fn can_be_resumed(state: &CallState) -> bool {
     !results.is_empty() && writes.all(would_be_skipped)
 }
 
-/// A token is good only for the same caller, flow and arguments.
+/// A token is good only for the same caller, user, flow and arguments.
 fn ticket(call: &Call, flow: &SkillId, token: &str, arguments: &[u8], holder: &str) -> Ticket {
     let hidden = serde_json::json!(call.caller.inject).to_string();
-    let key =
-        sha256(&["flow", &call.caller.name, &hidden, flow.as_str(), token].map(str::as_bytes));
+    let mut parts = vec!["flow", &call.caller.name, &hidden, flow.as_str(), token];
+    parts.extend(call.caller.user.as_deref());
+    let key = sha256(&Vec::from_iter(parts.into_iter().map(str::as_bytes)));
     Ticket::new(
         &key,
         holder,

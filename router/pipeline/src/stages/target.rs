@@ -23,8 +23,8 @@ pub(super) struct SkillRequest<'a> {
     pub(super) arguments: Bytes,
     /// It stands in for another skill, or is a step of something that does, and so has no chain of its own.
     pub(super) is_fallback: bool,
-    /// A caller who is allowed a flow need not be allowed its steps by name.
-    pub(super) is_in_flow: bool,
+    /// The innermost flow that it is part of.
+    pub(super) flow: Option<&'a Skill>,
     /// How many flows and fallbacks lie between the caller and this.
     pub(super) depth: usize,
     /// Which ones those are, as `/outer/inner`. The record of effects is read by it.
@@ -55,7 +55,7 @@ impl<'a> SkillRequest<'a> {
             required: &call.options.required,
             arguments,
             is_fallback: false,
-            is_in_flow: false,
+            flow: None,
             depth: 0,
             step: "",
             max_effect: Effect::Write,
@@ -73,6 +73,10 @@ impl<'a> SkillRequest<'a> {
 
     pub(super) fn placement(&self, call: &'a Call) -> Placement<'a> {
         Placement { flow_build: self.flow_build, ..call.placement() }
+    }
+
+    pub(super) fn may_reach(&self, call: &Call, skill: &SkillId) -> bool {
+        call.caller.may_name(skill) || self.flow.is_some_and(|flow| flow.vouches_for(skill))
     }
 
     pub(super) fn is_the_callers(&self) -> bool {
@@ -183,7 +187,7 @@ fn with_input<T>(
     read: impl FnOnce(&Scope) -> T,
 ) -> serde_json::Result<T> {
     let data = [br#"{"input":"#, input, b"}"].concat();
-    Ok(read(&Scope::new(&data, &call.caller.name)?))
+    Ok(read(&call.caller.scope(&data)?))
 }
 
 pub(super) fn cannot_enforce(skill: &Skill, cause: &str) -> Failure {

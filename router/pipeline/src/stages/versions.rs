@@ -134,7 +134,7 @@ impl Pipeline {
         tried: &[Arc<SkillVersion>],
         failure: &Failure,
     ) -> Option<Target> {
-        let may_name = |skill: &Arc<Skill>| request.is_in_flow || call.caller.may_name(&skill.id);
+        let may_name = |skill: &Arc<Skill>| request.may_reach(call, &skill.id);
         let placement = off_the_canary(request.placement(call));
         let found = self.routing.table.load().find_placed(request.skill, placement).cloned();
         let skill = found.filter(may_name)?;
@@ -162,7 +162,7 @@ fn hold_to_stable(target: &Target, mut answer: Answer) -> Outcome {
     let compiled =
         stable.published.compiled().map_err(|cause| cannot_enforce(&target.skill, cause))?;
     let absent = compiled.fields_of(&answer.meta.missing_capabilities);
-    let checked = compiled.checker.result(&answer.result, &absent).map_err(|problems| {
+    let checked = compiled.checker.result_to_pass_on(&answer.result, &absent).map_err(|problems| {
         let detail = format!(
             "{} {stable} has no instance, and the result of {} does not fit its contract: {problems}",
             target.skill.id, route.version
@@ -171,5 +171,6 @@ fn hold_to_stable(target: &Target, mut answer: Answer) -> Outcome {
     })?;
     answer.meta.fallback_used |= !checked.filled.is_empty();
     answer.meta.filled_defaults.extend(checked.filled);
+    answer.meta.mismatches = checked.mismatches;
     Ok(Answer { result: checked.rewritten.map_or(answer.result, Into::into), ..answer })
 }

@@ -49,6 +49,9 @@ struct Outline {
     approval: Option<IgnoredAny>,
     job: Option<IgnoredAny>,
     max_result_bytes: Option<usize>,
+    /// Of any shape, since `x-` keys are not checked.
+    #[serde(rename = "x-mcp")]
+    mcp: Value,
 }
 
 #[derive(Deserialize)]
@@ -129,6 +132,16 @@ impl Published {
         self.outline.internal
     }
 
+    /// Whether it stands for a wrapped server's resources or prompts, and is no tool.
+    pub fn is_server_part(&self) -> bool {
+        self.outline.mcp["part"] == true
+    }
+
+    /// What was assumed, where a wrapped tool's definition could not be taken as it was.
+    pub fn assumptions(&self) -> impl Iterator<Item = &str> {
+        self.outline.mcp["assumed"].as_array().into_iter().flatten().filter_map(Value::as_str)
+    }
+
     pub fn former_ids(&self) -> Vec<SkillId> {
         self.outline.formerly.iter().filter_map(|id| SkillId::parse(id).ok()).collect()
     }
@@ -187,12 +200,14 @@ impl Published {
         self.demand(caller, effect, &[])
     }
 
+    pub(super) fn scopes(&self) -> impl Iterator<Item = &String> {
+        self.outline.permissions.scopes.iter().chain(self.overrides.scopes.iter().flatten())
+    }
+
     fn demand(&self, caller: &Caller, effect: Effect, injected: &[String]) -> Result<(), Failure> {
-        let scopes =
-            self.outline.permissions.scopes.iter().chain(self.overrides.scopes.iter().flatten());
         let refuse =
             |lack| Failure::new(Code::PermissionDenied, format!("{} {lack}", self.stored.skill));
-        caller.meets(effect, scopes, injected).map_err(refuse)
+        caller.meets(effect, self.scopes(), injected).map_err(refuse)
     }
 
     /// What this is to the callers of `stable`, whatever its number says.

@@ -12,6 +12,7 @@ mod roles;
 mod skill;
 mod stand_in;
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
@@ -37,6 +38,7 @@ pub struct Table {
     /// The other way round, so that they can be taken out again.
     former_ids: imbl::HashMap<SkillId, Vec<SkillId>>,
     fingerprint: OnceLock<u64>,
+    needed_scopes: OnceLock<Vec<String>>,
     pub deployments: imbl::OrdMap<String, Arc<Deployment>>,
     /// The releases that need tending.
     pub releasing: imbl::OrdSet<ReleaseId>,
@@ -46,6 +48,8 @@ pub struct Table {
     pub disabled: imbl::OrdSet<SkillId>,
     /// The skills that may need approval.
     pub with_approval: imbl::OrdSet<SkillId>,
+    /// Those that stand for wrapped servers' resources and prompts. They are in no list of skills.
+    pub server_parts: imbl::OrdSet<SkillId>,
 }
 
 /// What a worker has and cannot serve.
@@ -134,9 +138,20 @@ impl Table {
             .get_or_init(|| self.all().filter(is_shown).map(of_skill).fold(0, u64::wrapping_add))
     }
 
+    /// Those that any skill in the catalog needs of its callers.
+    pub fn needed_scopes(&self) -> &[String] {
+        self.needed_scopes.get_or_init(|| {
+            let stable = self.each().filter_map(|skill| skill.stable_version());
+            let scopes: BTreeSet<&String> = stable.flat_map(|it| it.published.scopes()).collect();
+            scopes.into_iter().cloned().collect()
+        })
+    }
+
     /// In no order, with those that only a pinned build or a canary has, but not those that have been renamed.
     pub fn all(&self) -> impl Iterator<Item = &Arc<Skill>> {
-        self.skills.values().filter(|skill| self.heir_of(skill.id.as_str()).is_none())
+        self.skills.values().filter(|skill| {
+            !self.server_parts.contains(&skill.id) && self.heir_of(skill.id.as_str()).is_none()
+        })
     }
 
     /// The catalog, in no order.

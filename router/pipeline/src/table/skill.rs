@@ -10,7 +10,7 @@ use skillway_registry::{Build, Label, OffSwitch, Release};
 use tower::retry::budget::TpsBudget;
 
 use super::{Deployment, Published};
-use crate::config::Overrides;
+use crate::config::{Overrides, Pattern};
 use crate::counters::Meter;
 use crate::counters::canary_stats::CanaryStats;
 use crate::counters::usage::Usage;
@@ -100,6 +100,12 @@ impl Skill {
             None => format!("an operator has disabled {}", self.id),
         };
         Err(Failure::new(Code::SkillDisabled, detail))
+    }
+
+    /// For a flow: whether the right to call it is also the right to have it call `step`.
+    pub(crate) fn vouches_for(&self, step: &SkillId) -> bool {
+        let granted = self.overrides.may_call.as_deref().unwrap_or_default();
+        step.domain() == self.id.domain() || Pattern::any_matches(granted, step)
     }
 
     /// Hides whatever any version marks as sensitive.

@@ -1,7 +1,10 @@
 //! The MCP door. It issues no session ids, so any router can take any request.
 
+mod authorization;
+mod changes;
 mod keep_alive;
 mod long_result;
+mod names;
 mod own_tool;
 mod plain;
 mod reply;
@@ -11,19 +14,19 @@ mod search_mode;
 mod server;
 mod tasks;
 mod tool_call;
+mod wrapped;
 
-use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
+pub(crate) use authorization::{challenge, resource_metadata};
+use axum::Extension;
 use axum::body::Body;
-use axum::extract::{Query, Request, State};
-use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
+use axum::extract::{Query, Request};
+use axum::response::Response;
 use bytes::Bytes;
-use futures_util::{FutureExt, Stream, StreamExt, stream};
-use http::header::{ACCEPT, CACHE_CONTROL, CONTENT_TYPE};
-use http::{HeaderMap, StatusCode};
+use changes::Changes;
+use futures_util::FutureExt;
+use http::{HeaderMap, Uri};
 use http_body_util::BodyExt;
 use hyper::body::Frame;
 pub(crate) use plain::PlainCall;
@@ -33,21 +36,15 @@ use rmcp::transport::streamable_http_server::session::never::NeverSessionManager
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 use server::Server;
 use skillway_control::body;
 use skillway_control::catalog::Filters;
 use skillway_control::refusal::{Refusal, bad_query};
-use skillway_control::routes::{App, PublicUrl, Who};
+use skillway_control::routes::Who;
 use skillway_control::state::RouterState;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::memory_budget::RESULTS;
 use skillway_proto::MAX_ARGUMENT_BYTES;
-use tokio::time::{sleep, timeout};
-
-/// A fleet that is starting changes the list many times a second, and clients list again each time.
-const SETTLE: Duration = Duration::from_millis(200);
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 type Service = StreamableHttpService<Server, NeverSessionManager>;
 
@@ -78,7 +75,11 @@ struct Parameters<'a> {
 }
 
 #[derive(Clone)]
-pub(crate) struct Door(Arc<Service>, Arc<Cancellable>);
+pub(crate) struct Door {
+    service: Arc<Service>,
+    cancellable: Arc<Cancellable>,
+    changes: Arc<Changes>,
+}
 
 impl Door {
     pub(crate) fn new(shared: Arc<RouterState>) -> Self {
@@ -88,16 +89,16 @@ impl Door {
             .with_json_response(true)
             .with_sse_keep_alive(Some(keep_alive::EVERY));
         let config = config.disable_allowed_hosts().with_max_request_body_bytes(MAX_ARGUMENT_BYTES);
-        let calls = Arc::<Cancellable>::default();
-        let server = Server { shared, cancellable: calls.clone() };
-        Self(
-            Arc::new(StreamableHttpService::new(
-                move || Ok(server.clone()),
-                Arc::default(),
-                config,
-            )),
-            calls,
-        )
+        let cancellable = Arc::<Cancellable>::default();
+        let changes = Changes::new(shared.clone());
+        let server = Server { shared, cancellable: cancellable.clone(), changes: changes.clone() };
+        let service =
+            StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config);
+        Self { service: service.into(), cancellable, changes }
+    }
+
+    pub(crate) async fn get(self, headers: HeaderMap) -> Response {
+        self.changes.announce(headers).await
     }
 
     pub(crate) async fn post(
@@ -105,29 +106,21 @@ impl Door {
         Extension(caller): Who,
         request: Request,
     ) -> Result<Response, Refusal> {
-        post(self.0, self.1, caller, request).await
+        post(self.service, self.cancellable, caller, request).await
     }
 }
 
-/// RFC 9728, by which a client learns where to get a token.
-pub(crate) async fn resource_metadata(
-    State(shared): App,
-    Extension(PublicUrl(url)): Extension<PublicUrl>,
-    uri: http::Uri,
-) -> Result<Json<Value>, Refusal> {
-    let directory = shared.settings.directory.load();
-    if directory.is_open() {
-        return Err(Refusal::not_found(
-            "this router asks for no credentials",
-            "Call it without any.",
-        ));
+/// Many clients are configured with `/mcp/`, and not all of them follow a redirect.
+pub(crate) fn drop_trailing_slash(uri: &mut Uri) {
+    if !["/mcp/", "/.well-known/oauth-protected-resource/mcp/"].contains(&uri.path()) {
+        return;
     }
-    let resource = if uri.path().ends_with("/mcp") { url + "/mcp" } else { url };
-    let mut metadata = json!({"resource": resource, "resource_name": "Skillway", "bearer_methods_supported": ["header"]});
-    if let issuers @ [_, ..] = &directory.issuers()[..] {
-        metadata["authorization_servers"] = json!(issuers);
+    let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+    let mut parts = uri.clone().into_parts();
+    parts.path_and_query = format!("{}{query}", uri.path().trim_end_matches('/')).parse().ok();
+    if let Ok(trimmed) = Uri::from_parts(parts) {
+        *uri = trimmed;
     }
-    Ok(Json(metadata))
 }
 
 async fn post(
@@ -152,7 +145,7 @@ async fn post(
         call.cancel();
     }
     let is_a_call = envelope.as_ref().is_some_and(|it| it.method.as_deref() == Some("tools/call"));
-    let raw = envelope.and_then(|envelope| envelope.params?.arguments);
+    let raw = envelope.filter(|_| is_a_call).and_then(|envelope| envelope.params?.arguments);
     let arguments = raw.map(|raw| body.slice_ref(raw.get().as_bytes())).unwrap_or_default();
     if !arguments.is_empty() {
         // rmcp is spared them, so that whatever is wrong with them gets the same answer as at other doors.
@@ -194,39 +187,4 @@ async fn ask_rmcp(
                 .map_frame(|frame| frame.map_data(|data| RESULTS.count(data.into()))),
         )
     })
-}
-
-/// Yields whenever the tools that would be listed have changed, and ends when the router drains.
-fn list_changes(shared: Arc<RouterState>) -> impl Stream<Item = ()> {
-    let routing = shared.pipeline.routing.clone();
-    let start = (routing.freshness.subscribe(), routing.table.load().fingerprint());
-    let changes = stream::unfold(start, move |(mut updates, known)| {
-        let routing = routing.clone();
-        async move {
-            updates.wait_for(|_| routing.table.load().fingerprint() != known).await.ok()?;
-            sleep(SETTLE).await;
-            Some(((), (updates, routing.table.load().fingerprint())))
-        }
-    });
-    changes.take_until(shared.closing.clone().cancelled_owned())
-}
-
-/// How revisions before 2026-07-28 hear of changes. rmcp serves this stream only within a session.
-pub(crate) async fn announce_changes(State(shared): App, headers: HeaderMap) -> Response {
-    let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    if !header(ACCEPT.as_str()).contains("text/event-stream")
-        || header("mcp-protocol-version") >= "2026-07-28"
-    {
-        return (StatusCode::METHOD_NOT_ALLOWED, [("allow", "POST")], "This is an MCP endpoint.\n")
-            .into_response();
-    }
-    let events = stream::unfold(list_changes(shared).boxed(), |mut changes| async {
-        match timeout(KEEP_ALIVE, changes.next()).await {
-            Ok(change) => change.map(|()| ("data: {\"jsonrpc\":\"2.0\",\"method\":\"notifications/tools/list_changed\"}\n\n", changes)),
-            Err(_) => Some((":\n\n", changes)),
-        }
-    });
-    let body =
-        Body::from_stream(stream::once(async { ":\n\n" }).chain(events).map(Ok::<_, Infallible>));
-    ([(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache")], body).into_response()
 }

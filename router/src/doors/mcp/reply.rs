@@ -1,6 +1,7 @@
 //! An outcome as a tool result. Models do not see `_meta`, so whatever they must know is in the text.
 
 use rmcp::ErrorData;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use skillway_pipeline::outcome::{
     Answer, Code, Content, Executed, Failure, HOW_TO_RESUME, Meta, Path, Verdict, how_to_fetch,
@@ -12,15 +13,18 @@ pub(super) fn text(text: impl Into<String>) -> Value {
     json!({"type": "text", "text": text.into()})
 }
 
-/// The content blocks that a wrapped tool gave, if they are sound.
+/// The content blocks that a wrapped tool gave. One that a client would refuse becomes text.
 pub(super) fn own_blocks(content: &Content, result: &Value) -> Option<Vec<Value>> {
     let blocks = match content {
         Content::InResult => result["content"].clone(),
         Content::Beside(blocks) => serde_json::from_str(blocks.get()).ok()?,
         Content::None => return None,
     };
-    serde_json::from_value::<Vec<rmcp::model::ContentBlock>>(blocks.clone()).ok()?;
-    serde_json::from_value(blocks).ok()
+    let sound = |block: &Value| match rmcp::model::ContentBlock::deserialize(block) {
+        Ok(_) => block.clone(),
+        Err(_) => text(block.to_string()),
+    };
+    Some(blocks.as_array()?.iter().map(sound).collect())
 }
 
 /// The result's own text, in which a long integer still has its digits.
@@ -104,6 +108,12 @@ pub(super) fn caveat(meta: &Meta) -> Option<String> {
         (!meta.filled_defaults.is_empty())
             .then(|| format!("defaults stand in for {}", meta.filled_defaults.join(", "))),
     );
+    if let Some(first) = meta.mismatches.first() {
+        notes.push(format!(
+            "the result is not quite as its source documents it ({})",
+            first.message
+        ));
+    }
     (!notes.is_empty()).then(|| format!("Note: {}.", notes.join("; ")))
 }
 

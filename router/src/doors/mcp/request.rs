@@ -7,19 +7,20 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use rmcp::model::RequestId;
+use rmcp::model::{ErrorCode, RequestId};
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use skillway_contracts::json::sha256;
 use skillway_pipeline::identity::Caller;
+use skillway_pipeline::outcome::Failure;
 use tokio_util::sync::CancellationToken;
 
 use super::Incoming;
 
 /// Each key of `_meta`, and the header that it stands for.
-const OPTIONS: [(&str, &str); 10] = [
+const OPTIONS: [(&str, &str); 11] = [
     ("skillway/version", "x-skill-version"),
     ("skillway/build", "x-skill-build"),
     ("skillway/session", "x-session-id"),
@@ -28,6 +29,7 @@ const OPTIONS: [(&str, &str); 10] = [
     ("skillway/idempotency-key", "idempotency-key"),
     ("skillway/intent", "x-skill-intent"),
     ("skillway/resume", "x-skill-resume"),
+    ("skillway/user", "x-skill-user"),
     ("traceparent", "traceparent"),
     ("tracestate", "tracestate"),
 ];
@@ -45,6 +47,7 @@ pub(super) fn cancellation_key(
 ) -> Option<String> {
     Some(sha256(&[
         caller.name.as_bytes(),
+        caller.owner.as_bytes(),
         headers.get("x-session-id")?.as_bytes(),
         json!(id).to_string().as_bytes(),
     ]))
@@ -52,6 +55,17 @@ pub(super) fn cancellation_key(
 
 pub(super) fn internal(error: impl ToString) -> ErrorData {
     ErrorData::internal_error(error.to_string(), None)
+}
+
+/// A failure where MCP has no result that could hold one.
+pub(super) fn refusal(failure: &Failure) -> ErrorData {
+    let is_ours = failure.error.is_outage();
+    let code = if is_ours { ErrorCode::INTERNAL_ERROR } else { ErrorCode::INVALID_PARAMS };
+    ErrorData::new(
+        code,
+        format!("{}: {}", failure.error.name(), failure.detail),
+        Some(json!(failure)),
+    )
 }
 
 pub(super) fn typed<T: DeserializeOwned>(value: Value) -> Result<T, ErrorData> {
@@ -69,7 +83,7 @@ pub(super) fn read(context: &Context) -> Result<(HeaderMap, Incoming), ErrorData
             // An option that is passed over, such as a misspelt idempotency key, would fail silently.
             if key.starts_with("skillway/") {
                 return Err(ErrorData::invalid_params(
-                    format!("{key:?} is not one of {:?}", &OPTIONS.map(|option| option.0)[..7]),
+                    format!("{key:?} is not one of {:?}", &OPTIONS.map(|option| option.0)[..9]),
                     None,
                 ));
             } else {
@@ -90,5 +104,7 @@ pub(super) fn read(context: &Context) -> Result<(HeaderMap, Incoming), ErrorData
             .map_err(|_| ErrorData::invalid_params(format!("{key} must be one line"), None))?;
         headers.insert(HeaderName::from_static(header), value);
     }
-    Ok((headers, incoming.clone()))
+    let caller =
+        incoming.caller.clone().as_named_in(&headers).map_err(|failure| refusal(&failure))?;
+    Ok((headers, Incoming { caller, ..incoming.clone() }))
 }

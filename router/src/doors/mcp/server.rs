@@ -6,26 +6,34 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CancelTaskParams, DetailedTask, GetTaskParams,
-    GetTaskResult, Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
-    ServerConfig, SubscriptionFilter, TaskPayload, TaskStatus, UpdateTaskParams,
+    CallToolRequestParams, CallToolResponse, CancelTaskParams, CompleteRequestParams,
+    CompleteResult, DetailedTask, DiscoverResult, GetPromptRequestParams, GetPromptResponse,
+    GetTaskParams, GetTaskResult, Implementation, InitializeRequestParams, InitializeResult,
+    ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult, ListToolsResult,
+    PaginatedRequestParams, Prompt, ReadResourceRequestParams, ReadResourceResponse, Resource,
+    ResourceTemplate, ServerCapabilities, ServerConfig, SubscriptionFilter, TaskPayload,
+    TaskStatus, UpdateTaskParams,
 };
 use rmcp::service::SubscriptionContext;
 use rmcp::{ErrorData, ServerHandler};
 use serde_json::{Value, json};
 use skillway_contracts::views::Provider;
+use skillway_contracts::wrapped::Part;
 use skillway_control::catalog::{self, Mode, listing};
 use skillway_control::state::RouterState;
 use skillway_pipeline::outcome::Failure;
 
+use super::changes::{Changes, List};
 use super::request::{Cancellable, Context, internal, read, typed};
 use super::tool_call::ToolCall;
-use super::{Incoming, list_changes, reply, result_tool, search_mode, tasks};
+use super::wrapped::Asking;
+use super::{Incoming, reply, result_tool, search_mode, tasks};
 
 #[derive(Clone)]
 pub(super) struct Server {
     pub(super) shared: Arc<RouterState>,
     pub(super) cancellable: Arc<Cancellable>,
+    pub(super) changes: Arc<Changes>,
 }
 
 impl Server {
@@ -57,15 +65,105 @@ impl Server {
     }
 }
 
+fn cursor_of(page: Option<PaginatedRequestParams>) -> Option<String> {
+    page?.cursor
+}
+
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         let capabilities = ServerCapabilities::builder()
             .enable_tools()
             .enable_tool_list_changed()
+            .enable_resources()
+            .enable_resources_list_changed()
+            .enable_prompts()
+            .enable_prompts_list_changed()
+            .enable_completions()
             .enable_tasks()
             .build();
         ServerConfig::new(capabilities)
             .with_server_info(Implementation::new("skillway", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn initialize(
+        &self,
+        request: InitializeRequestParams,
+        context: Context,
+    ) -> Result<InitializeResult, ErrorData> {
+        context.peer.set_peer_info(request.clone());
+        let mut result = self.negotiate_initialize(&request)?;
+        result.instructions = Asking::new(&self.shared, &context)?.instructions().await;
+        Ok(result)
+    }
+
+    async fn discover(&self, context: Context) -> Result<DiscoverResult, ErrorData> {
+        let mut info = self.get_info();
+        info.instructions = Asking::new(&self.shared, &context)?.instructions().await;
+        Ok(DiscoverResult::from_server_info(self.supported_protocol_versions().into_owned(), info))
+    }
+
+    async fn list_resources(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        let asking = Asking::new(&self.shared, &context)?;
+        typed(asking.list::<Resource>(Part::Resources, "resources/list", cursor_of(page)).await)
+    }
+
+    async fn list_resource_templates(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        let asking = Asking::new(&self.shared, &context)?;
+        typed(
+            asking
+                .list::<ResourceTemplate>(
+                    Part::Resources,
+                    "resources/templates/list",
+                    cursor_of(page),
+                )
+                .await,
+        )
+    }
+
+    async fn list_prompts(
+        &self,
+        page: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListPromptsResult, ErrorData> {
+        let asking = Asking::new(&self.shared, &context)?;
+        typed(asking.list::<Prompt>(Part::Prompts, "prompts/list", cursor_of(page)).await)
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        context: Context,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let result = Asking::new(&self.shared, &context)?.read_resource(&request.uri).await?;
+        typed(result).map(ReadResourceResponse::Complete)
+    }
+
+    async fn get_prompt(
+        &self,
+        request: GetPromptRequestParams,
+        context: Context,
+    ) -> Result<GetPromptResponse, ErrorData> {
+        let arguments = request.arguments.unwrap_or_default().into();
+        let result =
+            Asking::new(&self.shared, &context)?.get_prompt(&request.name, arguments).await?;
+        typed(result).map(GetPromptResponse::Complete)
+    }
+
+    async fn complete(
+        &self,
+        mut request: CompleteRequestParams,
+        context: Context,
+    ) -> Result<CompleteResult, ErrorData> {
+        request.meta = None;
+        typed(Asking::new(&self.shared, &context)?.complete(json!(request)).await?)
     }
 
     async fn list_tools(
@@ -145,21 +243,20 @@ impl ServerHandler for Server {
         &self,
         requested: &SubscriptionFilter,
     ) -> Option<SubscriptionFilter> {
-        let filter = SubscriptionFilter::builder();
-        Some(
-            if requested.tools_list_changed == Some(true) {
-                filter.tools_list_changed()
-            } else {
-                filter
-            }
-            .build(),
-        )
+        let mut accepted = requested.clone();
+        accepted.resource_subscriptions = None;
+        Some(accepted)
     }
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
-        let mut changes = pin!(list_changes(self.shared.clone()).take_until(context.cancelled()));
-        while changes.next().await.is_some() {
-            let _ = context.sink().notify_tool_list_changed().await;
+        let mut changes = pin!(self.changes.clone().follow().await.take_until(context.cancelled()));
+        while let Some(list) = changes.next().await {
+            // The sink refuses what the client has not asked for.
+            let _ = match list {
+                List::Tools => context.sink().notify_tool_list_changed().await,
+                List::Resources => context.sink().notify_resource_list_changed().await,
+                List::Prompts => context.sink().notify_prompt_list_changed().await,
+            };
         }
         Ok(())
     }

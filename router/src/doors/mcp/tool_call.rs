@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::long_result::{self, Part};
 use super::request::{Cancellable, Context, cancellation_key, internal, read, typed};
-use super::{Incoming, keep_alive, reply, result_tool, search_mode, tasks};
+use super::{Incoming, keep_alive, reply, result_tool, search_mode, tasks, wrapped};
 use crate::doors;
 
 /// Reports that a slow client has not taken yet. Further ones are dropped.
@@ -147,7 +147,7 @@ impl<'a> ToolCall<'a> {
         path: Option<String>,
         offset: Option<usize>,
     ) -> Result<Value, Failure> {
-        let answer = result.outcome?;
+        let answer = wrapped::with_followable_links(self.shared, result.outcome?);
         let limit = long_result::limit_of(
             self.shared,
             &self.incoming.caller,
@@ -191,7 +191,7 @@ impl<'a> ToolCall<'a> {
         let caller = &self.incoming.caller;
         let takes_tasks =
             || self.context.client_capabilities().is_some_and(|it| it.supports_tasks());
-        match outcome {
+        match outcome.map(|answer| wrapped::with_followable_links(self.shared, answer)) {
             Ok(answer) => respond(
                 match long_result::exceeded_limit(
                     self.shared,

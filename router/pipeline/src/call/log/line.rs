@@ -27,6 +27,8 @@ pub(super) struct Line {
     trace_id: Option<String>,
     door: &'static str,
     caller: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<String>,
     /// Tells apart callers who share a name.
     #[serde(skip_serializing_if = "String::is_empty")]
     owner: String,
@@ -45,6 +47,9 @@ pub(super) struct Line {
     #[serde(skip)]
     checked_arguments: Checked,
     repairs: Vec<skillway_contracts::Problem>,
+    /// Only their places, since their messages quote the result.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    mismatches: Vec<String>,
     ok: bool,
     path: Option<Path>,
     answered_by: Option<String>,
@@ -112,6 +117,7 @@ impl Line {
             trace_id: call.span.trace_id(),
             door: call.door,
             caller: call.caller.name.clone(),
+            user: call.caller.user.clone(),
             owner: call.caller.owner.clone(),
             session: call
                 .options
@@ -163,6 +169,7 @@ impl Line {
             }
         };
         Self {
+            mismatches: meta.mismatches.iter().map(|it| it.path.clone()).collect(),
             path: meta.path,
             reason: meta.reason.clone(),
             fallback_used: meta.fallback_used,
@@ -225,6 +232,7 @@ impl Line {
             time: self.time,
             call_id: self.call_id,
             caller: self.caller,
+            user: self.user,
             owner: self.owner,
             session: self.session,
             skill: self.skill,

@@ -95,9 +95,13 @@ impl CallLog {
         if !caller.owner.is_empty() {
             line["owner"] = caller.owner.as_str().into();
         }
+        if let Some(user) = &caller.user {
+            line["user"] = user.as_str().into();
+        }
         let entry = Entry {
             time,
             caller: caller.name.clone(),
+            user: caller.user.clone(),
             owner: caller.owner.clone(),
             skill: line["feedback"]["skill"].as_str().unwrap_or_default().into(),
             is_feedback: true,

@@ -48,6 +48,11 @@ pub fn may_answer(caller: &Caller, waiting: &Waiting) -> Result<(), Failure> {
     if caller.name == waiting.caller {
         return deny("answer the approval of its own call");
     }
+    let subject = caller.name.split_once('/').map_or(&*caller.name, |(_, subject)| subject);
+    let identities = [Some(&*caller.name), Some(subject), caller.user.as_deref()];
+    if waiting.user.is_some() && identities.contains(&waiting.user.as_deref()) {
+        return deny("answer the approval of a call that was made for the same user");
+    }
     if let Some(scope) = waiting.scopes.iter().find(|scope| !caller.scopes.contains(scope)) {
         return deny(&format!("answer this approval without the scope {scope}"));
     }
@@ -118,7 +123,10 @@ impl Pipeline {
         }
         let is_meant = number.is_none_or(|number| number == waiting.number);
         if !is_meant
-            || !self.end_wait(&record, verdict, &caller.name, note).await.map_err(store_is_away)?
+            || !self
+                .end_wait(&record, verdict, &caller.signature(), note)
+                .await
+                .map_err(store_is_away)?
         {
             return Err(AnswerError::NotWanted(TOO_LATE));
         }

@@ -145,6 +145,7 @@ impl Pipeline {
             call_id: call.id(),
             number: progress.approvals.len() + 1,
             caller: call.caller.name.clone(),
+            user: call.caller.user.clone(),
             skill: approval.skill.clone(),
             scopes: Vec::from_iter(demand.scopes),
             needs_admin: demand.needs_admin,

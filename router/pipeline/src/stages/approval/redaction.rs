@@ -4,8 +4,8 @@
 //! values are hidden by where they came from. Hiding them by their text would let a caller choose what to hide.
 
 use bytes::Bytes;
+use skillway_contracts::Template;
 use skillway_contracts::json::Members;
-use skillway_contracts::{Scope, Template};
 
 use crate::call::Call;
 use crate::stages::target::{SkillRequest, Target};
@@ -47,8 +47,8 @@ pub(in crate::stages) fn render_redacted(
     call: &Call,
 ) -> Bytes {
     let render = || {
-        let scope = Scope::new(data, &call.caller.name).ok()?;
-        let redacted = Scope::new(redacted_data, &call.caller.name).ok()?;
+        let scope = call.caller.scope(data).ok()?;
+        let redacted = call.caller.scope(redacted_data).ok()?;
         template.render_hiding(&scope, &redacted)
     };
     render().map_or(Bytes::from_static(b"null"), |text| text.get().to_owned().into())

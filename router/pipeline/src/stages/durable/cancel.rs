@@ -45,12 +45,12 @@ impl Pipeline {
                         return self.result_in(&record);
                     }
                     has_asked |= self
-                        .end_wait(&record, Verdict::Withdrawn, &caller.name, "")
+                        .end_wait(&record, Verdict::Withdrawn, &caller.signature(), "")
                         .await
                         .map_err(cannot_be_read)?;
                 }
                 Standing::Running if !has_asked => {
-                    let cancellation = Cancellation { by: caller.name.clone() };
+                    let cancellation = Cancellation { by: caller.signature() };
                     ask_store(self.cancellations().put(call_id, &cancellation), None)
                         .await
                         .map_err(cannot_be_read)?;

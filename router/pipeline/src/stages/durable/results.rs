@@ -49,7 +49,8 @@ impl Pipeline {
             until = until.max(Instant::now() + TIME_TO_STOP);
         }
         record = self.wait_while(record, |standing| standing.goes_on(), until).await?;
-        let is_owner = record.about().is_some_and(|about| about.caller == caller.name);
+        let is_owner = record.about().is_some_and(|about| about.caller == caller.name)
+            && record.owner() == caller.owner;
         if is_owner
             && !record.standing().goes_on()
             && let Some(notice) = self.store.notice_of(call_id)

@@ -186,7 +186,7 @@ impl<'a> FlowRun<'a> {
             required: &[],
             arguments: self.arguments_for(mapping)?,
             is_fallback: self.request.is_fallback,
-            is_in_flow: true,
+            flow: Some(&self.target.skill),
             depth: self.request.depth + 1,
             step: path,
             max_effect: self.target.effect,
@@ -240,7 +240,7 @@ impl<'a> FlowRun<'a> {
     fn with_scope<T>(&self, read: impl FnOnce(&Scope) -> Result<T, String>) -> Result<T, String> {
         let data =
             data_of(&self.target.arguments, &self.results).map_err(|error| error.to_string())?;
-        read(&Scope::new(&data, &self.call.caller.name).map_err(|error| error.to_string())?)
+        read(&self.call.caller.scope(&data).map_err(|error| error.to_string())?)
     }
 
     fn render(&self, template: &Template) -> Result<Bytes, String> {
@@ -259,7 +259,7 @@ impl<'a> FlowRun<'a> {
         };
         let checked = compiled
             .checker
-            .result(&result, &[])
+            .result_to_pass_on(&result, &[])
             .map_err(|problems| format!("its result breaks its contract: {problems}"))?;
         let of_steps = self.call.state().flow.meta.clone();
         let Meta { skill, version, build, .. } = self.target.meta();
@@ -269,6 +269,7 @@ impl<'a> FlowRun<'a> {
             build,
             fallback_used: of_steps.fallback_used || !checked.filled.is_empty(),
             filled_defaults: checked.filled,
+            mismatches: checked.mismatches,
             // Every step may have been skipped.
             path: of_steps.path.or(Some(Path::Healthy)),
             ..of_steps

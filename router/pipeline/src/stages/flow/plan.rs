@@ -1,5 +1,7 @@
 //! Checks, before anything runs, that every step of a flow leads somewhere.
 
+use std::sync::Arc;
+
 use skillway_contracts::model::Effect;
 use skillway_contracts::{SkillId, flows};
 
@@ -7,7 +9,7 @@ use super::{cannot_run, steps_of};
 use crate::identity::Caller;
 use crate::outcome::Failure;
 use crate::stages::Pipeline;
-use crate::table::{CompiledContract, Draw, Mapping, Placement};
+use crate::table::{CompiledContract, Draw, Mapping, Placement, Skill};
 
 struct Planner<'a> {
     pipeline: &'a Pipeline,
@@ -69,6 +71,18 @@ impl Planner<'_> {
         }
     }
 
+    /// Whoever can publish a flow must not thereby open other teams' skills to its callers.
+    fn check_may_reach(&self, step: &SkillId) -> Result<(), Failure> {
+        let flow = self.nesting.last().unwrap_or(self.outermost);
+        let vouches = |flow: Arc<Skill>| flow.vouches_for(step);
+        if self.caller.may_name(step) || self.pipeline.skill(flow.as_str()).is_some_and(vouches) {
+            return Ok(());
+        }
+        Err(self.caller.denied(format_args!(
+            "call {step}, which the flow {flow} needs from another domain. An operator can allow it for the caller, or under may_call for the flow"
+        )))
+    }
+
     /// For a step, or for its undo.
     fn plan_call(
         &mut self,
@@ -82,6 +96,7 @@ impl Planner<'_> {
         flows::count_step(&mut self.steps_seen).map_err(unsound)?;
         let lost = |failure: Failure| unsound(format!("step {step}: {}", failure.detail));
         let skill = self.pipeline.find_step(self.caller, skill, placement).map_err(lost)?;
+        self.check_may_reach(&skill.id)?;
         let route = skill.route(mapping.version.as_ref(), placement).map_err(lost)?;
         let mut strongest = Effect::Read;
         for version in route.stable_backup.iter().chain([&route.version]) {

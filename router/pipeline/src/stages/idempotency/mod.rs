@@ -56,7 +56,7 @@ impl Pipeline {
         }
         let as_sent = digest(&request.arguments).unwrap_or_else(|_| sha256(&[&request.arguments]));
         let mut key = Key {
-            digest: sha256(&[&call.caller.name, &call.named_id(), sent_key].map(str::as_bytes)),
+            digest: call.caller.private_digest(&[&call.named_id(), sent_key]),
             arguments: String::new(),
             source: Source::Header { as_sent },
         };

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use skillway_contracts::json::sha256;
 use skillway_proto::v1 as wire;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -171,11 +170,13 @@ impl RetryLoop<'_> {
             call_id: self.call.id(),
             idempotency_key: self.key_for_backend().unwrap_or_default(),
             caller: self.call.caller.name.clone(),
+            user: self.call.caller.user.clone().unwrap_or_default(),
+            session: self.call.options.session.clone().unwrap_or_default(),
             attempt_id,
         }
     }
 
-    /// The caller's key, made unique across callers, skills and steps.
+    /// The caller's key, made unique across callers, users, skills and steps.
     fn key_for_backend(&self) -> Option<String> {
         // A derived key comes back after its window, and a backend that still knew it would drop that order.
         let is_under_derived_key =
@@ -185,9 +186,7 @@ impl RetryLoop<'_> {
         let state = self.call.state();
         let called = state.skill.as_ref().map_or("", |skill| skill.id.as_str());
         let invoked = self.target.skill.id.as_str();
-        Some(sha256(
-            &[&self.call.caller.name, called, self.request.step, invoked, key].map(str::as_bytes),
-        ))
+        Some(self.call.caller.private_digest(&[called, self.request.step, invoked, key]))
     }
 
     async fn time_up(&self, until: Instant) {

@@ -232,7 +232,10 @@ impl RetryLoop<'_> {
     fn interpret_result(&self, mut answer: Answer, took: Duration) -> Finding {
         let compiled = &self.target.compiled;
         let missing = &answer.meta.missing_capabilities;
-        let checked = match compiled.checker.result(&answer.result, &compiled.fields_of(missing)) {
+        let checked = match compiled
+            .checker
+            .result_to_pass_on(&answer.result, &compiled.fields_of(missing))
+        {
             Ok(checked) => checked,
             Err(problems) => {
                 let detail = format!("{} broke its contract: {problems}", answer.meta.skill);
@@ -254,6 +257,7 @@ impl RetryLoop<'_> {
         }
         answer.meta.fallback_used = !checked.filled.is_empty();
         answer.meta.filled_defaults = checked.filled;
+        answer.meta.mismatches = checked.mismatches;
         if let Some(rewritten) = checked.rewritten {
             answer.result = Bytes::from(rewritten);
         }

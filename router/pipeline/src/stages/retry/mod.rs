@@ -102,7 +102,7 @@ impl<'a> RetryLoop<'a> {
             self.pipeline
                 .called_skill(name)
                 .filter(|skill| skill.disabled.is_none())
-                .filter(|skill| self.request.is_in_flow || self.call.caller.may_name(&skill.id))
+                .filter(|skill| self.request.may_reach(self.call, &skill.id))
                 .is_some_and(|skill| skill.versions.iter().any(|version| version.could_serve(&[])))
         };
         let mut backups = self.chain().iter().filter_map(|entry| entry.skill.as_ref());

@@ -282,6 +282,7 @@ impl Builder {
         let any_version =
             |has: fn(&Published) -> bool| versions.iter().any(|it| has(&it.published));
         set_member(&mut table.with_approval, id, any_version(Published::has_approval));
+        set_member(&mut table.server_parts, id, any_version(Published::is_server_part));
         if versions.is_empty() {
             table.remove(id);
             if entry.is_empty() {

@@ -1,0 +1,107 @@
+//! Requests to other people's servers: the client, and reading a reply within a limit.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
+
+use encoding_rs::{Encoding, UTF_8};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use mime::Mime;
+use parking_lot::Mutex;
+use reqwest::redirect::Policy;
+use reqwest::{Client, Response};
+
+use crate::environment::Environment;
+
+/// Skills share clients, since each holds a pool and a copy of the root certificates.
+pub(crate) fn client(connect_timeout_ms: u64, follows_redirects: bool) -> reqwest::Result<Client> {
+    static CLIENTS: LazyLock<Mutex<HashMap<(u64, bool), Client>>> = LazyLock::new(Mutex::default);
+    let mut clients = CLIENTS.lock();
+    if let Some(client) = clients.get(&(connect_timeout_ms, follows_redirects)) {
+        return Ok(client.clone());
+    }
+    #[allow(deprecated, reason = "the recommended provider needs cmake to build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // Credentials must not be taken to another origin.
+    let redirects = Policy::custom(move |attempt| {
+        let stays =
+            attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin());
+        if follows_redirects && stays && attempt.previous().len() <= 5 {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    });
+    let client = Client::builder()
+        .user_agent(concat!("skillway/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_millis(connect_timeout_ms))
+        .redirect(redirects)
+        .retry(reqwest::retry::never())
+        .build()?;
+    clients.insert((connect_timeout_ms, follows_redirects), client.clone());
+    Ok(client)
+}
+
+/// The innermost cause, since the outer ones quote the URL.
+pub(crate) fn cause_of(error: &(dyn std::error::Error + 'static)) -> String {
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    causes.last().map_or_else(|| "the request failed".into(), ToString::to_string)
+}
+
+/// Fills in the variables of fixed headers, and leaves out those that need an optional one which is not set.
+pub(crate) fn fixed_headers<'a>(
+    written: impl IntoIterator<Item = (&'a String, &'a String)>,
+    environment: &mut Environment,
+) -> Result<HeaderMap, String> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in
+        written.into_iter().filter(|(_, value)| !Environment::lacks_optional(value))
+    {
+        let illegal = || format!("the header {name:?} holds characters that HTTP does not allow");
+        let mut value = HeaderValue::try_from(environment.fill(value)?).map_err(|_| illegal())?;
+        value.set_sensitive(true);
+        headers.insert(HeaderName::try_from(name).map_err(|_| illegal())?, value);
+    }
+    Ok(headers)
+}
+
+pub(crate) fn media_type(response: &Response) -> Option<Mime> {
+    response.headers().get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()
+}
+
+pub(crate) fn retry_after(response: &Response) -> Option<Duration> {
+    let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let until_date =
+        || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().map(Duration::from_secs).or_else(until_date)
+}
+
+/// A reply's body, with any compression undone.
+pub(crate) struct Body {
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) media_type: Option<Mime>,
+}
+
+impl Body {
+    /// `None` if it takes over `limit` bytes.
+    pub(crate) async fn read(
+        mut response: Response,
+        limit: usize,
+    ) -> reqwest::Result<Option<Self>> {
+        let mut bytes = Vec::new();
+        while let Some(chunk) = response.chunk().await? {
+            if bytes.len() + chunk.len() > limit {
+                return Ok(None);
+            }
+            bytes.extend(chunk);
+        }
+        Ok(Some(Self { bytes, media_type: media_type(&response) }))
+    }
+
+    pub(crate) fn text(&self) -> std::borrow::Cow<'_, str> {
+        let charset = self.media_type.as_ref().and_then(|it| it.get_param(mime::CHARSET));
+        let encoding = charset.and_then(|name| Encoding::for_label(name.as_str().as_bytes()));
+        encoding.unwrap_or(UTF_8).decode(&self.bytes).0
+    }
+}
