@@ -63,11 +63,9 @@ async fn each_argument_keeps_its_place_and_what_cannot_be_expressed_is_reported(
     let import = ["import", "openapi", &paths[0], "--out", &paths[1]];
     let report = skillway(&import).await.stdout;
     for line in [
-        "3 of 6 operations",
+        "4 of 6 operations",
         "HEAD /orders/{id}: skipped",
-        "multipart/form-data",
         "other.yaml",
-        "without the query parameter filter",
         "CORNER_SHOP_BASE_URL, CORNER_SHOP_TOKEN",
     ] {
         assert_mentions(&report, line);
@@ -137,6 +135,6 @@ async fn a_contract_that_is_too_large_when_indented_is_still_written_so_that_it_
     folder.write("shop.yaml", SHOP.replace("text: {type: string}", &large));
     let paths = ["shop.yaml", "out"].map(|name| folder.path(name).display().to_string());
     let report = skillway(&["import", "openapi", &paths[0], "--out", &paths[1]]).await.stdout;
-    assert_mentions(report, "3 of 6 operations");
+    assert_mentions(report, "4 of 6 operations");
     assert_eq!(skillway(&["contract", "check", &paths[1]]).await.code, 0);
 }

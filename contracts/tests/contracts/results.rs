@@ -53,3 +53,15 @@ fn fields_of_a_lost_capability_are_removed_and_excused() {
     );
     assert!(weather().result(br#"{"uv":1}"#, &lost).is_err());
 }
+
+#[test]
+fn under_report_a_misfit_is_passed_on_as_it_came_and_named() {
+    let schema = json!({"properties": {"nickname": {"type": "string"}}});
+    let checker = load(json!({"output_schema": schema, "result_check": "report"})).unwrap();
+
+    let checked = checker.result_to_pass_on(br#"{"id": 1, "nickname": null}"#, &[]).unwrap();
+
+    assert!(checked.rewritten.is_none());
+    assert_eq!(Vec::from_iter(checked.mismatches.iter().map(|it| &it.path)), ["/nickname"]);
+    assert!(checker.result_to_pass_on(b"<html>", &[]).is_err());
+}

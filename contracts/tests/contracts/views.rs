@@ -112,3 +112,61 @@ fn the_prompt_gives_each_parameters_form_bounds_and_meaning() {
         "a: Does it.\n day* YYYY-MM-DD: When.\n rows [object]\n  n int >=1"
     );
 }
+
+#[test]
+fn the_responses_api_gets_a_flat_definition_under_the_same_rules() {
+    let contract = contract(json!({"properties": {"city": {"type": "string"}, "root": {}}}));
+    let mut expected = tool(&contract, Provider::OpenAi, true).unwrap()["function"].clone();
+    expected["type"] = "function".into();
+    assert_eq!(tool(&contract, Provider::OpenAiResponses, true).unwrap(), expected);
+}
+
+#[test]
+fn options_past_openais_limit_are_described_and_still_checked() {
+    let options =
+        |count: usize| json!({"enum": Vec::from_iter((0..count).map(|n| format!("o{n}")))});
+    let input =
+        json!({"required": ["a", "b"], "properties": {"a": options(600), "b": options(600)}});
+
+    let shown = for_openai(input.clone(), true).unwrap();
+
+    assert_eq!(shown["properties"]["a"]["enum"].as_array().unwrap().len(), 600);
+    assert_eq!(shown["properties"]["b"].get("enum"), None);
+    assert!(shown["properties"]["b"]["description"].as_str().unwrap().contains("600 values"));
+    let checker = contract(input).compile().unwrap();
+    assert!(checker.arguments(br#"{"a": "o1", "b": "other"}"#).is_err());
+}
+
+#[test]
+fn a_pattern_that_a_strict_provider_refuses_is_left_out() {
+    for (pattern, is_kept) in [(r"^\d+$", true), (r"\\b", true), (r"\bx", false), (r"(a)\1", false)]
+    {
+        let input =
+            json!({"required": ["a"], "properties": {"a": {"type": "string", "pattern": pattern}}});
+        let shown = for_openai(input, true).unwrap();
+        assert_eq!(shown["properties"]["a"].get("pattern").is_some(), is_kept, "{pattern}");
+    }
+}
+
+#[test]
+fn more_tools_than_a_provider_takes_are_refused() {
+    for (provider, most) in [(Provider::Gemini, 512), (Provider::OpenAiResponses, 128)] {
+        let one = tool(&contract(json!({"type": "object"})), provider, false).unwrap();
+        assert!(request_tools(vec![one.clone(); most], provider, false).is_ok());
+        let refusal = request_tools(vec![one; most + 1], provider, false).unwrap_err();
+        assert!(refusal.contains(&most.to_string()), "{refusal}");
+    }
+}
+
+#[test]
+fn a_listed_output_schema_promises_only_what_is_enforced() {
+    let listed = |result_check: &str| {
+        let when = json!({"type": "string", "format": "date-time", "pattern": "^2"});
+        let output = json!({"type": "object", "properties": {"when": when}});
+        let keys = json!({"name": "a", "version": "1", "output_schema": output, "result_check": result_check});
+        let definition = tool(&Contract::from_value(keys).unwrap(), Provider::Mcp, false).unwrap();
+        definition.get("outputSchema").cloned()
+    };
+    assert_eq!(listed("enforce").unwrap()["properties"]["when"], json!({"type": "string"}));
+    assert_eq!(listed("report"), None);
+}
