@@ -2,6 +2,7 @@
 
 import json
 import select
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ import httpx2
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
+from mcp.types import CompleteRequestParams
 
 from harness.callers import bearer, key_of
 from harness.mcp import LEGACY, MODERN
@@ -33,7 +35,7 @@ def plain(model):
 class Python:
     def __init__(self, stack, server, headers, mode, extensions=(), http_timeout=None):
         self.stack = stack
-        self.heard = 0
+        self.heard = Counter()
         self.portal = stack.enter_context(start_blocking_portal())
         if not isinstance(server, str):
             server = StdioServerParameters(**server)
@@ -46,7 +48,7 @@ class Python:
         self.client = stack.enter_context(self.portal.wrap_async_context_manager(client))
 
     async def hear(self, message):
-        self.heard += getattr(message, "method", None) == "notifications/tools/list_changed"
+        self.heard[getattr(message, "method", None)] += 1
 
     def revision(self):
         return self.client.protocol_version
@@ -91,11 +93,34 @@ class Python:
     def cancel(self):
         self.running.cancel()
 
-    def listen(self):
-        self.stack.enter_context(self.portal.wrap_async_context_manager(self.client.listen(tools_list_changed=True)))
+    def listen(self, list_name):
+        listening = self.client.listen(**{f"{list_name}_list_changed": True})
+        self.stack.enter_context(self.portal.wrap_async_context_manager(listening))
 
-    def changes(self):
-        return self.heard
+    def changes(self, list_name):
+        return self.heard[f"notifications/{list_name}/list_changed"]
+
+    def instructions(self):
+        return self.client.instructions
+
+    def resources(self):
+        return self.ask(self.client.list_resources)["resources"]
+
+    def templates(self):
+        return self.ask(self.client.list_resource_templates)["resourceTemplates"]
+
+    def read(self, uri):
+        return self.ask(self.client.read_resource, uri)["contents"]
+
+    def prompts(self):
+        return self.ask(self.client.list_prompts)["prompts"]
+
+    def prompt(self, params):
+        return self.ask(self.client.get_prompt, **params)["messages"]
+
+    def complete(self, params):
+        request = CompleteRequestParams.model_validate(params)
+        return self.ask(self.client.complete, request.ref, params["argument"])["completion"]["values"]
 
 
 class TypeScript:

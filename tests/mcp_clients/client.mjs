@@ -19,7 +19,7 @@ if (extension) {
   options.extensions = [extension];
 }
 const client = new sdk.Client({ name: "tests", version: "1.0.0" }, options);
-let changes = 0;
+const changes = { tools: 0, resources: 0, prompts: 0 };
 let revision;
 if (isV1) {
   // This client tells only its transport what was agreed.
@@ -29,9 +29,16 @@ if (isV1) {
     tell?.(agreed);
   };
 }
-client.setNotificationHandler(isV1 ? sdk.ToolListChangedNotificationSchema : "notifications/tools/list_changed", () => {
-  changes += 1;
-});
+const schemas = {
+  tools: sdk.ToolListChangedNotificationSchema,
+  resources: sdk.ResourceListChangedNotificationSchema,
+  prompts: sdk.PromptListChangedNotificationSchema,
+};
+for (const [list, schema] of Object.entries(schemas)) {
+  client.setNotificationHandler(isV1 ? schema : `notifications/${list}/list_changed`, () => {
+    changes[list] += 1;
+  });
+}
 await client.connect(transport);
 revision ??= client.getNegotiatedProtocolVersion();
 
@@ -51,8 +58,15 @@ const steps = {
   progress: () => running.progress,
   finish: () => running.result,
   cancel: () => running.abort.abort(),
-  listen: async () => void (await client.listen({ toolsListChanged: true })),
-  changes: () => changes,
+  listen: async (list) => void (await client.listen({ [`${list}ListChanged`]: true })),
+  changes: (list) => changes[list],
+  instructions: () => client.getInstructions(),
+  resources: async () => (await client.listResources()).resources,
+  templates: async () => (await client.listResourceTemplates()).resourceTemplates,
+  read: async (uri) => (await client.readResource({ uri })).contents,
+  prompts: async () => (await client.listPrompts()).prompts,
+  prompt: async (params) => (await client.getPrompt(params)).messages,
+  complete: async (params) => (await client.complete(params)).completion.values,
   start_task: async (params) => {
     const outcome = await extension.callTool(params);
     return outcome.task ?? outcome.result;

@@ -20,6 +20,18 @@ def by_name(tools):
     return {tool["name"]: tool for tool in tools}
 
 
+def with_prefix(domain, value):
+    """What a server gave directly, with each URI as the router shows it."""
+    if isinstance(value, list):
+        return [with_prefix(domain, item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: f"skillway://{domain}/{member}" if key in ("uri", "uriTemplate") else with_prefix(domain, member)
+        for key, member in value.items()
+    }
+
+
 def call_id_in(text):
     """The id that a reply tells the model to give to `skillway_result`."""
     found = re.search(r'call skillway_result with call_id "(.+?)"', text)

@@ -9,7 +9,7 @@ from agents import KINDS, Kind, ProtocolError
 from conformance_server import CONTENT
 from harness.mcp import MODERN, text_of
 from harness.waiting import until
-from mcp_support import EVERYTHING, INVALID_PARAMS, SHORT_PATIENCE, by_name
+from mcp_support import EVERYTHING, INVALID_PARAMS, SHORT_PATIENCE, by_name, with_prefix
 
 WRAPPED = {
     "get-tiny-image": {},
@@ -36,7 +36,8 @@ def agent(kind, router):
 def direct():
     """The public server's tools and answers, with no router between."""
     with Kind("python-legacy", "stdio").connect(EVERYTHING) as agent:
-        return by_name(agent.tools()), {name: agent.call(name, arguments) for name, arguments in WRAPPED.items()}
+        results = {name: with_prefix("everything", agent.call(name, arguments)) for name, arguments in WRAPPED.items()}
+        return by_name(agent.tools()), results
 
 
 def logged_call(router, call_id):
@@ -179,14 +180,14 @@ def test_options_come_in_meta(agent, router, mark):
 def test_a_change_of_the_list_is_announced(listener, router):
     with listener.to_router(router) as agent:
         if listener.revision == MODERN:
-            agent.listen()
+            agent.listen("tools")
         grown = []
 
         # Older clients open their stream in the background, and may miss the first change.
         def grow_and_hear():
             grown.append(text_of(agent.call("test_trigger_tool_change")))
             until(lambda: router.serves(f"default.{grown[-1]}"), "the new tool", patience=SHORT_PATIENCE)
-            return agent.changes()
+            return agent.changes("tools")
 
         until(grow_and_hear, "an announcement", patience=SHORT_PATIENCE)
         assert grown[-1] in by_name(agent.tools())

@@ -1,4 +1,4 @@
-"""The official conformance suite, against tools that the router wraps."""
+"""The official conformance suite, against tools, resources and prompts that the router wraps."""
 
 import json
 import re
@@ -15,10 +15,21 @@ from mcp_support import HERE, NODE, serving
 
 APPLIES = {
     "caching",
+    "completion-complete",
     "dns-rebinding-protection",
     "http-header-validation",
     "json-schema-2020-12",
     "ping",
+    "prompts-get-embedded-resource",
+    "prompts-get-simple",
+    "prompts-get-with-args",
+    "prompts-get-with-image",
+    "prompts-list",
+    "resources-list",
+    "resources-read-binary",
+    "resources-read-text",
+    "resources-templates-read",
+    "sep-2164-resource-not-found",
     "server-initialize",
     "server-sse-multiple-streams",
     "server-stateless",
@@ -39,14 +50,12 @@ APPLIES = {
 }
 # docs/agents.md gives the reasons.
 DOES_NOT_APPLY = {
-    "completion-complete",
     "elicitation-*",
     "http-custom-header-server-validation",
     "input-required-result-*",
     "logging-set-level",
-    "prompts-*",
-    "resources-*",
-    "sep-2164-resource-not-found",
+    "resources-subscribe",
+    "resources-unsubscribe",
     "sep-2640-skills-*",
     "server-session-lifecycle",
     "server-sse-polling",
@@ -58,15 +67,10 @@ DOES_NOT_APPLY = {
     "tools-call-with-logging",
 }
 NEEDS_A_SESSION = ("server-sse-multiple-streams", LEGACY)
-# In scenarios that otherwise apply, these need resources, prompts, or a tool that asks the client for something.
+# In scenarios that otherwise apply, these need a tool that asks the client for something.
 CHECKS_THAT_DO_NOT_APPLY = {
-    "sep-2549-prompts-list-caching-hints",
-    "sep-2549-resources-list-caching-hints",
-    "sep-2549-resources-read-caching-hints",
-    "sep-2549-resources-templates-list-caching-hints",
     "sep-2575-missing-capability-http-400",
     "sep-2575-server-rejects-undeclared-capability",
-    "sep-2575-server-sends-prompts-list-changed-on-subscription",
     "tasks-result-type-complete-on-non-task-responses",
     # It needs a task that ends in an error of the protocol. A skill's failure is always a result.
     "sep-2663-tasks-get-status-failed",

@@ -148,7 +148,13 @@ def test_no_session_id_is_issued(router):
     hello = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": {"name": "tests", "version": "1"}}
     headers, message = mcp_request(LEGACY, "initialize", hello)
     response = router.http.post("/mcp", headers=headers, json=message)
-    assert response.json()["result"]["capabilities"] == {"tools": {"listChanged": True}, "extensions": {TASKS: {}}}
+    assert response.json()["result"]["capabilities"] == {
+        "tools": {"listChanged": True},
+        "resources": {"listChanged": True},
+        "prompts": {"listChanged": True},
+        "completions": {},
+        "extensions": {TASKS: {}},
+    }
     assert "mcp-session-id" not in response.headers
 
 
@@ -196,3 +202,9 @@ def test_a_plain_call_is_answered_as_any_other_is(router, revision, name, argume
 
     # A key that the router does not know takes the request off the short way.
     assert answer() == answer(**{"example.com/other": 1})
+
+
+def test_the_door_is_also_at_its_path_with_a_last_slash(router):
+    plain, with_slash = (router.post_mcp("tools/list", path=f"{path}?domain=hotel") for path in ("/mcp", "/mcp/"))
+    assert with_slash.status_code == 200
+    assert with_slash.json() == plain.json()
