@@ -17,6 +17,7 @@ class Request:
     body: bytes
     # What it was answered with, once it has been.
     status: int | None = None
+    method: str = "GET"
 
     def json(self) -> Any:
         return json.loads(self.body)
@@ -42,14 +43,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Request(self.path, headers, self.rfile.read(int(headers.get("content-length", 0))))
+        body = self.rfile.read(int(headers.get("content-length", 0)))
+        request = Request(self.path, headers, body, method=self.command)
         if self.server.keeps_requests:
             self.server.requests.append(request)
         response = self.server.answer(request)
         request.status = response.status
         self._send(response)
 
-    do_POST = do_GET
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_GET
 
     def _send(self, response: Response) -> None:
         self.send_response(response.status)
