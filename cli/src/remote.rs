@@ -67,7 +67,10 @@ pub(crate) struct ForUser {
 
 impl ForUser {
     pub(crate) fn apply(&self, client: Client) -> Client {
-        self.user.iter().fold(client, Client::for_user)
+        match &self.user {
+            Some(user) => client.for_user(user),
+            None => client,
+        }
     }
 }
 

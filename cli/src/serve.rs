@@ -233,6 +233,9 @@ impl Dev {
         let mut host_options = self.folder.host_options();
         host_options.reload = true;
         host_options.withheld_variables = options.config.secret_variables();
+        if options.store.is_some() || options.previous_store.is_some() {
+            host_options.withheld_variables.push("PGPASSWORD".into());
+        }
         let mut hosting = Hosting::start(&self.dir, host_options, &worker_options).await?;
         hosting.serve_what_has_started().await;
 

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::check::{Problem, Schema};
 use crate::id::DEFAULT_DOMAIN;
 use crate::json::{self, Strict};
+use crate::long_integers::LongInteger;
 use crate::model::{Effect, Method, RetryPolicy, Spec, Validation};
 use crate::{Checker, SkillId, expression, long_integers, parse_version, rules, secrets};
 
@@ -101,8 +102,10 @@ fn within_limit(bytes: usize) -> Result<(), ContractError> {
     }
 }
 
-fn refuse_long_integer(line: Option<usize>) -> Result<(), ContractError> {
-    let Some(line) = line else { return Ok(()) };
+fn refuse_long_integer(found: Vec<LongInteger>, document: &Value) -> Result<(), ContractError> {
+    let Some(LongInteger { line, .. }) = long_integers::first_that_matters(found, document) else {
+        return Ok(());
+    };
     Err(ContractError::whole(format!(
         "line {line}: an integer past 64 bits would be rounded in a contract; make it a string"
     )))
@@ -117,43 +120,40 @@ impl Contract {
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("yaml" | "yml") => Self::from_yaml(&text),
             _ => {
-                Self::check_integers(&text)?;
-                let document = json::parse_with_comments(&text);
-                Self::from_value(
-                    document.map_err(|error| ContractError::whole(format!("not JSON: {error}")))?,
-                )
+                let json::Strict(document) = json::parse_with_comments(&text)
+                    .map_err(|error| ContractError::whole(format!("not JSON: {error}")))?;
+                Self::check_integers(&text, &document)?;
+                Self::from_value(document)
             }
         }
     }
 
-    /// Refuses JSON text that would lose digits on its way to [`Contract::from_value`].
-    pub fn check_integers(json: &str) -> Result<(), ContractError> {
-        refuse_long_integer(long_integers::in_json(json))
+    /// Refuses a `document` that has lost digits since it was the text `json`.
+    pub fn check_integers(json: &str, document: &Value) -> Result<(), ContractError> {
+        refuse_long_integer(long_integers::in_json(json), document)
     }
 
     /// Reads JSON.
     pub fn from_json(bytes: &[u8]) -> Result<Self, ContractError> {
         within_limit(bytes.len())?;
-        Self::check_integers(&String::from_utf8_lossy(bytes))?;
-        Self::from_value(
-            json::parse_file(bytes)
-                .map_err(|error| ContractError::whole(format!("not JSON: {error}")))?,
-        )
+        let document = json::parse_file(bytes)
+            .map_err(|error| ContractError::whole(format!("not JSON: {error}")))?;
+        Self::check_integers(&String::from_utf8_lossy(bytes), &document)?;
+        Self::from_value(document)
     }
 
     /// Reads YAML. As in YAML 1.2, `no` and `on` are strings.
     pub fn from_yaml(text: &str) -> Result<Self, ContractError> {
         within_limit(text.len())?;
-        refuse_long_integer(long_integers::in_yaml(text))?;
         if let Some(line) = expression::line_read_as_yaml_tag(text) {
             return Err(ContractError::whole(format!(
                 "line {line}: quote an expression that starts with !, since YAML takes that for a tag"
             )));
         }
-        Self::from_value(
-            json::parse_yaml(text)
-                .map_err(|error| ContractError::whole(format!("not YAML: {error}")))?,
-        )
+        let document = json::parse_yaml(text)
+            .map_err(|error| ContractError::whole(format!("not YAML: {error}")))?;
+        refuse_long_integer(long_integers::in_yaml(text), &document)?;
+        Self::from_value(document)
     }
 
     /// Checks a parsed document. Its schemas are checked by [`Contract::compile`].

@@ -7,7 +7,12 @@ use std::cell::Cell;
 use std::fmt;
 
 use indexmap::IndexMap;
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use jsonc_parser::Scanner;
+use jsonc_parser::tokens::Token;
+use serde::de::{
+    self, Deserialize, DeserializeOwned, DeserializeSeed, Deserializer, MapAccess, SeqAccess,
+    Visitor,
+};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Error, Map, Value};
 use sha2::{Digest, Sha256};
@@ -35,8 +40,9 @@ pub fn parse_file(bytes: &[u8]) -> Result<Value, Error> {
     parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
 }
 
-/// Parses JSON as editors allow it, with comments and with commas before closing brackets.
-pub fn parse_with_comments(text: &str) -> Result<Value, String> {
+/// Parses JSON as editors allow it, with comments and with commas before closing brackets. Into a `Value`, the
+/// last of a repeated key wins, as it does for them.
+pub fn parse_with_comments<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     let options = jsonc_parser::ParseOptions {
         allow_comments: true,
         allow_trailing_commas: true,
@@ -50,7 +56,6 @@ pub fn parse_with_comments(text: &str) -> Result<Value, String> {
         allow_extended_string_escapes: false,
     };
     jsonc_parser::parse_to_serde_value(text.trim_start_matches('\u{feff}'), &options)
-        .map(|Strict(value)| value)
         .map_err(|error| error.to_string())
 }
 
@@ -68,14 +73,9 @@ pub fn parse_yaml(text: &str) -> Result<Value, String> {
 
 /// Whether valid JSON holds an integer that `Value` would round.
 pub fn has_long_integer(raw: &RawValue) -> bool {
-    let text = raw.get();
-    match text.as_bytes().first() {
-        Some(b'{') => serde_json::from_str::<Members>(text)
-            .is_ok_and(|members| members.into_values().any(has_long_integer)),
-        Some(b'[') => serde_json::from_str::<Vec<&RawValue>>(text)
-            .is_ok_and(|items| items.into_iter().any(has_long_integer)),
-        _ => is_long_integer(text),
-    }
+    let mut scanner = Scanner::new(raw.get(), &Default::default());
+    let mut tokens = std::iter::from_fn(|| scanner.scan().ok()?);
+    tokens.any(|token| matches!(token, Token::Number(number) if is_long_integer(number)))
 }
 
 pub(crate) fn is_long_integer(text: &str) -> bool {

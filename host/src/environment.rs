@@ -8,13 +8,40 @@ pub(crate) fn encode(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
-/// Reads variables, and remembers their values so that they can be kept out of messages.
-#[derive(Clone, Default)]
-pub(crate) struct Environment {
-    secrets: Vec<String>,
+/// `text`, with what `value_of` gives for the inside of each `${…}`.
+pub(crate) fn replace_variables(
+    mut text: &str,
+    mut value_of: impl FnMut(&str) -> Result<String, String>,
+) -> Result<String, String> {
+    let mut replaced = String::new();
+    while let Some((before, rest)) = text.split_once("${")
+        && let Some((name, after)) = rest.split_once('}')
+    {
+        replaced += before;
+        replaced += &value_of(name)?;
+        text = after;
+    }
+    Ok(replaced + text)
 }
 
-impl Environment {
+/// Whether `text` is a credential that is optional and not set: a `${NAME:-}`, after at most a word such as
+/// `Bearer ` or `key=`.
+pub(crate) fn is_unset_credential(text: &str) -> bool {
+    let Some((label, name)) = text.strip_suffix(":-}").and_then(|it| it.split_once("${")) else {
+        return false;
+    };
+    let is_a_label = label.is_empty() || label.find([' ', '=']) == Some(label.len() - 1);
+    let is_a_name = !name.contains(['}', '=', '\0']);
+    is_a_label && is_a_name && std::env::var_os(name).is_none_or(|value| value.is_empty())
+}
+
+/// Reads variables, and remembers their values so that they can be kept out of messages.
+#[derive(Clone, Default)]
+pub(crate) struct Secrets {
+    values: Vec<String>,
+}
+
+impl Secrets {
     /// `NAME:-text` stands for `text` where NAME is not set.
     pub(crate) fn get(&mut self, name: &str) -> Result<String, String> {
         let (name, default) =
@@ -30,20 +57,13 @@ impl Environment {
         }
     }
 
-    /// Whether `text` has a `${NAME:-}` whose variable is not set.
-    pub(crate) fn lacks_optional(text: &str) -> bool {
-        let mut names =
-            text.split("${").skip(1).filter_map(|rest| rest.split_once('}')?.0.strip_suffix(":-"));
-        names.any(|name| std::env::var_os(name).is_none_or(|value| value.is_empty()))
-    }
-
     pub(crate) fn hide(&mut self, value: &str) {
         // Hiding a very short value would only garble the text around it.
         if value.len() >= 6 {
             // A backend may echo it inside JSON, and some also escape slashes there.
             let quoted = serde_json::Value::from(value).to_string();
             let escaped = &quoted[1..quoted.len() - 1];
-            self.secrets.extend([
+            self.values.extend([
                 encode(value),
                 escaped.replace('/', "\\/"),
                 escaped.into(),
@@ -52,19 +72,11 @@ impl Environment {
         }
     }
 
-    pub(crate) fn fill(&mut self, mut text: &str) -> Result<String, String> {
-        let mut filled = String::new();
-        while let Some((before, name, after)) =
-            text.split_once("${").and_then(|(a, b)| b.split_once('}').map(|(b, c)| (a, b, c)))
-        {
-            filled += before;
-            filled += &self.get(name)?;
-            text = after;
-        }
-        Ok(filled + text)
+    pub(crate) fn fill(&mut self, text: &str) -> Result<String, String> {
+        replace_variables(text, |name| self.get(name))
     }
 
     pub(crate) fn redact(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
+        self.values.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"))
     }
 }

@@ -13,7 +13,7 @@ use skillway_contracts::model::OAuth2;
 use tokio::time::{Instant, timeout};
 use url::{Url, form_urlencoded};
 
-use crate::environment::{Environment, encode};
+use crate::environment::{Secrets, encode};
 use crate::web::{self, Body};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -76,64 +76,70 @@ pub(crate) enum SendError {
 pub(crate) struct Sent {
     pub(crate) response: Response,
     /// Hides the token that was sent, which a server may echo.
-    pub(crate) secrets: Environment,
+    pub(crate) secrets: Secrets,
 }
 
-/// Sends `request`, with a token if there are `tokens`, and after a 401 once more with a new one. It waits
-/// for a token for `patience` at most.
+/// Sends `request`, with a token if there are `tokens`, and after a 401 once more with a new one. The deadline
+/// is for all of that.
 pub(crate) async fn send(
     tokens: Option<&Arc<Tokens>>,
     request: RequestBuilder,
-    patience: Duration,
+    deadline: Option<Instant>,
 ) -> Result<Sent, SendError> {
     let Some(tokens) = tokens else {
         return Ok(Sent {
-            response: request.send().await.map_err(SendError::Http)?,
-            secrets: Environment::default(),
+            response: send_by(deadline, request).await?,
+            secrets: Secrets::default(),
         });
     };
-    let mut refused = None;
-    for request in request.try_clone().into_iter().chain([request]) {
-        let getting = timeout(patience, tokens.get(refused.take())).await;
-        let token = getting.unwrap_or_else(|_| Err("its token endpoint timed out".into()));
-        let token = token.map_err(SendError::NoToken)?;
-        let response = request.bearer_auth(&token).send().await.map_err(SendError::Http)?;
-        if response.status() != StatusCode::UNAUTHORIZED {
-            tokens.note_accepted(&token);
-            let mut secrets = Environment::default();
-            secrets.hide(&token);
-            return Ok(Sent { response, secrets });
-        }
-        refused = Some(token);
+    let spare = request.try_clone();
+    let mut token = tokens.get_by(deadline, None).await?;
+    let mut response = send_by(deadline, request.bearer_auth(&token)).await?;
+    if let Some(request) = spare.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
+        token = tokens.get_by(deadline, Some(token)).await?;
+        response = send_by(deadline, request.bearer_auth(&token)).await?;
     }
-    Err(SendError::NoToken(REFUSES_NEW_TOKENS.into()))
+    if response.status() == StatusCode::UNAUTHORIZED {
+        return Err(SendError::NoToken(REFUSES_NEW_TOKENS.into()));
+    }
+    tokens.note_accepted(&token);
+    let mut secrets = Secrets::default();
+    secrets.hide(&token);
+    Ok(Sent { response, secrets })
+}
+
+async fn send_by(
+    deadline: Option<Instant>,
+    mut request: RequestBuilder,
+) -> Result<Response, SendError> {
+    if let Some(deadline) = deadline {
+        request = request.timeout(deadline - Instant::now());
+    }
+    request.send().await.map_err(SendError::Http)
 }
 
 const REFUSES_NEW_TOKENS: &str = "it answers 401 Unauthorized to a new one";
 
 impl Tokens {
     /// All sources with the same credentials get the same one.
-    pub(crate) fn shared(
-        client: &OAuth2,
-        environment: &mut Environment,
-    ) -> Result<Arc<Self>, String> {
+    pub(crate) fn shared(client: &OAuth2, secrets: &mut Secrets) -> Result<Arc<Self>, String> {
         static ALL: LazyLock<Mutex<HashMap<Credentials, Weak<Tokens>>>> =
             LazyLock::new(Mutex::default);
         let mut fields = vec![("grant_type".to_owned(), "client_credentials".to_owned())];
         if !client.scopes.is_empty() {
-            fields.push(("scope".into(), environment.fill(&client.scopes.join(" "))?));
+            fields.push(("scope".into(), secrets.fill(&client.scopes.join(" "))?));
         }
         for (name, value) in &client.parameters {
-            fields.push((name.clone(), environment.fill(value)?));
+            fields.push((name.clone(), secrets.fill(value)?));
         }
-        let token_url = Url::parse(&environment.fill(&client.token_url)?);
+        let token_url = Url::parse(&secrets.fill(&client.token_url)?);
         let credentials = Credentials {
             token_url: token_url.map_err(|error| format!("its token_url is not a URL: {error}"))?,
-            client_id: environment.fill(&client.client_id)?,
-            client_secret: environment.fill(&client.client_secret)?,
+            client_id: secrets.fill(&client.client_id)?,
+            client_secret: secrets.fill(&client.client_secret)?,
             fields,
         };
-        environment.hide(&credentials.client_secret);
+        secrets.hide(&credentials.client_secret);
 
         let mut all = ALL.lock();
         if let Some(tokens) = all.get(&credentials).and_then(Weak::upgrade) {
@@ -155,14 +161,26 @@ impl Tokens {
         }
     }
 
+    async fn get_by(
+        self: &Arc<Self>,
+        deadline: Option<Instant>,
+        refused: Option<Arc<str>>,
+    ) -> Result<Arc<str>, SendError> {
+        let time_left = deadline.map_or(Duration::MAX, |it| it - Instant::now());
+        let token = timeout(time_left, self.get(refused)).await;
+        token
+            .unwrap_or_else(|_| Err("its token endpoint timed out".into()))
+            .map_err(SendError::NoToken)
+    }
+
     /// A token other than the one that has just been `refused`.
     async fn get(self: &Arc<Self>, refused: Option<Arc<str>>) -> Result<Arc<str>, String> {
-        if let Some(known) = self.known(refused.as_ref()) {
+        if let Some(known) = self.settle_from_memory(refused.as_ref()) {
             self.renew_if_due();
             return known;
         }
         let turn = self.asking.clone().lock_owned().await;
-        if let Some(known) = self.known(refused.as_ref()) {
+        if let Some(known) = self.settle_from_memory(refused.as_ref()) {
             return known;
         }
         // A task of its own, so that a caller who leaves does not waste the request.
@@ -170,8 +188,8 @@ impl Tokens {
         renewing.await.map_err(|error| error.to_string())?
     }
 
-    /// `None` if the token endpoint has to be asked.
-    fn known(&self, refused: Option<&Arc<str>>) -> Option<Result<Arc<str>, String>> {
+    /// `None` if the token endpoint has to be asked. A token that is of no more use is forgotten.
+    fn settle_from_memory(&self, refused: Option<&Arc<str>>) -> Option<Result<Arc<str>, String>> {
         let mut state = self.state.lock();
         // By address, since some servers issue the same text again.
         let is_refused = |token: &Token| refused.is_some_and(|it| Arc::ptr_eq(it, &token.secret));
@@ -224,8 +242,10 @@ impl Tokens {
             in_body = !in_body;
             (status, reply) = self.post(in_body).await?;
         }
+        let fits_a_header =
+            |text: &str| !text.is_empty() && http::HeaderValue::try_from(text).is_ok();
         let Some(secret) =
-            reply["access_token"].as_str().filter(|it| status.is_success() && !it.is_empty())
+            reply["access_token"].as_str().filter(|it| status.is_success() && fits_a_header(it))
         else {
             let code = ERROR_CODES.iter().find(|code| reply["error"] == **code);
             let particulars = code.map_or("no access_token", |code| code);

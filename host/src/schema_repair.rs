@@ -185,9 +185,13 @@ impl Repairer {
             "patternProperties" => value.as_object().is_some_and(|all| {
                 all.keys().all(|pattern| is_usable(&json!({keyword: {pattern: true}})))
             }),
-            "pattern" | "type" | "dependencies" | "dependentRequired" | "$anchor" => {
-                type_meant_by(value).is_some() || is_usable_alone()
-            }
+            "type" => match value {
+                Value::Array(names) => {
+                    !names.is_empty() && names.iter().all(|it| type_meant_by(it).is_some())
+                }
+                name => type_meant_by(name).is_some(),
+            },
+            "pattern" | "dependencies" | "dependentRequired" | "$anchor" => is_usable_alone(),
             "required" => value.as_array().is_some_and(|all| all.iter().all(Value::is_string)),
             "enum" | "examples" => value.is_array(),
             "minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum" => value.is_number(),

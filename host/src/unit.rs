@@ -23,6 +23,17 @@ pub(crate) const HEALTH_EVERY: Duration = Duration::from_millis(200);
 pub(crate) struct Provided {
     pub(crate) document: Value,
     pub(crate) bind: Arc<dyn Fn(&Contract) -> Skill + Send + Sync>,
+    /// It could get round scopes, roots or hidden arguments, so it is not served in a domain that has any.
+    pub(crate) needs_open_domain: bool,
+}
+
+impl Provided {
+    pub(crate) fn new(
+        document: Value,
+        bind: impl Fn(&Contract) -> Skill + Send + Sync + 'static,
+    ) -> Self {
+        Self { document, bind: Arc::new(bind), needs_open_domain: false }
+    }
 }
 
 #[derive(Clone, Default)]

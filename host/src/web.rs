@@ -1,18 +1,20 @@
 //! Requests to other people's servers: the client, and reading a reply within a limit.
 
 use std::collections::HashMap;
+use std::io::Read;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use encoding_rs::{Encoding, UTF_8};
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use flate2::read::MultiGzDecoder;
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use mime::Mime;
 use parking_lot::Mutex;
 use reqwest::redirect::Policy;
 use reqwest::{Client, Response};
 
-use crate::environment::Environment;
+use crate::environment::{Secrets, is_unset_credential};
 
 /// Skills share clients, since each holds a pool and a copy of the root certificates.
 pub(crate) fn client(connect_timeout_ms: u64, follows_redirects: bool) -> reqwest::Result<Client> {
@@ -52,14 +54,12 @@ pub(crate) fn cause_of(error: &(dyn std::error::Error + 'static)) -> String {
 /// Fills in the variables of fixed headers, and leaves out those that need an optional one which is not set.
 pub(crate) fn fixed_headers<'a>(
     written: impl IntoIterator<Item = (&'a String, &'a String)>,
-    environment: &mut Environment,
+    secrets: &mut Secrets,
 ) -> Result<HeaderMap, String> {
     let mut headers = HeaderMap::new();
-    for (name, value) in
-        written.into_iter().filter(|(_, value)| !Environment::lacks_optional(value))
-    {
+    for (name, value) in written.into_iter().filter(|(_, value)| !is_unset_credential(value)) {
         let illegal = || format!("the header {name:?} holds characters that HTTP does not allow");
-        let mut value = HeaderValue::try_from(environment.fill(value)?).map_err(|_| illegal())?;
+        let mut value = HeaderValue::try_from(secrets.fill(value)?).map_err(|_| illegal())?;
         value.set_sensitive(true);
         headers.insert(HeaderName::try_from(name).map_err(|_| illegal())?, value);
     }
@@ -67,7 +67,9 @@ pub(crate) fn fixed_headers<'a>(
 }
 
 pub(crate) fn media_type(response: &Response) -> Option<Mime> {
-    response.headers().get(CONTENT_TYPE)?.to_str().ok()?.parse().ok()
+    let written = response.headers().get(CONTENT_TYPE)?.to_str().ok()?;
+    // HTTP allows spaces before a semicolon, and the parser does not.
+    Vec::from_iter(written.split(';').map(str::trim)).join(";").parse().ok()
 }
 
 pub(crate) fn retry_after(response: &Response) -> Option<Duration> {
@@ -96,7 +98,20 @@ impl Body {
             }
             bytes.extend(chunk);
         }
-        Ok(Some(Self { bytes, media_type: media_type(&response) }))
+        // The client has undone, and removed, the usual spellings.
+        let encoding =
+            response.headers().get(CONTENT_ENCODING).map(|it| it.as_bytes().to_ascii_lowercase());
+        if matches!(encoding.as_deref(), Some(b"gzip" | b"x-gzip")) {
+            let mut inflated = Vec::new();
+            if MultiGzDecoder::new(&bytes[..])
+                .take(limit as u64 + 1)
+                .read_to_end(&mut inflated)
+                .is_ok()
+            {
+                bytes = inflated;
+            }
+        }
+        Ok((bytes.len() <= limit).then(|| Self { bytes, media_type: media_type(&response) }))
     }
 
     pub(crate) fn text(&self) -> std::borrow::Cow<'_, str> {

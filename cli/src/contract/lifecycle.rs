@@ -103,7 +103,7 @@ impl Publish {
         let mut ok = true;
         for contract in contracts {
             let body = NewContract {
-                contract: contract.to_value(),
+                contract: serde_json::value::to_raw_value(&contract.to_value())?,
                 draft: self.draft,
                 ask: self.consent.ask,
                 r#override: self.consent.overriding.clone(),

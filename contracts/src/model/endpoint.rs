@@ -33,6 +33,9 @@ pub struct Endpoint {
     /// Send the body as `multipart/form-data`, not as JSON.
     #[serde(default)]
     pub multipart: bool,
+    /// Send no body, as with GET, unless an argument is placed there.
+    #[serde(default)]
+    pub no_body: bool,
     /// What it may answer with.
     #[serde(default)]
     pub reply: Reply,

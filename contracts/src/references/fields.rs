@@ -77,7 +77,7 @@ fn gap_for<'a>(
         Sees::Fallback { entry, .. } => {
             (entry.skill.as_ref()?, &entry.version, &reference.segments[..])
         }
-        Sees::Nothing => return None,
+        Sees::Nothing | Sees::Reply => return None,
     };
     // One version that has the field is enough.
     let gap_of = |it: &'a Contract| gap_in(it.spec().output_schema.as_deref()?, segments, false);

@@ -26,6 +26,8 @@ enum Sees<'a> {
         all: &'a [Step],
         done: usize,
     },
+    /// An endpoint's `result` sees the reply, and each member of it.
+    Reply,
     /// A fallback's arguments see no result, and its result does.
     Fallback {
         entry: &'a Fallback,
@@ -62,6 +64,8 @@ fn readings<'a>(contract: &'a Contract) -> Vec<Reading<'a>> {
     }
     for (index, endpoint) in spec.endpoints.iter().enumerate() {
         add(format!("/endpoints/{index}/request"), endpoint.request.clone(), Sees::Nothing);
+        let template = endpoint.result.clone().filter(|it| !it.is_string());
+        add(format!("/endpoints/{index}/result"), template, Sees::Reply);
     }
     if let Some(flow) = &spec.flow {
         let sees = |done| Sees::Steps { all: &flow.steps, done };
@@ -110,7 +114,7 @@ impl Reading<'_> {
                     }
                 }
             }
-            ("result", Sees::Fallback { has_result: true, .. }) => None,
+            ("result", Sees::Fallback { has_result: true, .. }) | (_, Sees::Reply) => None,
             (_, Sees::Steps { .. }) => {
                 Some(format!("reads $.{root}, but a flow has only $.input and $.steps"))
             }

@@ -3,7 +3,7 @@
 //! MCP clients refuse a result that fails the listed schema. They assert `format`, which the router does
 //! not, match patterns with other engines, and often read any schema as draft 7.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::normal::visit;
 use crate::keywords::subschemas_mut;
@@ -12,28 +12,30 @@ use crate::keywords::subschemas_mut;
 const INVERTING: [&str; 7] =
     ["not", "if", "then", "else", "maxContains", "unevaluatedProperties", "unevaluatedItems"];
 
-/// Whether there was anything to remove.
-fn remove_disputed(keywords: &mut Map<String, Value>) -> bool {
-    let before = keywords.len();
-    let has_patterned_fields = keywords.contains_key("patternProperties");
-    let is_tuple = keywords.contains_key("prefixItems");
-    keywords.retain(|keyword, value| match keyword.as_str() {
-        "format" | "pattern" | "patternProperties" | "nullable" => false,
+fn is_disputed(keyword: &str, value: &Value, siblings: &Value) -> bool {
+    match keyword {
+        "format" | "pattern" | "patternProperties" | "nullable" => true,
         "formatMinimum" | "formatMaximum" | "formatExclusiveMinimum" | "formatExclusiveMaximum" => {
-            false
+            true
         }
-        "multipleOf" => !value.is_f64(),
-        "additionalProperties" => !has_patterned_fields,
-        "items" => !is_tuple,
-        _ => true,
-    });
-    keywords.len() < before
+        "multipleOf" => value.is_f64(),
+        "additionalProperties" => siblings.get("patternProperties").is_some(),
+        "items" => siblings.get("prefixItems").is_some(),
+        _ => false,
+    }
+}
+
+fn disputed_in(schema: &Value) -> Vec<String> {
+    let keywords = schema.as_object().into_iter().flatten();
+    let disputed = keywords.filter(|(keyword, value)| is_disputed(keyword, value, schema));
+    disputed.map(|(keyword, _)| keyword.clone()).collect()
 }
 
 fn loosen_all(schema: &mut Value) {
+    let disputed = disputed_in(schema);
     let Some(keywords) = schema.as_object_mut() else { return };
-    remove_disputed(keywords);
-    keywords.retain(|keyword, _| !INVERTING.contains(&keyword.as_str()));
+    keywords
+        .retain(|keyword, _| !disputed.contains(keyword) && !INVERTING.contains(&keyword.as_str()));
     // Two alternatives may now both fit.
     if let Some(alternatives) = keywords.shift_remove("oneOf") {
         keywords.entry("anyOf").or_insert(alternatives);
@@ -43,13 +45,7 @@ fn loosen_all(schema: &mut Value) {
 
 pub(super) fn loosen(schema: &mut Value) {
     let mut has_disputed = false;
-    visit(schema, &mut |inner| {
-        let own = inner.as_object().into_iter().flatten();
-        // Only a number's value matters, so the rest need not be copied.
-        let outline = |value: &Value| if value.is_number() { value.clone() } else { Value::Null };
-        has_disputed |=
-            remove_disputed(&mut own.map(|(key, value)| (key.clone(), outline(value))).collect());
-    });
+    visit(schema, &mut |inner| has_disputed |= !disputed_in(inner).is_empty());
     if has_disputed {
         loosen_all(schema);
     }

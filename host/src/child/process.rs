@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::env_file;
-use crate::environment::Environment;
+use crate::environment::Secrets;
 
 /// Leads the group, and kills it when its input closes. The kernel closes that even if this process
 /// gets SIGKILL, and unlike a parent-death signal it reaches grandchildren too.
@@ -71,7 +71,7 @@ impl Process {
         launch: &Launch,
         extra: &[(&str, &str)],
         speaks_stdio: bool,
-        secrets: &mut Environment,
+        secrets: &mut Secrets,
     ) -> Result<Self, String> {
         let words: Vec<String> =
             launch.command.iter().map(|word| secrets.fill(word)).collect::<Result<_, _>>()?;
@@ -199,7 +199,7 @@ impl Drop for Process {
 
 /// Copies a child's output to the log. Returns the line most likely to say what went wrong: the last
 /// that mentions an error, or else the last.
-async fn relay(name: String, output: impl AsyncRead + Unpin, secrets: Environment) -> String {
+async fn relay(name: String, output: impl AsyncRead + Unpin, secrets: Secrets) -> String {
     let (mut output, mut line) = (BufReader::new(output), Vec::new());
     let (mut best, mut lines_since_error) = (String::new(), u32::MAX);
     while let Ok(1..) = (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {

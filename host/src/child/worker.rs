@@ -23,7 +23,7 @@ use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::{Channel, Endpoint};
 
 use super::{Launch, Process};
-use crate::environment::Environment;
+use crate::environment::Secrets;
 use crate::unit::{HEALTH_EVERY, Provided, Reporter};
 
 const PROBE_EVERY: Duration = Duration::from_millis(250);
@@ -98,7 +98,7 @@ async fn run_once(name: &str, launch: &Launch, shared: &Arc<Shared>) -> Result<S
         ("PYTHONUNBUFFERED", "1"),
     ];
     shared.has_had_calls.store(false, Ordering::SeqCst);
-    let mut process = Process::spawn(name, launch, &settings, false, &mut Environment::default())?;
+    let mut process = Process::spawn(name, launch, &settings, false, &mut Secrets::default())?;
     shared.reporter.waiting("starting; it does not serve on SKILLWAY_LISTEN yet");
 
     let channel =
@@ -219,7 +219,7 @@ async fn watch(connection: Connection, shared: &Arc<Shared>) -> String {
             Ok(document) => document,
             Err(error) => return format!("it describes a contract that is not JSON: {error}"),
         };
-        match Contract::check_integers(&String::from_utf8_lossy(text)) {
+        match Contract::check_integers(&String::from_utf8_lossy(text), &document) {
             Ok(()) => provided.push(provide(document, shared)),
             Err(error) => refused.push((id_in(&document), error.to_string())),
         }
@@ -262,7 +262,7 @@ fn provide(document: Value, shared: &Arc<Shared>) -> Provided {
             .health(move || std::future::ready(checks.health()))
             .health_every(HEALTH_EVERY)
     };
-    Provided { document, bind: Arc::new(bind) }
+    Provided::new(document, bind)
 }
 
 /// One of the child's skills.

@@ -80,6 +80,14 @@ impl Gathering {
 
     pub(super) fn finish(mut self, lock: &mut LockFile) -> Inventory {
         let mut generated = self.complete();
+        let restricted: BTreeSet<String> = generated
+            .iter()
+            .filter(|(_, contract, _)| is_restricted(contract))
+            .map(|(_, contract, _)| contract.id().domain().into())
+            .collect();
+        generated.retain(|(_, contract, provided)| {
+            !(provided.needs_open_domain && restricted.contains(contract.id().domain()))
+        });
         let trouble = match lock.assign(generated.iter_mut().map(|(_, contract, _)| contract)) {
             Ok(new) => {
                 self.inventory.new_to_lock = new;
@@ -195,6 +203,11 @@ impl Gathering {
         }
         complete
     }
+}
+
+fn is_restricted(contract: &Contract) -> bool {
+    let spec = contract.spec();
+    !spec.injected.is_empty() || !spec.permissions.scopes.is_empty()
 }
 
 fn same_arguments(stated: &Value, generated: &Value) -> bool {

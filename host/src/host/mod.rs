@@ -74,7 +74,8 @@ struct Unit {
 impl Unit {
     /// What it provides, as skills that keep its program running.
     fn provides(&self) -> Option<Vec<Provided>> {
-        let keeping_it_running = |Provided { document, bind }: Provided| {
+        let keeping_it_running = |provided: Provided| {
+            let bind = provided.bind.clone();
             let running = self.running.clone();
             let bind = move |contract: &Contract| {
                 let running = running.clone();
@@ -83,7 +84,7 @@ impl Unit {
                     std::future::ready(Ok(()))
                 })
             };
-            Provided { document, bind: Arc::new(bind) }
+            Provided { bind: Arc::new(bind), ..provided }
         };
         let provides = self.state.lock().provides.clone()?;
         Some(provides.into_iter().map(keeping_it_running).collect())

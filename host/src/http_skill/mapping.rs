@@ -55,7 +55,7 @@ impl Mapping {
         if self.is_result_a_path {
             return render(template, &reply, call);
         }
-        // The reply's own members are there too, so that a path means the same inside a template as alone.
+        // People write `$.price` here as they would in a bare path, so the reply's other members are there too.
         let mut data: Members = serde_json::from_slice(&reply).unwrap_or_default();
         data.insert("input".into(), serde_json::from_slice::<&RawValue>(call.arguments())?);
         data.insert("result".into(), serde_json::from_slice::<&RawValue>(&reply)?);

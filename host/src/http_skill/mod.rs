@@ -5,6 +5,7 @@ mod body;
 mod mapping;
 mod reply;
 mod request;
+mod reserved;
 mod source;
 mod template;
 mod values;
@@ -15,7 +16,7 @@ use std::time::Duration;
 use skillway_contracts::{Checker, Contract};
 use skillway_worker::{Call, Health, Skill, SkillError};
 
-use crate::environment::Environment;
+use crate::environment::Secrets;
 use reply::Failure;
 use source::Source;
 
@@ -23,15 +24,15 @@ struct HttpSkill {
     contract: Contract,
     checker: Checker,
     sources: Vec<Source>,
-    environment: Environment,
+    secrets: Secrets,
 }
 
 /// If the environment lacks something, the skill is served as unavailable, so that `status` says why.
 pub(crate) fn build(contract: &Contract, checker: Checker) -> Skill {
-    let mut environment = Environment::default();
+    let mut secrets = Secrets::default();
     let endpoints = contract.spec().endpoints.iter().enumerate();
-    let sources = endpoints
-        .map(|(index, endpoint)| Source::new(index, endpoint, contract.effect(), &mut environment));
+    let sources =
+        endpoints.map(|(index, endpoint)| Source::new(index, endpoint, contract, &mut secrets));
     let sources: Vec<Source> = match sources.collect() {
         Ok(sources) => sources,
         Err(reason) => {
@@ -43,7 +44,7 @@ pub(crate) fn build(contract: &Contract, checker: Checker) -> Skill {
         }
     };
     let needs_watching = sources.len() > 1 || sources.iter().any(Source::has_health_url);
-    let calls = Arc::new(HttpSkill { contract: contract.clone(), checker, sources, environment });
+    let calls = Arc::new(HttpSkill { contract: contract.clone(), checker, sources, secrets });
     let checks = calls.clone();
     let skill = Skill::raw(contract, move |call| calls.clone().serve(call));
     match needs_watching {
@@ -111,12 +112,8 @@ impl HttpSkill {
         call: &Call,
         share: Option<Duration>,
     ) -> Result<Result<Vec<u8>, SkillError>, Failure> {
-        let reader = reply::Reader {
-            source,
-            call,
-            contract: &self.contract,
-            environment: &self.environment,
-        };
+        let reader =
+            reply::Reader { source, call, contract: &self.contract, secrets: &self.secrets };
         let arguments = source.mapping.arguments(call).map_err(|cause| reader.unmappable(cause))?;
         let request = match source.request(call, &arguments).await {
             Ok(request) => request,

@@ -14,7 +14,7 @@ use skillway_proto::MAX_RESULT_BYTES;
 use skillway_worker::{Call, SkillError};
 
 use super::source::Source;
-use crate::environment::Environment;
+use crate::environment::Secrets;
 use crate::oauth::{SendError, Sent};
 use crate::peer_json;
 use crate::web::{self, Body, cause_of};
@@ -69,12 +69,12 @@ pub(super) struct Reader<'a> {
     pub(super) source: &'a Source,
     pub(super) call: &'a Call,
     pub(super) contract: &'a Contract,
-    pub(super) environment: &'a Environment,
+    pub(super) secrets: &'a Secrets,
 }
 
 impl Reader<'_> {
     pub(super) fn failure(&self, what: impl Display) -> Failure {
-        let reason = self.environment.redact(&format!("endpoint {} {what}", self.source.index + 1));
+        let reason = self.secrets.redact(&format!("endpoint {} {what}", self.source.index + 1));
         Failure {
             reason,
             particulars: None,
@@ -87,7 +87,7 @@ impl Reader<'_> {
 
     /// `particulars` may quote the reply.
     pub(super) fn bad_reply(&self, what: &str, particulars: impl Display) -> Failure {
-        let particulars = Some(self.environment.redact(&particulars.to_string()));
+        let particulars = Some(self.secrets.redact(&particulars.to_string()));
         Failure { particulars, ..self.failure(what) }
     }
 
@@ -150,7 +150,7 @@ impl Reader<'_> {
     }
 
     fn as_json(&self, body: &Body, text: &str) -> Result<String, Failure> {
-        if body.bytes.is_empty() {
+        if text.trim_ascii().is_empty() {
             return Ok("null".into());
         }
         let mended = peer_json::mend(text);
@@ -198,7 +198,7 @@ impl Reader<'_> {
             .filter_map(Value::as_str);
         let declared =
             named.into_iter().find(|code| self.contract.spec().errors.contains_key(*code));
-        let text = self.environment.redact(body.trim());
+        let text = self.secrets.redact(body.trim());
         let detail = if text.is_empty() {
             status.to_string()
         } else {

@@ -5,10 +5,11 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, RequestBuilder};
 use serde_json::value::{RawValue, to_raw_value};
 use skillway_contracts::json::Members;
-use skillway_contracts::model::{Endpoint, Method, Place, Placement, Style};
+use skillway_contracts::model::{Endpoint, Method, Place, Placement};
 use url::Url;
 
 use super::body;
+use super::reserved::ReservedNames;
 use super::values::{self, Pair};
 use crate::environment::encode;
 
@@ -24,7 +25,7 @@ fn method_of(endpoint: &Endpoint) -> http::Method {
 
 /// The arguments, sorted into the parts of a request.
 #[derive(Default)]
-struct Sorted<'a> {
+struct RequestParts<'a> {
     query: Vec<Pair>,
     cookies: Vec<Pair>,
     headers: HeaderMap,
@@ -32,12 +33,13 @@ struct Sorted<'a> {
     body: Option<(Box<RawValue>, Option<&'a Placement>)>,
 }
 
-impl<'a> Sorted<'a> {
+impl<'a> RequestParts<'a> {
     fn new(endpoint: &'a Endpoint, arguments: Members) -> Result<Self, String> {
         let has_whole_body = endpoint.arguments.values().any(|it| it.place == Place::Body);
-        let takes_fields =
-            !has_whole_body && !matches!(endpoint.method, Method::Get | Method::Delete);
-        let mut sorted = Self::default();
+        let has_no_body =
+            endpoint.no_body || matches!(endpoint.method, Method::Get | Method::Delete);
+        let takes_fields = !has_whole_body && !has_no_body;
+        let mut parts = Self::default();
         let mut fields = Members::new();
         let mut unplaced = arguments;
         for (argument, placement) in &endpoint.arguments {
@@ -45,25 +47,27 @@ impl<'a> Sorted<'a> {
             let Some(value) = unplaced.get(argument).copied() else { continue };
             match placement.place {
                 Place::Field if name == argument && takes_fields => continue,
-                Place::Field => drop(fields.insert(name.clone(), value)),
-                Place::Body => sorted.body = Some((value.to_owned(), Some(placement))),
-                Place::Header => sorted.add_header(argument, value, placement)?,
-                Place::Cookie => sorted.cookies.extend(values::pairs(name, value, Some(placement))),
-                _ => sorted.query.extend(values::pairs(name, value, Some(placement))),
+                Place::Field => {
+                    fields.insert(name.clone(), value);
+                }
+                Place::Body => parts.body = Some((value.to_owned(), Some(placement))),
+                Place::Header => parts.add_header(argument, value, placement)?,
+                Place::Cookie => parts.cookies.extend(values::pairs(name, value, Some(placement))),
+                _ => parts.query.extend(values::pairs(name, value, Some(placement))),
             }
             unplaced.shift_remove(argument);
         }
         if takes_fields {
             fields.extend(unplaced);
         } else {
-            sorted
+            parts
                 .query
                 .extend(unplaced.iter().flat_map(|(name, value)| values::pairs(name, value, None)));
         }
         if takes_fields || (!has_whole_body && !fields.is_empty()) {
-            sorted.body = Some((to_raw_value(&fields).map_err(|error| error.to_string())?, None));
+            parts.body = Some((to_raw_value(&fields).map_err(|error| error.to_string())?, None));
         }
-        Ok(sorted)
+        Ok(parts)
     }
 
     fn add_header(
@@ -79,49 +83,12 @@ impl<'a> Sorted<'a> {
         for text in values::texts(value, placement.style, placement.separator.as_deref().or(usual))
         {
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(text).ok());
-            self.headers.extend(Some(
-                header.ok_or_else(|| format!("{argument} must be one line of text"))?,
-            ));
+            let (name, value) =
+                header.ok_or_else(|| format!("{argument} must be one line of text"))?;
+            self.headers.append(name, value);
         }
         Ok(())
     }
-}
-
-/// A repeated name could override what the contract has fixed, such as an account or a key.
-fn check_overrides_nothing(
-    endpoint: &Endpoint,
-    url: &Url,
-    arguments: &Members,
-    query: &[Pair],
-) -> Result<(), String> {
-    if let Some((fixed, _)) =
-        url.query_pairs().find(|(fixed, _)| query.iter().any(|(name, _)| name == fixed))
-    {
-        return Err(format!("{fixed} is fixed by the skill; leave it out"));
-    }
-    // A caller chooses the keys of an object that is spread, and another argument may be a hidden one.
-    let name_of = |argument: &'_ String| {
-        endpoint
-            .arguments
-            .get(argument)
-            .and_then(|it| it.name.clone())
-            .unwrap_or_else(|| argument.clone())
-    };
-    let spread =
-        endpoint.arguments.iter().filter(|(_, placement)| placement.style == Some(Style::Spread));
-    for (argument, _) in spread {
-        let members: Members = arguments
-            .get(argument)
-            .and_then(|it| serde_json::from_str(it.get()).ok())
-            .unwrap_or_default();
-        let mut others = arguments.keys().filter(|other| *other != argument).map(name_of);
-        if let Some(other) = others.find(|other| members.contains_key(other)) {
-            return Err(format!(
-                "{argument} must not have the key {other}, which is an argument of its own"
-            ));
-        }
-    }
-    Ok(())
 }
 
 /// The error is about the arguments. The `fixed` headers win over them.
@@ -130,10 +97,13 @@ pub(super) async fn build(
     endpoint: &Endpoint,
     mut url: Url,
     fixed: &HeaderMap,
+    reserved: &ReservedNames,
     arguments: Members<'_>,
 ) -> Result<RequestBuilder, String> {
-    let Sorted { query, cookies, mut headers, body } = Sorted::new(endpoint, arguments.clone())?;
-    check_overrides_nothing(endpoint, &url, &arguments, &query)?;
+    let RequestParts { query, cookies, mut headers, body } =
+        RequestParts::new(endpoint, arguments.clone())?;
+    reserved.check_query(&url, &query)?;
+    reserved.check_spread(endpoint, &arguments)?;
     if !query.is_empty() {
         url.query_pairs_mut().extend_pairs(query);
     }

@@ -7,16 +7,18 @@ use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 use reqwest::{Client, RequestBuilder};
+use skillway_contracts::Contract;
 use skillway_contracts::json::Members;
-use skillway_contracts::model::{Effect, Endpoint, Reply};
+use skillway_contracts::model::{Endpoint, Reply};
 use skillway_worker::Call;
 use url::Url;
 
 use super::mapping::Mapping;
 use super::reply::Failure;
 use super::request;
+use super::reserved::ReservedNames;
 use super::template::UrlTemplate;
-use crate::environment::Environment;
+use crate::environment::Secrets;
 use crate::oauth::{self, SendError, Sent, Tokens};
 use crate::web::{self, cause_of, client};
 
@@ -33,6 +35,7 @@ pub(super) struct Source {
     client: Client,
     tokens: Option<Arc<Tokens>>,
     url: UrlTemplate,
+    reserved: ReservedNames,
     headers: HeaderMap,
     timeout: Option<Duration>,
     health_url: Option<Url>,
@@ -56,39 +59,44 @@ impl Source {
     pub(super) fn new(
         index: usize,
         endpoint: &Endpoint,
-        effect: Effect,
-        environment: &mut Environment,
+        contract: &Contract,
+        secrets: &mut Secrets,
     ) -> Result<Self, String> {
-        Self::resolve(index, endpoint, effect, environment)
+        Self::resolve(index, endpoint, contract, secrets)
             .map_err(|cause| format!("endpoint {}: {cause}", index + 1))
     }
 
     fn resolve(
         index: usize,
         endpoint: &Endpoint,
-        effect: Effect,
-        environment: &mut Environment,
+        contract: &Contract,
+        secrets: &mut Secrets,
     ) -> Result<Self, String> {
-        let mut headers = web::fixed_headers(&endpoint.headers, environment)?;
+        let mut headers = web::fixed_headers(&endpoint.headers, secrets)?;
         let accepted = if endpoint.reply == Reply::Json {
             "application/json"
         } else {
             "application/json, */*;q=0.8"
         };
         headers.entry(ACCEPT).or_insert(HeaderValue::from_static(accepted));
-        let tokens = endpoint.auth.as_ref().map(|auth| Tokens::shared(&auth.oauth2, environment));
+        let tokens = endpoint.auth.as_ref().map(|auth| Tokens::shared(&auth.oauth2, secrets));
         let health_url = endpoint.health.as_ref().map(|url| {
-            UrlTemplate::new(url, environment)?.render(&mut Members::new(), &endpoint.arguments)
+            UrlTemplate::new(url, secrets)?.render(&mut Members::new(), &endpoint.arguments)
         });
+        let url = UrlTemplate::new(&endpoint.url, secrets)?;
         Ok(Self {
             index,
             endpoint: endpoint.clone(),
             mapping: Mapping::new(endpoint)?,
             // After a redirect, a refused connection would no longer prove that a write was not sent.
-            client: client(endpoint.connect_timeout_ms.unwrap_or(2000), effect.is_retry_safe())
-                .map_err(|e| cause_of(&e))?,
+            client: client(
+                endpoint.connect_timeout_ms.unwrap_or(2000),
+                contract.effect().is_retry_safe(),
+            )
+            .map_err(|e| cause_of(&e))?,
             tokens: tokens.transpose()?,
-            url: UrlTemplate::new(&endpoint.url, environment)?,
+            reserved: ReservedNames::new(contract, endpoint, &url, &headers),
+            url,
             headers,
             timeout: endpoint.timeout_ms.map(Duration::from_millis),
             health_url: health_url.transpose()?,
@@ -110,20 +118,17 @@ impl Source {
             headers.insert("idempotency-key", key);
         }
         headers.extend(self.headers.clone());
-        request::build(&self.client, &self.endpoint, url, &headers, arguments).await
+        request::build(&self.client, &self.endpoint, url, &headers, &self.reserved, arguments).await
     }
 
     /// It may take `share`, unless the endpoint has its own timeout.
     pub(super) async fn send(
         &self,
-        mut request: RequestBuilder,
+        request: RequestBuilder,
         share: Option<Duration>,
     ) -> Result<Sent, SendError> {
-        let limit = self.timeout.or(share);
-        if let Some(limit) = limit {
-            request = request.timeout(limit);
-        }
-        oauth::send(self.tokens.as_ref(), request, limit.unwrap_or(Duration::MAX)).await
+        let deadline = self.timeout.or(share).map(|limit| Instant::now() + limit);
+        oauth::send(self.tokens.as_ref(), request, deadline.map(Into::into)).await
     }
 
     pub(super) fn has_health_url(&self) -> bool {

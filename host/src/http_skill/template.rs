@@ -4,23 +4,28 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use skillway_contracts::json::Members;
 use skillway_contracts::model::{Place, Placement, Style};
-use url::Url;
+use url::{Url, form_urlencoded};
 
-use super::values::{plain, texts};
-use crate::environment::{Environment, encode};
+use super::values::{pairs, plain, texts};
+use crate::environment::{Secrets, encode, is_unset_credential};
 
 /// A URL with holes for arguments.
 pub(super) struct UrlTemplate {
     start: String,
     /// Each argument's name, and the text after it.
     holes: Vec<(String, String)>,
+    /// The names in its query as it was written, which no argument may set.
+    pub(super) fixed_names: Vec<String>,
 }
 
 impl UrlTemplate {
-    pub(super) fn new(written: &str, environment: &mut Environment) -> Result<Self, String> {
+    pub(super) fn new(written: &str, secrets: &mut Secrets) -> Result<Self, String> {
+        let query = written.split_once('?').map_or("", |(_, query)| query);
+        let pairs = form_urlencoded::parse(query.as_bytes());
+        let fixed_names = pairs.map(|(name, _)| name.into()).collect();
         let written = without_unset_pairs(written);
         let mut text = written.as_str();
-        let mut template = Self { start: String::new(), holes: Vec::new() };
+        let mut template = Self { start: String::new(), holes: Vec::new(), fixed_names };
         let mut in_query = false;
         loop {
             let literal = template.holes.last_mut().map_or(&mut template.start, |hole| &mut hole.1);
@@ -33,8 +38,8 @@ impl UrlTemplate {
             in_query |= before.contains('?');
             *literal += before.strip_suffix('$').unwrap_or(before);
             match before.ends_with('$') {
-                true if in_query => *literal += &encode(&environment.get(name)?),
-                true => *literal += &environment.get(name)?,
+                true if in_query => *literal += &encode(&secrets.get(name)?),
+                true => *literal += &secrets.get(name)?,
                 false => template.holes.push((name.into(), String::new())),
             }
             text = after;
@@ -51,6 +56,10 @@ impl UrlTemplate {
             return Err("its url would let an argument choose the host".into());
         }
         Ok(template)
+    }
+
+    pub(super) fn takes(&self, argument: &str) -> bool {
+        self.holes.iter().any(|(name, _)| name == argument)
     }
 
     pub(super) fn origin(&self) -> Option<url::Origin> {
@@ -73,7 +82,7 @@ impl UrlTemplate {
             )?;
             url += after;
         }
-        arguments.retain(|name, _| self.holes.iter().all(|hole| hole.0 != *name));
+        arguments.retain(|name, _| !self.takes(name));
         Url::parse(&url).map_err(|error| format!("the arguments do not make a URL: {error}"))
     }
 }
@@ -81,8 +90,7 @@ impl UrlTemplate {
 /// `url` without the pairs of its query that need an optional variable which is not set.
 fn without_unset_pairs(url: &str) -> String {
     let Some((address, query)) = url.split_once('?') else { return url.into() };
-    let pairs: Vec<&str> =
-        query.split('&').filter(|pair| !Environment::lacks_optional(pair)).collect();
+    let pairs: Vec<&str> = query.split('&').filter(|pair| !is_unset_credential(pair)).collect();
     if pairs.is_empty() { address.into() } else { format!("{address}?{}", pairs.join("&")) }
 }
 
@@ -106,6 +114,17 @@ fn filling(
                 .collect(),
             "/",
         ),
+        Some(spread @ Placement { style: Some(Style::Spread), separator, .. })
+            if value.get().starts_with('{') =>
+        {
+            let escaped =
+                |(key, text): &(String, String)| format!("{}={}", encode(key), encode(text));
+            let members = Vec::from_iter(pairs(name, value, Some(spread)).iter().map(escaped));
+            if members.is_empty() {
+                return Err(missing());
+            }
+            return Ok(members.join(separator.as_deref().unwrap_or(",")));
+        }
         Some(Placement { style, separator, .. }) => {
             (texts(value, *style, None), separator.as_deref().unwrap_or(","))
         }
@@ -128,7 +147,7 @@ mod tests {
 
     fn render(template: &str, arguments: &str) -> Result<String, String> {
         let mut arguments = serde_json::from_str(arguments).unwrap();
-        let url = UrlTemplate::new(template, &mut Environment::default())?
+        let url = UrlTemplate::new(template, &mut Secrets::default())?
             .render(&mut arguments, &IndexMap::new())?;
         Ok(url.into())
     }

@@ -96,6 +96,9 @@ impl File {
             Some(_) => serde_json::from_str(value.get()).map_err(|_| form())?,
             None => Written { text: plain(value), ..Written::default() },
         };
+        if written.filename.as_ref().is_some_and(|it| it.contains(char::is_control)) {
+            return Err(format!("{name}.filename must be one line of text"));
+        }
         let content = match (written.text, written.base64) {
             (Some(text), None) => text.into(),
             (None, Some(encoded)) => {

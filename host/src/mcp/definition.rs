@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use indexmap::IndexSet;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use skillway_contracts::json::sha256;
@@ -27,7 +28,7 @@ pub(super) struct Tools {
     /// Those that are to be served.
     pub(super) served: Vec<Tool>,
     /// The names of all.
-    pub(super) names: Vec<String>,
+    pub(super) names: IndexSet<String>,
     /// By a name for `status`, those that cannot be served, and why.
     pub(super) refused: Vec<(String, String)>,
 }
@@ -42,7 +43,7 @@ pub(super) fn read_all(server: &Server, definitions: &[Box<RawValue>]) -> Tools 
             tools.refused.push((place, "its definition has no name, or cannot be read".into()));
             continue;
         };
-        if tools.names.iter().any(|known| known == name) {
+        if !tools.names.insert(name.into()) {
             let place = format!("{}.tool_{}", server.domain, index + 1);
             tools.refused.push((
                 place,
@@ -50,7 +51,6 @@ pub(super) fn read_all(server: &Server, definitions: &[Box<RawValue>]) -> Tools 
             ));
             continue;
         }
-        tools.names.push(name.into());
         if server.serves(name) {
             wanted.push((name.to_owned(), definition));
         }

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 use skillway_contracts::json::Members;
 use skillway_contracts::wrapped::listed_by;
 
@@ -20,15 +20,18 @@ pub(super) struct List {
     pub(super) cut_short: Option<String>,
 }
 
-/// A server that lacks the method has nothing to list.
-pub(super) async fn read(client: &Client, method: &str) -> Result<List, Failure> {
+/// A server that lacks the method has nothing to list. `params` go with the request for each page.
+pub(super) async fn read(
+    client: &Client,
+    method: &str,
+    mut params: Map<String, Value>,
+) -> Result<List, Failure> {
     let member = listed_by(method).unwrap_or_default();
     let mut list = List::default();
     let mut cursors = HashSet::new();
-    let mut params = json!({});
     let mut bytes = 0;
     for _ in 0..MAX_PAGES {
-        let result = match client.request(&Request::new(method, params)).await {
+        let result = match client.request(&Request::new(method, params.clone().into())).await {
             Err(Failure::Refused { code: METHOD_NOT_FOUND, .. }) => return Ok(list),
             // Some servers end a list with an empty cursor, and then refuse it.
             Err(Failure::Refused { .. }) if cursors.contains("\"\"") => return Ok(list),
@@ -53,9 +56,9 @@ pub(super) async fn read(client: &Client, method: &str) -> Result<List, Failure>
             .get("nextCursor")
             .filter(|it| it.get() != "null" && cursors.insert(it.get().to_owned()))
         {
-            Some(cursor) => params = json!({"cursor": cursor}),
+            Some(cursor) => params.insert("cursor".into(), json!(cursor)),
             None => return Ok(list),
-        }
+        };
     }
     list.cut_short = Some(format!("its list of {member} does not end after {MAX_PAGES} pages"));
     Ok(list)

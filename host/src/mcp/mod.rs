@@ -1,5 +1,6 @@
 //! MCP servers as skills: one connection to each, shared by all calls, and made again when it is lost.
 
+mod annotations;
 mod client;
 pub(crate) mod config;
 mod definition;
@@ -19,7 +20,7 @@ use shared::Shared;
 use tokio::time::{sleep, timeout};
 
 use crate::child::{Launch, Process};
-use crate::environment::Environment;
+use crate::environment::Secrets;
 use crate::oauth::Tokens;
 use crate::unit::Reporter;
 use crate::web;
@@ -58,12 +59,13 @@ pub(crate) async fn run(server: Server, reporter: Reporter) {
     reporter.supervise(run_once).await;
 }
 
+/// Returns why it is over, or as an error why it could not begin. So does `connect`.
 async fn run_process(
     shared: &Arc<Shared>,
     launch: &Launch,
     tries_discovery: bool,
 ) -> Result<String, String> {
-    let mut secrets = Environment::default();
+    let mut secrets = Secrets::default();
     let mut process = Process::spawn(&shared.server.domain, launch, &[], true, &mut secrets)?;
     *shared.secrets.lock() = secrets;
     let (output, input) =
@@ -71,7 +73,7 @@ async fn run_process(
     let client = Client::on_stdio(output, input, shared.announcements.clone());
     let ending = tokio::select! {
         reason = process.ended(&shared.has_had_calls) => return Ok(reason),
-        ending = converse(shared, client, tries_discovery) => ending,
+        ending = serve_connection(shared, client, tries_discovery) => ending,
     };
     let reason = match ending {
         Ending::GivenUp(reason) => reason,
@@ -93,7 +95,7 @@ async fn connect(
     let target = target_of(shared, remote)?;
     loop {
         let client = Client::on_http(target.clone(), shared.announcements.clone());
-        match converse(shared, client, tries_discovery).await {
+        match serve_connection(shared, client, tries_discovery).await {
             Ending::Unreachable(reason) => shared.reporter.fail(shared.redact(&reason)),
             Ending::Closed(reason) | Ending::GivenUp(reason) => return Ok(reason),
         }
@@ -102,7 +104,7 @@ async fn connect(
 }
 
 fn target_of(shared: &Shared, remote: &Remote) -> Result<Target, String> {
-    let mut secrets = Environment::default();
+    let mut secrets = Secrets::default();
     let url = secrets.fill(&remote.url)?;
     secrets.hide(&url);
     let headers = web::fixed_headers(&remote.headers, &mut secrets)?;
@@ -122,9 +124,13 @@ fn target_of(shared: &Shared, remote: &Remote) -> Result<Target, String> {
 }
 
 /// Serves over one connection until it fails or the unit is stopped.
-async fn converse(shared: &Arc<Shared>, mut client: Client, tries_discovery: bool) -> Ending {
+async fn serve_connection(
+    shared: &Arc<Shared>,
+    mut client: Client,
+    tries_discovery: bool,
+) -> Ending {
     shared.reporter.waiting("starting; it has not answered the MCP handshake yet");
-    let handshake = timeout(HANDSHAKE_TIMEOUT, client.shake_hands(tries_discovery));
+    let handshake = timeout(HANDSHAKE_TIMEOUT, client.handshake(tries_discovery));
     let introduction = match shared.reporter.stop.run_until_cancelled(handshake).await {
         Some(Ok(Ok(introduction))) => introduction,
         Some(Ok(Err(failure))) => {

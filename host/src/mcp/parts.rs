@@ -11,8 +11,7 @@ use skillway_contracts::wrapped::{DESCRIBE, Part, RESOURCE_NOT_FOUND, listed_by}
 use skillway_worker::{Call, SkillError};
 
 use super::client::{Failure, Introduction, METHOD_NOT_FOUND, Request};
-use super::{Shared, lists};
-use crate::peer_json;
+use super::{Shared, annotations, lists};
 use crate::unit::Provided;
 
 const MAX_INSTRUCTION_BYTES: usize = 16 << 10;
@@ -27,9 +26,15 @@ struct Asked {
 }
 
 pub(super) fn provide(introduction: &Introduction, shared: &Arc<Shared>) -> Vec<Provided> {
+    let server = &shared.server;
     let mut parts = Vec::new();
-    parts.extend(introduction.has("resources").then_some(Part::Resources));
-    parts.extend(introduction.has("prompts").then_some(Part::Prompts));
+    for (part, capability) in [(Part::Resources, "resources"), (Part::Prompts, "prompts")] {
+        if introduction.has(capability)
+            && server.choice_of(part).unwrap_or(!server.names_its_tools())
+        {
+            parts.push(part);
+        }
+    }
     if !parts.is_empty() || introduction.instructions.is_some() {
         parts.push(Part::Server);
     }
@@ -40,7 +45,8 @@ pub(super) fn provide(introduction: &Introduction, shared: &Arc<Shared>) -> Vec<
             let for_calls = shared.clone();
             shared.skill(contract, move |call| serve(for_calls.clone(), part, call))
         };
-        Provided { document, bind: Arc::new(bind) }
+        let needs_open_domain = part != Part::Server && server.choice_of(part).is_none();
+        Provided { needs_open_domain, ..Provided::new(document, bind) }
     };
     parts.into_iter().map(provide).collect()
 }
@@ -57,17 +63,31 @@ async fn serve(shared: Arc<Shared>, part: Part, call: Call) -> Result<Vec<u8>, S
         return Ok(describe(&shared).to_string().into());
     }
     if let Some(member) = listed_by(&method) {
-        let list = lists::read(&*shared.client_for(&call)?, &method).await;
+        let _running = shared.calls.token();
+        let list =
+            lists::read(&*shared.client_for(&call)?, &method, shared.context_of(&call)).await;
         let list = list.map_err(|failure| error_of(&shared, &method, &failure))?;
+        if let Some(why) = &list.cut_short {
+            tracing::warn!("{}: {why}, so only the first are listed", shared.server.domain);
+        }
         // Read again, so that an item which the router could not parse is left out here.
-        let items =
+        let read =
             list.items.iter().filter_map(|item| serde_json::from_str::<Value>(item.get()).ok());
-        return Ok(json!({member: Vec::from_iter(items)}).to_string().into());
+        let mut items = Vec::from_iter(read);
+        items.iter_mut().for_each(annotations::drop_unsound);
+        return Ok(json!({member: items}).to_string().into());
     }
     // Only the worker says who is calling.
     params.shift_remove("_meta");
     match shared.ask(&call, Request::new(&method, params.into())).await? {
-        Ok(result) => Ok(peer_json::with_unique_keys(&result)?.as_bytes().into()),
+        Ok(result) => {
+            let mut result: Value = serde_json::from_str(result.get())?;
+            let messages = result.get_mut("messages").and_then(Value::as_array_mut);
+            for block in messages.into_iter().flatten().filter_map(|it| it.get_mut("content")) {
+                annotations::drop_unsound(block);
+            }
+            Ok(result.to_string().into())
+        }
         Err(Failure::Refused { code: METHOD_NOT_FOUND, .. }) if method == "completion/complete" => {
             Ok(json!({"completion": {"values": []}}).to_string().into())
         }
@@ -95,6 +115,10 @@ fn error_of(shared: &Shared, method: &str, failure: &Failure) -> SkillError {
             SkillError::new(RESOURCE_NOT_FOUND, shared.redact(message))
         }
         Failure::Refused { message, .. } => SkillError::new("server_error", shared.redact(message)),
+        // One resource that is too large says nothing of the others.
+        Failure::Unreadable(_) => {
+            SkillError::new("server_error", shared.redact(&failure.to_string()))
+        }
         _ => shared.error_of(failure),
     }
 }

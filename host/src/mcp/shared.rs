@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use serde_json::{Map, Value};
 use skillway_contracts::Contract;
 use skillway_worker::{Call, Health, Skill, SkillError};
 use tokio_util::task::TaskTracker;
 
 use super::client::{Announcements, Answer, Client, Failure, Request};
 use super::config::Server;
-use crate::environment::Environment;
+use crate::environment::Secrets;
 use crate::unit::{HEALTH_EVERY, Reporter};
 
 const INVALID_PARAMS: i64 = -32602;
@@ -23,7 +24,7 @@ pub(super) struct Shared {
     /// Present once the server has listed its tools.
     pub(super) client: Mutex<Option<Arc<Client>>>,
     pub(super) instructions: Mutex<Option<String>>,
-    pub(super) secrets: Mutex<Environment>,
+    pub(super) secrets: Mutex<Secrets>,
     pub(super) calls: TaskTracker,
     /// Over this connection.
     pub(super) has_had_calls: AtomicBool,
@@ -75,6 +76,22 @@ impl Shared {
         })
     }
 
+    /// The parameters that tell the server who is calling, if its entry asks for that.
+    pub(super) fn context_of(&self, call: &Call) -> Map<String, Value> {
+        if !self.server.forwards_context {
+            return Map::new();
+        }
+        let context = [
+            ("skillway/caller", Some(call.caller())),
+            ("skillway/user", call.user()),
+            ("skillway/session", call.session()),
+            ("skillway/idempotency-key", call.idempotency_key()),
+        ];
+        let known =
+            context.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into())));
+        Map::from_iter([("_meta".into(), Value::Object(known.collect()))])
+    }
+
     /// Sends a request on behalf of `call`. The outer error means that it was not sent, or was cancelled.
     pub(super) async fn ask(
         &self,
@@ -83,16 +100,8 @@ impl Shared {
     ) -> Result<Answer, SkillError> {
         let _running = self.calls.token();
         let client = self.client_for(call)?;
-        if self.server.forwards_context {
-            let context = [
-                ("skillway/caller", Some(call.caller())),
-                ("skillway/user", call.user()),
-                ("skillway/session", call.session()),
-                ("skillway/idempotency-key", call.idempotency_key()),
-            ];
-            for (key, value) in context.into_iter().filter_map(|(key, value)| Some((key, value?))) {
-                request.params["_meta"][key] = value.into();
-            }
+        if let Some(params) = request.params.as_object_mut() {
+            params.extend(self.context_of(call));
         }
         self.has_had_calls.store(true, Ordering::SeqCst);
         // Dropping the request is what tells the server that it is cancelled.
@@ -115,7 +124,7 @@ impl Shared {
             Failure::Refused { .. } | Failure::Status(_) | Failure::Unreadable(_) => {
                 SkillError::fault(detail)
             }
-            Failure::NotSent(_) | Failure::SessionLost | Failure::Lost(_) => {
+            Failure::NotSent(_) | Failure::Lost(_) => {
                 self.announcements.tools.notify_one();
                 let fault = SkillError::fault(format!("the MCP server was lost: {detail}"));
                 if matches!(failure, Failure::Lost(_)) { fault } else { fault.not_started() }

@@ -8,10 +8,10 @@ use skillway_contracts::Contract;
 use skillway_contracts::json::{Members, has_long_integer};
 use skillway_worker::{Call, SkillError};
 
-use super::Shared;
 use super::client::Request;
 use super::config::Transport;
 use super::definition::Tool;
+use super::{Shared, annotations};
 use crate::peer_json;
 use crate::unit::Provided;
 
@@ -46,7 +46,7 @@ pub(super) fn provide(tool: Tool, shared: &Arc<Shared>) -> Provided {
             Transport::Http(_) => skill,
         }
     };
-    Provided { document, bind: Arc::new(bind) }
+    Provided::new(document, bind)
 }
 
 fn mirrored_arguments(schema: &Value, pointer: &str) -> Vec<(String, String)> {
@@ -138,7 +138,9 @@ fn blocks_of(content: Option<Value>) -> Vec<Value> {
     let as_block = |item| match item {
         Value::Object(mut block) => {
             block.retain(|_, value| !value.is_null());
-            block.into()
+            let mut block = block.into();
+            annotations::drop_unsound(&mut block);
+            block
         }
         Value::String(text) => json!({"type": "text", "text": text}),
         other => json!({"type": "text", "text": other.to_string()}),

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexSet;
+use serde_json::Map;
 use skillway_contracts::json::sha256;
 use skillway_contracts::text::nearest;
 use skillway_proto::NOT_ANSWERING;
@@ -24,13 +26,13 @@ const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_MISSES: u32 = 3;
 
 /// What was made of the last list.
-struct Offer {
+struct Listing {
     digest: String,
     skills: Vec<Provided>,
     refused: Vec<(String, String)>,
 }
 
-impl Offer {
+impl Listing {
     fn digest_of(list: &List) -> String {
         let texts = list.items.iter().map(|item| item.get()).chain(list.cut_short.as_deref());
         sha256(&Vec::from_iter(texts.map(str::as_bytes)))
@@ -50,21 +52,31 @@ impl Offer {
         Self { digest, skills, refused }
     }
 
-    fn make(&self, shared: &Shared, client: &Arc<Client>) {
+    fn publish(&self, shared: &Shared, client: &Arc<Client>) {
         *shared.client.lock() = Some(client.clone());
         shared.reporter.provide(self.skills.clone(), self.refused.clone());
     }
 }
 
 /// A misspelt name would leave a write to be retried, or a tool that should be off served.
-fn warn_of_misspelt_names(shared: &Shared, names: &[String]) {
-    for unknown in shared.server.named_tools().filter(|name| !names.contains(name)) {
+fn warn_of_misspelt_names(shared: &Shared, names: &IndexSet<String>) {
+    for unknown in shared.server.named_tools().filter(|name| !names.contains(*name)) {
         if let [meant] = nearest(unknown, names.iter().map(String::as_str), 1)[..] {
             tracing::warn!(
                 "{}: mcp.json names {unknown:?}, which is no tool of this server; did you mean {meant}?",
                 shared.server.domain
             );
         }
+    }
+}
+
+/// A server that declares no tools is asked all the same, since some have them, but it need not answer well.
+async fn list_tools(client: &Client, introduction: &Introduction) -> Result<List, Failure> {
+    match lists::read(client, "tools/list", Map::new()).await {
+        Err(Failure::Refused { .. } | Failure::Unreadable(_)) if !introduction.has("tools") => {
+            Ok(List::default())
+        }
+        listed => listed,
     }
 }
 
@@ -75,29 +87,29 @@ pub(super) async fn follow_tools(
     client: &Arc<Client>,
     introduction: &Introduction,
 ) -> String {
-    let mut offer: Option<Offer> = None;
+    let mut listing: Option<Listing> = None;
     let mut misses = 0;
     loop {
-        let listed = timeout(LIST_TIMEOUT, lists::read(client, "tools/list")).await;
+        let listed = timeout(LIST_TIMEOUT, list_tools(client, introduction)).await;
         let is_idle = shared.calls.is_empty();
         let mut pause = RELIST_EVERY;
         match listed {
             Ok(Ok(list)) => {
                 misses = 0;
                 // Checking the definitions costs far more than listing them.
-                offer.take_if(|known| known.digest != Offer::digest_of(&list));
-                offer
-                    .get_or_insert_with(|| Offer::of(list, introduction, shared))
-                    .make(shared, client);
+                listing.take_if(|known| known.digest != Listing::digest_of(&list));
+                listing
+                    .get_or_insert_with(|| Listing::of(list, introduction, shared))
+                    .publish(shared, client);
             }
             Ok(Err(failure)) => {
                 let reason = shared.redact(&format!("it cannot list its tools: {failure}"));
-                match (&offer, failure) {
+                match (&listing, failure) {
                     (None, _) => return reason,
                     // It has answered, so it is there, and its tools most likely still are.
                     (Some(known), Failure::Refused { .. } | Failure::Unreadable(_)) => {
                         tracing::warn!("{}: {reason}; the last list stays", shared.server.domain);
-                        known.make(shared, client);
+                        known.publish(shared, client);
                     }
                     (Some(_), failure) => {
                         misses += 1;

@@ -31,6 +31,10 @@ pub(super) fn add(draft: &mut Draft, body: &Value) -> Result<(), String> {
     };
 
     let fields = plain_fields(document.resolve(media.schema)?);
+    let is_closed = document.resolve(media.schema)?["additionalProperties"] == false;
+    if draft.has_no_usual_body() && is_closed && fields.is_some_and(Map::is_empty) {
+        return Ok(());
+    }
     // A name that the path or query has too must not be merged with it, so then the body stays apart.
     let is_apart = draft.has_no_usual_body()
         || fields.is_none_or(|all| all.keys().any(|name| draft.has(name)));
@@ -105,7 +109,12 @@ fn place_fields(draft: &mut Draft, media: Media, is_body_apart: bool) {
 /// For a body that is text or bytes. Documents often leave `required` off one that is the whole point.
 fn add_file(draft: &mut Draft, body: &Value) -> Result<(), String> {
     let all: Vec<Media> = Media::all_in(body).collect();
-    let Some(first) = all.first() else { return Ok(()) };
+    let Some(first) = all.first() else {
+        if !draft.has_no_usual_body() {
+            draft.endpoint["no_body"] = true.into();
+        }
+        return Ok(());
+    };
     if first.media_type.starts_with("multipart/") {
         return Err(format!("its body is {}, which a skill cannot send", first.media_type));
     }

@@ -7,6 +7,7 @@ use url::Url;
 
 use super::load::FILES;
 use super::{ImportOptions, swagger};
+use crate::environment::replace_variables;
 
 const MAX_REFERENCE_CHAIN: usize = 32;
 const MAX_PARTS: usize = 200;
@@ -72,16 +73,16 @@ impl Document {
 
     /// A schema, and those that it is composed of or refers to.
     pub(super) fn parts_of<'a>(&'a self, schema: &'a Value) -> Vec<&'a Value> {
+        self.parts_by(&["allOf", "anyOf", "oneOf"], schema)
+    }
+
+    /// The same, by way of only these keywords.
+    pub(super) fn parts_by<'a>(&'a self, keywords: &[&str], schema: &'a Value) -> Vec<&'a Value> {
         let mut parts = vec![schema];
         for index in 0..MAX_PARTS {
             let Some(&part) = parts.get(index) else { break };
             parts.extend(part["$ref"].as_str().and_then(|reference| self.lookup(reference).ok()));
-            parts.extend(
-                ["allOf", "anyOf", "oneOf"]
-                    .into_iter()
-                    .filter_map(|it| part[it].as_array())
-                    .flatten(),
-            );
+            parts.extend(keywords.iter().filter_map(|it| part[it].as_array()).flatten());
         }
         parts
     }
@@ -108,7 +109,11 @@ impl Document {
 
     /// A relative server is where the document came from, or for a file wherever a variable says.
     pub(super) fn absolute(&self, server: &str) -> String {
-        if server.contains("://") || server.starts_with("${") {
+        // A placeholder that its authors' tools did not fill in.
+        if server.contains("${") {
+            return format!("${{{}}}", self.variable("base url"));
+        }
+        if server.contains("://") {
             return server.into();
         }
         let beside_document = self.location.join(if server.is_empty() { "/" } else { server });
@@ -121,6 +126,22 @@ impl Document {
                 server.trim_start_matches(['.', '/'])
             ),
         }
+    }
+
+    /// A document is someone else's text, so it must not choose which of the worker's variables are sent.
+    pub(super) fn check_variables(&self, endpoint: &Value) -> Result<(), String> {
+        let own_prefix = self.variable("") + "_";
+        let headers = self.options.headers.iter().map(|(_, value)| value);
+        let given = Vec::from_iter(headers.chain(&self.options.base_url));
+        let check = |name: &str| {
+            let is_given = given.iter().any(|text| text.contains(&format!("${{{name}}}")));
+            if is_given || name.starts_with(&own_prefix) {
+                return Ok(String::new());
+            }
+            Err(format!("it would read the worker's variable {name}"))
+        };
+        let filled = [&endpoint["url"], &endpoint["headers"], &endpoint["auth"]];
+        filled.into_iter().try_for_each(|it| replace_variables(&it.to_string(), check).map(drop))
     }
 
     /// The name of an environment variable for this API.

@@ -22,7 +22,7 @@ impl<'a> Draft<'a> {
             document,
             method: method.into(),
             // Some documents tell operations on one path apart by a fragment, which is never sent.
-            path: path.split('#').next().unwrap_or_default().into(),
+            path: path.split('#').next().unwrap_or_default().replace("${", "%24{"),
             endpoint: json!({"method": method, "url": ""}),
             converter: Converter::new(document, Direction::Request),
             properties: Map::new(),

@@ -36,8 +36,8 @@ pub(super) fn location_of(source: &str) -> Result<Url, String> {
     Url::from_file_path(path).map_err(|()| "it has no absolute path".into())
 }
 
-/// Every `$ref` in the result points into the result.
-pub(super) async fn load(location: &Url, ref_root: Option<&Path>) -> Result<Value, String> {
+/// Every `$ref` in the result points into the result. `location` becomes where any redirects have led.
+pub(super) async fn load(location: &mut Url, ref_root: Option<&Path>) -> Result<Value, String> {
     let own_folder = location.to_file_path().ok().and_then(|path| Some(path.parent()?.to_owned()));
     let chosen = ref_root
         .map(std::fs::canonicalize)
@@ -52,16 +52,18 @@ pub(super) async fn load(location: &Url, ref_root: Option<&Path>) -> Result<Valu
     if !root.is_object() {
         return Err("it is no OpenAPI or Swagger document".into());
     }
+    loader.locations = IndexSet::from([location.clone()]);
     loader.point_inwards(&mut root, location);
     let mut files = vec![Value::Null];
     while let Some(location) = loader.locations.get_index(files.len()).cloned() {
+        let mut found_at = location.clone();
         let read = match loader.check_may_read(&location, files.len()) {
-            Ok(()) => loader.read(&location).await,
+            Ok(()) => loader.read(&mut found_at).await,
             Err(why) => Err(why),
         };
         files.push(match read {
             Ok(mut content) => {
-                loader.point_inwards(&mut content, &location);
+                loader.point_inwards(&mut content, &found_at);
                 json!({name_of(&location): content})
             }
             Err(why) => {
@@ -108,7 +110,7 @@ impl Loader {
         })
     }
 
-    async fn read(&mut self, location: &Url) -> Result<Value, String> {
+    async fn read(&mut self, location: &mut Url) -> Result<Value, String> {
         let too_large = || format!("it is over the limit of {MAX_BYTES} bytes");
         let body = if location.scheme() == "file" {
             let path = location.to_file_path().unwrap_or_default();
@@ -134,7 +136,7 @@ impl Loader {
         }
     }
 
-    async fn fetch(&self, location: &Url) -> Result<Option<Body>, String> {
+    async fn fetch(&self, location: &mut Url) -> Result<Option<Body>, String> {
         let failed = |error: reqwest::Error| web::cause_of(&error);
         let request =
             web::client(10_000, true).map_err(failed)?.get(location.clone()).timeout(FETCH_TIMEOUT);
@@ -143,6 +145,7 @@ impl Loader {
             .send()
             .await
             .map_err(failed)?;
+        location.clone_from(response.url());
         match response.status() {
             status if status.is_success() => {
                 Body::read(response, self.bytes_left).await.map_err(failed)

@@ -58,8 +58,8 @@ impl Imported {
 
 /// Reads a JSON or YAML document, from a file or a URL.
 pub async fn import(source: &str, options: &ImportOptions) -> Result<Vec<Imported>, String> {
-    let location = load::location_of(source)?;
-    let root = load::load(&location, options.ref_root.as_deref()).await?;
+    let mut location = load::location_of(source)?;
+    let root = load::load(&mut location, options.ref_root.as_deref()).await?;
     let document = Document::new(root, location, options)?;
     let (operations, unreadable) = operations_in(&document)?;
 

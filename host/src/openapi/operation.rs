@@ -3,7 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 use skillway_contracts::text::clip;
-use skillway_contracts::{Contract, parse_version};
+use skillway_contracts::{Contract, MAX_CONTRACT_BYTES, parse_version};
 
 use super::draft::Draft;
 use super::media::{Media, is_file};
@@ -36,6 +36,9 @@ fn check_or_repair(
     omissions: &mut Vec<String>,
 ) -> Result<Contract, String> {
     check(document).or_else(|why| {
+        if document.to_string().len() > MAX_CONTRACT_BYTES {
+            return Err(why);
+        }
         let assumed = repair(&mut document[key]);
         if assumed.is_empty() {
             return Err(why);
@@ -69,6 +72,11 @@ impl Operation<'_> {
         let mut draft = Draft::new(self.document, &self.method, self.path);
         let base_url = self.base_url();
         let credentials = credentials(self.document, spec, &base_url)?;
+        omissions.extend(
+            credentials.undefined.iter().map(|name| {
+                format!("the security scheme {name}, which the document does not define")
+            }),
+        );
         draft.endpoint["headers"] = credentials.headers.into();
         if let Some(oauth2) = credentials.oauth2 {
             draft.endpoint["auth"] = json!({"oauth2": oauth2});
@@ -82,6 +90,7 @@ impl Operation<'_> {
         }
         draft.endpoint["url"] = url.into();
         let (endpoint, input) = draft.finish()?;
+        self.document.check_variables(&endpoint)?;
 
         let mut document = json!({
             "domain": self.document.domain,

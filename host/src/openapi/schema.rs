@@ -90,7 +90,19 @@ impl<'a> Converter<'a> {
     /// Whether a property never travels in this direction.
     pub(super) fn is_absent(&self, property: &Value) -> bool {
         let marker = if self.direction == Direction::Request { "readOnly" } else { "writeOnly" };
-        self.document.parts_of(property).iter().any(|part| part[marker] == true)
+        let is_marked = |schema: &Value| {
+            self.document.parts_by(&["allOf"], schema).iter().any(|part| part[marker] == true)
+        };
+        let are_all_marked = |alternatives: &Vec<Value>| {
+            let mut real = alternatives.iter().filter(|it| it["type"] != "null").peekable();
+            real.peek().is_some() && real.all(is_marked)
+        };
+        let parts = self.document.parts_by(&["allOf"], property);
+        let mut unions = parts
+            .iter()
+            .flat_map(|part| [&part["anyOf"], &part["oneOf"]])
+            .filter_map(Value::as_array);
+        is_marked(property) || unions.any(are_all_marked)
     }
 
     /// Those that `schema` has by way of anything that it is composed of.

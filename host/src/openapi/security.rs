@@ -12,6 +12,15 @@ pub(super) struct Credentials {
     /// Each `name=${VARIABLE}`.
     pub(super) query: Vec<String>,
     pub(super) oauth2: Option<Value>,
+    /// The schemes that are named, and defined nowhere.
+    pub(super) undefined: Vec<String>,
+}
+
+impl Credentials {
+    fn sets_authorization(&self) -> bool {
+        let mut headers = self.headers.keys();
+        self.oauth2.is_some() || headers.any(|name| name.eq_ignore_ascii_case("authorization"))
+    }
 }
 
 /// The first of the operation's alternatives that can be expressed, and the headers that the user has given.
@@ -21,24 +30,30 @@ pub(super) fn credentials(
     base_url: &str,
 ) -> Result<Credentials, String> {
     let listed = operation.get("security").unwrap_or(&document.root["security"]).as_array();
-    let (none, alternatives): (Vec<_>, Vec<_>) = listed
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_object)
-        .partition(|schemes| schemes.is_empty());
-    let is_optional = !none.is_empty();
+    let alternatives = Vec::from_iter(listed.into_iter().flatten().filter_map(Value::as_object));
+    let is_optional = alternatives.iter().any(|schemes| schemes.is_empty());
     let given = &document.options.headers;
     let is_given = |name: &str| given.iter().any(|(header, _)| header.eq_ignore_ascii_case(name));
 
-    let attempts =
-        alternatives.into_iter().map(|schemes| all_of(document, schemes, is_optional, base_url));
-    let (sound, unsound): (Vec<_>, Vec<_>) = attempts.partition(Result::is_ok);
-    let needs_one = !is_optional && !is_given("authorization");
-    let first = sound.into_iter().chain(unsound.into_iter().filter(|_| needs_one)).next();
-    let mut credentials = first.unwrap_or_else(|| Ok(Credentials::default()))?;
-    if is_given("authorization") {
-        credentials = Credentials::default();
+    let mut expressible = Vec::new();
+    let mut obstacle = None;
+    for schemes in alternatives.into_iter().filter(|schemes| !schemes.is_empty()) {
+        match all_of(document, schemes, is_optional, base_url) {
+            Ok(credentials) => expressible.push(credentials),
+            Err(why) => obstacle = obstacle.or(Some(why)),
+        }
     }
+    expressible.sort_by_key(|credentials| credentials.undefined.len());
+    let mut credentials = if is_given("authorization") {
+        // It stands for that part of an alternative which would have set it, or else for all of them.
+        let replaced = expressible.into_iter().find(Credentials::sets_authorization);
+        Credentials { oauth2: None, ..replaced.unwrap_or_default() }
+    } else {
+        match (expressible.into_iter().next(), obstacle) {
+            (None, Some(why)) if !is_optional => return Err(why),
+            (first, _) => first.unwrap_or_default(),
+        }
+    };
     credentials.headers.retain(|name, _| !is_given(name));
     credentials
         .headers
@@ -55,6 +70,10 @@ fn all_of(
     let mut credentials = Credentials::default();
     for (name, scopes) in schemes {
         let scheme = document.resolve(&document.root["components"]["securitySchemes"][name])?;
+        if scheme.is_null() {
+            credentials.undefined.push(name.clone());
+            continue;
+        }
         let text = |key: &str| scheme[key].as_str().unwrap_or_default();
         let secret =
             format!("${{{}{}}}", document.variable(name), if is_optional { ":-" } else { "" });

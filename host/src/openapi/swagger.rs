@@ -13,10 +13,14 @@ const NOT_OF_THE_SCHEMA: [&str; 6] =
 pub(super) fn upgrade_root(root: &mut Value) {
     let base_path = root["basePath"].as_str().unwrap_or_default();
     let schemes = root["schemes"].as_array().filter(|all| !all.is_empty());
-    let scheme =
-        if schemes.is_none_or(|all| all.contains(&"https".into())) { "https" } else { "http" };
+    let scheme = match schemes {
+        // The one by which the document came.
+        None => "",
+        Some(all) if all.contains(&"https".into()) => "https:",
+        Some(_) => "http:",
+    };
     let host = root["host"].as_str().filter(|host| !host.is_empty());
-    let url = host.map_or_else(|| base_path.into(), |host| format!("{scheme}://{host}{base_path}"));
+    let url = host.map_or_else(|| base_path.into(), |host| format!("{scheme}//{host}{base_path}"));
     root["servers"] = json!([{"url": url}]);
 
     let definitions = root["securityDefinitions"].as_object().into_iter().flatten();

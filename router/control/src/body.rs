@@ -71,8 +71,14 @@ pub async fn json<T: DeserializeOwned>(body: axum::body::Body) -> Result<T, Fail
         failure.detail = failure.detail.replace("the arguments", "the body");
         failure
     })?;
-    let value = skillway_contracts::json::parse_file(if body.is_empty() { b"{}" } else { &body });
+    let text = if body.is_empty() { b"{}" } else { &body[..] };
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    let value = skillway_contracts::json::parse(text);
     let value = value.map_err(|error| bad_request(format!("the body is not JSON: {error}")))?;
+    // Only the text has all the digits of a raw member. The value gives the better message.
+    if let Ok(typed) = serde_json::from_slice(text) {
+        return Ok(typed);
+    }
     serde_path_to_error::deserialize(value).map_err(|error| {
         bad_request(skillway_contracts::text::clip(
             error.to_string().trim_start_matches(".: "),

@@ -68,7 +68,7 @@ impl Port {
     ) -> Result<Arc<Caller>, Failure> {
         if self.shared.settings.directory.load().is_open() {
             let is_local = self.is_loopback && !guard::is_forwarded(request);
-            return Caller::anonymous(is_local).as_named_in(&request.headers);
+            return Caller::anonymous(is_local).with_user_from(&request.headers);
         }
         let known = self
             .shared
@@ -84,7 +84,7 @@ impl Port {
                     "this router needs a key, a token or a client certificate",
                 )
             })?
-            .as_named_in(&request.headers)
+            .with_user_from(&request.headers)
     }
 
     fn public_url(&self, request: &Parts) -> String {

@@ -11,10 +11,11 @@ use super::{Client, Failure, Request, STATELESS_REVISION, notification};
 
 const LAST_REVISION_WITH_SESSIONS: &str = "2025-11-25";
 /// After this long with no answer to `server/discover`, `initialize` is sent as well.
-const DISCOVERY_PATIENCE: Duration = Duration::from_secs(5);
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What a server says of itself.
 pub(in crate::mcp) struct Introduction {
+    is_stateless: bool,
     capabilities: Value,
     pub(in crate::mcp) instructions: Option<String>,
 }
@@ -22,6 +23,7 @@ pub(in crate::mcp) struct Introduction {
 impl Introduction {
     fn of(result: &Value) -> Self {
         Self {
+            is_stateless: false,
             capabilities: result["capabilities"].clone(),
             instructions: result["instructions"].as_str().map(String::from),
         }
@@ -48,7 +50,7 @@ fn parse(result: &RawValue) -> Value {
 }
 
 impl Client {
-    pub(in crate::mcp) async fn shake_hands(
+    pub(in crate::mcp) async fn handshake(
         &mut self,
         tries_discovery: bool,
     ) -> Result<Introduction, Failure> {
@@ -61,11 +63,11 @@ impl Client {
         let outcome = if tries_discovery {
             self.discover_or_initialize().await
         } else {
-            self.initialize().await.map(|it| (it, false))
+            self.initialize().await
         };
         match (outcome, &self.http) {
-            (Ok((introduction, is_stateless)), _) => {
-                self.is_stateless = is_stateless;
+            (Ok(introduction), _) => {
+                self.is_stateless = introduction.is_stateless;
                 Ok(introduction)
             }
             // That is how a server on the HTTP+SSE transport of 2024-11-05 answers a POST.
@@ -79,26 +81,25 @@ impl Client {
         }
     }
 
-    /// Returns also whether the server is stateless.
-    async fn discover_or_initialize(&self) -> Result<(Introduction, bool), Failure> {
+    async fn discover_or_initialize(&self) -> Result<Introduction, Failure> {
         let request = Request::new("server/discover", json!({}));
         let discovering = self.request_once(&request, true).map(|answer| {
             let result = parse(&answer.ok()?);
             let revisions = result["supportedVersions"].as_array()?;
             revisions
                 .contains(&STATELESS_REVISION.into())
-                .then(|| (Introduction::of(&result), true))
+                .then(|| Introduction { is_stateless: true, ..Introduction::of(&result) })
         });
         let mut discovering = std::pin::pin!(discovering);
-        let early = timeout(DISCOVERY_PATIENCE, &mut discovering).await;
+        let early = timeout(DISCOVERY_TIMEOUT, &mut discovering).await;
         if let Ok(Some(discovered)) = early {
             return Ok(discovered);
         }
         match self.initialize().await {
-            Ok(introduction) => Ok((introduction, false)),
+            Ok(introduction) => Ok(introduction),
             // A server that was only slow to start has answered both by now.
             Err(failure) if early.is_err() => {
-                timeout(DISCOVERY_PATIENCE, discovering).await.ok().flatten().ok_or(failure)
+                timeout(DISCOVERY_TIMEOUT, discovering).await.ok().flatten().ok_or(failure)
             }
             Err(failure) => Err(failure),
         }

@@ -8,7 +8,7 @@ use futures_util::TryStreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
-use reqwest::{RequestBuilder, Response};
+use reqwest::RequestBuilder;
 use serde_json::Value;
 use skillway_proto::MAX_MESSAGE_BYTES;
 use tokio::io::AsyncBufRead;
@@ -19,17 +19,17 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use super::inbox::Inbox;
-use super::lines::{Events, too_long};
+use super::lines::{Events, line_feeds_only, too_long};
 use super::{Failure, STATELESS_REVISION, spawn};
-use crate::environment::Environment;
+use crate::environment::Secrets;
 use crate::oauth::{self, SendError, Sent, Tokens};
 use crate::web::{self, Body, cause_of};
 
 const SESSION: &str = "mcp-session-id";
 const REVISION: &str = "mcp-protocol-version";
 const EVENT_STREAM: &str = "text/event-stream";
-/// For a message that nobody waits for, for a token, and for the first event of an older server.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// For a message that nobody waits for, and for the first event of an older server.
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Before a stream that has ended early is taken up again, unless the server says.
 const RESUME_AFTER: Duration = Duration::from_secs(1);
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -55,12 +55,6 @@ pub(super) struct Http {
     older_transport: OnceLock<(Url, AbortOnDropHandle<()>)>,
 }
 
-/// A successful response, with what must be hidden in it.
-struct Reply {
-    response: Response,
-    secrets: Environment,
-}
-
 /// MCP's form for text that a header cannot hold as it is.
 fn header_value(text: &str) -> String {
     let is_plain = text.bytes().all(|byte| byte.is_ascii_graphic() || byte == b' ');
@@ -74,21 +68,21 @@ fn broke_off(error: &(dyn std::error::Error + 'static)) -> Failure {
     Failure::Lost(format!("it broke off: {}", cause_of(error)))
 }
 
-impl Reply {
-    fn is_event_stream(&self) -> bool {
-        web::media_type(&self.response).is_some_and(|it| it.essence_str() == EVENT_STREAM)
-    }
+fn is_event_stream(reply: &Sent) -> bool {
+    web::media_type(&reply.response).is_some_and(|it| it.essence_str() == EVENT_STREAM)
+}
 
-    fn into_events(self) -> (EventStream, Environment) {
-        let bytes = self.response.bytes_stream().map_err(std::io::Error::other);
-        (Events::new(Box::new(StreamReader::new(Box::pin(bytes)))), self.secrets)
-    }
+/// Returns also what must be hidden in them.
+fn events_in(reply: Sent) -> (EventStream, Secrets) {
+    let bytes = reply.response.bytes_stream().map_err(std::io::Error::other);
+    let bytes = bytes.map_ok(line_feeds_only());
+    (Events::new(Box::new(StreamReader::new(Box::pin(bytes)))), reply.secrets)
 }
 
 /// Hands the stream's messages to `inbox` until it ends, or `is_done`.
 async fn relay(
     events: &mut EventStream,
-    secrets: &Environment,
+    secrets: &Secrets,
     inbox: &Inbox,
     is_done: impl Fn() -> bool,
 ) -> Result<(), Failure> {
@@ -116,6 +110,10 @@ impl Http {
         self.target.is_said_to_be_sse
     }
 
+    pub(super) fn has_session(&self) -> bool {
+        self.session.lock().contains_key(SESSION)
+    }
+
     pub(super) fn set_revision(&self, revision: &str) {
         self.session.lock().extend(
             HeaderValue::try_from(revision)
@@ -139,13 +137,8 @@ impl Http {
     }
 
     /// `id` is that of the request, whose own error may come with any status.
-    async fn send(
-        &self,
-        request: RequestBuilder,
-        session: &HeaderMap,
-        id: Option<u64>,
-    ) -> Result<Reply, Failure> {
-        let sent = oauth::send(self.target.tokens.as_ref(), request, PATIENCE).await;
+    async fn send(&self, request: RequestBuilder, id: Option<u64>) -> Result<Sent, Failure> {
+        let sent = oauth::send(self.target.tokens.as_ref(), request, None).await;
         let Sent { response, secrets } = sent.map_err(|error| match error {
             SendError::NoToken(cause) => {
                 Failure::NotSent(format!("there is no access token: {cause}"))
@@ -157,23 +150,12 @@ impl Http {
         })?;
         let status = response.status();
         if status.is_success() {
-            return Ok(Reply { response, secrets });
+            return Ok(Sent { response, secrets });
         }
         let body = Body::read(response, MAX_ERROR_BYTES).await.ok().flatten();
         let text = body.map(|body| secrets.redact(&body.text())).unwrap_or_default();
         let error: Value = serde_json::from_str(&text).unwrap_or_default();
-        let is_about_the_request = id.is_some() && error["id"].as_u64() == id;
-        let blames_session = !is_about_the_request
-            || text.to_lowercase().contains("session")
-            || text.contains("not initialized");
-        // The specification asks for 404. The TypeScript SDK's own examples answer 400.
-        if session.contains_key(SESSION)
-            && [400, 404, 410].contains(&status.as_u16())
-            && blames_session
-        {
-            return Err(Failure::SessionLost);
-        }
-        if is_about_the_request {
+        if id.is_some() && error["id"].as_u64() == id {
             self.inbox.take(&text);
         }
         Err(Failure::Status(status))
@@ -202,8 +184,7 @@ impl Http {
         }
         let json =
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        let reply =
-            self.send(request.headers(json).body(message.to_string()), &session, id).await?;
+        let reply = self.send(request.headers(json).body(message.to_string()), id).await?;
         if method == "initialize" {
             let opened = reply.response.headers().get(SESSION).cloned();
             *self.session.lock() =
@@ -212,14 +193,14 @@ impl Http {
         let is_answered_elsewhere =
             self.older_transport.get().is_some() || reply.response.status() == StatusCode::ACCEPTED;
         match id.filter(|_| !is_answered_elsewhere) {
-            Some(id) if reply.is_event_stream() => self.follow_until_answered(reply, id).await,
+            Some(id) if is_event_stream(&reply) => self.follow_until_answered(reply, id).await,
             Some(_) => Err(self.take_whole(reply).await),
             None => Ok(()),
         }
     }
 
     /// Returns what went wrong if the body held no answer.
-    async fn take_whole(&self, Reply { response, secrets }: Reply) -> Failure {
+    async fn take_whole(&self, Sent { response, secrets }: Sent) -> Failure {
         match Body::read(response, MAX_MESSAGE_BYTES).await {
             Ok(Some(body)) => {
                 self.inbox.take(&secrets.redact(&body.text()));
@@ -233,10 +214,10 @@ impl Http {
     }
 
     /// A server may end the stream early, and expect to be asked for the rest.
-    async fn follow_until_answered(&self, mut reply: Reply, id: u64) -> Result<(), Failure> {
+    async fn follow_until_answered(&self, mut reply: Sent, id: u64) -> Result<(), Failure> {
         let mut resume_from = None;
         loop {
-            let (mut events, secrets) = reply.into_events();
+            let (mut events, secrets) = events_in(reply);
             let ending =
                 relay(&mut events, &secrets, &self.inbox, || !self.inbox.is_waiting_for(id)).await;
             if !self.inbox.is_waiting_for(id) {
@@ -255,18 +236,14 @@ impl Http {
             let session = self.session.lock().clone();
             let request = self.request(Method::GET, &session).header("last-event-id", last_id);
             // Whatever stops this, the request itself may have been carried out.
-            reply = self
-                .send(request, &session, None)
-                .await
-                .ok()
-                .filter(Reply::is_event_stream)
-                .ok_or(unanswered)?;
+            reply =
+                self.send(request, None).await.ok().filter(is_event_stream).ok_or(unanswered)?;
         }
     }
 
     pub(super) async fn post_each(self: Arc<Self>, mut messages: mpsc::Receiver<Value>) {
         while let Some(message) = messages.recv().await {
-            let _ = timeout(PATIENCE, self.post(&message, &[])).await;
+            let _ = timeout(TIMEOUT, self.post(&message, &[])).await;
         }
     }
 
@@ -276,9 +253,9 @@ impl Http {
             return std::future::pending().await;
         }
         let session = self.session.lock().clone();
-        let opened = self.send(self.request(Method::GET, &session), &session, None).await;
+        let opened = self.send(self.request(Method::GET, &session), None).await;
         let reply = match opened {
-            Ok(reply) if reply.is_event_stream() => reply,
+            Ok(reply) if is_event_stream(&reply) => reply,
             Err(failure @ Failure::NotSent(_)) => return Err(failure),
             // It has no such stream, or has lost the session. The next session may have one.
             _ => {
@@ -288,7 +265,7 @@ impl Http {
                 return Ok(());
             }
         };
-        let (mut events, secrets) = reply.into_events();
+        let (mut events, secrets) = events_in(reply);
         relay(&mut events, &secrets, &self.inbox, || false).await
     }
 
@@ -296,9 +273,8 @@ impl Http {
     pub(super) async fn open_event_stream(&self) -> Result<(), Failure> {
         let no_session = HeaderMap::new();
         let opening = async {
-            let reply =
-                self.send(self.request(Method::GET, &no_session), &no_session, None).await.ok()?;
-            let (mut events, secrets) = Some(reply).filter(Reply::is_event_stream)?.into_events();
+            let reply = self.send(self.request(Method::GET, &no_session), None).await.ok()?;
+            let (mut events, secrets) = events_in(Some(reply).filter(is_event_stream)?);
             let first = events.next(&self.inbox).await.ok()?.filter(|it| it.name == "endpoint")?;
             // Credentials must not be taken to another origin.
             let url = self
@@ -309,7 +285,7 @@ impl Http {
                 .filter(|it| it.origin() == self.target.url.origin())?;
             Some((url, events, secrets))
         };
-        let opened = timeout(PATIENCE, opening).await.ok().flatten();
+        let opened = timeout(TIMEOUT, opening).await.ok().flatten();
         let (url, mut events, secrets) =
             opened.ok_or(Failure::NotSent("it has no event stream".into()))?;
         let inbox = self.inbox.clone();
@@ -324,7 +300,7 @@ impl Http {
     pub(super) async fn end_session(&self) {
         let session = self.session.lock().clone();
         if session.contains_key(SESSION) {
-            let _ = self.send(self.request(Method::DELETE, &session), &session, None).await;
+            let _ = self.send(self.request(Method::DELETE, &session), None).await;
         }
     }
 }

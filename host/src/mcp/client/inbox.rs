@@ -160,6 +160,12 @@ impl Inbox {
                 None => self.take_notification(method, &value_of(given("params"))),
             };
         }
+        // A line of a JSON log may quote a request's id too.
+        let has_other_members =
+            message.keys().any(|key| !["id", "result", "error"].contains(&key.as_str()));
+        if has_other_members && !message.contains_key("jsonrpc") {
+            return;
+        }
         let Some(id) = given("id").and_then(|raw| id_in(raw)) else { return };
         match (given("error"), message.get("result")) {
             (Some(error), _) => self.answer(id, Err(refusal(&value_of(Some(error))))),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use skillway_proto::MAX_MESSAGE_BYTES;
 use tokio::io::{self, AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+use tokio_util::bytes::Bytes;
 
 use super::inbox::Inbox;
 
@@ -44,6 +45,26 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
 
 pub(super) fn too_long() -> String {
     format!("it takes over {MAX_MESSAGE_BYTES} bytes")
+}
+
+/// An event stream's lines may end in CR, LF or both. This rewrites its chunks, in order, to use LF.
+pub(super) fn line_feeds_only() -> impl FnMut(Bytes) -> Bytes {
+    let mut follows_return = false;
+    move |chunk| {
+        if !follows_return && !chunk.contains(&b'\r') {
+            return chunk;
+        }
+        let mut rewritten = Vec::with_capacity(chunk.len());
+        for byte in chunk {
+            match byte {
+                b'\r' => rewritten.push(b'\n'),
+                b'\n' if follows_return => {}
+                other => rewritten.push(other),
+            }
+            follows_return = byte == b'\r';
+        }
+        rewritten.into()
+    }
 }
 
 pub(super) struct Event {

@@ -7,6 +7,7 @@ mod handshake;
 mod http;
 mod inbox;
 mod lines;
+mod session;
 mod stdio;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub(super) use inbox::Announcements;
 use inbox::Inbox;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use session::Sessions;
 use skillway_worker::Call;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
@@ -31,7 +33,7 @@ const STATELESS_REVISION: &str = "2026-07-28";
 const OUTBOX: usize = 2048;
 
 /// Why a request has no result.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Failure {
     /// The server has answered with an error.
     Refused { code: i64, message: String },
@@ -41,8 +43,6 @@ pub(super) enum Failure {
     Unreadable(String),
     /// The request has certainly not been carried out.
     NotSent(String),
-    /// It was turned away for its session, which the server does not know.
-    SessionLost,
     /// It may have been carried out.
     Lost(String),
 }
@@ -55,9 +55,6 @@ impl std::fmt::Display for Failure {
             }
             Self::Status(status) => write!(f, "it answered HTTP {status}"),
             Self::Unreadable(cause) => write!(f, "its answer cannot be read: {cause}"),
-            Self::SessionLost => {
-                f.write_str("it does not know the session that it has just opened")
-            }
         }
     }
 }
@@ -86,8 +83,8 @@ pub(super) struct Client {
     http: Option<Arc<Http>>,
     next_id: AtomicU64,
     is_stateless: bool,
-    /// Held while a lost session is replaced. It counts the sessions, so that only one request replaces each.
-    sessions: tokio::sync::Mutex<u64>,
+    /// Held while a session is replaced, so that only one request replaces each.
+    sessions: tokio::sync::Mutex<Sessions>,
     _tasks: Vec<AbortOnDropHandle<()>>,
 }
 
@@ -173,29 +170,7 @@ impl Client {
         }
     }
 
-    /// Dropping the future cancels the request. If the server has lost the session, it is sent again in a new one.
-    pub(super) async fn request(&self, request: &Request<'_>) -> Answer {
-        let session = *self.sessions.lock().await;
-        let answer = self.request_once(request, self.is_stateless).await;
-        if !matches!(answer, Err(Failure::SessionLost)) {
-            return answer;
-        }
-        let mut latest = self.sessions.lock().await;
-        if *latest == session {
-            let renewed = self.initialize().await;
-            renewed.map_err(|failure| {
-                Failure::NotSent(format!(
-                    "its session is lost, and a new one cannot be made: {failure}"
-                ))
-            })?;
-            *latest += 1;
-            self.inbox.announcements.tools.notify_one();
-            self.inbox.announcements.note_resources_and_prompts();
-        }
-        drop(latest);
-        self.request_once(request, self.is_stateless).await
-    }
-
+    /// Dropping the future cancels the request.
     async fn request_once(&self, request: &Request<'_>, is_stateless: bool) -> Answer {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let mut message =

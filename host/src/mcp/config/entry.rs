@@ -62,6 +62,9 @@ pub(super) struct Entry {
     #[serde(rename = "includetools", alias = "enabledtools")]
     include_tools: Option<Vec<String>>,
     tools: Value,
+    /// Other clients keep lists under these two names.
+    pub(super) resources: Value,
+    pub(super) prompts: Value,
     pub(super) effects: BTreeMap<String, Effect>,
     pub(super) replicas: bool,
     #[serde(rename = "forwardcontext")]
@@ -110,6 +113,7 @@ impl Entry {
             let place = keys.find(|key| plain_key(key) == first).map_or(path.clone(), |key| format!("{key}{rest}"));
             match first {
                 "confine" => "confine takes read and write, which are lists of paths, and network and required".into(),
+                _ if rest.is_empty() && (first == "args" || first.ends_with("tools")) => format!("{place} must be a list of strings"),
                 "effects" => format!("{place} must be read, idempotent or write"),
                 _ => format!("{place} has the wrong type; commands, arguments, variables and headers are strings"),
             }
@@ -132,8 +136,16 @@ impl Entry {
     }
 
     /// Copilot calls the list `tools`, where other clients keep other things.
-    pub(super) fn included_tools(&self) -> Option<Vec<String>> {
-        self.include_tools.clone().or_else(|| Vec::deserialize(&self.tools).ok())
+    pub(super) fn included_tools(&self) -> Result<Option<Vec<String>>, String> {
+        let has_a_name = |items: &[Value]| items.iter().any(Value::is_string);
+        let own = match &self.tools {
+            Value::String(name) => Some(vec![name.clone()]),
+            Value::Array(items) if items.is_empty() || has_a_name(items) => {
+                Some(Vec::deserialize(&self.tools).map_err(|_| "tools must be a list of names")?)
+            }
+            _ => None,
+        };
+        Ok(self.include_tools.clone().or(own))
     }
 
     /// Other clients keep settings for signing in with a browser there.

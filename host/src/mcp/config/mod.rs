@@ -9,6 +9,7 @@ use std::path::Path;
 use entry::{Entry, Words};
 use serde_json::Value;
 use skillway_contracts::model::{Auth, Effect};
+use skillway_contracts::wrapped::Part;
 use skillway_contracts::{SkillId, json};
 use variables::Variables;
 
@@ -29,6 +30,8 @@ pub(crate) struct Server {
     excluded_tools: Vec<String>,
     pub(super) replicas: bool,
     pub(super) forwards_context: bool,
+    resources: Option<bool>,
+    prompts: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,6 +58,20 @@ impl Server {
             && self.included_tools.as_ref().is_none_or(|all| all.iter().any(names))
     }
 
+    /// Whoever lists the tools to serve does not expect anything else of the server to be.
+    pub(super) fn names_its_tools(&self) -> bool {
+        self.included_tools.as_ref().is_some_and(|names| !names.iter().any(|name| name == "*"))
+    }
+
+    /// Whether to serve `part`, if its entry says.
+    pub(super) fn choice_of(&self, part: Part) -> Option<bool> {
+        match part {
+            Part::Resources => self.resources,
+            Part::Prompts => self.prompts,
+            Part::Server => None,
+        }
+    }
+
     pub(super) fn named_tools(&self) -> impl Iterator<Item = &String> {
         self.effects.keys().chain(&self.excluded_tools).chain(self.included_tools.iter().flatten())
     }
@@ -68,7 +85,7 @@ pub(crate) fn read(path: &Path) -> Result<Servers, String> {
         return Err(format!("it is over the limit of {MAX_FILE_BYTES} bytes"));
     }
     let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
-    let document =
+    let document: Value =
         json::parse_with_comments(&text).map_err(|error| format!("not JSON: {error}"))?;
     let document = entry::with_plain_keys(&document)?;
     let entries = PLACES.into_iter().find_map(|place| document.pointer(place)?.as_object());
@@ -110,11 +127,13 @@ fn server(key: &str, entry: &Value, variables: &Variables) -> Result<Option<Serv
     Ok(Some(Server {
         domain,
         transport,
-        included_tools: entry.included_tools(),
+        included_tools: entry.included_tools()?,
         excluded_tools: [entry.disabled_tools, entry.exclude_tools].concat(),
         effects: entry.effects,
         replicas: entry.replicas,
         forwards_context: entry.forward_context,
+        resources: entry.resources.as_bool(),
+        prompts: entry.prompts.as_bool(),
     }))
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::environment::Environment;
+use crate::environment::{Secrets, replace_variables};
 
 /// Editors keep the file in one of these, and mean the folder above by the workspace.
 const EDITOR_FOLDERS: [&str; 6] = [".vscode", ".cursor", ".gemini", ".roo", ".zed", ".claude"];
@@ -22,17 +22,9 @@ impl Variables {
         Self { workspace: folder.parent().filter(|_| is_an_editors).unwrap_or(folder).into() }
     }
 
-    /// What is left in it is for [`Environment::fill`], which keeps those values out of messages.
-    pub(super) fn translate(&self, mut text: &str) -> Result<String, String> {
-        let mut translated = String::new();
-        while let Some((before, rest)) = text.split_once("${")
-            && let Some((name, after)) = rest.split_once('}')
-        {
-            translated += before;
-            translated += &self.value_of(name)?;
-            text = after;
-        }
-        Ok(translated + text)
+    /// What is left in it is for [`Secrets::fill`], which keeps those values out of messages.
+    pub(super) fn translate(&self, text: &str) -> Result<String, String> {
+        replace_variables(text, |name| self.value_of(name))
     }
 
     /// The same for a command or an argument, where `~` is the home folder.
@@ -44,7 +36,7 @@ impl Variables {
     }
 
     pub(super) fn path(&self, text: &str) -> Result<PathBuf, String> {
-        Ok(self.workspace.join(Environment::default().fill(&self.translate_word(text)?)?))
+        Ok(self.workspace.join(Secrets::default().fill(&self.translate_word(text)?)?))
     }
 
     fn value_of(&self, name: &str) -> Result<String, String> {

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use skillway_contracts::Version;
 use skillway_contracts::diff::Diff;
 use skillway_registry::VersionState;
@@ -10,7 +11,8 @@ use skillway_registry::VersionState;
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewContract {
-    pub contract: Value,
+    #[schemars(with = "Value")]
+    pub contract: Box<RawValue>,
     /// For review only: consumers are asked, and only an exact pin reaches it.
     #[serde(default)]
     pub draft: bool,

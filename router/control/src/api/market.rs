@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 use skillway_contracts::Version;
 
 use crate::market::Entry;
@@ -68,7 +69,8 @@ pub struct NewSubmission {
     pub name: String,
     pub description: String,
     /// The document, or its text as JSON or YAML.
-    pub contract: Value,
+    #[schemars(with = "Value")]
+    pub contract: Box<RawValue>,
     /// What `skillway test --json` wrote.
     pub report: Value,
 }

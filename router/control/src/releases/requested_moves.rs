@@ -63,7 +63,7 @@ pub(crate) async fn make(
             check_build_is_whole(deployment, build)?;
         }
         check_stable_can_serve(subject, &release, &next, request.force)?;
-        Ok(next.by(&caller.name, reason))
+        Ok(next.by(&caller.display_name(), reason))
     };
     let moved = change_release(shared, as_found, record).await?;
     tracing::info!(release = %subject.id, %action, "a rollout was moved");

@@ -82,6 +82,9 @@ async fn take_answer(
     if *consumer != caller.name && !caller.admin {
         return Err(caller.denied("answer for another consumer").into());
     }
+    if caller.is_an_end_user() && !caller.admin {
+        return Err(caller.denied("answer for the consumer with a user's token").into());
+    }
     let answer = match (request.answer, request.grace_ms) {
         (AnswerKind::Accept, None) => Answer::Accept,
         (AnswerKind::Reject, None) => Answer::Reject,

@@ -89,7 +89,10 @@ impl Caller {
     }
 
     /// The caller of a request with these headers, which may name a user.
-    pub fn as_named_in(self: Arc<Self>, headers: &http::HeaderMap) -> Result<Arc<Self>, Failure> {
+    pub fn with_user_from(
+        self: Arc<Self>,
+        headers: &http::HeaderMap,
+    ) -> Result<Arc<Self>, Failure> {
         let mut users = headers.get_all(USER_HEADER).iter();
         users.try_fold(self, |caller, user| caller.for_user(user.as_bytes()))
     }
@@ -102,7 +105,7 @@ impl Caller {
     }
 
     /// Who has done something, for the record.
-    pub fn signature(&self) -> String {
+    pub fn display_name(&self) -> String {
         match &self.user {
             Some(user) => format!("{user} through {}", self.name),
             None => self.name.clone(),
@@ -141,9 +144,14 @@ impl Caller {
         BOTH[usize::from(admin)].clone()
     }
 
-    /// For what the router asks of workers on its own behalf.
+    /// For what the router asks of workers on its own behalf. No other caller's name starts with a slash.
     pub fn router() -> Arc<Self> {
-        Self { name: "router".into(), is_router: true, ..Self::default() }.sealed()
+        Self { name: "/router".into(), is_router: true, ..Self::default() }.sealed()
+    }
+
+    /// Whether the token is a user's own. Such a user does not speak for the caller.
+    pub fn is_an_end_user(&self) -> bool {
+        self.user.is_some() && !self.acts_for_users
     }
 
     pub fn is_anonymous(&self) -> bool {

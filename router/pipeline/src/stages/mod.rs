@@ -18,7 +18,6 @@
 
 mod accept;
 mod approval;
-mod aside;
 mod cache;
 mod choose;
 mod durable;
@@ -36,6 +35,7 @@ mod store;
 mod stored_answer;
 mod target;
 mod unanswered;
+mod unrecorded;
 mod versions;
 
 use std::sync::Arc;
@@ -57,7 +57,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::call::Call;
 use crate::config::Config;
 use crate::fleet::Probing;
-use crate::identity::RateLimiters;
+use crate::identity::{Caller, RateLimiters};
 use crate::outcome::{Failure, Outcome, too_large};
 use crate::quota::Quotas;
 use crate::table::{Builder, Routing, follow};
@@ -150,18 +150,16 @@ impl Pipeline {
         self.run_guarded(call, &request, &mut target, deadline).await
     }
 
+    pub fn count_against_rate_limit(&self, caller: &Caller) -> Result<(), Failure> {
+        // An issuer's limit is for each subject. A caller that names its users must not multiply its own.
+        let subject = caller.is_an_end_user().then(|| caller.display_name());
+        self.rate_limiters.take(subject.as_ref().unwrap_or(&caller.name), "", caller.rate_limit)
+    }
+
     fn check_limits(&self, call: &Call) -> Result<(), Failure> {
         // One that is carried on was counted when it came.
         if !call.is_stored() {
-            let caller = &call.caller;
-            // An issuer's limit is for each subject. A caller that names its users must not multiply its own.
-            let subject = caller.user.as_deref().filter(|_| !caller.acts_for_users);
-            let signature = subject.map(|_| caller.signature());
-            self.rate_limiters.take(
-                signature.as_ref().unwrap_or(&caller.name),
-                "",
-                caller.rate_limit,
-            )?;
+            self.count_against_rate_limit(&call.caller)?;
         }
         if call.arguments.len() > MAX_ARGUMENT_BYTES {
             return Err(too_large());

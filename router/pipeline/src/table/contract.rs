@@ -134,7 +134,7 @@ impl Published {
 
     /// Whether it stands for a wrapped server's resources or prompts, and is no tool.
     pub fn is_server_part(&self) -> bool {
-        self.outline.mcp["part"] == true
+        self.outline.mcp["part"] == true && self.outline_effect() == Effect::Read
     }
 
     /// What was assumed, where a wrapped tool's definition could not be taken as it was.

@@ -41,7 +41,7 @@ impl List {
 
 /// Each of them changes when that list of any wrapped server does.
 #[derive(Clone, Default)]
-struct Marks {
+struct ListVersions {
     resources: String,
     prompts: String,
 }
@@ -49,7 +49,7 @@ struct Marks {
 pub(super) struct Changes {
     shared: Arc<RouterState>,
     /// All listeners share one round of asking.
-    last_asked: Mutex<Option<(Instant, Marks)>>,
+    last_asked: Mutex<Option<(Instant, ListVersions)>>,
 }
 
 impl Changes {
@@ -57,20 +57,20 @@ impl Changes {
         Arc::new(Self { shared, last_asked: Mutex::default() })
     }
 
-    async fn marks(&self) -> Marks {
+    async fn versions(&self) -> ListVersions {
         let mut last_asked = self.last_asked.lock().await;
-        if let Some((_, marks)) =
+        if let Some((_, versions)) =
             last_asked.as_ref().filter(|(at, _)| at.elapsed() < ASK_WORKERS_EVERY)
         {
-            return marks.clone();
+            return versions.clone();
         }
-        let mut marks = Marks::default();
+        let mut versions = ListVersions::default();
         for (_, description) in wrapped::describe_servers(&self.shared, |_| true).await {
-            marks.resources += description["resources"].as_str().unwrap_or_default();
-            marks.prompts += description["prompts"].as_str().unwrap_or_default();
+            versions.resources += description["resources"].as_str().unwrap_or_default();
+            versions.prompts += description["prompts"].as_str().unwrap_or_default();
         }
-        *last_asked = Some((Instant::now(), marks.clone()));
-        marks
+        *last_asked = Some((Instant::now(), versions.clone()));
+        versions
     }
 
     fn of_tools(&self) -> impl Stream<Item = List> + use<> {
@@ -90,17 +90,17 @@ impl Changes {
     pub(super) async fn follow(self: Arc<Self>) -> impl Stream<Item = List> {
         let of_tools = self.of_tools();
         let closing = self.shared.closing.clone().cancelled_owned();
-        let start = (self.marks().await, self);
+        let start = (self.versions().await, self);
         let of_servers = stream::unfold(start, |(known, changes)| async move {
             sleep(ASK_WORKERS_EVERY).await;
             // A task of its own, so that a client which reads slowly does not hold the others' turn.
             let asker = changes.clone();
-            let marks = tokio::spawn(async move { asker.marks().await }).await.ok()?;
+            let versions = tokio::spawn(async move { asker.versions().await }).await.ok()?;
             let changed = [
-                (marks.resources != known.resources).then_some(List::Resources),
-                (marks.prompts != known.prompts).then_some(List::Prompts),
+                (versions.resources != known.resources).then_some(List::Resources),
+                (versions.prompts != known.prompts).then_some(List::Prompts),
             ];
-            Some((stream::iter(changed.into_iter().flatten()), (marks, changes)))
+            Some((stream::iter(changed.into_iter().flatten()), (versions, changes)))
         });
         stream::select(of_tools, of_servers.flatten()).take_until(closing)
     }

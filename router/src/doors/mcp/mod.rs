@@ -3,6 +3,7 @@
 mod authorization;
 mod changes;
 mod keep_alive;
+mod links;
 mod long_result;
 mod names;
 mod own_tool;
@@ -52,6 +53,8 @@ type Service = StreamableHttpService<Server, NeverSessionManager>;
 #[derive(Clone)]
 struct Incoming {
     caller: Arc<Caller>,
+    /// The same without any user that `_meta` names, which a cancellation does not repeat.
+    sender: Arc<Caller>,
     filters: Filters,
     /// Cut from the body, since rmcp's own reading rounds long integers and hides repeated keys.
     arguments: Bytes,
@@ -155,6 +158,7 @@ async fn post(
     }
     let exact_result = Arc::<OnceLock<(String, Bytes)>>::default();
     head.extensions.insert(Incoming {
+        sender: caller.clone(),
         caller,
         filters,
         arguments,

@@ -20,7 +20,7 @@ use skillway_pipeline::identity::Caller;
 use skillway_pipeline::memory_budget::RESULTS;
 use skillway_pipeline::outcome::{Answer, Failure};
 
-use super::{keep_alive, long_result, reply, tasks, wrapped};
+use super::{keep_alive, links, long_result, reply, tasks};
 use crate::doors;
 
 const OPENING: &[u8] = br#"{"jsonrpc":"2.0","id":"#;
@@ -128,7 +128,7 @@ impl PlainCall {
         let call = doors::begin(&shared, "mcp", skill, &headers, caller.clone());
         let body = match doors::run(&shared, call, &headers, arguments).await {
             Ok(answer) => {
-                let answer = wrapped::with_followable_links(&shared, answer);
+                let answer = links::with_followable_links(&shared, answer);
                 match long_result::exceeded_limit(&shared, &caller, &headers, skill, &answer) {
                     Some(limit) => {
                         match Box::pin(long_result::cut(&shared, &caller, skill, answer, limit))

@@ -82,13 +82,14 @@ pub(super) fn read(context: &Context) -> Result<(HeaderMap, Incoming), ErrorData
         else {
             // An option that is passed over, such as a misspelt idempotency key, would fail silently.
             if key.starts_with("skillway/") {
+                let keys = OPTIONS.iter().map(|(known, _)| known);
+                let ours = Vec::from_iter(keys.filter(|known| known.starts_with("skillway/")));
                 return Err(ErrorData::invalid_params(
-                    format!("{key:?} is not one of {:?}", &OPTIONS.map(|option| option.0)[..9]),
+                    format!("{key:?} is not one of {ours:?}"),
                     None,
                 ));
-            } else {
-                continue;
             }
+            continue;
         };
         let text = match value {
             Value::String(words) if *header == "x-skill-intent" => {
@@ -105,6 +106,6 @@ pub(super) fn read(context: &Context) -> Result<(HeaderMap, Incoming), ErrorData
         headers.insert(HeaderName::from_static(header), value);
     }
     let caller =
-        incoming.caller.clone().as_named_in(&headers).map_err(|failure| refusal(&failure))?;
+        incoming.caller.clone().with_user_from(&headers).map_err(|failure| refusal(&failure))?;
     Ok((headers, Incoming { caller, ..incoming.clone() }))
 }

@@ -26,7 +26,7 @@ use skillway_pipeline::outcome::Failure;
 use super::changes::{Changes, List};
 use super::request::{Cancellable, Context, internal, read, typed};
 use super::tool_call::ToolCall;
-use super::wrapped::Asking;
+use super::wrapped::WrappedServers;
 use super::{Incoming, reply, result_tool, search_mode, tasks};
 
 #[derive(Clone)]
@@ -92,13 +92,13 @@ impl ServerHandler for Server {
     ) -> Result<InitializeResult, ErrorData> {
         context.peer.set_peer_info(request.clone());
         let mut result = self.negotiate_initialize(&request)?;
-        result.instructions = Asking::new(&self.shared, &context)?.instructions().await;
+        result.instructions = WrappedServers::new(&self.shared, &context)?.instructions().await;
         Ok(result)
     }
 
     async fn discover(&self, context: Context) -> Result<DiscoverResult, ErrorData> {
         let mut info = self.get_info();
-        info.instructions = Asking::new(&self.shared, &context)?.instructions().await;
+        info.instructions = WrappedServers::new(&self.shared, &context)?.instructions().await;
         Ok(DiscoverResult::from_server_info(self.supported_protocol_versions().into_owned(), info))
     }
 
@@ -107,8 +107,8 @@ impl ServerHandler for Server {
         page: Option<PaginatedRequestParams>,
         context: Context,
     ) -> Result<ListResourcesResult, ErrorData> {
-        let asking = Asking::new(&self.shared, &context)?;
-        typed(asking.list::<Resource>(Part::Resources, "resources/list", cursor_of(page)).await)
+        let servers = WrappedServers::new(&self.shared, &context)?;
+        typed(servers.list::<Resource>(Part::Resources, "resources/list", cursor_of(page)).await?)
     }
 
     async fn list_resource_templates(
@@ -116,15 +116,15 @@ impl ServerHandler for Server {
         page: Option<PaginatedRequestParams>,
         context: Context,
     ) -> Result<ListResourceTemplatesResult, ErrorData> {
-        let asking = Asking::new(&self.shared, &context)?;
+        let servers = WrappedServers::new(&self.shared, &context)?;
         typed(
-            asking
+            servers
                 .list::<ResourceTemplate>(
                     Part::Resources,
                     "resources/templates/list",
                     cursor_of(page),
                 )
-                .await,
+                .await?,
         )
     }
 
@@ -133,8 +133,8 @@ impl ServerHandler for Server {
         page: Option<PaginatedRequestParams>,
         context: Context,
     ) -> Result<ListPromptsResult, ErrorData> {
-        let asking = Asking::new(&self.shared, &context)?;
-        typed(asking.list::<Prompt>(Part::Prompts, "prompts/list", cursor_of(page)).await)
+        let servers = WrappedServers::new(&self.shared, &context)?;
+        typed(servers.list::<Prompt>(Part::Prompts, "prompts/list", cursor_of(page)).await?)
     }
 
     async fn read_resource(
@@ -142,7 +142,8 @@ impl ServerHandler for Server {
         request: ReadResourceRequestParams,
         context: Context,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        let result = Asking::new(&self.shared, &context)?.read_resource(&request.uri).await?;
+        let result =
+            WrappedServers::new(&self.shared, &context)?.read_resource(&request.uri).await?;
         typed(result).map(ReadResourceResponse::Complete)
     }
 
@@ -152,8 +153,9 @@ impl ServerHandler for Server {
         context: Context,
     ) -> Result<GetPromptResponse, ErrorData> {
         let arguments = request.arguments.unwrap_or_default().into();
-        let result =
-            Asking::new(&self.shared, &context)?.get_prompt(&request.name, arguments).await?;
+        let result = WrappedServers::new(&self.shared, &context)?
+            .get_prompt(&request.name, arguments)
+            .await?;
         typed(result).map(GetPromptResponse::Complete)
     }
 
@@ -163,7 +165,7 @@ impl ServerHandler for Server {
         context: Context,
     ) -> Result<CompleteResult, ErrorData> {
         request.meta = None;
-        typed(Asking::new(&self.shared, &context)?.complete(json!(request)).await?)
+        typed(WrappedServers::new(&self.shared, &context)?.complete(json!(request)).await?)
     }
 
     async fn list_tools(

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::long_result::{self, Part};
 use super::request::{Cancellable, Context, cancellation_key, internal, read, typed};
-use super::{Incoming, keep_alive, reply, result_tool, search_mode, tasks, wrapped};
+use super::{Incoming, keep_alive, links, reply, result_tool, search_mode, tasks};
 use crate::doors;
 
 /// Reports that a slow client has not taken yet. Further ones are dropped.
@@ -147,7 +147,7 @@ impl<'a> ToolCall<'a> {
         path: Option<String>,
         offset: Option<usize>,
     ) -> Result<Value, Failure> {
-        let answer = wrapped::with_followable_links(self.shared, result.outcome?);
+        let answer = links::with_followable_links(self.shared, result.outcome?);
         let limit = long_result::limit_of(
             self.shared,
             &self.incoming.caller,
@@ -191,7 +191,7 @@ impl<'a> ToolCall<'a> {
         let caller = &self.incoming.caller;
         let takes_tasks =
             || self.context.client_capabilities().is_some_and(|it| it.supports_tasks());
-        match outcome.map(|answer| wrapped::with_followable_links(self.shared, answer)) {
+        match outcome.map(|answer| links::with_followable_links(self.shared, answer)) {
             Ok(answer) => respond(
                 match long_result::exceeded_limit(
                     self.shared,
@@ -236,7 +236,8 @@ impl<'a> ToolCall<'a> {
             doors::run(self.shared, call, &self.headers, std::future::ready(Ok(arguments)));
 
         let cancelled = Arc::new(self.context.ct.child_token());
-        if let Some(key) = cancellation_key(caller, &self.headers, &self.context.id) {
+        if let Some(key) = cancellation_key(&self.incoming.sender, &self.headers, &self.context.id)
+        {
             let mut calls = self.cancellable.lock();
             if calls.len() == calls.capacity() {
                 calls.retain(|_, call| call.strong_count() > 0);

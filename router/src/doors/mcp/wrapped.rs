@@ -7,22 +7,21 @@ use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 use rmcp::ErrorData;
 use serde::de::DeserializeOwned;
-use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 use skillway_contracts::SkillId;
 use skillway_contracts::text::clip;
 use skillway_contracts::wrapped::{DESCRIBE, Part, RESOURCE_NOT_FOUND, listed_by};
 use skillway_control::state::RouterState;
 use skillway_pipeline::identity::Caller;
-use skillway_pipeline::outcome::{Answer, Code, Content, Failure};
+use skillway_pipeline::outcome::{Code, Failure};
 
 use super::request::{Context, read, refusal};
 use super::{Incoming, names};
 use crate::doors;
 
 /// A server that takes longer is left out of that list.
-const LIST_PATIENCE: Duration = Duration::from_secs(5);
-const DESCRIBE_PATIENCE: Duration = Duration::from_secs(1);
+const LIST_TIMEOUT: Duration = Duration::from_secs(5);
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(1);
 const SERVERS_AT_ONCE: usize = 32;
 /// A page ends with the server that takes it past this.
 const PAGE_BYTES: usize = 1 << 20;
@@ -52,7 +51,7 @@ pub(super) async fn describe_servers(
         let arguments = request(DESCRIBE, json!({}));
         let answer = shared
             .pipeline
-            .ask_aside(Caller::router(), None, &id, arguments, DESCRIBE_PATIENCE)
+            .call_unrecorded(Caller::router(), None, &id, arguments, DESCRIBE_TIMEOUT)
             .await;
         Some((domain, serde_json::from_slice(&answer.ok()?.result).ok()?))
     };
@@ -62,38 +61,14 @@ pub(super) async fn describe_servers(
     described.into_iter().flatten().collect()
 }
 
-/// Makes the links in a wrapped tool's content lead through the router.
-pub(super) fn with_followable_links(shared: &RouterState, mut answer: Answer) -> Answer {
-    let blocks = match &answer.content {
-        Content::None => return answer,
-        Content::InResult => &answer.result[..],
-        Content::Beside(blocks) => blocks.get().as_bytes(),
-    };
-    let domain = answer.meta.skill.split('.').next().unwrap_or_default();
-    let has_resources = || shared.pipeline.skill(&Part::Resources.id_in(domain)).is_some();
-    if memchr::memmem::find(blocks, b"\"resource").is_none() || !has_resources() {
-        return answer;
-    }
-    let mut whole: Value = serde_json::from_slice(blocks).unwrap_or_default();
-    let list = if whole.is_object() { &mut whole["content"] } else { &mut whole };
-    for block in list.as_array_mut().into_iter().flatten() {
-        names::show_uri_in_block(domain, block);
-    }
-    match (&mut answer.content, to_raw_value(&whole)) {
-        (Content::Beside(blocks), Ok(text)) => *blocks = text,
-        _ => answer.result = whole.to_string().into(),
-    }
-    answer
-}
-
-/// One request of a client's, other than for tools.
-pub(super) struct Asking<'a> {
+/// The servers as one request of a client's sees them.
+pub(super) struct WrappedServers<'a> {
     shared: &'a Arc<RouterState>,
     headers: HeaderMap,
     incoming: Incoming,
 }
 
-impl<'a> Asking<'a> {
+impl<'a> WrappedServers<'a> {
     pub(super) fn new(shared: &'a Arc<RouterState>, context: &Context) -> Result<Self, ErrorData> {
         let (headers, incoming) = read(context)?;
         Ok(Self { shared, headers, incoming })
@@ -150,7 +125,12 @@ impl<'a> Asking<'a> {
         part: Part,
         method: &str,
         cursor: Option<String>,
-    ) -> Value {
+    ) -> Result<Value, ErrorData> {
+        // Each list is fetched afresh from every server.
+        self.shared
+            .pipeline
+            .count_against_rate_limit(&self.incoming.caller)
+            .map_err(|failure| refusal(&failure))?;
         let member = listed_by(method).unwrap_or_default();
         let session = self
             .headers
@@ -163,8 +143,11 @@ impl<'a> Asking<'a> {
             let answer = self
                 .shared
                 .pipeline
-                .ask_aside(caller, session.clone(), &id, arguments, LIST_PATIENCE)
+                .call_unrecorded(caller, session.clone(), &id, arguments, LIST_TIMEOUT)
                 .await;
+            if let Err(failure) = &answer {
+                tracing::warn!("{domain} is left out of {method}: {}", failure.error.name());
+            }
             (domain, answer.map(|it| it.result).unwrap_or_default())
         };
         let domains =
@@ -186,11 +169,11 @@ impl<'a> Asking<'a> {
                 .as_array()
                 .into_iter()
                 .flatten()
-                .filter(|it| Item::deserialize(*it).is_ok());
+                .filter(|it| it.is_object() && Item::deserialize(*it).is_ok());
             items.extend(sound.map(|item| shown(part, &domain, item.clone())));
         }
         page[member] = items.into();
-        page
+        Ok(page)
     }
 
     /// Sends it as an ordinary call, which is logged, counted and guarded.
@@ -223,6 +206,10 @@ impl<'a> Asking<'a> {
         .await?;
         let mut result = Value::Object(serde_json::from_slice(&answer.result).unwrap_or_default());
         result["resultType"] = "complete".into();
+        if let Some(Value::Object(meta)) = result.get_mut("_meta") {
+            // To its client, the router is the server.
+            meta.shift_remove("io.modelcontextprotocol/serverInfo");
+        }
         Ok(result)
     }
 

@@ -86,8 +86,9 @@ pub(crate) async fn remove(
     for subject in Vec::from_iter(Subject::releasing(&table)) {
         // One that still calls the skill keeps its say.
         if !ByReview::of(&shared, &subject).await?.includes(&name) {
-            let dismiss =
-                |release: Release| Ok(release.dismiss(&name, now_ms()).by(&caller.name, ""));
+            let dismiss = |release: Release| {
+                Ok(release.dismiss(&name, now_ms()).by(&caller.display_name(), ""))
+            };
             change_release(&shared, &subject, dismiss).await?;
         }
     }

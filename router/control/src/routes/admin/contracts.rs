@@ -2,7 +2,8 @@
 
 use axum::extract::{Path, State};
 use axum::{Extension, Json};
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 use skillway_contracts::diff::{Diff, diff};
 use skillway_contracts::{Contract, ContractError, Version};
 use skillway_pipeline::clock::now_ms;
@@ -25,10 +26,10 @@ const DAY_MS: i64 = 86_400_000;
 /// The contract, and how it differs from the highest version below it that is in service.
 fn examine(
     shared: &RouterState,
-    document: Value,
+    document: &RawValue,
 ) -> Result<(Contract, Option<(Version, Diff)>), Refusal> {
     let unsound = |error: ContractError| bad_request(error.to_string());
-    let contract = Contract::from_value(document).map_err(unsound)?;
+    let contract = Contract::from_json(document.get().as_bytes()).map_err(unsound)?;
     contract.compile().map_err(unsound)?;
     let Some(skill) = shared.pipeline.skill(contract.id().as_str()) else {
         return Ok((contract, None));
@@ -101,7 +102,7 @@ pub(crate) async fn publish(
     let NewContract { contract, draft, ask, r#override } = request;
     check_override(r#override.as_deref())?;
     let (contract, compared) =
-        shared.off_the_call_path(move |shared| examine(shared, contract)).await??;
+        shared.off_the_call_path(move |shared| examine(shared, &contract)).await??;
     let version = contract.version();
     let is_new = store(&shared, &contract, draft, &caller.name).await?;
 
@@ -135,7 +136,7 @@ pub(crate) async fn publish(
         if !draft && is_clear && *next.state_of(version) == VersionState::Draft {
             next = next.mark(version, VersionState::Active, now_ms())?;
         }
-        Ok(next.by(&caller.name, r#override.as_deref().unwrap_or_default()))
+        Ok(next.by(&caller.display_name(), r#override.as_deref().unwrap_or_default()))
     };
     let release = change_release(&shared, &subject, record).await?.release;
 
@@ -199,7 +200,7 @@ pub(crate) async fn mark(
         if is_retiring {
             retirement::check_it_has_no_role(&skill.under(release.clone()), &version)?;
         }
-        Ok(release.mark(&version, state.clone(), now_ms())?.by(&caller.name, &reason))
+        Ok(release.mark(&version, state.clone(), now_ms())?.by(&caller.display_name(), &reason))
     };
     change_release(&shared, &Subject::skill(&skill), record).await?;
     Ok(Json(StateSet { ok: true, skill: skill.id.to_string(), version, state, contract }))

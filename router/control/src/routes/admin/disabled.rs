@@ -85,7 +85,7 @@ pub(crate) async fn disable(
     let mut switch = OffSwitch::default();
     switch.reason = request.reason;
     switch.message = request.message;
-    switch.by.clone_from(&caller.name);
+    switch.by = caller.display_name();
     switch.since = Some(time_at(now_ms()));
     let add = |all: &mut BTreeMap<String, OffSwitch>| {
         all.insert(pattern.clone(), switch.clone());

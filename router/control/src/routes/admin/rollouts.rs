@@ -94,7 +94,7 @@ pub(crate) async fn set_overrides(
         )?;
         let mut next = release.noting("settings", &release.stable, &detail, now_ms());
         next.overrides = stored.cloned();
-        Ok(next.by(&caller.name, &reason))
+        Ok(next.by(&caller.display_name(), &reason))
     };
     change_release(&shared, &Subject::skill(&skill), record).await?;
     Ok(Json(OverridesSet { ok: true, skill: skill.id.to_string(), overrides }))

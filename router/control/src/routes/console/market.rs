@@ -52,7 +52,9 @@ fn id_for(shared: &RouterState, caller: &Caller, name: &str) -> Result<SkillId, 
 /// With no callers configured, whoever is on loopback says who they are.
 fn signature(caller: &Caller, named: Option<String>) -> Result<String, Failure> {
     match named {
-        _ if caller.is_anonymous() && !caller.admin => Err(caller.denied("change the marketplace")),
+        _ if (caller.is_anonymous() || caller.is_an_end_user()) && !caller.admin => {
+            Err(caller.denied("change the marketplace"))
+        }
         Some(name) if caller.is_anonymous() => Some(name)
             .filter(|name| is_a_name(name))
             .ok_or_else(|| bad_request("as must be a name of up to 128 bytes")),
@@ -238,9 +240,9 @@ pub(crate) async fn submit(
     JsonBody(request): JsonBody<NewSubmission>,
 ) -> Reply<Listing> {
     let NewSubmission { r#as, name, description, contract, report } = request;
-    let contract = match contract {
-        Value::String(text) => Contract::from_yaml(&text),
-        document => Contract::from_value(document),
+    let contract = match serde_json::from_str::<String>(contract.get()) {
+        Ok(text) => Contract::from_yaml(&text),
+        Err(_) => Contract::from_json(contract.get().as_bytes()),
     };
     let contract = contract.map_err(|error| bad_request(format!("contract: {error}")))?;
     let id = contract.id();

@@ -124,7 +124,7 @@ impl Pipeline {
         let is_meant = number.is_none_or(|number| number == waiting.number);
         if !is_meant
             || !self
-                .end_wait(&record, verdict, &caller.signature(), note)
+                .end_wait(&record, verdict, &caller.display_name(), note)
                 .await
                 .map_err(store_is_away)?
         {

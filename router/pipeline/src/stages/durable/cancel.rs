@@ -45,12 +45,12 @@ impl Pipeline {
                         return self.result_in(&record);
                     }
                     has_asked |= self
-                        .end_wait(&record, Verdict::Withdrawn, &caller.signature(), "")
+                        .end_wait(&record, Verdict::Withdrawn, &caller.display_name(), "")
                         .await
                         .map_err(cannot_be_read)?;
                 }
                 Standing::Running if !has_asked => {
-                    let cancellation = Cancellation { by: caller.signature() };
+                    let cancellation = Cancellation { by: caller.display_name() };
                     ask_store(self.cancellations().put(call_id, &cancellation), None)
                         .await
                         .map_err(cannot_be_read)?;

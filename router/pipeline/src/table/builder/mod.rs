@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use deployments::DeploymentEntry;
 use entry::{Entry, Instances};
+use skillway_contracts::wrapped::Part;
 use skillway_contracts::{SkillId, Version};
 use skillway_registry::{
     Build, Change, DeployedContract, Key, OffSwitch, OffSwitches, Record, Release, ReleaseId,
@@ -282,7 +283,11 @@ impl Builder {
         let any_version =
             |has: fn(&Published) -> bool| versions.iter().any(|it| has(&it.published));
         set_member(&mut table.with_approval, id, any_version(Published::has_approval));
-        set_member(&mut table.server_parts, id, any_version(Published::is_server_part));
+        set_member(
+            &mut table.server_parts,
+            id,
+            Part::named(id).is_some() && any_version(Published::is_server_part),
+        );
         if versions.is_empty() {
             table.remove(id);
             if entry.is_empty() {

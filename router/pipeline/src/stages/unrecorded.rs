@@ -16,13 +16,13 @@ use crate::outcome::Outcome;
 impl Pipeline {
     /// Asks a `read` skill under `caller`'s rights and the off switch. It meets no guard or rate limit, and
     /// shows in no log or count.
-    pub async fn ask_aside(
+    pub async fn call_unrecorded(
         &self,
         caller: Arc<Caller>,
         session: Option<String>,
         skill: &str,
         arguments: Bytes,
-        patience: Duration,
+        timeout: Duration,
     ) -> Outcome {
         let mut call = Call::unrecorded(skill, caller);
         call.arguments = arguments;
@@ -31,6 +31,6 @@ impl Pipeline {
             SkillRequest { depth: 1, max_effect: Effect::Read, ..SkillRequest::of(&call) };
         let target = self.resolve(&call, &request)?;
         target.skill.check_enabled()?;
-        self.run_version(&call, &request, &target, Instant::now() + patience).await
+        self.run_version(&call, &request, &target, Instant::now() + timeout).await
     }
 }
