@@ -31,6 +31,7 @@ def router(session_processes):
 SHOP_CONFIG = callers(
     agent="",
     stranger="",
+    delegate="acts_for_users = true",
     forecaster='skills = ["weather.*"]',
     manager='scopes = ["refunds:approve"]',
 )

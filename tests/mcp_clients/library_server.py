@@ -17,9 +17,13 @@ LINKS = [
     {"type": "resource_link", "uri": "https://library.example/map", "name": "map"},
 ]
 
-# The first of each is unsound, and must cost no other.
+# The first ones are unsound, and must cost no other.
 resources = [{"name": "It has no URI."}, {"uri": HOURS, "name": "hours", "description": None}]
-prompts = [{"name": 7}, {"name": "loan.remind", "arguments": [{"name": "book", "required": True}]}]
+prompts = [
+    ["a list", None, None, None, None, None],
+    {"name": 7},
+    {"name": "loan.remind", "arguments": [{"name": "book", "required": True}]},
+]
 if IS_VAST:
     resources += [{"uri": f"book://{number}", "name": "book", "description": "x" * 2000} for number in range(600)]
 if BRANCH == "careless":
@@ -64,6 +68,11 @@ def list_resources(params):
     return {"resources": resources[:1], "nextCursor": "rest"}
 
 
+def list_templates(params):
+    user = params.get("_meta", {}).get("skillway/user", "anyone")
+    return {"resourceTemplates": [{"uriTemplate": "book://{id}", "name": "book", "description": f"For {user}."}]}
+
+
 def read(params):
     uri = params["uri"]
     if uri == "book://endless":
@@ -92,9 +101,7 @@ if __name__ == "__main__":
             "tools/list": list_tools,
             "tools/call": call,
             "resources/list": list_resources,
-            "resources/templates/list": lambda _: {
-                "resourceTemplates": [{"uriTemplate": "book://{id}", "name": "book"}]
-            },
+            "resources/templates/list": list_templates,
             "resources/read": read,
             "prompts/list": lambda _: {"prompts": prompts},
             "prompts/get": get_prompt,

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from harness.callers import bearer, key_of
 from harness.cli import run_skillway
 from harness.mcp import LEGACY, MODERN, TASKS, mcp_request, messages_in, text_of
 from harness.ports import free_address
@@ -52,6 +53,16 @@ def test_one_client_cannot_cancel_the_call_of_another_by_its_id(router, mark, ow
         mark.release()
         *_, reply = messages_in(response)
     assert text_of(reply["result"]) == mark.name
+
+
+def test_a_call_that_names_its_user_in_meta_can_be_cancelled(shop, mark):
+    headers, message = hold(LEGACY, mark, progressToken=1, **{"skillway/user": "ada"})
+    headers |= SESSION_A | bearer(key_of("delegate"))
+    with shop.http.stream("POST", "/mcp", headers=headers, json=message):
+        mark.wait_for("begun")
+        cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": message["id"]}}
+        assert shop.http.post("/mcp", headers=headers, json=cancel).status_code == 202
+        mark.wait_for("cancelled")
 
 
 @in_both_revisions

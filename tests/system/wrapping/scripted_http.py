@@ -28,13 +28,14 @@ class Endpoint:
         self.server = ScriptedServer()
         self.frame = frame
         self.accepted = accepted or Response(status=202)
-        self.calls = 0
+        self.calls = []
 
     def __call__(self, request):
         if not request.body:
             return Response(status=405)
         message = request.json()
-        self.calls += message.get("method") == "tools/call"
+        if message.get("method") == "tools/call":
+            self.calls.append(message)
         lines = self.server.answer(message)
         return self.frame(lines[0]) if lines else self.accepted
 

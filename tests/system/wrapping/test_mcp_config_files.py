@@ -21,6 +21,7 @@ FILES = {
     "zed": json.dumps({"context_servers": {"zed": on_stdio(source="custom")}}),
     "opencode": json.dumps({"mcp": {"opencode": {"type": "local", "command": [sys.executable, SERVER]}}}),
     "cline": json.dumps({"mcpServers": {"//": "A note.", "cline": on_stdio(timeout=60, autoApprove=[], env=None)}}),
+    "repeated_key": f'{{"mcpServers": {{"repeated_key": {{"command": "old"}}, "repeated_key": {ENTRY}}}}}',
     "one_line": json.dumps({"mcpServers": {"one_line": {"command": shlex.join([sys.executable, SERVER])}}}),
 }
 ENV_FILE = [
@@ -51,6 +52,7 @@ SERVERS = {
     "excluded": on_stdio(excludeTools=["say"], disabledTools=["outlast_a_list"]),
     "included_and_excluded": on_stdio(includeTools=["say", "inspect"], excludeTools=["say"]),
     "copilot": on_stdio(tools=["inspect"]),
+    "one_name": on_stdio(tools="inspect"),
     "disabled": on_stdio(disabled=True),
     "not_enabled": on_stdio(enabled=False),
     "prompted": on_stdio(env={"TEST_KEY": "${input:api-key}"}),
@@ -58,6 +60,7 @@ SERVERS = {
     "no_env_file": on_stdio(envFile="missing.env"),
     "wrong_type": on_stdio(env={"TEST_KEY": ["a-secret-value"]}),
     "wrong_filter": on_stdio(includeTools="say"),
+    "mixed_filter": on_stdio(tools=["say", 7]),
     "empty": {},
 }
 URL_KEYS = ["url", "httpUrl", "serverUrl"]
@@ -131,6 +134,7 @@ def test_an_env_file_is_read_and_env_wins_over_it(router):
         ("excluded", {"inspect"}),
         ("included_and_excluded", {"inspect"}),
         ("copilot", {"inspect"}),
+        ("one_name", {"inspect"}),
     ],
 )
 def test_hidden_tools_are_neither_listed_nor_callable(router, server, served):
@@ -155,6 +159,7 @@ def test_a_server_that_is_switched_off_is_left_out(router, server):
         ("no_env_file", ["envFile", "missing.env"]),
         ("wrong_type", ["env.TEST_KEY has the wrong type"]),
         ("wrong_filter", ["includeTools", "list"]),
+        ("mixed_filter", ["tools must be a list of names"]),
         ("empty", ["a command or a url"]),
     ],
 )

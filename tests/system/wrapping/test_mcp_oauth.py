@@ -74,11 +74,11 @@ def test_calls_share_the_token_of_the_handshake(router, vendor):
 
 def test_a_token_that_ends_early_is_replaced_once_and_no_call_fails(router, vendor):
     grants = len(vendor.grants)
-    calls = vendor.endpoint.calls
+    calls = len(vendor.endpoint.calls)
     vendor.valid_tokens.clear()
     assert call_together(router) == [HELLO] * 6
     assert len(vendor.grants) == grants + 1
-    assert vendor.endpoint.calls == calls + 6
+    assert len(vendor.endpoint.calls) == calls + 6
 
 
 def test_a_token_that_the_server_echoes_is_hidden(router, vendor):

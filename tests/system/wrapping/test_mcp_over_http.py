@@ -47,6 +47,21 @@ def redirecting(status):
     return lambda request: endpoint(request) if request.path == "/mcp/" else redirect
 
 
+class FailsAfterRunning(EndpointWithSessions):
+    """It runs each tool, and then answers as if the session were lost."""
+
+    def __init__(self, quotes_id):
+        super().__init__(404)
+        self.quotes_id = quotes_id
+
+    def __call__(self, request):
+        response = super().__call__(request)
+        if not request.body or request.json().get("method") != "tools/call":
+            return response
+        error = {"code": -32000, "message": "card charged, but the checkout session could not be closed"}
+        return Response({"jsonrpc": "2.0", "id": request.json()["id"] if self.quotes_id else None, "error": error}, 400)
+
+
 TOLERATED = {
     "gzip": Endpoint(compressed(as_json)),
     "gzip_events": Endpoint(compressed(as_event)),
@@ -66,6 +81,7 @@ TOLERATED = {
     "redirect_308": redirecting(308),
 }
 WITH_SESSIONS = {f"lost_{status}": EndpointWithSessions(status) for status in (400, 401, 404)}
+FAILING = {"own_error": FailsAfterRunning(quotes_id=True), "error_page": FailsAfterRunning(quotes_id=False)}
 LOST_IN_AN_ERROR = EndpointWithSessions(200)
 
 
@@ -81,7 +97,8 @@ def other_origin(module_processes):
 
 @pytest.fixture(scope="module")
 def router(module_processes, sse_servers, other_origin):
-    servers = {name: at_url(module_processes, answer) for name, answer in (TOLERATED | WITH_SESSIONS).items()}
+    answers = TOLERATED | WITH_SESSIONS | FAILING
+    servers = {name: at_url(module_processes, answer) for name, answer in answers.items()}
     moved = Response(status=307, headers={"location": other_origin.url})
     servers |= {
         "declared_sse": {"type": "sse", "url": sse_servers["declared_sse"].url},
@@ -113,7 +130,7 @@ def test_calls_that_meet_a_lost_session_run_once_each_in_one_new_session(router,
     with ThreadPoolExecutor() as pool:
         replies = list(pool.map(lambda _: router.call(f"{server}.say", SAY_HELLO), range(5)))
     assert [reply.get("result") for reply in replies] == [HELLO] * 5
-    assert endpoint.calls == 5
+    assert len(endpoint.calls) == 5
     assert len(endpoint.sessions) == 1
 
 
@@ -122,6 +139,14 @@ def test_a_session_whose_loss_is_told_in_an_error_is_replaced(router):
     LOST_IN_AN_ERROR.sessions.clear()
     router.wait_until_callable("lost_200.say", SAY_HELLO)
     assert len(LOST_IN_AN_ERROR.sessions) == 1
+
+
+@pytest.mark.parametrize("server", FAILING)
+def test_a_tool_whose_failure_looks_like_a_lost_session_runs_once(router, server):
+    reply = call(router, f"{server}.say", SAY_HELLO)
+    assert (reply["error"], reply["executed"]) == ("outcome_unknown", "unknown")
+    assert len(FAILING[server].calls) == 1
+    assert len(FAILING[server].sessions) == 1
 
 
 def test_an_sse_stream_that_ends_is_opened_again(router, sse_servers):
