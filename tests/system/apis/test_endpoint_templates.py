@@ -32,6 +32,7 @@ def router(module_processes, api):
         skill("by_body", {"url": "/rates", "method": "POST", "request": {"parcel": IN_GRAMS}}),
         skill("in_euros", {"url": "/quote", "result": in_euros}),
         skill("by_path", {"url": "/quote", "result": "$.quote.cents"}),
+        skill("by_member", {"url": "/quote", "result": {"cents": "$.quote.cents"}}),
         skill("from_list", {"url": "/list", "result": {"$expr": "result.map(it, it.cents / 100)"}}),
         skill("tell_who", {"url": "/who", "method": "POST", "request": WHO}),
         skill("ask_who", {"url": "/pretender", "result": {**WHO, "to": "$.input.to"}}),
@@ -57,6 +58,7 @@ def test_a_request_template_shapes_the_body_and_leaves_data_alone(send):
     [
         ("in_euros", {"euros": 19.99, "id": 123456789012345678901234567890, "to": "NO"}),
         ("by_path", 1999),
+        ("by_member", {"cents": 1999}),
         ("from_list", [1, 2.5]),
     ],
 )

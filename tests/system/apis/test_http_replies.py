@@ -52,6 +52,7 @@ REPLIES = {
     "gzip_refusal": compressed(gzip.compress(b'{"message": "no such city"}'), "gzip", status=404),
     "gzip_too_large": compressed(gzip.compress(b'"' + b"a" * MAX_RESULT_BYTES + b'"'), "gzip"),
     "gzip_cut_short": compressed(gzip.compress(CITY.encode())[:-12], "gzip"),
+    "deep_with_repeated_key": typed(b'{"a": 1, "a": 2, "b": ' + b"[" * 20_000 + b"]" * 20_000 + b"}"),
     "login_page": typed(b"<html>Sign in</html>", "text/html"),
     "busy_for_seconds": Response(status=503, headers={"retry-after": "3600"}),
     "busy_until_date": Response(status=429, headers={"retry-after": formatdate(time.time() + 3600, usegmt=True)}),
@@ -101,6 +102,7 @@ def test_a_compressed_refusal_is_readable(router):
     [
         ("gzip_too_large", f"over {MAX_RESULT_BYTES} bytes"),
         ("gzip_cut_short", "broke off"),
+        ("deep_with_repeated_key", "JSON that cannot be used"),
         ("login_page", "did not answer with JSON"),
     ],
 )

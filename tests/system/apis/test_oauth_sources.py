@@ -26,7 +26,7 @@ BROKEN_TOKEN_ENDPOINTS = {
 @pytest.fixture(scope="module")
 def vendors():
     """Each test has its own, by the name of the skill that calls it."""
-    names = ["shared", "early", "revoked", "never_content", "body_only", "hanging", "recovering"]
+    names = ["shared", "early", "revoked", "never_content", "body_only", "hanging", "slow", "recovering"]
     with ExitStack() as stack:
         yield {name: stack.enter_context(Vendor()) for name in [*names, *BROKEN_TOKEN_ENDPOINTS, "unreachable"]}
 
@@ -130,6 +130,27 @@ def test_the_backup_answers_a_write_while_the_token_endpoint_hangs(router, vendo
     is_over = threading.Event()
     vendors["hanging"].token_endpoint = lambda _: is_over.wait(PATIENCE) and Response(status=503)
     reply = router.call("hanging.write_or_backup")
+    is_over.set()
+    assert reply.get("result") == {"from": "backup"}, reply
+
+
+def test_a_slow_token_and_a_hung_source_leave_the_backup_its_time(router, vendors):
+    """Of the call's 4 s, the first source has 2 s for both tokens and both requests."""
+    vendor = vendors["slow"]
+    is_over = threading.Event()
+
+    def issue_slowly(request):
+        is_over.wait(1.5)
+        return vendor.issue_token(request)
+
+    def refuse_and_then_hang(_):
+        if len(vendor.api_requests()) > 1:
+            is_over.wait(PATIENCE)
+        return Response(status=401)
+
+    vendor.token_endpoint = issue_slowly
+    vendor.serve = refuse_and_then_hang
+    reply = router.call("slow.read_or_backup", headers={"X-Skill-Timeout-Ms": "4000"})
     is_over.set()
     assert reply.get("result") == {"from": "backup"}, reply
 

@@ -11,6 +11,8 @@ TEXT = {"type": "string"}
 TEXTS = {"type": "array", "items": TEXT}
 FILE = {"type": "string", "format": "binary"}
 RANGE = object_of(min={"type": "integer"}, max={"type": "integer"})
+# An id is written, and the record is read.
+ID_OR_RECORD = {"oneOf": [TEXT, {"type": "object", "readOnly": True}]}
 NOT_TEXT = bytes(range(256))
 WORKERS_SECRET = "for-another-skill"
 
@@ -65,6 +67,10 @@ PATHS = {
     "/by-content": {
         "get": operation("byContent", parameters=[as_json("range", "query"), as_json("X-Range", "header")])
     },
+    "/roles/{who}": {
+        "get": operation("byRole", parameters=[parameter("who", "path", {"type": "object"}, explode=True)])
+    },
+    "/leases": {"post": operation("addLease", requestBody=body(object_of(owner=ID_OR_RECORD)))},
     "/search": {
         "get": operation(
             "search", parameters=[parameter("page", "query", {"type": "integer"})], requestBody=body(object_of(q=TEXT))
@@ -125,6 +131,10 @@ def test_a_path_parameter_is_written_in_its_style(send):
     assert request.path == "/at/a,b%2Fc/.d.e/;matrix=f;matrix=g"
 
 
+def test_an_object_in_a_path_has_its_keys_and_values_escaped_apart(send):
+    assert send("by_role", {"who": {"role": "admin", "a=b": "c,d"}}).path == "/roles/role=admin,a%3Db=c%2Cd"
+
+
 def test_headers_and_cookies_are_sent_and_a_value_cannot_add_another(send):
     request = send("list", {"X-Tags": ["a", "b"], "theme": "dark; admin=1", "lang": "nb"})
     assert request.headers["x-tags"] == "a,b"
@@ -154,6 +164,10 @@ def test_read_only_properties_are_not_asked_of_the_caller(router, send):
     assert router.outcome("shop.add_owner", {"body": {"pet": {}}}) == "invalid_parameters"
 
 
+def test_a_property_with_one_writable_alternative_is_an_argument(send):
+    assert send("add_lease", {"owner": "ana"}).json() == {"owner": "ana"}
+
+
 def test_a_body_keeps_its_media_type_and_stays_apart_from_a_parameter_of_the_same_name(send):
     request = send("rename_pet", {"name": "Rex", "body": {"name": "Max"}})
     assert (request.method, request.path, request.json()) == ("PATCH", "/pets/Rex", {"name": "Max"})
@@ -181,7 +195,15 @@ def test_a_multipart_body_has_files_fields_and_json(send):
     assert (crop_name, crop_type, json.loads(crop)) == ("crop", "application/json", {"min": 1})
 
 
-@pytest.mark.parametrize("file", [{"base64": "not base64!"}, {"filename": "a.txt"}, {"text": "a", "media_type": "\n"}])
+@pytest.mark.parametrize(
+    "file",
+    [
+        {"base64": "not base64!"},
+        {"filename": "a.txt"},
+        {"text": "a", "media_type": "\n"},
+        {"text": "a", "filename": "a\nContent-Type: text/html"},
+    ],
+)
 def test_a_file_that_cannot_be_sent_is_the_callers_fault(router, api, file):
     earlier = len(api.requests)
     assert router.outcome("shop.upload", {"file": file}) == "invalid_parameters"

@@ -1,5 +1,7 @@
 """An imported operation's credentials come from the worker's environment, and only if it needs them."""
 
+import json
+
 import pytest
 
 from apis_support import CLIENT_SECRET, Vendor, form_of, import_document, openapi, operation, serve_document, token_of
@@ -108,3 +110,20 @@ def test_an_operation_whose_scheme_is_not_defined_is_written_without_it(tmp_path
     (health,) = import_document(tmp_path / "shop.json", tmp_path / "out")["operations"]
     (omission,) = health["omissions"]
     assert "forgotten" in omission
+
+
+def test_an_authorization_header_on_the_command_line_leaves_a_key_that_is_needed_too(tmp_path):
+    both = operation("list", security=[{"unsetHeader": [], "bearer": []}])
+    write_files(tmp_path, {"shop.json": document_of(both)})
+    import_document(tmp_path / "shop.json", tmp_path, "--header", "Authorization: Bearer ${MINE}")
+    (endpoint,) = json.loads((tmp_path / "shop.list.contract.json").read_text())["endpoints"]
+    assert endpoint["headers"] == {"X-Key": "${SHOP_UNSET_HEADER}", "Authorization": "Bearer ${MINE}"}
+
+
+def test_a_document_cannot_name_the_workers_other_variables(tmp_path):
+    in_server = operation("in_server", servers=[{"url": "https://shop.example/${OTHER_SECRET}"}])
+    in_accept = operation("in_accept", responses={"200": {"content": {"text/${OTHER_SECRET}": {}}}})
+    write_files(tmp_path, {"shop.json": document_of(in_server, in_accept)})
+    report = import_document(tmp_path / "shop.json", tmp_path / "out")
+    assert report["variables"] == ["SHOP_BASE_URL", "SHOP_BEARER"]
+    assert [it["skipped"] for it in report["operations"]] == [None, "it would read the worker's variable OTHER_SECRET"]
