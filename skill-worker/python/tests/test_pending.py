@@ -1,6 +1,5 @@
 """Guarded skills, and both clients following their pending calls, through real routers."""
 
-import asyncio
 import json
 import shutil
 import time
@@ -17,29 +16,13 @@ from harness.router import Router
 from harness.rpc import unary_call
 from harness.waiting import PATIENCE, until
 from harness.workers import start_python_worker
-from sdk_support import failure
-from skillway import AsyncClient, CallError, Client
+from sdk_support import BlockingAsyncClient, failure, raised
+from skillway import Client
 from skillway._wire import message
 
 SKILLS = Path(__file__).with_name("guarded_skills.py")
 CONFIG = callers(agent="", manager='scopes = ["approve"]', admin="admin = true")
 LARGE = {"order": "large", "amount": 900}
-
-
-class BlockingAsyncClient:
-    """Lets one test cover both clients."""
-
-    def __init__(self, url, token):
-        self._loop = asyncio.new_event_loop()
-        self._client = AsyncClient(url, token=token)
-
-    def __getattr__(self, name):
-        method = getattr(self._client, name)
-        return lambda *arguments, **options: self._loop.run_until_complete(method(*arguments, **options))
-
-    def close(self):
-        self._loop.run_until_complete(self._client.close())
-        self._loop.close()
 
 
 class Fleet:
@@ -70,12 +53,6 @@ class Fleet:
 def ledger(folder):
     file = folder / "ledger.txt"
     return file.read_text().splitlines() if file.exists() else []
-
-
-def raised(method, *arguments, **options):
-    with pytest.raises(CallError) as caught:
-        method(*arguments, **options)
-    return caught.value
 
 
 @pytest.fixture(params=[Client, BlockingAsyncClient], ids=["sync", "async"])

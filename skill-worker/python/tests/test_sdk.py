@@ -136,6 +136,31 @@ def search() -> str:
         assert "crm.find is now crm.search" in client.call("crm.find").meta["notice"]
 
 
+def test_a_result_that_does_not_fit_is_passed_on_only_if_the_skill_says_report(processes):
+    source = """
+from pydantic import BaseModel
+
+class Stock(BaseModel):
+    count: int
+
+@skill(effect="read", result_check="report")
+def lenient(count: int | str) -> Stock:
+    return Stock.model_construct(count=count)
+
+@skill(effect="read", result_check="enforce")
+def strict(count: int | str) -> Stock:
+    return Stock.model_construct(count=count)
+"""
+    router = Router(processes, dev=folder_with(processes, source))
+    router.wait_until_callable("lenient", {"count": 1})
+    with Client(router.url) as client:
+        assert "mismatches" not in client.call("lenient", {"count": 1}).meta
+        reply = client.call("lenient", {"count": "many"})
+        assert reply.result == {"count": "many"}
+        assert [mismatch["path"] for mismatch in reply.meta["mismatches"]] == ["/count"]
+        assert failure(client, "strict", {"count": "many"}).error == "invalid_result"
+
+
 def test_an_unreachable_router_ran_nothing():
     error = failure(Client("127.0.0.1:1"), "echo")
     assert (error.error, error.executed, error.retryable) == ("unavailable", "no", True)

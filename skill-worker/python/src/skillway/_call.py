@@ -66,6 +66,10 @@ class Call:
     """Set once nobody waits for the answer. An async read or idempotent skill is also cancelled outright."""
     resolved: dict[str, list[Path]] = field(default_factory=dict, repr=False)
     """What `path` and `paths` read. Fill it to call a function from a test."""
+    user: str | None = None
+    """Whom the caller acts for."""
+    session: str | None = None
+    """The conversation, as the caller names it. Any caller may send any name, so grant nothing by it."""
     _report: Callable[[float, float, str], object] | None = field(default=None, repr=False)
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:

@@ -34,13 +34,14 @@ def _tls(ca: File, cert: File, key: File) -> ssl.SSLContext | None:
     return context
 
 
-def _settings(url: str | None, token: str | None, tls: ssl.SSLContext | None) -> dict[str, Any]:
+def _settings(url: str | None, token: str | None, user: str | None, tls: ssl.SSLContext | None) -> dict[str, Any]:
     url = url or os.environ.get("SKILLWAY_ROUTER", "http://127.0.0.1:7400")
     base = httpx.URL(url if "://" in url else f"{'https' if tls else 'http'}://{url}")
     token = token or os.environ.get("SKILLWAY_TOKEN")
+    authorization = {b"authorization": f"Bearer {token}".encode()} if token else {}
     return {
         "base_url": base,
-        "headers": {"authorization": f"Bearer {token}"} if token else {},
+        "headers": authorization | _requests.user_header(user),
         "verify": tls or True,
         # The router keeps each call's deadline.
         "timeout": httpx.Timeout(None, connect=_requests.CONNECT_TIMEOUT_S),
@@ -49,18 +50,29 @@ def _settings(url: str | None, token: str | None, tls: ssl.SSLContext | None) ->
 
 
 class Client:
-    """By default it goes by SKILLWAY_ROUTER, SKILLWAY_TOKEN, SKILLWAY_CA, SKILLWAY_CERT and SKILLWAY_KEY."""
+    """By default it goes by SKILLWAY_ROUTER, SKILLWAY_TOKEN, SKILLWAY_CA, SKILLWAY_CERT and SKILLWAY_KEY.
+
+    With `user`, it acts for that user in every request. A method's own `user` takes its place for that one.
+    """
 
     def __init__(
-        self, url: str | None = None, *, token: str | None = None, ca: File = None, cert: File = None, key: File = None
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        user: str | None = None,
+        ca: File = None,
+        cert: File = None,
+        key: File = None,
     ) -> None:
-        self._http = httpx.Client(**_settings(url, token, _tls(ca, cert, key)))
+        self._http = httpx.Client(**_settings(url, token, user, _tls(ca, cert, key)))
 
     def call(
         self,
         skill: str,
         arguments: Mapping[str, Any] | None = None,
         *,
+        user: str | None = None,
         wait: float = 0,
         respond_async: bool = False,
         **options: Unpack[_requests.Options],
@@ -68,29 +80,30 @@ class Client:
         """Raises CallError if there is no result, or none yet.
 
         Args:
+            user: Whom the call is made for. The caller needs `acts_for_users`.
             wait: If the call is answered as pending, wait for up to this many seconds more for it to end.
             respond_async: Have the router answer at once that the call is pending, and run it in the background.
         """
         try:
-            return reply_from(self._send(_requests.call(skill, arguments, respond_async, options)))
+            return reply_from(self._send(_requests.call(skill, arguments, respond_async, options), user))
         except CallError as error:
             if not (wait and error.state and error.call_id):
                 raise
             call_id = error.call_id
-        return self.result(call_id, wait)
+        return self.result(call_id, wait, user=user)
 
-    def result(self, call_id: str, wait: float = 0) -> Reply:
+    def result(self, call_id: str, wait: float = 0, *, user: str | None = None) -> Reply:
         """What a pending call would have returned or raised, after up to `wait` seconds for it to end."""
         polling = Polling(call_id, wait)
         while True:
             try:
-                return reply_from(self._send(polling.next_request()))
+                return reply_from(self._send(polling.next_request(), user))
             except CallError as error:
                 time.sleep(polling.pause_after(error))
 
-    def cancel(self, call_id: str) -> dict[str, Any]:
+    def cancel(self, call_id: str, *, user: str | None = None) -> dict[str, Any]:
         """Withdraws or cancels a pending call. `cancelled` is false if it had ended, or has sent a write."""
-        return dict(self._send(_requests.cancel(call_id)))
+        return dict(self._send(_requests.cancel(call_id), user))
 
     def approvals(self, *, limit: int = 100) -> list[dict[str, Any]]:
         """The oldest of the calls that wait for this caller's approval. `limit` may be up to 500."""
@@ -124,13 +137,14 @@ class Client:
         session_id: str | None = None,
         right_skill: bool | None = None,
         task_completed: bool | None = None,
+        user: str | None = None,
     ) -> None:
         """Reports how a call or a session turned out."""
-        self._send(_requests.feedback(call_id, session_id, right_skill, task_completed))
+        self._send(_requests.feedback(call_id, session_id, right_skill, task_completed), user)
 
-    def _send(self, request: _requests.Request) -> Any:
+    def _send(self, request: _requests.Request, user: str | None = None) -> Any:
         try:
-            return read_body(self._http.request(**request))
+            return read_body(self._http.request(**_requests.for_user(request, user)))
         except httpx.TransportError as error:
             raise no_answer(error) from error
 
@@ -152,15 +166,23 @@ class AsyncClient:
     """
 
     def __init__(
-        self, url: str | None = None, *, token: str | None = None, ca: File = None, cert: File = None, key: File = None
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        user: str | None = None,
+        ca: File = None,
+        cert: File = None,
+        key: File = None,
     ) -> None:
-        self._http = httpx.AsyncClient(**_settings(url, token, _tls(ca, cert, key)))
+        self._http = httpx.AsyncClient(**_settings(url, token, user, _tls(ca, cert, key)))
 
     async def call(
         self,
         skill: str,
         arguments: Mapping[str, Any] | None = None,
         *,
+        user: str | None = None,
         wait: float = 0,
         respond_async: bool = False,
         **options: Unpack[_requests.Options],
@@ -168,29 +190,30 @@ class AsyncClient:
         """Raises CallError if there is no result, or none yet.
 
         Args:
+            user: Whom the call is made for. The caller needs `acts_for_users`.
             wait: If the call is answered as pending, wait for up to this many seconds more for it to end.
             respond_async: Have the router answer at once that the call is pending, and run it in the background.
         """
         try:
-            return reply_from(await self._send(_requests.call(skill, arguments, respond_async, options)))
+            return reply_from(await self._send(_requests.call(skill, arguments, respond_async, options), user))
         except CallError as error:
             if not (wait and error.state and error.call_id):
                 raise
             call_id = error.call_id
-        return await self.result(call_id, wait)
+        return await self.result(call_id, wait, user=user)
 
-    async def result(self, call_id: str, wait: float = 0) -> Reply:
+    async def result(self, call_id: str, wait: float = 0, *, user: str | None = None) -> Reply:
         """What a pending call would have returned or raised, after up to `wait` seconds for it to end."""
         polling = Polling(call_id, wait)
         while True:
             try:
-                return reply_from(await self._send(polling.next_request()))
+                return reply_from(await self._send(polling.next_request(), user))
             except CallError as error:
                 await asyncio.sleep(polling.pause_after(error))
 
-    async def cancel(self, call_id: str) -> dict[str, Any]:
+    async def cancel(self, call_id: str, *, user: str | None = None) -> dict[str, Any]:
         """Withdraws or cancels a pending call. `cancelled` is false if it had ended, or has sent a write."""
-        return dict(await self._send(_requests.cancel(call_id)))
+        return dict(await self._send(_requests.cancel(call_id), user))
 
     async def approvals(self, *, limit: int = 100) -> list[dict[str, Any]]:
         """The oldest of the calls that wait for this caller's approval. `limit` may be up to 500."""
@@ -224,13 +247,14 @@ class AsyncClient:
         session_id: str | None = None,
         right_skill: bool | None = None,
         task_completed: bool | None = None,
+        user: str | None = None,
     ) -> None:
         """Reports how a call or a session turned out."""
-        await self._send(_requests.feedback(call_id, session_id, right_skill, task_completed))
+        await self._send(_requests.feedback(call_id, session_id, right_skill, task_completed), user)
 
-    async def _send(self, request: _requests.Request) -> Any:
+    async def _send(self, request: _requests.Request, user: str | None = None) -> Any:
         try:
-            return read_body(await self._http.request(**request))
+            return read_body(await self._http.request(**_requests.for_user(request, user)))
         except httpx.TransportError as error:
             raise no_answer(error) from error
 

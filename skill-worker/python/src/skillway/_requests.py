@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+from unicodedata import category
 from urllib.parse import quote
 
 import httpx
@@ -54,11 +55,28 @@ def _without_none(**fields: object) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
+def user_header(user: str | None) -> dict[bytes, bytes]:
+    """Only None means no user. An empty name is a slip, and must not pass for the caller itself."""
+    if user is None:
+        return {}
+    # HTTP drops the spaces around a value, which would make this another user's name.
+    if not user or user != user.strip(" ") or any(category(character) == "Cc" for character in user):
+        raise ValueError("a user must have a name, with no control characters and no space at either end")
+    return {b"x-skill-user": user.encode()}
+
+
+def for_user(request: Request, user: str | None) -> Request:
+    named = request.copy()
+    named["headers"] = request.get("headers", {}) | user_header(user)
+    return named
+
+
 def call(skill: str, arguments: Mapping[str, Any] | None, respond_async: bool, options: Options) -> Request:
     headers = {b"prefer": b"respond-async"} if respond_async else {}
     for name, value in options.items():
         if name not in _HEADERS:
-            raise TypeError(f"{name} is not an option; the options are wait, respond_async, {', '.join(_HEADERS)}")
+            known = ", ".join(["user", "wait", "respond_async", *_HEADERS])
+            raise TypeError(f"{name} is not an option; the options are {known}")
         if value is not None:
             text = ",".join(value) if isinstance(value, list | tuple) else str(value)
             headers[_HEADERS[name]] = (quote(text) if name == "intent" else text).encode()

@@ -54,6 +54,7 @@ def skill(
     approval: Approval | None = ...,
     job: Job | None = ...,
     max_result_bytes: int | None = ...,
+    result_check: Literal["enforce", "report"] | None = ...,
     **keys: Any,
 ) -> Callable[[Function], Function]: ...
 
@@ -73,6 +74,7 @@ def skill(
     approval: Approval | None = None,
     job: Job | None = None,
     max_result_bytes: int | None = None,
+    result_check: Literal["enforce", "report"] | None = None,
     **keys: Any,
 ) -> Function | Callable[[Function], Function]:
     """Makes a sync or async function a skill, and returns it unchanged.
@@ -86,6 +88,7 @@ def skill(
         approval: When a call waits for a person, such as `{"when": "input.amount > 200"}`. With `{}`, always.
         job: Lets a call outlive its caller and its router. `{}` takes the defaults, and an hour's `timeout_ms`.
         max_result_bytes: Over MCP, a larger result is stored, and the model reads it in parts. At least 1,000.
+        result_check: With `report`, a result that does not fit the return type is passed on, and is no fault.
         keys: Any other keys of the contract, such as `fallback`, `errors` or `timeout_ms`.
     """
 
@@ -99,6 +102,8 @@ def skill(
         }
         if capabilities:
             stated["capabilities"] = [capabilities] if isinstance(capabilities, str) else list(capabilities)
+        if result_check:
+            stated["result_check"] = result_check
         guards = {"idempotency": idempotency, "approval": approval, "job": job, "max_result_bytes": max_result_bytes}
         # An empty one counts: `approval={}` makes every call wait.
         stated |= {key: value for key, value in guards.items() if value is not None}

@@ -140,8 +140,15 @@ class Worker:
         if not is_able or len(skill.running) >= skill.limit:
             return response(refused=skill.report(health), health=unwell)
 
-        key = request.idempotency_key or None
-        call = Call(request.call_id, request.caller, key, capabilities, _report=report)
+        call = Call(
+            id=request.call_id,
+            caller=request.caller,
+            user=request.user or None,
+            session=request.session or None,
+            idempotency_key=request.idempotency_key or None,
+            capabilities=capabilities,
+            _report=report,
+        )
 
         async def respond() -> Any:
             return response(health=unwell, **await self._answer(skill, request.arguments, call, metadata))
