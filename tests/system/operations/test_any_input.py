@@ -109,7 +109,7 @@ def test_any_grpc_message_is_served_or_refused_with_a_reason(fleet, request):
         assert grpc_failure(error)["error"] in ("invalid_parameters", "skill_not_found")
 
 
-OPTIONS = one_of("version", "session", "require", "timeout_ms", "idempotency_key", "intent", "resume")
+OPTIONS = one_of("version", "session", "require", "timeout_ms", "idempotency_key", "intent", "resume", "user")
 META = st.dictionaries(OPTIONS.map("skillway/{}".format) | st.just("progressToken"), VALUES, max_size=2)
 MESSAGES = st.fixed_dictionaries(
     {
@@ -135,7 +135,7 @@ def test_any_mcp_message_is_served_or_refused_with_a_reason(fleet, body):
 HEADER_NAMES = one_of(
     *["x-skill-version", "x-session-id", "x-skill-require", "x-skill-timeout-ms", "x-skill-intent", "x-skill-resume"],
     *["idempotency-key", "traceparent", "tracestate", "authorization", "origin", "mcp-protocol-version", "mcp-name"],
-    "grpc-timeout",
+    *["grpc-timeout", "x-skill-user"],
 )
 HEADER_VALUES = st.one_of(
     VERSIONS,

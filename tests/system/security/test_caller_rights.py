@@ -65,6 +65,8 @@ SETTINGS = {
     "second": "",
 }
 OVERRIDES = """
+[skills."shop.via_vault"]
+may_call = ["vault.peek"]
 [skills."shop.audit"]
 scopes = ["audit"]
 [skills."rated.shared"]

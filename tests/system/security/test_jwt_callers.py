@@ -5,9 +5,8 @@ import json
 import time
 
 import httpx2
-import jwt
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ec
 from mcp.client.auth.utils import extract_resource_metadata_from_www_auth, handle_protected_resource_response
 
 from harness.callers import callers, key_of
@@ -19,18 +18,9 @@ from harness.router import Router
 from harness.servers import Response, WebServer
 from harness.waiting import until
 from harness.workers import start_lab_worker
+from security_issuer import ISSUER, KEYS, issuer, jwk, token
 from security_support import contract, hidden
 
-ISSUER = "https://login.example"
-SHARED_SECRET = b"a symmetric key that an issuer published by mistake"
-KEYS = {
-    "RS256": rsa.generate_private_key(65537, 2048),
-    "ES256": ec.generate_private_key(ec.SECP256R1()),
-    "ES384": ec.generate_private_key(ec.SECP384R1()),
-    "EdDSA": ed25519.Ed25519PrivateKey.generate(),
-    "HS256": SHARED_SECRET,
-}
-KEYS["PS256"] = KEYS["RS256"]
 OTHER_KEY = ec.generate_private_key(ec.SECP256R1())
 CONTRACTS = [
     contract("shop.look", effect="read"),
@@ -39,23 +29,6 @@ CONTRACTS = [
     contract("shop.mine", effect="read", **hidden("tenant")),
     contract("vault.peek", effect="read"),
 ]
-
-
-def jwk(algorithm, secret=None, kid=None):
-    secret = secret or KEYS[algorithm]
-    public = secret if isinstance(secret, bytes) else secret.public_key()
-    return jwt.get_algorithm_by_name(algorithm).to_jwk(public, as_dict=True) | {"kid": kid or algorithm}
-
-
-def token(algorithm="ES256", secret=None, kid=None, **changes):
-    """A claim that is set to None is left out."""
-    claims = {"iss": ISSUER, "aud": "skillway", "sub": "agent", "exp": int(time.time()) + 3600} | changes
-    claims = {name: value for name, value in claims.items() if value is not None}
-    return jwt.encode(claims, secret or KEYS.get(algorithm), algorithm, {"kid": kid or algorithm})
-
-
-def issuer(source, name="corp", url=ISSUER, more=""):
-    return f'[[issuers]]\nname = "{name}"\nissuer = "{url}"\naudience = "skillway"\n{source}\n{more}\n'
 
 
 def who(router, credential):
@@ -71,8 +44,10 @@ def router(module_processes):
     server = module_processes.enter_context(WebServer(lambda _: Response(keys)))
     source = f'jwks_url = "{server.url}/keys"'
     renamed = 'claims = { name = "client_id", scopes = "roles", admin = "https://partner.example/admin" }'
-    config = callers(agent="") + issuer(source, more='skills = ["shop.*"]')
+    trusted = 'skills = ["shop.*"]\nclaims = { admin = "admin", inject = "inject" }'
+    config = callers(agent="") + issuer(source, more=trusted)
     config += issuer(source, "partner", "https://partner.example", renamed)
+    config += issuer(source, "plain", "https://plain.example")
     config += issuer(source, "slow", "https://slow.example", "rate_limit = { per_minute = 0.01 }")
     errand = contract("shop.errand", flow={"steps": [{"id": "look", "skill": "shop.look"}]})
     worker = start_lab_worker(module_processes, [*CONTRACTS, errand])
@@ -140,6 +115,22 @@ def test_claims_become_a_callers_fields(router):
     statuses = [router.get("/v1/admin/status", token=token(admin=it)).status_code for it in [None, "true", True]]
     assert statuses == [403, 403, 200]
     assert router.get("/v1/me", token=token(team="sales")).json()["team"] == "sales"
+
+
+def test_admin_and_inject_count_only_if_the_issuer_names_them(router):
+    untrusted = token(iss="https://plain.example", admin=True, inject={"tenant": "north"})
+    assert router.get_json("/v1/me", token=untrusted)["admin"] is False
+    assert router.get("/v1/admin/status", token=untrusted).status_code == 403
+    for door in DOORS:
+        assert router.outcome("shop.look", door=door, token=untrusted) == "ok"
+        assert router.outcome("shop.mine", door=door, token=untrusted) == "permission_denied"
+
+
+def test_naming_the_admin_claim_does_not_bring_in_inject(router):
+    claims = {"iss": "https://partner.example", "client_id": "app", "https://partner.example/admin": True}
+    admin = token(inject={"tenant": "north"}, **claims)
+    assert router.get("/v1/admin/status", token=admin).status_code == 200
+    assert router.outcome("shop.mine", token=admin) == "permission_denied"
 
 
 def test_a_renamed_claim_replaces_the_usual_one(router):
