@@ -69,7 +69,7 @@ impl Call {
             arguments.clear();
             std::io::stdin().read_to_end(&mut arguments)?;
         }
-        let client = self.for_user.apply(self.remote.client()?);
+        let client = self.for_user.apply(self.remote.client()?)?;
         let mut call = client.call(&self.id, arguments);
         call = self.skill_version.iter().fold(call, |call, version| call.version(version));
         call = self.skill_build.iter().fold(call, |call, build| call.build(build));

@@ -48,7 +48,7 @@ impl Mcp {
             ("q", self.query),
             ("limit", self.limit.map(|limit| limit.to_string())),
         ];
-        let door = self.for_user.apply(self.connection.client()?).mcp(
+        let door = self.for_user.apply(self.connection.client()?)?.mcp(
             &filters
                 .into_iter()
                 .filter_map(|(name, value)| Some((name, value?)))

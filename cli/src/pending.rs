@@ -25,7 +25,7 @@ pub(crate) struct Fetch {
 
 impl Fetch {
     pub(crate) async fn run(self) -> Verdict {
-        let client = self.for_user.apply(self.remote.client()?);
+        let client = self.for_user.apply(self.remote.client()?)?;
         // Asked once without waiting, since a wait would sit out even a wrong address.
         let mut reply = client.result(&self.id, Duration::ZERO).await.map_err(explain)?;
         if self.wait && reply.pending_id().is_some() {
@@ -47,7 +47,7 @@ pub(crate) struct Cancel {
 
 impl Cancel {
     pub(crate) async fn run(self) -> Verdict {
-        let reply = self.for_user.apply(self.remote.client()?).cancel(&self.id).await;
+        let reply = self.for_user.apply(self.remote.client()?)?.cancel(&self.id).await;
         self.remote.show(reply, |answer: &Cancelled| {
             let outcome: Value = serde_json::from_str(answer.outcome.get()).unwrap_or_default();
             let id = &answer.call_id;

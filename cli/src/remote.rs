@@ -66,10 +66,10 @@ pub(crate) struct ForUser {
 }
 
 impl ForUser {
-    pub(crate) fn apply(&self, client: Client) -> Client {
+    pub(crate) fn apply(&self, client: Client) -> Result<Client, skillway_client::Error> {
         match &self.user {
             Some(user) => client.for_user(user),
-            None => client,
+            None => Ok(client),
         }
     }
 }

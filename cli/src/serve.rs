@@ -1,6 +1,7 @@
 //! `skillway router` and `skillway dev`, and what `skillway worker` shares with them.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
@@ -232,10 +233,10 @@ impl Dev {
         worker_options.worker_token.clone_from(&self.flags.worker_token);
         let mut host_options = self.folder.host_options();
         host_options.reload = true;
-        host_options.withheld_variables = options.config.secret_variables();
-        if options.store.is_some() || options.previous_store.is_some() {
-            host_options.withheld_variables.push("PGPASSWORD".into());
-        }
+        host_options.withheld_variables = Some(Arc::new(RoutersSecrets {
+            at_start: options.config.secret_variables(),
+            config_file: self.flags.config.clone(),
+        }));
         let mut hosting = Hosting::start(&self.dir, host_options, &worker_options).await?;
         hosting.serve_what_has_started().await;
 
@@ -264,4 +265,18 @@ pub(crate) fn termination() -> impl Future<Output = ()> {
         });
     }
     async move { _ = orphaned.run_until_cancelled(signalled).await }
+}
+
+/// The variables that the config file takes secrets from.
+#[derive(Debug)]
+struct RoutersSecrets {
+    at_start: Vec<String>,
+    config_file: Option<PathBuf>,
+}
+
+impl skillway_host::WithheldVariables for RoutersSecrets {
+    fn names(&self) -> Vec<String> {
+        let config = self.config_file.as_deref().and_then(|file| Config::from_file(file).ok());
+        [self.at_start.clone(), config.unwrap_or_default().secret_variables()].concat()
+    }
 }

@@ -13,6 +13,7 @@ mod mcp;
 
 use std::time::Duration;
 
+use reqwest::header::HeaderValue;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 use url::Url;
@@ -63,7 +64,7 @@ pub struct Client {
     http: reqwest::Client,
     base: Url,
     token: Option<String>,
-    user: Option<String>,
+    user: Option<HeaderValue>,
 }
 
 impl Client {
@@ -118,8 +119,12 @@ impl Client {
     }
 
     /// Acts for `user` in every request. Clones share their connections, so make one for each user.
-    pub fn for_user(self, user: impl Into<String>) -> Self {
-        Self { user: Some(user.into()), ..self }
+    pub fn for_user(self, user: &str) -> Result<Self, Error> {
+        // HTTP would drop outer spaces, and so name someone else.
+        let name = HeaderValue::from_bytes(user.as_bytes()).ok().filter(|_| user.trim() == user);
+        let invalid =
+            || Error::Invalid("a user's name must be one line, with no space at either end".into());
+        Ok(Self { user: Some(name.ok_or_else(invalid)?), ..self })
     }
 
     /// Prepares a call to a skill, named by id or alias. `arguments` are JSON, and are sent as they are.

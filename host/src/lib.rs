@@ -16,4 +16,4 @@ mod web;
 
 pub use attach::{Attachment, BadAttachment, attach, attach_as};
 pub use folder::{contract_files, digest_of_folder, python_for};
-pub use host::{Host, HostOptions, Inventory};
+pub use host::{Host, HostOptions, Inventory, WithheldVariables};

@@ -42,7 +42,13 @@ pub struct HostOptions {
     /// Leave `skills.lock` as it is, and serve no skill that it lacks.
     pub locked: bool,
     /// Variables of this process that the folder's programs must not inherit, besides `SKILLWAY_*`.
-    pub withheld_variables: Vec<String>,
+    pub withheld_variables: Option<Arc<dyn WithheldVariables>>,
+}
+
+/// It is asked whenever a program or server is added, since a router's config file can change.
+pub trait WithheldVariables: std::fmt::Debug + Send + Sync {
+    /// Their names.
+    fn names(&self) -> Vec<String>;
 }
 
 /// A folder whose programs and servers are running. Dropping it tells them all to end.
@@ -235,17 +241,18 @@ impl Host {
         let state = reporter.state.clone();
         let running = Arc::new(reporter.stop.clone().drop_guard());
         let mut served = None;
+        let withheld =
+            || self.options.withheld_variables.as_ref().map(|it| it.names()).unwrap_or_default();
         match &definition {
             Definition::Program(launch, _) => {
-                let withheld = self.options.withheld_variables.clone();
                 self.tasks.spawn(child::run(
                     origin.name(),
-                    child::Launch { withheld, ..launch.clone() },
+                    child::Launch { withheld: withheld(), ..launch.clone() },
                     reporter,
                 ));
             }
             Definition::Mcp(server) => {
-                self.tasks.spawn(mcp::run(server.clone(), reporter));
+                self.tasks.spawn(mcp::run(server.clone().withholding(withheld()), reporter));
             }
             Definition::Contract(contract) => {
                 served = Served::by_itself(contract);

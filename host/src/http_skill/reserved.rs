@@ -30,7 +30,11 @@ impl ReservedNames {
         headers: &HeaderMap,
     ) -> Self {
         let cookies = headers.get(COOKIE).and_then(|it| it.to_str().ok()).unwrap_or_default();
-        let cookies = cookies.split(';').filter_map(|cookie| cookie.split_once('='));
+        // An optional one that is not set is only there as it was written.
+        let written = endpoint.headers.iter().filter(|(name, _)| COOKIE == name.as_str());
+        let cookies = written.map(|(_, value)| value.as_str()).chain([cookies]);
+        let cookies =
+            cookies.flat_map(|all| all.split(';')).filter_map(|cookie| cookie.split_once('='));
         let document = contract.to_value();
         let properties = document["input_schema"]["properties"].as_object().into_iter().flatten();
         let is_elsewhere = |name: &String| {

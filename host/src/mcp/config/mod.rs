@@ -49,6 +49,13 @@ pub(super) struct Remote {
 }
 
 impl Server {
+    pub(crate) fn withholding(mut self, variables: Vec<String>) -> Self {
+        if let Transport::Stdio(launch) = &mut self.transport {
+            launch.withheld = variables;
+        }
+        self
+    }
+
     pub(super) fn serves(&self, tool: &str) -> bool {
         // Gemini CLI lets a name be followed by arguments in brackets.
         let names = |written: &String| {

@@ -5,7 +5,7 @@ mod jwt;
 mod rate_limit;
 mod stored;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 pub use directory::{Directory, certificate_names};
 pub use rate_limit::RateLimiters;
@@ -31,6 +31,7 @@ pub struct Caller {
     pub user: Option<String>,
     pub acts_for_users: bool,
     inject_from: InjectFrom,
+    for_any_user: OnceLock<Option<Arc<Caller>>>,
     /// The router itself, which no scope holds back.
     is_router: bool,
     pub team: String,
@@ -80,12 +81,21 @@ impl Caller {
         let Some(user) =
             user.filter(|user| self.user.as_deref().is_none_or(|named| named == *user))
         else {
-            let detail =
-                format!("X-Skill-User must name one user, in 1 to {MAX_USER_BYTES} bytes of UTF-8");
+            let detail = format!(
+                "X-Skill-User must name one user, in 1 to {MAX_USER_BYTES} bytes of UTF-8 with no space at either end"
+            );
             return Err(Failure::new(Code::InvalidParameters, detail)
                 .hint("Correct that header and call again."));
         };
         Ok(self.clone().with_user(Some(user.into()), &Value::Object(Map::new())))
+    }
+
+    /// What its rights would be if it named a user. An agent lists its tools once, for all of them.
+    pub(crate) fn as_if_for_a_user(&self) -> &Self {
+        if !self.acts_for_users || self.user.is_some() {
+            return self;
+        }
+        self.for_any_user.get_or_init(|| self.for_user(b"anyone").ok()).as_deref().unwrap_or(self)
     }
 
     /// The caller of a request with these headers, which may name a user.
@@ -202,5 +212,7 @@ pub fn is_a_name(name: &str) -> bool {
 }
 
 fn is_a_user(user: &str) -> bool {
-    (1..=MAX_USER_BYTES).contains(&user.len()) && !user.contains(char::is_control)
+    (1..=MAX_USER_BYTES).contains(&user.len())
+        && !user.contains(char::is_control)
+        && user.trim() == user
 }

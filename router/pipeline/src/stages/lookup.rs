@@ -88,6 +88,7 @@ impl Pipeline {
 
     /// Whether a listing should show this version to `caller`.
     pub fn may_call(&self, caller: &Caller, published: &Published) -> bool {
+        let caller = caller.as_if_for_a_user();
         if published.is_internal() || !caller.may_name(&published.stored.skill) {
             return false;
         }

@@ -96,12 +96,15 @@ pub(super) fn read(context: &Context) -> Result<(HeaderMap, Incoming), ErrorData
                 utf8_percent_encode(words, NON_ALPHANUMERIC).to_string()
             }
             Value::String(text) => text.clone(),
+            Value::Array(_) | Value::Object(_) | Value::Bool(_) if *header == "x-skill-user" => {
+                return Err(ErrorData::invalid_params(format!("{key} must be a string"), None));
+            }
             Value::Array(names) => {
                 names.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(",")
             }
             other => other.to_string(),
         };
-        let value = HeaderValue::try_from(text)
+        let value = HeaderValue::from_bytes(text.as_bytes())
             .map_err(|_| ErrorData::invalid_params(format!("{key} must be one line"), None))?;
         headers.insert(HeaderName::from_static(header), value);
     }
