@@ -137,7 +137,7 @@ async fn a_good_server_works_at_once_beside_a_missing_and_a_mute_one_and_shakes_
         "cannot run ./not-yet",
         "has not answered the MCP handshake",
         "bad key [hidden] (exit status: 3)",
-        "args has the wrong type",
+        "args must be a list of strings",
     ] {
         router.until_status_has(reason).await;
     }
