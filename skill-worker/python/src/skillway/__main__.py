@@ -2,16 +2,14 @@
 
 import argparse
 import asyncio
-import importlib.util
 import logging
 import os
 import sys
-import traceback
 from pathlib import Path
+from typing import NoReturn
 
 from . import _tracing
-from ._served import Served
-from ._skill import declared
+from ._loading import CannotLoad, load
 from ._tls import Certificates
 from ._worker import Worker
 
@@ -20,29 +18,6 @@ _TLS_FLAGS = {
     "tls-key": "its private key",
     "tls-client-ca": "require a client certificate from one of these authorities",
 }
-
-
-def _load(path: Path) -> list[Served]:
-    # Last, so that a file named like a standard module does not replace it for everyone.
-    sys.path.append(str(path.resolve().parent))
-    is_taken = not path.stem.isidentifier() or path.stem in sys.modules or path.stem in sys.stdlib_module_names
-    name = "skillway_file" if is_taken else path.stem
-    spec = importlib.util.spec_from_file_location(name, path)
-    if spec is None or spec.loader is None:
-        raise ImportError("it is not a Python file")
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    # Skills in the files that it imports belong to those files' own workers.
-    skills = [Served(each) for each in declared if each.function.__module__ == name]
-    if not skills:
-        raise ImportError("it defines no function with @skill")
-    return skills
-
-
-def _explain(path: Path, error: Exception) -> str:
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(path.name)]
-    place = f"line {lines[-1]}: " if lines else ""
-    return f"{place}{type(error).__name__}: {' '.join(str(error).split())}"
 
 
 def main() -> None:
@@ -75,16 +50,24 @@ def main() -> None:
             parser.error(str(error))
 
     try:
-        skills = _load(flags.file)
-    except Exception as error:
-        sys.exit(_explain(flags.file, error))
+        skills = load(flags.file)
+    except CannotLoad as error:
+        # The host looks for a line that starts with these words, and the file may have left a line unfinished.
+        print(f"\ncannot load: {error}", file=sys.stderr)
+        _exit(1)
     logging.basicConfig(format="%(message)s")
-    worker = Worker(skills, token, _tracing.from_environment())
+    only_describes = os.environ.get("SKILLWAY_ONLY_DESCRIBE") == "1"
+    worker = Worker(skills, token, _tracing.from_environment(), only_describes)
     asyncio.new_event_loop().run_until_complete(worker.serve(flags.listen, flags.drain_ms / 1000, certificates))
     if any(skill.running for skill in skills):
-        # Python would wait for their threads, and a drain has to end.
-        sys.stdout.flush()
-        os._exit(0)
+        _exit(0)
+
+
+def _exit(status: int) -> NoReturn:
+    """Ends the process at once, where Python would wait for every thread that the file has started."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from ._call import SkillError
+from ._origin import Refusal
 
 MAX_PATH_CHARS = 4096
 MAX_LINKS = 40
@@ -62,9 +63,9 @@ class Confinement:
         self.root_names: dict[str, str] = dict(contract.get("permissions", {}).get("paths", {}))
         for argument, root in self.root_names.items():
             if argument not in parameters:
-                raise TypeError(f"{contract['name']}: permissions.paths names {argument}, which it does not take")
+                raise Refusal(f"{contract['name']}: permissions.paths names {argument}, which it does not take")
             if root not in contract.get("injected", ()):
-                raise TypeError(f"{contract['name']}: {argument} takes its root from {root}; list that under injected")
+                raise Refusal(f"{contract['name']}: {argument} takes its root from {root}; list that under injected")
 
     def roots(self, sent: Mapping[str, Any]) -> dict[str, Root]:
         """Each path argument's root. They come from what was sent, since the function need not take them."""

@@ -5,8 +5,6 @@ import contextvars
 import inspect
 import json
 import logging
-import os
-import re
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +15,7 @@ from pydantic_core import from_json
 
 from ._call import Call, Fault, Health, SkillError
 from ._paths import Confinement, Root, confine
+from ._redaction import sendable, without_secrets
 from ._signature import Signature
 from ._skill import Declared
 from ._wire import MAX_RESULT_BYTES, message
@@ -56,7 +55,7 @@ class Served:
             skill=self.id,
             version=self.version,
             status=f"STATUS_{health.status.upper()}",
-            reason=_sendable(health.reason, 300),
+            reason=sendable(health.reason, 300),
             capabilities=self.capabilities(health),
         )
 
@@ -107,11 +106,11 @@ class Served:
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and call.cancelled.is_set():
                 raise
-            log.error("%s failed in call %s\n%s", self.id, call.id, _without_secrets(traceback.format_exc().rstrip()))
+            log.error("%s failed in call %s\n%s", self.id, call.id, without_secrets(traceback.format_exc().rstrip()))
             detail = f"{type(error).__name__}: {error}"
             for root in roots.values():
                 detail = root.hide(detail)
-            return {"error": _on_wire(Fault(_without_secrets(detail)), has_started, type(error).__name__)}
+            return {"error": _on_wire(Fault(without_secrets(detail)), has_started, type(error).__name__)}
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
@@ -122,27 +121,13 @@ def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         raise RuntimeError("it raised StopIteration") from error
 
 
-def _without_secrets(text: str) -> str:
-    """An exception that the author did not plan for often quotes a URL or a key."""
-    for name, value in os.environ.items():
-        if len(value) >= 6 and re.search("KEY|TOKEN|SECRET|PASSWORD|CREDENTIAL", name.upper()):
-            text = text.replace(value, "[hidden]")
-    text = re.sub(r"(?<=://)[^/\s@]+@", "[hidden]@", text)
-    return re.sub(r"(?<=[?&])([\w.-]+)=[^\s&'\"]+", r"\1=[hidden]", text)
-
-
-def _sendable(text: object, limit: int) -> str:
-    """Protobuf refuses the lone surrogates that file names can bring into a message."""
-    return str(text)[:limit].encode(errors="replace").decode()
-
-
 def _on_wire(error: SkillError, has_started: bool, error_class: str = "") -> Any:
     return message("SkillError")(
-        code=_sendable(error.code, 100),
-        detail=_sendable(error.detail, 4000),
-        hint=_sendable(error.hint, 1000),
+        code=sendable(error.code, 100),
+        detail=sendable(error.detail, 4000),
+        hint=sendable(error.hint, 1000),
         fault=isinstance(error, Fault),
         not_started=error.not_started or not has_started,
         retry_after_ms=max(0, min(int(error.retry_after_ms), 2**32 - 1)),
-        error_class=_sendable(error_class, 100),
+        error_class=sendable(error_class, 100),
     )

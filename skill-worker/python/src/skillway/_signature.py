@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, create_mod
 from pydantic.json_schema import GenerateJsonSchema
 
 from ._call import Call, SkillError
+from ._origin import Refusal
 
 
 class _Untitled(GenerateJsonSchema):
@@ -33,7 +34,7 @@ class Signature:
         fields: dict[str, Any] = {}
         for name, parameter in inspect.signature(function).parameters.items():
             if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise TypeError(f"{function.__name__}: {parameter} cannot be a skill's argument; each needs a name")
+                raise Refusal(f"{function.__name__}: {parameter} cannot be a skill's argument; each needs a name")
             if hints.get(name) in (Call, Call | None):
                 self._call_names.append(name)
                 continue

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from ._call import Health
 from ._guards import Approval, Idempotency, Job
+from ._origin import Origin
 from ._signature import Signature
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,6 +24,7 @@ class Declared:
     keys: dict[str, Any]
     health: HealthCheck | None
     guard: Callable[..., Any] | None
+    origin: Origin
 
     def contract(self, signature: Signature) -> dict[str, Any]:
         derived = {
@@ -107,7 +109,7 @@ def skill(
         guards = {"idempotency": idempotency, "approval": approval, "job": job, "max_result_bytes": max_result_bytes}
         # An empty one counts: `approval={}` makes every call wait.
         stated |= {key: value for key, value in guards.items() if value is not None}
-        declared.append(Declared(function, stated | keys, health, guard))
+        declared.append(Declared(function, stated | keys, health, guard, Origin.here()))
         return function
 
     return declare if function is None else declare(function)

@@ -22,10 +22,12 @@ PROGRESS_BACKLOG = 64
 
 
 class Worker:
-    def __init__(self, skills: Sequence[Served], token: str, tracing: Tracing) -> None:
+    def __init__(self, skills: Sequence[Served], token: str, tracing: Tracing, only_describes: bool) -> None:
+        """With `only_describes`, the host wants just the contracts, so nothing reaches for a backend."""
         self._skills = skills
         self._authorization = f"Bearer {token}".encode() if token else None
         self._tracing = tracing
+        self._only_describes = only_describes
         self._is_draining = False
         self._recent = RecentAnswers()
 
@@ -61,7 +63,7 @@ class Worker:
             if certificates
             else server.add_insecure_port(listen)
         )
-        checks = [asyncio.create_task(skill.keep_checking()) for skill in self._skills]
+        checks = [asyncio.create_task(skill.keep_checking()) for skill in self._skills if not self._only_describes]
         await server.start()
         print(f"worker listening on {listen.rpartition(':')[0]}:{port}", file=sys.stderr, flush=True)
 
