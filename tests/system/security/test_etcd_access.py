@@ -16,7 +16,7 @@ from security_support import contract, hidden
 
 TOKEN = "the-secret-worker-token"
 CALLERS = callers(admin='admin = true\ninject = { tenant = "the-secret-tenant" }')
-# As in docs/security.md.
+# As in docs/etcd.md.
 ROLES = {
     "router": ["/skillway/v1/"],
     "shop": ["/skillway/v1/domains/shop/", "/skillway/v1/aliases/shop_"],
