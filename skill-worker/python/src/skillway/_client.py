@@ -6,8 +6,10 @@ The two differ only in how they wait. What they send is in `_requests`, and what
 import asyncio
 import os
 import ssl
+import threading
 import time
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import httpx
@@ -15,9 +17,17 @@ from typing_extensions import Self, Unpack
 
 from . import _requests
 from ._polling import Polling
-from ._replies import CallError, Reply, no_answer, read_body, reply_from
+from ._replies import CallError, Reply, read_body, reply_from
 
 File = str | os.PathLike[str] | None
+
+# The requests that a client sends at once. Others wait for a slot.
+MAX_CONNECTIONS = 100
+# A socket takes this much in one go, so the deadline is checked between any two waits.
+WRITE_BYTES = 16 * 1024
+
+# The deadline of the request that this thread is sending. A connection serves many requests, so it cannot hold one.
+_current_deadline: ContextVar[_requests.Deadline] = ContextVar("skillway_deadline")
 
 
 def _tls(ca: File, cert: File, key: File) -> ssl.SSLContext | None:
@@ -43,16 +53,55 @@ def _settings(url: str | None, token: str | None, user: str | None, tls: ssl.SSL
         "base_url": base,
         "headers": authorization | _requests.user_header(user),
         "verify": tls or True,
-        # The router keeps each call's deadline.
-        "timeout": httpx.Timeout(None, connect=_requests.CONNECT_TIMEOUT_S),
+        # Requests wait for the client's own slots, because httpx's pool can start its timeout again and again.
+        "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
         "trust_env": base.host not in ("127.0.0.1", "localhost", "::1"),
     }
+
+
+def _default_timeout_s(default_timeout_ms: int | None) -> float | None:
+    if default_timeout_ms is None:
+        return None
+    if not default_timeout_ms > 0:
+        raise ValueError("default_timeout_ms must be above 0")
+    return min(default_timeout_ms, _requests.LONGEST_TIMEOUT_MS) / 1000
+
+
+def _keep_to_deadlines(stream: Any) -> None:
+    """Makes each read and write of an httpcore network stream end by the current request's deadline.
+
+    httpx's own timeouts start again with every byte, so they never end a reply that trickles in.
+    """
+    read, write = stream.read, stream.write
+
+    def time_left() -> float:
+        if left := _current_deadline.get().left_to_answer():
+            return left
+        raise httpx.TimeoutException("timed out")
+
+    def read_in_time(max_bytes: int, timeout: float | None = None) -> Any:
+        return read(max_bytes, time_left())
+
+    def write_in_time(buffer: bytes, timeout: float | None = None) -> None:
+        for start in range(0, len(buffer), WRITE_BYTES):
+            write(buffer[start : start + WRITE_BYTES], time_left())
+
+    stream.read, stream.write = read_in_time, write_in_time
+
+
+def _trace_blocking(event: str, info: dict[str, Any]) -> None:
+    if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
+        _keep_to_deadlines(info["return_value"])
+    _current_deadline.get().trace(event, info)
 
 
 class Client:
     """By default it goes by SKILLWAY_ROUTER, SKILLWAY_TOKEN, SKILLWAY_CA, SKILLWAY_CERT and SKILLWAY_KEY.
 
     With `user`, it acts for that user in every request. A method's own `user` takes its place for that one.
+
+    Every request ends at most 2 s after its timeout. A call with no `timeout_ms` has 10 minutes, and a request that is
+    not a call has 30 s. `default_timeout_ms` replaces both of those, and is not sent to the router.
     """
 
     def __init__(
@@ -64,7 +113,10 @@ class Client:
         ca: File = None,
         cert: File = None,
         key: File = None,
+        default_timeout_ms: int | None = None,
     ) -> None:
+        self._default_timeout_s = _default_timeout_s(default_timeout_ms)
+        self._slots = threading.Semaphore(MAX_CONNECTIONS)
         self._http = httpx.Client(**_settings(url, token, user, _tls(ca, cert, key)))
 
     def call(
@@ -143,10 +195,17 @@ class Client:
         self._send(_requests.feedback(call_id, session_id, right_skill, task_completed), user)
 
     def _send(self, request: _requests.Request, user: str | None = None) -> Any:
+        deadline = _requests.Deadline(_requests.for_user(request, user), self._default_timeout_s)
+        if not self._slots.acquire(timeout=deadline.left_to_send()):
+            raise deadline.missed()
+        previous = _current_deadline.set(deadline)
         try:
-            return read_body(self._http.request(**_requests.for_user(request, user)))
+            return read_body(self._http.request(**deadline.begin_sending(), extensions={"trace": _trace_blocking}))
         except httpx.TransportError as error:
-            raise no_answer(error) from error
+            raise deadline.failure(error) from error
+        finally:
+            _current_deadline.reset(previous)
+            self._slots.release()
 
     def close(self) -> None:
         self._http.close()
@@ -174,7 +233,10 @@ class AsyncClient:
         ca: File = None,
         cert: File = None,
         key: File = None,
+        default_timeout_ms: int | None = None,
     ) -> None:
+        self._default_timeout_s = _default_timeout_s(default_timeout_ms)
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._http = httpx.AsyncClient(**_settings(url, token, user, _tls(ca, cert, key)))
 
     async def call(
@@ -253,10 +315,19 @@ class AsyncClient:
         await self._send(_requests.feedback(call_id, session_id, right_skill, task_completed), user)
 
     async def _send(self, request: _requests.Request, user: str | None = None) -> Any:
+        deadline = _requests.Deadline(_requests.for_user(request, user), self._default_timeout_s)
+
+        async def trace(event: str, info: dict[str, Any]) -> None:
+            deadline.trace(event, info)
+
+        async def exchange() -> httpx.Response:
+            async with self._slots:
+                return await self._http.request(**deadline.begin_sending(), extensions={"trace": trace})
+
         try:
-            return read_body(await self._http.request(**_requests.for_user(request, user)))
-        except httpx.TransportError as error:
-            raise no_answer(error) from error
+            return read_body(await asyncio.wait_for(exchange(), deadline.left_to_answer()))
+        except (httpx.TransportError, asyncio.TimeoutError) as error:
+            raise deadline.failure(error) from error
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -42,7 +42,7 @@ def read_body(response: httpx.Response) -> Any:
     if response.status_code == httpx.codes.NO_CONTENT:
         return None
     if not response.headers.get("content-type", "").startswith("application/json"):
-        raise no_answer(httpx.RemoteProtocolError(f"it said {response.status_code}, and not as a router would"))
+        raise no_answer(f"it said {response.status_code}, and not as a router would")
     body = response.json()
     # A 202 says that the call is pending, and has no result.
     if not response.is_success or response.status_code == httpx.codes.ACCEPTED:
@@ -50,9 +50,22 @@ def read_body(response: httpx.Response) -> Any:
     return body
 
 
-def no_answer(error: httpx.TransportError) -> CallError:
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-        detail = f"cannot reach the router: {error}"
-        return CallError({"error": "unavailable", "detail": detail, "retryable": True, "executed": "no"})
+def never_sent(code: str, detail: str, *, retryable: bool) -> CallError:
+    return CallError({"error": code, "detail": detail, "retryable": retryable, "executed": "no"})
+
+
+def unreachable(cause: str) -> CallError:
+    return never_sent("unavailable", f"cannot reach the router: {cause}", retryable=True)
+
+
+def out_of_time(timeout_s: float) -> CallError:
+    detail = f"no connection to the router was ready within {timeout_s:g} s, so the request was not sent"
+    return never_sent("timeout", detail, retryable=True)
+
+
+def no_answer(cause: str) -> CallError:
+    """The error for a request that the router may have received."""
+    detail = f"no answer from the router: {cause}"
     hint = "It may have taken effect. Check whether it did before you call again."
-    return CallError({"error": "outcome_unknown", "detail": f"no answer from the router: {error}", "hint": hint})
+    body = {"error": "outcome_unknown", "detail": detail, "hint": hint, "retryable": False, "executed": "unknown"}
+    return CallError(body)
