@@ -2,7 +2,9 @@
 
 from ._call import Call, Fault, Health, SkillError
 from ._client import AsyncClient, Client
+from ._content import File, Image
 from ._guards import Approval, Idempotency, Job
+from ._lifespan import lifespan
 from ._replies import CallError, Reply
 from ._skill import skill
 
@@ -13,10 +15,13 @@ __all__ = [
     "CallError",
     "Client",
     "Fault",
+    "File",
     "Health",
     "Idempotency",
+    "Image",
     "Job",
     "Reply",
     "SkillError",
+    "lifespan",
     "skill",
 ]

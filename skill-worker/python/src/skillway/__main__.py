@@ -1,16 +1,18 @@
 """`python -m skillway FILE`: serves the file's skills as a worker."""
 
 import argparse
-import asyncio
 import logging
 import os
 import sys
+import traceback
 from pathlib import Path
-from typing import NoReturn
 
 from . import _tracing
+from ._lifespan import declared_lifespans
 from ._loading import CannotLoad, load
+from ._process import exit_at_once, limit_wait_for_threads, run_to_end
 from ._tls import Certificates
+from ._upkeep import Upkeep
 from ._worker import Worker
 
 _TLS_FLAGS = {
@@ -54,20 +56,16 @@ def main() -> None:
     except CannotLoad as error:
         # The host looks for a line that starts with these words, and the file may have left a line unfinished.
         print(f"\ncannot load: {error}", file=sys.stderr)
-        _exit(1)
+        exit_at_once(1)
     logging.basicConfig(format="%(message)s")
     only_describes = os.environ.get("SKILLWAY_ONLY_DESCRIBE") == "1"
-    worker = Worker(skills, token, _tracing.from_environment(), only_describes)
-    asyncio.new_event_loop().run_until_complete(worker.serve(flags.listen, flags.drain_ms / 1000, certificates))
-    if any(skill.running for skill in skills):
-        _exit(0)
-
-
-def _exit(status: int) -> NoReturn:
-    """Ends the process at once, where Python would wait for every thread that the file has started."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)
+    worker = Worker(skills, Upkeep(declared_lifespans), token, _tracing.from_environment(), only_describes)
+    try:
+        run_to_end(worker.serve(flags.listen, flags.drain_ms / 1000, certificates))
+    except Exception:
+        traceback.print_exc()
+        exit_at_once(1)
+    limit_wait_for_threads()
 
 
 if __name__ == "__main__":

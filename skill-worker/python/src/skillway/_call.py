@@ -75,7 +75,7 @@ class Call:
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
         """Tells a caller who is listening how far the work has come. `done` must rise from one report to the next."""
         if self._report:
-            self._report(done, total or 0, message[:1000])
+            self._report(done, total or 0, message)
 
     def has(self, capability: str) -> bool:
         return capability in self.capabilities

@@ -4,6 +4,7 @@ import inspect
 import os
 from dataclasses import dataclass
 from types import FrameType
+from typing import Any
 
 
 class Refusal(TypeError):
@@ -25,6 +26,7 @@ class Origin:
 
     module: str
     place: Place
+    frames: list[FrameType]
 
     @classmethod
     def here(cls) -> "Origin":
@@ -32,7 +34,18 @@ class Origin:
         frames = _frames()
         importing = next((frame for frame in frames if frame.f_code.co_name == "<module>"), frames[-1])
         nearest = next(frame for frame in frames if frame.f_globals is importing.f_globals)
-        return cls(nearest.f_globals.get("__name__", ""), Place(nearest.f_code.co_filename, nearest.f_lineno))
+        place = Place(nearest.f_code.co_filename, nearest.f_lineno)
+        return cls(nearest.f_globals.get("__name__", ""), place, frames[: frames.index(importing)])
+
+    def names_around(self, function: Any) -> dict[str, Any]:
+        """The local names of the functions and classes that `function` is defined in. Its hints may use them."""
+        enclosing = getattr(function, "__qualname__", "").split(".")[:-1]
+        names: dict[str, Any] = {}
+        for frame in reversed(self.frames):
+            if frame.f_code.co_name in enclosing:
+                names.update(frame.f_locals)
+        # A method named `list` or `date` must not hide the type.
+        return {name: value for name, value in names.items() if not inspect.isroutine(value)}
 
 
 def _frames() -> list[FrameType]:

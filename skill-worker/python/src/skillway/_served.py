@@ -1,24 +1,24 @@
 """One skill at run time: its health, its limit, and running it."""
 
 import asyncio
-import contextvars
-import inspect
-import json
 import logging
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 from pydantic_core import from_json
 
+from ._arguments import Arguments
 from ._call import Call, Fault, Health, SkillError
+from ._json import json_bytes
 from ._paths import Confinement, Root, confine
 from ._redaction import sendable, without_secrets
-from ._signature import Signature
+from ._results import Results
+from ._running import run
+from ._signature import Signature, is_async
 from ._skill import Declared
-from ._wire import MAX_RESULT_BYTES, message
+from ._wire import message
 
 log = logging.getLogger("skillway")
 
@@ -31,19 +31,26 @@ CHECK_TIMEOUT_S = 5.0
 class Served:
     def __init__(self, declared: Declared) -> None:
         self._declared = declared
-        self._signature = Signature(declared.function)
-        contract = declared.contract(self._signature)
-        self.contract = json.dumps(contract).encode()
+        signature = Signature(declared.keys["name"], declared.function, declared.origin)
+        self._arguments = Arguments(signature)
+        self._results = Results(signature, has_stated_schema="output_schema" in declared.keys)
+        derived = {
+            "description": signature.description,
+            "input_schema": self._arguments.schema,
+            "output_schema": self._results.schema,
+        }
+        contract: dict[str, Any] = {key: value for key, value in derived.items() if value} | declared.keys
+        self.contract = json_bytes(contract)
         self.id = f"{contract['domain']}.{contract['name']}"
         self.version: str = contract["version"]
         self.health = Health.unavailable("starting") if declared.health else Health.healthy()
         self.running: set[asyncio.Task[Any]] = set()
         self._capabilities: list[str] = contract.get("capabilities", [])
-        self._confinement = Confinement(contract, self._signature.parameters)
-        is_async = inspect.iscoroutinefunction(declared.function)
+        self._confinement = Confinement(contract, self._arguments.parameter_names)
+        runs_on_loop = is_async(declared.function)
         # A thread cannot be interrupted, and a write must not be.
-        self.may_be_cancelled = is_async and contract["effect"] != "write"
-        self.limit = MAX_TASKS if is_async else MAX_THREADS
+        self.may_be_cancelled = runs_on_loop and contract["effect"] != "write"
+        self.limit = MAX_TASKS if runs_on_loop else MAX_THREADS
         # Each skill has its own threads, so that a slow one starves no other. One more is for its check.
         self._threads = ThreadPoolExecutor(MAX_THREADS + 1, thread_name_prefix=self.id)
 
@@ -59,21 +66,16 @@ class Served:
             capabilities=self.capabilities(health),
         )
 
-    async def _run(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        if inspect.iscoroutinefunction(function):
-            return await function(**arguments)
-        # With the context, spans that the function starts are children of the call's.
-        work = partial(contextvars.copy_context().run, _call, function, arguments)
-        result = await asyncio.get_running_loop().run_in_executor(self._threads, work)
-        return await result if inspect.isawaitable(result) else result
+    async def _run(self, function: Callable[[], Any]) -> Any:
+        return await run(function, self._threads, finish=lambda result: result)
 
     async def keep_checking(self) -> None:
         while self._declared.health:
-            check = asyncio.ensure_future(self._run(self._declared.health, {}))
+            check = asyncio.ensure_future(self._run(self._declared.health))
             # A check that hangs is waited for, or every later one would take another thread.
             while not (await asyncio.wait([check], timeout=CHECK_TIMEOUT_S))[0]:
                 self.health = Health.unavailable(f"its health check did not finish in {CHECK_TIMEOUT_S:.0f} s")
-            if error := check.exception():
+            if error := asyncio.CancelledError() if check.cancelled() else check.exception():
                 self.health = Health.unavailable(f"its health check raised {type(error).__name__}")
             elif isinstance(check.result(), Health):
                 self.health = check.result()
@@ -82,28 +84,27 @@ class Served:
             await asyncio.sleep(CHECK_EVERY_S)
 
     async def answer(self, arguments: bytes, call: Call) -> dict[str, Any]:
-        """The `result` or the `error` of an InvokeResponse."""
+        """The fields of an InvokeResponse that carry the result or the error."""
         has_started = False
         roots: dict[str, Root] = {}
         try:
-            decoded = self._signature.decode(arguments, call)
+            decoded = self._arguments.decode(arguments, call)
 
             def resolve_paths() -> None:
                 roots.update(self._confinement.roots(from_json(arguments or b"{}")))
-                call.resolved.update({name: confine(name, decoded[name], root) for name, root in roots.items()})
+                for name, root in roots.items():
+                    call.resolved[name] = confine(name, decoded[self._arguments.parameter_names[name]], root)
 
             if self._confinement.root_names:
-                await self._run(resolve_paths, {})
+                await self._run(resolve_paths)
             if self._declared.guard:
-                await self._run(self._declared.guard, decoded)
+                await self._run(self._arguments.bind(self._declared.guard, decoded))
             has_started = True
-            result = self._signature.encode(await self._run(self._declared.function, decoded))
-            if len(result) > MAX_RESULT_BYTES:
-                raise Fault(f"the result has {len(result)} bytes; the limit is {MAX_RESULT_BYTES}")
-            return {"result": result}
+            function = self._arguments.bind(self._declared.function, decoded)
+            return await run(function, self._threads, finish=self._results.encode)
         except SkillError as error:
             return {"error": _on_wire(error, has_started)}
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and call.cancelled.is_set():
                 raise
             log.error("%s failed in call %s\n%s", self.id, call.id, without_secrets(traceback.format_exc().rstrip()))
@@ -111,14 +112,6 @@ class Served:
             for root in roots.values():
                 detail = root.hide(detail)
             return {"error": _on_wire(Fault(without_secrets(detail)), has_started, type(error).__name__)}
-
-
-def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    try:
-        return function(**arguments)
-    except StopIteration as error:
-        # A future cannot hold this one, and would never complete.
-        raise RuntimeError("it raised StopIteration") from error
 
 
 def _on_wire(error: SkillError, has_started: bool, error_class: str = "") -> Any:

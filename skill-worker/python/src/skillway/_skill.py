@@ -6,8 +6,8 @@ from typing import Any, Literal, TypeVar, overload
 
 from ._call import Health
 from ._guards import Approval, Idempotency, Job
-from ._origin import Origin
-from ._signature import Signature
+from ._origin import Origin, Refusal
+from ._signature import name_of, unbound_method
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 HealthCheck = Callable[[], Health | Awaitable[Health]]
@@ -25,14 +25,6 @@ class Declared:
     health: HealthCheck | None
     guard: Callable[..., Any] | None
     origin: Origin
-
-    def contract(self, signature: Signature) -> dict[str, Any]:
-        derived = {
-            "description": signature.description,
-            "input_schema": signature.input_schema(),
-            "output_schema": signature.output_schema(),
-        }
-        return {key: value for key, value in derived.items() if value} | self.keys
 
 
 declared: list[Declared] = []
@@ -95,10 +87,14 @@ def skill(
     """
 
     def declare(function: Function) -> Function:
+        if isinstance(function, classmethod):
+            raise unbound_method(function)
+        if not callable(function):
+            raise Refusal(f'@skill takes a function, not {function!r}; to name a skill, write @skill(name="NAME")')
         numbers = version.lstrip("vV")
         stated: dict[str, Any] = {
             "domain": domain,
-            "name": name or function.__name__,
+            "name": name or name_of(function),
             "version": numbers + ".0" * (2 - numbers.count(".")),
             "effect": effect,
         }
@@ -109,7 +105,8 @@ def skill(
         guards = {"idempotency": idempotency, "approval": approval, "job": job, "max_result_bytes": max_result_bytes}
         # An empty one counts: `approval={}` makes every call wait.
         stated |= {key: value for key, value in guards.items() if value is not None}
-        declared.append(Declared(function, stated | keys, health, guard, Origin.here()))
+        target = function.__func__ if isinstance(function, staticmethod) else function
+        declared.append(Declared(target, stated | keys, health, guard, Origin.here()))
         return function
 
     return declare if function is None else declare(function)

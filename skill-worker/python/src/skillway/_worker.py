@@ -12,19 +12,26 @@ import grpc
 
 from ._call import Call, Health
 from ._recall import RecentAnswers
+from ._redaction import sendable
 from ._served import Served
 from ._tls import Certificates
 from ._tracing import Tracing
+from ._upkeep import Upkeep
 from ._wire import MAX_MESSAGE_BYTES, message
 
 GOODBYE_S = 2.0
 PROGRESS_BACKLOG = 64
+# A host drops a file's old process once the new one listens, so a set-up gets this long to finish before that.
+SET_UP_WAIT_S = 5.0
 
 
 class Worker:
-    def __init__(self, skills: Sequence[Served], token: str, tracing: Tracing, only_describes: bool) -> None:
+    def __init__(
+        self, skills: Sequence[Served], upkeep: Upkeep, token: str, tracing: Tracing, only_describes: bool
+    ) -> None:
         """With `only_describes`, the host wants just the contracts, so nothing reaches for a backend."""
         self._skills = skills
+        self._upkeep = upkeep
         self._authorization = f"Bearer {token}".encode() if token else None
         self._tracing = tracing
         self._only_describes = only_describes
@@ -63,7 +70,8 @@ class Worker:
             if certificates
             else server.add_insecure_port(listen)
         )
-        checks = [asyncio.create_task(skill.keep_checking()) for skill in self._skills if not self._only_describes]
+        tending = asyncio.create_task(self._tend())
+        await _first_of(self._upkeep.settled, terminated, timeout=0 if self._only_describes else SET_UP_WAIT_S)
         await server.start()
         print(f"worker listening on {listen.rpartition(':')[0]}:{port}", file=sys.stderr, flush=True)
 
@@ -72,12 +80,19 @@ class Worker:
         if running := [task for skill in self._skills for task in skill.running]:
             await asyncio.wait(running, timeout=drain_s)
         await server.stop(GOODBYE_S)
-        for check in checks:
-            check.cancel()
+        tending.cancel()
+        await self._upkeep.tear_down()
         self._tracing.flush()
 
+    async def _tend(self) -> None:
+        """Health checks come after the set-up, since they may use what it makes."""
+        if not self._only_describes:
+            await self._upkeep.set_up()
+            await asyncio.gather(*(skill.keep_checking() for skill in self._skills))
+
     def _health(self, skill: Served) -> Health:
-        return Health.unavailable("draining") if self._is_draining else skill.health
+        problem = "draining" if self._is_draining else self._upkeep.problem
+        return Health.unavailable(problem) if problem else skill.health
 
     def _find(self, request: Any) -> Served | None:
         named = (skill for skill in self._skills if skill.id == request.skill)
@@ -114,7 +129,7 @@ class Worker:
 
         def report(done: float, total: float, text: str) -> None:
             if reports.qsize() < PROGRESS_BACKLOG:
-                progress = message("Progress")(done=done, total=total, message=text)
+                progress = message("Progress")(done=done, total=total, message=sendable(text, 1000))
                 loop.call_soon_threadsafe(reports.put_nowait, message("InvokeResponse")(progress=progress))
 
         answer = asyncio.create_task(self._invoke(request, context, report))
@@ -187,6 +202,13 @@ class Worker:
             if "error" in answer:
                 span.fail(answer["error"].code)
             return answer
+
+
+async def _first_of(*events: asyncio.Event, timeout: float) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    await asyncio.wait(waits, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+    for wait in waits:
+        wait.cancel()
 
 
 async def _answer_even_if_cancelled(task: "asyncio.Task[Any]") -> Any:

@@ -1,0 +1,49 @@
+"""Keeps a file's code from ending the process early, or from holding it open."""
+
+import asyncio
+import atexit
+import logging
+import os
+import sys
+import threading
+from collections.abc import Coroutine
+from typing import Any, NoReturn
+
+log = logging.getLogger("skillway")
+
+STRAY_THREADS_S = 0.5
+
+
+def run_to_end(work: Coroutine[Any, Any, None]) -> None:
+    """Unlike `asyncio.run`, it does not wait for the tasks and threads that are left over."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    while not task.done():
+        try:
+            loop.run_until_complete(task)
+        except (SystemExit, KeyboardInterrupt) as error:
+            # asyncio stops its loop when any task raises one of these. Whatever awaits that task still gets it.
+            log.error("a task raised %r, which does not stop the worker", error)
+    task.result()
+
+
+def limit_wait_for_threads() -> None:
+    """Python waits for every thread before it exits. This ends the process if that takes more than a moment."""
+    timer = threading.Timer(STRAY_THREADS_S, _leave_threads_behind)
+    timer.daemon = True
+    timer.start()
+    # Exit handlers run once the threads have ended, and this one, being the newest, runs first.
+    atexit.register(timer.cancel)
+
+
+def _leave_threads_behind() -> None:
+    atexit._run_exitfuncs()
+    exit_at_once(0)
+
+
+def exit_at_once(status: int) -> NoReturn:
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)

@@ -1,0 +1,104 @@
+"""A skill's result: its schema, and the way from what the function returns to what is sent."""
+
+import re
+from collections import abc
+from typing import Any, NewType, NoReturn, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic_core import PydanticSerializationError
+from typing_extensions import Never
+
+from . import _foreign, _unsendable
+from ._blocks import Attachments
+from ._call import Fault
+from ._content import Attachment
+from ._json import json_bytes
+from ._schemas import HoldsAttachments, ResultSchemas, why_no_schema
+from ._signature import Signature
+from ._wire import MAX_RESULT_BYTES
+
+_ADVICE = "return plain values, a dataclass, a pydantic model, skillway.Image or skillway.File"
+_STREAMS = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
+
+
+class Results:
+    def __init__(self, signature: Signature, has_stated_schema: bool) -> None:
+        self.schema: dict[str, Any] = {}
+        self._is_always_content = False
+        try:
+            self._adapter = _adapter_for(_as_sent(signature.returns))
+            self.schema = self._adapter.json_schema(mode="serialization", schema_generator=ResultSchemas)
+        except HoldsAttachments:
+            self._is_always_content = True
+        except Exception as error:
+            raise signature.refusal(f"its return type {why_no_schema(error, _ADVICE)}") from None
+        self._has_schema = bool(self.schema) or has_stated_schema
+
+    def encode(self, result: Any) -> dict[str, Any]:
+        """The fields of an InvokeResponse that carry it."""
+        attachments = Attachments()
+        value = self._as_json(result, attachments)
+        encoded = json_bytes(value)
+        # The searches are slow, so each runs only if the text has a sign of what it looks for.
+        if b"NaN" in encoded or b"Infinity" in encoded or re.search(rb"\d{309}", encoded):
+            _unsendable.refuse_odd_numbers(value, value)
+        if b"null" in encoded:
+            _unsendable.refuse_odd_numbers(self._as_python(result), value)
+        if not (attachments.blocks_by_mark or self._is_always_content):
+            return _within_limit(result=encoded)
+        blocks = attachments.as_blocks(value)
+        if self._has_schema:
+            # A type such as `list` has promised a shape, so the result keeps it, and the blocks go beside it.
+            return _within_limit(result=json_bytes(attachments.put_into(value)), content=json_bytes(blocks))
+        return _within_limit(result=json_bytes({"content": blocks})) | {"result_is_content": True}
+
+    def _as_json(self, result: Any, attachments: Attachments) -> Any:
+        def fallback(value: Any) -> Any:
+            converted = value if isinstance(value, Attachment) else _foreign.convert(value)
+            if converted is NotImplemented:
+                raise PydanticSerializationError(f"an object of type {type(value).__qualname__} has no form in JSON")
+            return attachments.mark(converted) if isinstance(converted, Attachment) else converted
+
+        try:
+            # A result of the wrong type is left for the router, which says what is wrong with it.
+            return self._adapter.dump_python(result, mode="json", by_alias=True, warnings=False, fallback=fallback)
+        except Exception:
+            _unsendable.refuse_unknown(self._as_python(result))
+            raise
+
+    def _as_python(self, result: Any) -> Any:
+        """Only for finding faults: it skips the serializers that are just for JSON, which may hide secrets."""
+        try:
+            return self._adapter.dump_python(result, by_alias=True, warnings=False, fallback=_unsendable.plainer)
+        except Exception:
+            # Some sound results have no such form, such as a set of frozen models.
+            return None
+
+
+def _as_sent(hint: Any) -> Any:
+    """A generator's items are sent as a list, and a coroutine is awaited."""
+    kind = get_origin(hint) or hint
+    parameters = get_args(hint) or (Any,)
+    if kind in _STREAMS:
+        return list[parameters[0]]  # type: ignore[valid-type]
+    if kind in (abc.Awaitable, abc.Coroutine):
+        return _as_sent(parameters[-1])
+    return Any if hint in (NoReturn, Never) else hint
+
+
+def _adapter_for(hint: Any) -> TypeAdapter[Any]:
+    if isinstance(hint, type) and get_origin(hint) is None and issubclass(hint, BaseModel):
+        # Its own config says how it is written.
+        hint.model_rebuild()
+        return TypeAdapter(hint)
+    # Pydantic takes no config for a bare dataclass or TypedDict.
+    wrapped = NewType("wrapped", hint)  # type: ignore[valid-newtype]
+    # `ResultSchemas` decides which of the arbitrary types will do.
+    return TypeAdapter(wrapped, config=ConfigDict(arbitrary_types_allowed=True, ser_json_inf_nan="constants"))
+
+
+def _within_limit(**fields: bytes) -> dict[str, Any]:
+    size = sum(len(field) for field in fields.values())
+    if size > MAX_RESULT_BYTES:
+        raise Fault(f"the result has {size} bytes; the limit is {MAX_RESULT_BYTES}")
+    return fields

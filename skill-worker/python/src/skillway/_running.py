@@ -1,0 +1,66 @@
+"""Runs the author's code, whatever kind of function it is."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Executor
+from itertools import islice
+from typing import Any, TypeVar
+
+from ._call import Fault
+from ._signature import is_async
+
+MAX_ITEMS = 1_000_000
+
+Finished = TypeVar("Finished")
+
+
+async def run(function: Callable[[], Any], threads: Executor, finish: Callable[[Any], Finished]) -> Finished:
+    """Gives `finish` what the function returns, or the list of what it yields.
+
+    For a plain function, `finish` runs on the same thread, so that a large result does not hold up the event loop.
+    """
+    if is_async(function):
+        return finish(await _awaited(function()))
+
+    def work() -> tuple[bool, Any]:
+        try:
+            result = function()
+            # A plain wrapper around an async function returns its coroutine.
+            if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
+                return False, result
+            return True, finish(_collected(result))
+        except StopIteration as error:
+            # A future cannot hold this one, and would never complete.
+            raise RuntimeError("it raised StopIteration") from error
+
+    # With the context, spans that the function starts are children of the call's.
+    context = contextvars.copy_context()
+    is_finished, outcome = await asyncio.get_running_loop().run_in_executor(threads, context.run, work)
+    return outcome if is_finished else finish(await _awaited(outcome))
+
+
+async def _awaited(result: Any) -> Any:
+    while inspect.isawaitable(result):
+        result = await result
+    if not isinstance(result, AsyncIterator):
+        return _collected(result)
+    items = []
+    async for item in result:
+        items.append(item)
+        _check_length(items)
+    return items
+
+
+def _collected(result: Any) -> Any:
+    if not isinstance(result, Iterator):
+        return result
+    items = list(islice(result, MAX_ITEMS + 1))
+    _check_length(items)
+    return items
+
+
+def _check_length(items: list[Any]) -> None:
+    if len(items) > MAX_ITEMS:
+        raise Fault(f"it yielded more than {MAX_ITEMS:,} items; a skill's generator must end")
