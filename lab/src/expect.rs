@@ -19,6 +19,8 @@ pub(crate) struct Expect {
     /// Objects in it need only be part of the answer's.
     #[serde(deserialize_with = "even_if_null")]
     result: Option<Value>,
+    /// The same for the whole reply, with its `meta` and an error's other fields.
+    reply: Option<Value>,
     pub(crate) golden: Option<PathBuf>,
     contains: Option<String>,
     /// A distance, or a percentage of the expected number.
@@ -34,7 +36,9 @@ pub(crate) struct Expect {
     pub(crate) dir: PathBuf,
 }
 
-fn even_if_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
+pub(crate) fn even_if_null<'de, D: serde::Deserializer<'de>>(
+    from: D,
+) -> Result<Option<Value>, D::Error> {
     Value::deserialize(from).map(Some)
 }
 
@@ -120,6 +124,7 @@ impl Expect {
             ok: self.ok.or(wider.ok),
             error: self.error.or(wider.error),
             result: self.result.or(wider.result),
+            reply: self.reply.or(wider.reply),
             golden: self.golden.or(wider.golden),
             contains: self.contains.or(wider.contains),
             tolerance: self.tolerance.or(wider.tolerance),
@@ -129,6 +134,11 @@ impl Expect {
             check: self.check.or(wider.check),
             ..wider
         }
+    }
+
+    /// Those in which a step may refer to earlier results.
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut Value> {
+        self.result.iter_mut().chain(&mut self.reply)
     }
 
     pub(crate) fn wants_an_error(&self) -> bool {
@@ -206,6 +216,9 @@ impl Expect {
                 |(expected, likeness)| likeness.difference("result", expected, &reply["result"]),
             );
             difference.map_or(Ok(()), Err)?;
+        }
+        if let Some((expected, likeness)) = self.reply.as_ref().zip(self.likeness(true)) {
+            likeness.difference("reply", expected, reply).map_or(Ok(()), Err)?;
         }
         let said = if reply["ok"] == true { &reply["result"] } else { &reply["detail"] };
         if let Some(text) = self.contains.as_ref().filter(|text| {

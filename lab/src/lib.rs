@@ -11,6 +11,9 @@ mod replay;
 mod report;
 mod rig;
 mod sandbox;
+mod scenario;
+mod step;
+mod stub;
 mod suite;
 pub mod test;
 

@@ -31,6 +31,8 @@ const OUTAGES: [&str; 6] = [
 pub(crate) struct Target<'a> {
     pub(crate) contract: Contract,
     pub(crate) scenarios: Vec<&'a Scenario>,
+    /// Some scenario stands in for it, so its backend is not to be reached by a made-up call.
+    is_stubbed: bool,
 }
 
 pub(crate) struct Sample {
@@ -38,6 +40,8 @@ pub(crate) struct Sample {
     pub(crate) sent_at: Instant,
     pub(crate) took: Duration,
     pub(crate) reply: Value,
+    /// The reply as it came.
+    pub(crate) text: String,
 }
 
 /// What there is to test, and what is wrong before anything has run. On a router of its own that is every
@@ -51,7 +55,7 @@ pub(crate) async fn targets<'a>(
     let mut targets: Vec<Target> = all
         .into_iter()
         .filter(|(_, is_stable)| *is_stable)
-        .map(|(contract, _)| Target { contract, scenarios: Vec::new() })
+        .map(|(contract, _)| Target::new(contract, Vec::new(), suite))
         .collect();
     let mut problems: Vec<Check> = rig
         .problems()
@@ -71,7 +75,7 @@ pub(crate) async fn targets<'a>(
             Ok(contract) => {
                 match targets.iter_mut().find(|it| it.contract.digest() == contract.digest()) {
                     Some(target) => target.scenarios.push(scenario),
-                    None => targets.push(Target { contract, scenarios: vec![scenario] }),
+                    None => targets.push(Target::new(contract, vec![scenario], suite)),
                 }
             }
             Err(Error::Router(error))
@@ -95,16 +99,20 @@ pub(crate) async fn targets<'a>(
     Ok((targets, Vec::from_iter((!problems.is_empty()).then(|| Subject::named("setup", problems)))))
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    fn new(contract: Contract, scenarios: Vec<&'a Scenario>, suite: &Suite) -> Self {
+        let mut stubs = suite.scenarios.iter().flat_map(|scenario| &scenario.stubs);
+        let is_stubbed = stubs.any(|stub| is_named(&contract, &stub.skill));
+        Self { contract, scenarios, is_stubbed }
+    }
+
     /// For a read with no scenario: the least that its schema allows. Nothing else is ever made up.
     pub(crate) fn made_up_case(&self) -> Option<Arc<Case>> {
-        let arguments = (self.scenarios.is_empty() && self.contract.effect() == Effect::Read)
+        let arguments = (self.scenarios.is_empty()
+            && !self.is_stubbed
+            && self.contract.effect() == Effect::Read)
             .then(|| sample_arguments(&self.contract))??;
-        Some(Arc::new(Case {
-            label: String::new(),
-            arguments: arguments.to_string(),
-            expect: Default::default(),
-        }))
+        Some(Arc::new(Case { arguments: arguments.to_string(), ..Case::default() }))
     }
 
     /// The cases that stand for ordinary use.
@@ -112,7 +120,7 @@ impl Target<'_> {
         let cases = self
             .scenarios
             .iter()
-            .flat_map(|scenario| &scenario.cases)
+            .flat_map(|scenario| scenario.unstubbed_cases())
             .filter(|case| !case.expect.wants_an_error());
         cases.cloned().chain(self.made_up_case()).collect()
     }
@@ -121,17 +129,24 @@ impl Target<'_> {
 const LONGEST_JOB: Duration = Duration::from_secs(600);
 
 pub(crate) async fn send(client: &Client, contract: &Contract, case: Arc<Case>) -> Sample {
-    let (sent_at, call) =
-        (Instant::now(), client.call(contract.id().as_str(), case.arguments.as_str()));
+    let mut call = client.call(contract.id().as_str(), case.arguments_for(contract));
+    if let Some(key) = &case.idempotency_key {
+        call = call.idempotency_key(key);
+    }
+    let sent_at = Instant::now();
     // A job is followed to its end. Nobody is here to give an approval.
     let spec = contract.spec();
     let call =
         if spec.job.is_some() && spec.approval.is_none() { call.wait(LONGEST_JOB) } else { call };
+    let mut text = String::new();
     let reply = match call.version(&format!("v{}", contract.version())).send().await {
-        Ok(reply) => reply.json().clone(),
+        Ok(reply) => {
+            text = reply.text().into();
+            reply.json().clone()
+        }
         Err(error) => json!({"ok": false, "error": "no_answer", "detail": error.to_string()}),
     };
-    Sample { case, sent_at, took: sent_at.elapsed(), reply }
+    Sample { case, sent_at, took: sent_at.elapsed(), reply, text }
 }
 
 /// Calls until `stop`. A skill that promises a throughput is offered a tenth more, whether or not it keeps

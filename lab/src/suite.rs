@@ -7,9 +7,12 @@ use std::sync::Arc;
 use base64::Engine;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use skillway_contracts::{Contract, json, parse_version};
+use skillway_contracts::diff::sample_arguments;
+use skillway_contracts::{Contract, Version, json, parse_version};
 
 use crate::expect::Expect;
+use crate::step::{MAX_STEPS, Step};
+use crate::stub::{self, Stub};
 use crate::{Error, is_named};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -26,6 +29,8 @@ struct File {
     skill: Option<String>,
     #[serde(default)]
     caller: Caller,
+    #[serde(default)]
+    stubs: Vec<Stub>,
     #[serde(default)]
     scenarios: Vec<Written>,
     #[serde(default)]
@@ -48,9 +53,14 @@ struct Written {
     version: Option<String>,
     arguments: Option<Value>,
     #[serde(default)]
-    expect: Expect,
+    make_up_required: bool,
+    expect: Option<Expect>,
     #[serde(default)]
     cases: Vec<WrittenCase>,
+    #[serde(default)]
+    steps: Vec<WrittenStep>,
+    #[serde(default)]
+    stubs: Vec<Stub>,
     samples: Option<PathBuf>,
     repeat: Option<usize>,
     pass_rate: Option<skillway_contracts::model::Share>,
@@ -61,6 +71,18 @@ struct Written {
 #[serde(deny_unknown_fields)]
 struct WrittenCase {
     arguments: Value,
+    #[serde(default)]
+    expect: Expect,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenStep {
+    id: Option<String>,
+    skill: Option<String>,
+    version: Option<String>,
+    arguments: Option<Value>,
+    idempotency_key: Option<String>,
     #[serde(default)]
     expect: Expect,
 }
@@ -76,18 +98,47 @@ pub(crate) struct Observe {
 pub(crate) struct Scenario {
     pub(crate) name: String,
     pub(crate) skill: String,
-    pub(crate) version: Option<skillway_contracts::Version>,
+    pub(crate) version: Option<Version>,
+    /// It has either cases or steps.
     pub(crate) cases: Vec<Arc<Case>>,
+    pub(crate) steps: Vec<Step>,
+    pub(crate) stubs: Vec<Stub>,
     pub(crate) repeat: usize,
     pub(crate) pass_rate: f64,
     pub(crate) observe: Option<Observe>,
 }
 
+impl Scenario {
+    /// Those that may be sent again outside it, as load.
+    pub(crate) fn unstubbed_cases(&self) -> &[Arc<Case>] {
+        if self.stubs.is_empty() { &self.cases } else { &[] }
+    }
+}
+
+#[derive(Clone, Default)]
 pub(crate) struct Case {
     /// Tells it from the scenario's others, if there are any.
     pub(crate) label: String,
     pub(crate) arguments: String,
+    pub(crate) makes_up_required: bool,
+    pub(crate) idempotency_key: Option<String>,
     pub(crate) expect: Expect,
+}
+
+impl Case {
+    /// As JSON.
+    pub(crate) fn arguments_for(&self, contract: &Contract) -> String {
+        let completed = || {
+            let Value::Object(mut arguments) = sample_arguments(contract)? else { return None };
+            arguments.extend(serde_json::from_str::<Map<String, Value>>(&self.arguments).ok()?);
+            Some(Value::from(arguments).to_string())
+        };
+        self.makes_up_required.then(completed).flatten().unwrap_or_else(|| self.arguments.clone())
+    }
+}
+
+fn version_in(text: Option<&String>) -> Result<Option<Version>, String> {
+    text.map(|text| parse_version(text).map_err(|error| format!("version {error}"))).transpose()
 }
 
 /// What a user might say, and what a model should do about it.
@@ -208,7 +259,7 @@ impl Place<'_> {
         arguments: &Value,
         mut expect: Expect,
         sample: Option<&Path>,
-    ) -> Result<Arc<Case>, String> {
+    ) -> Result<Case, String> {
         let beside = sample
             .map(|sample| sample.with_extension(&GOLDEN[1..]))
             .filter(|golden| golden.exists());
@@ -221,17 +272,78 @@ impl Place<'_> {
         }
         expect.dir = self.path(".".as_ref())?;
         expect.is_sound()?;
-        Ok(Arc::new(Case { label, arguments: self.fill(arguments, sample)?.to_string(), expect }))
+        Ok(Case {
+            label,
+            arguments: self.fill(arguments, sample)?.to_string(),
+            expect,
+            ..Case::default()
+        })
     }
 
-    fn scenario(&self, written: Written, skill: Option<&String>) -> Result<Scenario, String> {
-        let (arguments, mut cases) =
-            (written.arguments.clone().unwrap_or(Map::new().into()), Vec::new());
-        for (index, case) in written.cases.into_iter().enumerate() {
+    /// `skill` and `version` are the scenario's.
+    fn step(
+        &self,
+        number: usize,
+        written: WrittenStep,
+        skill: &str,
+        version: Option<&Version>,
+    ) -> Result<Step, String> {
+        let label = format!("step {}", written.id.clone().unwrap_or_else(|| number.to_string()));
+        let arguments = written.arguments.unwrap_or(Map::new().into());
+        let case = self.case(label, &arguments, written.expect, None)?;
+        let own_skill = written.skill.unwrap_or_else(|| skill.into());
+        Ok(Step {
+            id: written.id,
+            version: version_in(written.version.as_ref())?
+                .or(version.filter(|_| own_skill == skill).cloned()),
+            skill: own_skill,
+            case: Case { idempotency_key: written.idempotency_key, ..case },
+            written_arguments: arguments,
+        })
+    }
+
+    fn steps(
+        &self,
+        written: &mut Written,
+        skill: &str,
+        version: Option<&Version>,
+    ) -> Result<Vec<Step>, String> {
+        let has_a_call_of_its_own = written.arguments.is_some()
+            || written.expect.is_some()
+            || written.samples.is_some()
+            || written.observe.is_some()
+            || !written.cases.is_empty();
+        if has_a_call_of_its_own {
+            return Err(
+                "beside steps there can be no arguments, expect, cases, samples or observe".into(),
+            );
+        }
+        if written.steps.len() > MAX_STEPS {
+            return Err(format!("it may have at most {MAX_STEPS} steps"));
+        }
+        let mut steps: Vec<Step> = Vec::new();
+        for (index, step) in std::mem::take(&mut written.steps).into_iter().enumerate() {
+            if step.id.is_some() && steps.iter().any(|earlier| earlier.id == step.id) {
+                return Err(format!("steps[{index}]: an earlier step has that id"));
+            }
+            let mut step = self
+                .step(index + 1, step, skill, version)
+                .map_err(|cause| format!("steps[{index}]: {cause}"))?;
+            step.case.makes_up_required = written.make_up_required;
+            steps.push(step);
+        }
+        Ok(steps)
+    }
+
+    fn cases(&self, written: &mut Written) -> Result<Vec<Arc<Case>>, String> {
+        let arguments = written.arguments.clone().unwrap_or(Map::new().into());
+        let expect = written.expect.take().unwrap_or_default();
+        let mut cases = Vec::new();
+        for (index, case) in std::mem::take(&mut written.cases).into_iter().enumerate() {
             cases.push(self.case(
                 format!("case {}", index + 1),
                 &case.arguments,
-                case.expect.or(&written.expect),
+                case.expect.or(&expect),
                 None,
             )?);
         }
@@ -246,33 +358,44 @@ impl Place<'_> {
                 .filter(|(name, _)| !name.starts_with('.') && !name.ends_with(GOLDEN))
                 .take(MAX_RUNS + 1)
             {
-                cases.push(self.case(
-                    name.into(),
-                    &arguments,
-                    written.expect.clone(),
-                    Some(path),
-                )?);
+                cases.push(self.case(name.into(), &arguments, expect.clone(), Some(path))?);
             }
             cases.first().ok_or_else(|| format!("{} holds no samples", folder.display()))?;
         } else if cases.is_empty() || written.arguments.is_some() {
-            cases.insert(0, self.case(String::new(), &arguments, written.expect, None)?);
+            cases.insert(0, self.case(String::new(), &arguments, expect, None)?);
         }
-        let repeat = Some(written.repeat.unwrap_or(1))
-            .filter(|repeat| (1..=MAX_RUNS).contains(&repeat.saturating_mul(cases.len())));
+        let makes_up_required = written.make_up_required;
+        Ok(cases.into_iter().map(|case| Arc::new(Case { makes_up_required, ..case })).collect())
+    }
+
+    fn scenario(
+        &self,
+        mut written: Written,
+        skill: Option<&String>,
+        stubs: &[Stub],
+    ) -> Result<Scenario, String> {
+        let of_first_step = written.steps.first().and_then(|step| step.skill.clone());
+        let skill = written.skill.take().or(skill.cloned()).or(of_first_step);
+        let skill = skill.ok_or("it names no skill, and nor does the file")?;
+        let version = version_in(written.version.as_ref())?;
+        let (cases, steps) = if written.steps.is_empty() {
+            (self.cases(&mut written)?, Vec::new())
+        } else {
+            (Vec::new(), self.steps(&mut written, &skill, version.as_ref())?)
+        };
+        let repeat = Some(written.repeat.unwrap_or(1)).filter(|repeat| {
+            (1..=MAX_RUNS).contains(&repeat.saturating_mul(cases.len() + steps.len()))
+        });
         Ok(Scenario {
             repeat: repeat.ok_or_else(|| format!("it may have from 1 to {MAX_RUNS} runs"))?,
             pass_rate: written
                 .pass_rate
                 .map_or(Some(1.0), |share| share.fraction())
                 .ok_or("pass_rate must be from 0 to 1, or a percentage")?,
-            version: written
-                .version
-                .map(|text| parse_version(&text).map_err(|error| format!("version {error}")))
-                .transpose()?,
-            skill: written
-                .skill
-                .or(skill.cloned())
-                .ok_or("it names no skill, and nor does the file")?,
+            version,
+            skill,
+            stubs: stub::combine(written.stubs, stubs)?,
+            steps,
             name: written.name,
             observe: written.observe,
             cases,
@@ -334,9 +457,11 @@ impl Suite {
         }
         for (index, written) in file.scenarios.into_iter().enumerate() {
             let scenario = place
-                .scenario(written, file.skill.as_ref())
+                .scenario(written, file.skill.as_ref(), &file.stubs)
                 .map_err(|cause| format!("scenarios[{index}]: {cause}"))?;
             self.bytes += scenario.cases.iter().map(|case| case.arguments.len()).sum::<usize>();
+            self.bytes +=
+                scenario.steps.iter().map(|step| step.case.arguments.len()).sum::<usize>();
             if self.bytes > MAX_SUITE_BYTES {
                 return Err(format!(
                     "the arguments of all scenarios may take {} MiB",
@@ -378,7 +503,7 @@ impl Suite {
         self.scenarios
             .iter()
             .filter(|it| is_named(contract, &it.skill))
-            .flat_map(|it| &it.cases)
-            .map(|case| case.arguments.clone())
+            .flat_map(|it| it.unstubbed_cases())
+            .map(|case| case.arguments_for(contract))
     }
 }

@@ -12,9 +12,8 @@ use tokio::time::{Instant, sleep};
 
 use crate::expect::Likeness;
 use crate::load::{Sample, Stats, Target, send, steady, targets};
-use crate::report::Rate;
 use crate::suite::Scenario;
-use crate::{Check, Error, Progress, Report, Rig, Subject, Suite, contract_on};
+use crate::{Check, Error, Progress, Report, Rig, Subject, Suite, contract_on, scenario};
 
 /// How to test. Start from the default.
 #[derive(Clone, Debug)]
@@ -65,37 +64,12 @@ impl Run<'_> {
         }
     }
 
-    async fn scenario(&mut self, scenario: &Scenario) -> Check {
-        let (mut rate, mut first_miss) =
-            (Rate { passed: 0, runs: 0, required: scenario.pass_rate }, None);
-        for case in scenario.cases.iter().cycle().take(scenario.cases.len() * scenario.repeat) {
-            let sample = send(&self.rig.client, self.contract, case.clone()).await;
-            self.note(&sample);
-            let judged = async {
-                case.expect
-                    .manner(&sample.reply, sample.took)
-                    .map(|()| case.expect.meaning(&case.arguments, &sample.reply))?
-                    .await
-            };
-            match judged.await {
-                Ok(()) => rate.passed += 1,
-                Err(miss) => {
-                    _ = first_miss.get_or_insert(
-                        format!("{}: {miss}", case.label).trim_start_matches(": ").to_owned(),
-                    )
-                }
-            }
-            rate.runs += 1;
-        }
-        Check::of_runs("semantic", &scenario.name, rate, first_miss.as_ref())
-    }
-
     /// After the scenarios have run once, two more runs must leave the same answer and the same state.
     async fn repeats_harmlessly(&self, scenarios: &[&Scenario]) -> Result<Check, Error> {
         let (client, mut pairs, mut observed) = (&self.rig.client, 0, 0);
         let repeated: Vec<_> = scenarios
             .iter()
-            .flat_map(|it| it.cases.iter().take(20).map(move |case| (it, case)))
+            .flat_map(|it| it.unstubbed_cases().iter().take(20).map(move |case| (it, case)))
             .filter(|(_, case)| !case.expect.wants_an_error())
             .collect();
         for (scenario, case) in repeated {
@@ -202,11 +176,10 @@ impl Run<'_> {
                 check("output_schema", Some(true), &format!("all {results} results fit"))
             }
         }];
-        for code in spec
-            .errors
-            .keys()
-            .chain(self.own_errors.iter().filter(|code| !spec.errors.contains_key(*code)))
-        {
+        // A flow passes its steps' errors on, and those are for the steps to declare.
+        let is_undeclared =
+            |code: &&String| spec.flow.is_none() && !spec.errors.contains_key(*code);
+        for code in spec.errors.keys().chain(self.own_errors.iter().filter(is_undeclared)) {
             checks.push(match (spec.errors.contains_key(code), self.own_errors.contains(code)) {
                 (true, true) => {
                     check(&format!("errors.{code}"), Some(true), "it is declared, and was seen")
@@ -242,11 +215,14 @@ async fn test(
     progress(&format!("{} {}", contract.id(), contract.version()));
     let not_called = "it is not a read, and this is a running fleet; see --allow-writes";
     for scenario in &target.scenarios {
-        add(vec![if may_call {
-            run.scenario(scenario).await
-        } else {
-            Check::new("semantic", &scenario.name, None, not_called)
-        }]);
+        let may_write = rig.is_local() || options.allow_writes;
+        add(vec![
+            if may_call && (may_write || scenario::only_reads(&rig.client, scenario).await) {
+                scenario::run(rig, scenario, contract, &mut |sample| run.note(sample)).await
+            } else {
+                Check::new("semantic", &scenario.name, None, not_called)
+            },
+        ]);
     }
     if let Some(case) = target.made_up_case() {
         let sample = send(&rig.client, contract, case.clone()).await;

@@ -1,6 +1,7 @@
 //! A router to test through: a running one, or one of its own in front of a folder's workers.
 
 mod process;
+mod stage;
 mod wire;
 
 use std::path::{Path, PathBuf};
@@ -15,6 +16,9 @@ use tokio::time::{Instant, sleep};
 use crate::{Error, Suite, items};
 pub(crate) use process::{Footprint, Process};
 pub(crate) use wire::Wire;
+
+/// So that one call's faults cannot fail another.
+const CLOSED_BREAKERS: &str = "breaker.consecutive_faults = 1000000";
 
 /// How to start a folder.
 #[derive(Clone, Debug)]
@@ -76,7 +80,63 @@ pub struct Rig {
     problems: Vec<String>,
     /// Skills that need a scope or a hidden argument which no scenario file gives.
     barred: Vec<String>,
-    _router: Option<(Process, TempDir)>,
+    /// Its router's one caller, as an entry of the config file.
+    caller: Value,
+    _router: Option<Router>,
+}
+
+struct Router {
+    client: Client,
+    _process: Process,
+    _folder: TempDir,
+}
+
+fn secret() -> Result<String, String> {
+    let half = || getrandom::u64().map_err(|error| error.to_string());
+    Ok(format!("{:016x}{:016x}", half()?, half()?))
+}
+
+/// `settings` and `overrides` are lines of it.
+fn router_config(caller: &Value, settings: &str, overrides: &str) -> String {
+    let caller = toml(caller);
+    format!("callers = [{caller}]\n{settings}\n[skills.\"*\"]\nrelease = \"follow\"\n{overrides}\n")
+}
+
+impl Router {
+    async fn start(
+        setup: &Setup,
+        token: &str,
+        config: &str,
+        workers: &[&str],
+    ) -> Result<Self, Error> {
+        let key = secret()?;
+        let folder = TempDir::new()?;
+        let file = folder.path().join("router.toml");
+        std::fs::write(&file, config)?;
+        let mut command = setup.command(token);
+        command.arg("router").arg("--config").arg(file).env("TESTER_KEY", &key);
+        command.args(workers.iter().flat_map(|address| ["--worker", address]));
+        let (process, url) =
+            Process::start(command, "router listening on ", |_| true, setup.patience).await?;
+        let client = Client::new(&url)?.token(key);
+        settle(&client, |reason| reason.ends_with("starting")).await?;
+        Ok(Self { client, _process: process, _folder: folder })
+    }
+}
+
+/// Waits, for up to ten seconds, until `status` gives no reason that `is_passing`.
+async fn settle(client: &Client, is_passing: impl Fn(&str) -> bool) -> Result<(), Error> {
+    let give_up = Instant::now() + Duration::from_secs(10);
+    while Instant::now() < give_up {
+        let status = client.status().await?;
+        let mut problems =
+            items(&status["unwell"]).iter().flat_map(|skill| items(&skill["problems"]));
+        if !problems.any(|it| is_passing(it["reason"].as_str().unwrap_or_default())) {
+            break;
+        }
+        sleep(Duration::from_millis(50)).await;
+    }
+    Ok(())
 }
 
 /// Returns it with its address, once every program of the folder is up or has failed.
@@ -131,13 +191,14 @@ impl Rig {
             instances: Vec::new(),
             problems: Vec::new(),
             barred: Vec::new(),
+            caller: Value::Null,
             _router: None,
         }
     }
 
     /// One worker, behind a router whose breakers stay closed, so that one scenario cannot fail another.
     pub async fn local(setup: &Setup, suite: &Suite) -> Result<Self, Error> {
-        Self::start(setup, suite, 1, "", "breaker.consecutive_faults = 1000000").await
+        Self::start(setup, suite, 1, "", CLOSED_BREAKERS).await
     }
 
     /// `settings` and `overrides` are lines of the router's configuration.
@@ -148,13 +209,9 @@ impl Rig {
         settings: &str,
         overrides: &str,
     ) -> Result<Self, Error> {
-        let secret = || {
-            getrandom::u64()
-                .and_then(|high| Ok(format!("{high:016x}{:016x}", getrandom::u64()?)))
-                .map_err(|error| error.to_string())
-        };
-        let (token, key, mut instances, mut problems) =
-            (secret()?, secret()?, Vec::new(), Vec::new());
+        let token = secret()?;
+        let mut instances = Vec::new();
+        let mut problems = Vec::new();
         // One after another, since each may write skills.lock.
         for _ in 0..workers {
             let (process, address) = start_worker(setup, &token).await?;
@@ -172,32 +229,18 @@ impl Rig {
             });
         }
         let caller = json!({"name": "tester", "key_env": "TESTER_KEY", "admin": true, "scopes": suite.caller.scopes, "inject": suite.caller.inject});
-        let scratch = TempDir::new()?;
-        let config = scratch.path().join("router.toml");
-        std::fs::write(
-            &config,
-            format!(
-                "callers = [{}]\n{settings}\n[skills.\"*\"]\nrelease = \"follow\"\n{overrides}\n",
-                toml(&caller)
-            ),
-        )?;
-        let mut command = setup.command(&token);
-        command
-            .arg("router")
-            .arg("--config")
-            .arg(config)
-            .env("TESTER_KEY", &key)
-            .args(instances.iter().flat_map(|it| ["--worker", &it.wire.address]));
-        let (router, url) =
-            Process::start(command, "router listening on ", |_| true, setup.patience).await?;
+        let addresses = Vec::from_iter(instances.iter().map(|it| it.wire.address.as_str()));
+        let router =
+            Router::start(setup, &token, &router_config(&caller, settings, overrides), &addresses)
+                .await?;
         let mut rig = Self {
-            client: Client::new(&url)?.token(key),
+            client: router.client.clone(),
             instances,
             problems,
             barred: Vec::new(),
-            _router: Some((router, scratch)),
+            caller,
+            _router: Some(router),
         };
-        rig.settle(|reason| reason.ends_with("starting")).await?;
         let (all, callable) = (
             rig.client.get(&["v1", "fleet"], &[("limit", "500")]).await?,
             rig.client.skills().await?,
@@ -213,21 +256,8 @@ impl Rig {
         Ok(rig)
     }
 
-    /// Waits, for up to ten seconds, until `status` gives no reason that `is_passing`.
     pub(crate) async fn settle(&self, is_passing: impl Fn(&str) -> bool) -> Result<(), Error> {
-        let give_up = Instant::now() + Duration::from_secs(10);
-        while Instant::now() < give_up {
-            let status = self.client.status().await?;
-            if !items(&status["unwell"])
-                .iter()
-                .flat_map(|skill| items(&skill["problems"]))
-                .any(|it| is_passing(it["reason"].as_str().unwrap_or_default()))
-            {
-                break;
-            }
-            sleep(Duration::from_millis(50)).await;
-        }
-        Ok(())
+        settle(&self.client, is_passing).await
     }
 
     pub(crate) fn is_local(&self) -> bool {
