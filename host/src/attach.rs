@@ -1,12 +1,13 @@
 //! Publishes a worker that is already running. Calls do not pass through here.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use skillway_contracts::Contract;
 use skillway_proto::v1::skill_worker_client::SkillWorkerClient;
 use skillway_proto::v1::{self as wire};
-use skillway_registry::{Health, Offering, Publication, PublishOptions, Registry, Status};
+use skillway_registry::{Build, Health, Offering, Publication, PublishOptions, Registry, Status};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -29,14 +30,18 @@ pub struct BadAttachment(&'static str);
 pub struct Attachment {
     address: String,
     offerings: watch::Receiver<Vec<Offering>>,
-    publication: Publication,
-    _watching: AbortOnDropHandle<()>,
+    publication: watch::Receiver<Arc<Publication>>,
+    watching: AbortOnDropHandle<()>,
 }
 
 impl Attachment {
+    fn publication(&self) -> Arc<Publication> {
+        self.publication.borrow().clone()
+    }
+
     /// Completes once what the worker first offered, which may be nothing, is in the registry.
     pub async fn published(&self) {
-        self.publication.published().await;
+        self.publication().published().await;
     }
 
     /// Why routers cannot call all of the worker's skills. `None` once they can.
@@ -48,12 +53,13 @@ impl Attachment {
                 self.address
             ));
         }
-        self.publication.obstacle(&Vec::from_iter(offerings.iter().map(|it| it.contract.clone())))
+        self.publication().obstacle(&Vec::from_iter(offerings.iter().map(|it| it.contract.clone())))
     }
 
     /// Removes the worker from the registry. The worker itself runs on.
     pub async fn withdraw(self) {
-        self.publication.withdraw().await;
+        self.watching.abort();
+        self.publication().withdraw().await;
     }
 }
 
@@ -67,9 +73,9 @@ pub async fn attach(
     attach_as(PublishOptions::default(), address, token, tls, registry).await
 }
 
-/// The same with options, such as the build that the worker runs.
+/// The same with options. Unless they name a build, it is published as the one that it says it runs.
 pub async fn attach_as(
-    options: PublishOptions,
+    mut options: PublishOptions,
     address: &str,
     token: Option<&str>,
     tls: Option<skillway_tls::Client>,
@@ -88,14 +94,54 @@ pub async fn attach_as(
         authorization,
         tls,
         known: None,
+        build: None,
     };
-    let (sender, offerings) = watch::channel(watcher.poll().await.unwrap_or_default());
+    let (offerings, offerings_seen) = watch::channel(watcher.poll().await.unwrap_or_default());
+    let follows_the_workers_build = options.build.is_none();
+    options.build = options.build.or(watcher.build.clone());
+    let first = registry.publish(address.into(), offerings_seen.clone(), options.clone());
+    let (publication, publication_seen) = watch::channel(Arc::new(first));
+    let publishing = Publishing {
+        registry: registry.clone(),
+        options,
+        follows_the_workers_build,
+        offerings,
+        publication,
+    };
     Ok(Attachment {
         address: address.into(),
-        offerings: offerings.clone(),
-        publication: registry.publish(address.into(), offerings, options),
-        _watching: AbortOnDropHandle::new(tokio::spawn(watcher.run(sender))),
+        offerings: offerings_seen,
+        publication: publication_seen,
+        watching: AbortOnDropHandle::new(tokio::spawn(watcher.run(publishing))),
     })
+}
+
+struct Publishing {
+    registry: Registry,
+    options: PublishOptions,
+    follows_the_workers_build: bool,
+    offerings: watch::Sender<Vec<Offering>>,
+    publication: watch::Sender<Arc<Publication>>,
+}
+
+impl Publishing {
+    /// Another build at the same address is another instance, and its skills must never pass for the old one's.
+    async fn update(&mut self, address: &str, build: &Option<Build>, offerings: Vec<Offering>) {
+        if self.follows_the_workers_build && self.options.build != *build {
+            let outdated = self.publication.borrow().clone();
+            outdated.withdraw().await;
+            self.options.build = build.clone();
+            self.offerings.send_replace(offerings);
+            let next = self.registry.publish(
+                address.into(),
+                self.offerings.subscribe(),
+                self.options.clone(),
+            );
+            self.publication.send_replace(Arc::new(next));
+        } else if *self.offerings.borrow() != offerings {
+            self.offerings.send_replace(offerings);
+        }
+    }
 }
 
 struct Watcher {
@@ -105,6 +151,8 @@ struct Watcher {
     tls: Option<skillway_tls::Client>,
     /// Forgotten after any failure, since another program may answer next.
     known: Option<Known>,
+    /// What it last said that it runs.
+    build: Option<Build>,
 }
 
 struct Known {
@@ -116,12 +164,20 @@ struct Known {
     described_at: Option<Instant>,
 }
 
+fn build_in(description: &wire::DescribeResponse) -> Result<Option<Build>, tonic::Status> {
+    if description.deployment.is_empty() {
+        return Ok(None);
+    }
+    let build = Build::new(&description.deployment, &description.build);
+    build.map(Some).map_err(|error| tonic::Status::invalid_argument(error.to_string()))
+}
+
 impl Watcher {
-    async fn run(mut self, offerings: watch::Sender<Vec<Offering>>) {
+    async fn run(mut self, mut publishing: Publishing) {
         let (mut misses, mut answered_at) = (0u32, Instant::now());
         loop {
             sleep(POLL_EVERY).await;
-            let mut next = offerings.borrow().clone();
+            let mut next = publishing.offerings.borrow().clone();
             match self.poll().await {
                 Ok(found) => (next, misses, answered_at) = (found, 0, Instant::now()),
                 Err(status) => {
@@ -154,9 +210,7 @@ impl Watcher {
                     }
                 }
             }
-            if *offerings.borrow() != next {
-                offerings.send_replace(next);
-            }
+            publishing.update(&self.address, &self.build, next).await;
         }
     }
 
@@ -204,6 +258,7 @@ impl Watcher {
         {
             let description =
                 known.client.describe(self.request(wire::DescribeRequest {})).await?.into_inner();
+            self.build = build_in(&description)?;
             if description != known.description {
                 known.contracts = description
                     .contracts

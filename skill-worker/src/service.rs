@@ -41,6 +41,9 @@ pub(crate) struct Service {
     pub(crate) stopping: CancellationToken,
     /// The whole expected `authorization` value.
     pub(crate) authorization: Option<Arc<str>>,
+    /// Both are empty outside a deployment.
+    pub(crate) deployment: Arc<str>,
+    pub(crate) build: Arc<str>,
 }
 
 impl Service {
@@ -104,7 +107,11 @@ impl SkillWorker for Service {
             .iter()
             .map(|served| served.contract.as_json().to_owned().into())
             .collect();
-        Ok(Response::new(wire::DescribeResponse { contracts }))
+        Ok(Response::new(wire::DescribeResponse {
+            contracts,
+            deployment: self.deployment.to_string(),
+            build: self.build.to_string(),
+        }))
     }
 
     async fn probe(&self, request: Request<wire::ProbeRequest>) -> Reply<wire::ProbeResponse> {

@@ -56,6 +56,10 @@ impl Worker {
     /// Serves as the command line and the environment say, until SIGTERM or Ctrl-C, and then drains.
     pub async fn run(self) -> Result<(), Error> {
         let options = with_its_build(Flags::parse().options)?;
+        if let Some((deployment, build)) = options.deployment.as_ref().zip(options.build.as_ref()) {
+            // A rollout has to name it.
+            eprintln!("this is build {build} of {deployment}");
+        }
         let _telemetry = skillway_telemetry::init("skillway-worker");
         let terminated = termination();
         let serving = self.serve(&options).await?;
@@ -67,6 +71,7 @@ impl Worker {
 
     /// Starts serving in the background, and publishing if `options` name an etcd.
     pub async fn serve(self, options: &Options) -> Result<Serving, Error> {
+        let options = &with_its_build(options.clone())?;
         let catalog = Arc::new(Catalog::default());
         catalog.replace(self.skills)?;
         let cannot_listen = |error: std::io::Error| Error::Listen {
@@ -85,6 +90,8 @@ impl Worker {
             recent: Arc::default(),
             stopping: stop.clone(),
             authorization,
+            deployment: options.deployment.as_deref().unwrap_or_default().into(),
+            build: options.build.as_deref().unwrap_or_default().into(),
         };
         let server = Server::builder()
             // Hedging and cancellation reset many streams, which by default closes the connection.
@@ -159,18 +166,23 @@ impl Worker {
     }
 }
 
-/// Fills in a build that was left out, and says which it is, since a rollout has to name it.
+/// Fills in a build that was left out.
 #[cfg(feature = "etcd")]
 fn with_its_build(mut options: Options) -> Result<Options, Error> {
-    if let Some(build) = options.named_build(crate::publish::digest_of_program)? {
-        eprintln!("this is build {} of {}", build.id, build.deployment);
-        options.build = Some(build.id.into());
-    }
+    let build = options.named_build(crate::publish::digest_of_program)?;
+    options.build = build.map(|build| build.id.into());
     Ok(options)
 }
 
 #[cfg(not(feature = "etcd"))]
-fn with_its_build(options: Options) -> Result<Options, Error> {
+fn with_its_build(mut options: Options) -> Result<Options, Error> {
+    options.deployment = options.deployment.filter(|name| !name.is_empty());
+    options.build = options.build.filter(|id| !id.is_empty());
+    if options.deployment.is_some() != options.build.is_some() {
+        return Err(Error::Options(
+            "without the etcd feature, give both --deployment and --build, or neither".into(),
+        ));
+    }
     Ok(options)
 }
 

@@ -33,6 +33,7 @@ impl SkillWorker for Forwarder {
     ) -> Result<Response<wire::DescribeResponse>, Status> {
         Ok(Response::new(wire::DescribeResponse {
             contracts: vec![ledger(json!({})).to_string().into()],
+            ..Default::default()
         }))
     }
 

@@ -69,7 +69,7 @@ pub struct Publication {
     /// Why the last try to write them failed.
     last_error: watch::Receiver<Option<String>>,
     stop: CancellationToken,
-    task: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Publication {
@@ -108,9 +108,11 @@ impl Publication {
     }
 
     /// Removes the offers, giving up after two seconds if the registry is away.
-    pub async fn withdraw(self) {
+    pub async fn withdraw(&self) {
         self.stop.cancel();
-        let _ = tokio::time::timeout(WITHDRAW_WITHIN, self.task).await;
+        // The channel closes when the publisher ends.
+        let mut published = self.published.clone();
+        let _ = tokio::time::timeout(WITHDRAW_WITHIN, published.wait_for(|_| false)).await;
     }
 }
 
@@ -154,7 +156,7 @@ impl Registry {
             report,
             stop.clone(),
         )));
-        Publication { published, last_error, stop, task }
+        Publication { published, last_error, stop, _task: task }
     }
 }
 
