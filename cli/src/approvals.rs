@@ -96,6 +96,12 @@ fn print_approval(approval: &ListedApproval) {
     let needs: Vec<String> = approval.scopes.iter().cloned().chain(admin).collect();
     let not_you =
         if approval.may_answer == Some(false) { ", so you may not answer it" } else { "" };
+    // That is the one caller of a router with no callers configured.
+    let needs = if approval.caller == "anonymous" {
+        "anyone on the router's machine, since no callers are configured".into()
+    } else {
+        format!("{}, and not its caller{not_you}", needs.join(" and "))
+    };
     let facts = [
         ("arguments", Some(approval.arguments.to_string())),
         ("caller", Some(approval.caller.clone())),
@@ -104,7 +110,7 @@ fn print_approval(approval: &ListedApproval) {
         ("number", (approval.number > 1).then(|| approval.number.to_string())),
         ("intent", approval.intent.clone()),
         ("why", Some(approval.reason.clone())),
-        ("needs", Some(format!("{}, and not its caller{not_you}", needs.join(" and ")))),
+        ("needs", Some(needs)),
         ("expires", Some(approval.expires.to_string())),
     ];
     for (name, value) in facts {

@@ -1,23 +1,26 @@
 //! Serving a folder, for `worker` and `dev`, and telling the user what is in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use skillway_contracts::Contract;
 use skillway_contracts::text::list;
 use skillway_host::{Host, HostOptions};
 use skillway_worker::{Options, Serving, Worker};
 
 use crate::output::note;
+use crate::saves;
 
 /// Long enough for most programs to start, so that the first caller finds their skills. Slower ones
 /// join when they are ready.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(3);
+const PUBLISH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(crate) struct FolderFlags {
-    /// The Python to run the folder's files with; by default its own .venv, or else python3
+    /// The Python to run the folder's files with; by default its own .venv, the environment that holds this command, or python3
     #[arg(long, env = "SKILLWAY_PYTHON", value_name = "PROGRAM")]
     python: Option<String>,
 }
@@ -64,7 +67,10 @@ pub(crate) fn check_holds_skills(host: &Host, dir: &Path) -> anyhow::Result<()> 
 pub(crate) struct Hosting {
     pub(crate) host: Host,
     pub(crate) serving: Serving,
-    names: Option<Vec<String>>,
+    reloads: bool,
+    /// Everything in the folder has come up or failed once.
+    has_started: bool,
+    contracts: Option<Vec<Contract>>,
     problems: BTreeMap<String, String>,
     starting: String,
 }
@@ -77,13 +83,22 @@ impl Hosting {
         worker: &Options,
     ) -> anyhow::Result<Self> {
         let serving = Worker::new().serve(worker).await?;
+        let reloads = options.reload;
         let host = start_host(dir, options)?;
-        Ok(Self { host, serving, names: None, problems: BTreeMap::new(), starting: String::new() })
+        Ok(Self {
+            host,
+            serving,
+            reloads,
+            has_started: false,
+            contracts: None,
+            problems: BTreeMap::new(),
+            starting: String::new(),
+        })
     }
 
     pub(crate) async fn serve_what_has_started(&mut self) {
         self.host.settle(STARTUP_PATIENCE).await;
-        self.update();
+        self.update().await;
     }
 
     /// Why the folder is not whole, or routers cannot call all of it. Empty once it is ready.
@@ -97,7 +112,7 @@ impl Hosting {
     /// Waits for a change to the folder or its programs, and serves it.
     pub(crate) async fn serve_next_change(&mut self) {
         self.host.changed(&self.serving).await;
-        self.update();
+        self.update().await;
     }
 
     /// Follows the folder until `until` completes.
@@ -116,7 +131,7 @@ impl Hosting {
         self.host.stop().await;
     }
 
-    fn update(&mut self) {
+    async fn update(&mut self) {
         let mut inventory = self.host.serve(&self.serving);
         inventory.problems.retain(|name, _| !inventory.starting.contains(name));
         for (name, problem) in inventory
@@ -127,21 +142,37 @@ impl Hosting {
             note(format_args!("error: {name}: {problem}"));
         }
         self.problems = inventory.problems;
-        let names: Vec<String> = inventory
-            .contracts
-            .iter()
-            .map(|contract| format!("{} {}", contract.id(), contract.version()))
-            .collect();
-        if self.names.as_ref() != Some(&names) {
-            note(if names.is_empty() {
+        let before = self.contracts.replace(inventory.contracts.clone());
+        if !(self.reloads && self.has_started) {
+            self.tell_of_start(before.as_deref(), &inventory.contracts, &inventory.starting);
+        } else if let Some(line) =
+            saves::describe(&inventory.reloaded, &before.unwrap_or_default(), &inventory.contracts)
+        {
+            // Whoever reads the line will call next.
+            let _ = tokio::time::timeout(PUBLISH_TIMEOUT, self.serving.published()).await;
+            note(line);
+        }
+    }
+
+    fn tell_of_start(
+        &mut self,
+        before: Option<&[Contract]>,
+        now: &[Contract],
+        starting: &BTreeSet<String>,
+    ) {
+        let names = |contracts: &[Contract]| {
+            Vec::from_iter(contracts.iter().map(|it| format!("{} {}", it.id(), it.version())))
+        };
+        if before.map(names) != Some(names(now)) {
+            note(if now.is_empty() {
                 "no skills yet".into()
             } else {
-                format!("serving {}", list(&names, 10))
+                format!("serving {}", list(names(now), 10))
             });
         }
-        self.names = Some(names);
+        self.has_started = starting.is_empty();
         // `skillway test` reads these two lines, to know when the folder is whole.
-        let starting = list(&inventory.starting, 10);
+        let starting = list(starting, 10);
         if std::mem::replace(&mut self.starting, starting.clone()) != starting {
             note(if starting.is_empty() {
                 "all have started".into()

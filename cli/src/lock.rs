@@ -27,7 +27,7 @@ pub(crate) struct Lock {
     folder: FolderFlags,
 }
 
-async fn whole_inventory(host: &mut Host) -> Inventory {
+pub(crate) async fn whole_inventory(host: &mut Host) -> Inventory {
     host.settle(PATIENCE).await;
     host.inventory()
 }
@@ -57,6 +57,7 @@ impl Lock {
     pub(crate) async fn run(self) -> Verdict {
         let mut options = self.folder.host_options();
         options.locked = self.check;
+        options.only_describe = true;
         let mut host = start_host(&self.dir, options)?;
         check_holds_skills(&host, &self.dir)?;
         let mut inventory = whole_inventory(&mut host).await;

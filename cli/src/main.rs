@@ -18,6 +18,7 @@ mod pending;
 mod remote;
 mod report;
 mod rollout;
+mod saves;
 mod serve;
 mod store;
 mod units;

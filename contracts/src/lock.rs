@@ -62,6 +62,25 @@ impl Lock {
             .is_some_and(|history| history.version_of(contract).is_some())
     }
 
+    /// Whether `contract` has its skill's highest version.
+    pub fn is_latest(&self, contract: &Contract) -> bool {
+        let Some(history) = self.skills.get(contract.id().as_str()) else { return false };
+        history.version_of(contract).is_some_and(|it| Some(&it) == history.versions.values().max())
+    }
+
+    /// How many versions the skill `id` has been given.
+    pub fn count_versions(&self, id: &str) -> usize {
+        self.skills.get(id).map_or(0, |history| history.versions.len())
+    }
+
+    /// Gives the skill `id` the history that it has in `earlier`.
+    pub fn rewind(&mut self, id: &str, earlier: &Self) {
+        match earlier.skills.get(id) {
+            Some(history) => self.skills.insert(id.into(), history.clone()),
+            None => self.skills.remove(id),
+        };
+    }
+
     /// `contract`, which is at [`Lock::UNVERSIONED`], under the version that its content has or now gets.
     pub fn assign(&mut self, contract: &Contract) -> Result<Contract, ContractError> {
         let mut document = contract.to_value();

@@ -35,21 +35,24 @@ async fn three_commands_go_from_an_empty_folder_to_a_called_skill() {
         &out,
     ];
     assert_eq!(skillway(&create).await.code, 0);
-    let router = folder.dev().await;
+    let mut router = folder.dev().await;
     router.until_healthy("get_user_profile", 1).await;
     assert_eq!(
         router.run(r#"call get_user_profile {"user_id":"42"}"#).await.stdout,
         "{\"user_id\":\"42\",\"tags\":null}\n"
     );
     assert_mentions(router.run("status").await.stdout, "all well");
-    assert_mentions(folder.read("README.md"), "skillway call get_user_profile");
     assert_mentions(folder.read("get_user_profile.scenario.yaml"), "user_id");
 
     folder.write(
         "get_user_profile.py",
         folder.read("get_user_profile.py").replace("user_id: str", "user_id: str, more: int = 0"),
     );
-    router.until_status_has("names other arguments").await;
+    router.process.announced("arguments.more: is a new optional input", 1).await;
+    assert_eq!(
+        router.call("get_user_profile", json!({"user_id": "42", "more": 1})).await["ok"],
+        true
+    );
     let again = skillway(&create).await;
     assert_eq!(again.code, 2);
     assert_mentions(folder.read("get_user_profile.py"), "more: int");
@@ -66,6 +69,8 @@ async fn saving_reloads_with_no_lost_call_and_the_lock_follows_the_contract() {
         python_file(&format!("note(entry: str, sleep_ms: int{signature}) -> int"), body)
     };
     folder.write("note.py", version("", "return 1")).write("helper.py", "N = 3");
+    let dir = folder.path("").display().to_string();
+    assert_eq!(skillway(&["lock", &dir, "--python", &python()]).await.code, 0);
     let router = folder.dev().await;
     let arguments = json!({"entry": "", "sleep_ms": 0});
     assert_has(
@@ -144,7 +149,7 @@ async fn a_python_without_the_sdk_is_told_how_to_get_it() {
     );
     folder.write("good.py", python_file("good()", "pass"));
     let router = Router::start("dev", "", |command| _ = command.arg(folder.path(""))).await;
-    router.until_status_has(".venv/bin/python -m pip install").await;
+    router.until_status_has(".venv/bin/python lacks the Skillway SDK").await;
 }
 
 #[tokio::test]

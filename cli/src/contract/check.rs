@@ -8,8 +8,9 @@ use serde_json::json;
 use skillway_contracts::model::Effect;
 use skillway_contracts::{Contract, Problem, flows, references, search};
 
-use super::files_in;
+use super::sources::{self, Source};
 use crate::Verdict;
+use crate::hosting::FolderFlags;
 use crate::output::{data, say};
 
 const UNKEYED_WRITE: &str = "it is a write with no idempotency, so an agent's retry can run it again; say what makes \
@@ -17,12 +18,14 @@ const UNKEYED_WRITE: &str = "it is a write with no idempotency, so an agent's re
 
 #[derive(clap::Args)]
 pub(crate) struct Check {
-    /// Contract files, or folders to search for NAME.contract.json and .yaml
-    #[arg(required = true, value_name = "FILE")]
+    /// Contract files, Python files, or folders to search for both
+    #[arg(default_value = ".", value_name = "FILE")]
     paths: Vec<PathBuf>,
     /// Print the findings as JSON
     #[arg(long, env = "SKILLWAY_JSON", value_parser = BoolishValueParser::new())]
     json: bool,
+    #[command(flatten)]
+    folder: FolderFlags,
 }
 
 #[derive(Serialize)]
@@ -35,9 +38,9 @@ struct Finding {
 }
 
 impl Check {
-    pub(crate) fn run(self) -> Verdict {
-        let Self { paths, json } = self;
-        let findings = check(&files_in(paths)?);
+    pub(crate) async fn run(self) -> Verdict {
+        let Self { paths, json, folder } = self;
+        let findings = check(sources::read(&paths, &folder).await?);
         let ok = findings.iter().all(|finding| finding.problems.is_empty());
         if json {
             data(json!({"ok": ok, "files": findings}));
@@ -54,22 +57,13 @@ impl Check {
     }
 }
 
-fn check(files: &[PathBuf]) -> Vec<Finding> {
+fn check(sources: Vec<Source>) -> Vec<Finding> {
     let mut sound: Vec<(Contract, String, String)> = Vec::new();
-    let examine = |path: &PathBuf| {
-        let file = path.display().to_string();
-        let contract = match Contract::from_file(path)
-            .and_then(|contract| contract.compile().map(|_| contract))
-        {
+    let examine = |Source { file, contract }| {
+        let contract = match contract {
             Ok(contract) => contract,
-            Err(error) => {
-                return Finding {
-                    file,
-                    id: None,
-                    version: None,
-                    problems: error.problems,
-                    warnings: Vec::new(),
-                };
+            Err(problems) => {
+                return Finding { file, id: None, version: None, problems, warnings: Vec::new() };
             }
         };
         let (id, version, alias) = (contract.id(), contract.version(), contract.id().alias());
@@ -104,7 +98,7 @@ fn check(files: &[PathBuf]) -> Vec<Finding> {
         sound.push((contract, alias, file));
         finding
     };
-    let mut findings: Vec<Finding> = files.iter().map(examine).collect();
+    let mut findings: Vec<Finding> = sources.into_iter().map(examine).collect();
     let all: Vec<&Contract> = sound.iter().map(|(contract, ..)| contract).collect();
     let of_sound = findings.iter_mut().filter(|finding| finding.id.is_some());
     for ((finding, contract), warnings) in of_sound.zip(&all).zip(search::warnings(&all)) {

@@ -25,7 +25,7 @@ enum Format {
 #[derive(clap::Args)]
 pub(crate) struct Compare {
     /// A file, or ID[@VERSION] in the archive or on the router. Alone, it is the new contract, and is
-    /// compared with the archive's last version below it, or with the router's stable one
+    /// compared with the archive's highest version that is not above it, or with the router's stable one
     old: String,
     /// The new contract, named likewise
     new: Option<String>,

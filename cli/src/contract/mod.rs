@@ -5,6 +5,7 @@ mod check;
 pub(crate) mod diff;
 mod lifecycle;
 mod replay;
+mod sources;
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +17,7 @@ use crate::output::data;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// Check contracts, each alone and against the others
+    /// Check contracts and Python skills, each alone and against the others
     Check(check::Check),
     /// Say whether a new version breaks callers of an old one, with proof
     Diff(diff::Compare),
@@ -37,7 +38,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn run(self) -> Verdict {
         match self {
-            Self::Check(check) => check.run(),
+            Self::Check(check) => check.run().await,
             Self::Diff(compare) => compare.run().await,
             Self::Replay(replay) => replay.run().await,
             Self::Archive(archive) => archive.run().await,

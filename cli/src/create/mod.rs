@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
-use skillway_contracts::Contract;
+use skillway_contracts::{Contract, SkillId};
 
 use crate::Verdict;
 use crate::output::say;
@@ -60,45 +60,28 @@ impl Create {
         let name = &self.name;
         identifier("--name", name)?;
         ensure!(
-            !["skill", "skillway", "health", "Health"].contains(&name.as_str()),
+            !["skill", "skillway", "health"].contains(&name.as_str()),
             "--name cannot be {name:?}, which the code itself uses"
         );
         self.domain.iter().try_for_each(|domain| identifier("--domain", domain))?;
         let (parameters, output) = (types::parameters(&self.input)?, Type::parse(&self.output)?);
-        let contract = self.contract(&parameters, &output);
-        let id = Contract::from_value(contract.clone())?.id().to_string();
+        let id = SkillId::new(self.domain.as_deref().unwrap_or("default"), name)?.to_string();
         let callable = if self.domain.is_some() { &id } else { name };
         let example = Value::from_iter(
             parameters.iter().map(|parameter| (parameter.name.clone(), parameter.kind.example())),
         )
         .to_string();
 
-        let (mut files, code) = match self.lang {
-            Language::Python => (self.python(&parameters, &output), format!("The function and its health check are in `{name}.py`.")),
-            Language::Rust => (self.rust(&id, &parameters, &output)?, format!("The function and its health check are in `{name}/src/main.rs`.")),
-            Language::Http => (Vec::new(), "There is no code: the contract holds the URL, and the one that its health check asks.".into()),
+        let mut files = match self.lang {
+            Language::Python => self.python(&parameters, &output),
+            Language::Rust => self.rust(&id, &parameters, &output)?,
+            Language::Http => self.http(&parameters, &output)?,
         };
-        let effect = contract["effect"].as_str().unwrap_or_default();
-        let values = [
-            ("name", name.as_str()),
-            ("callable", callable),
-            ("example", &example),
-            ("where", &code),
-            ("effect", effect),
-        ];
-        let readme = if self.out.join("README.md").exists() {
-            format!("{name}.README.md")
-        } else {
-            "README.md".into()
-        };
-        let scenario = format!(
-            "format: 1\nskill: {id}\nscenarios:\n  - name: answers a typical call\n    arguments: {example}\n    expect: {{ok: true}}\n"
-        );
-        files.push((format!("{name}.contract.json"), format!("{contract:#}\n")));
-        files.extend([
-            (format!("{name}.scenario.yaml"), scenario),
-            (readme, fill(include_str!("templates/README.md.txt"), &values)),
-        ]);
+        let values = [("id", id.as_str()), ("example", &example)];
+        files.push((
+            format!("{name}.scenario.yaml"),
+            fill(include_str!("templates/scenario.yaml.txt"), &values),
+        ));
         write_all(&self.out, &files)?;
 
         let setting = if self.lang == Language::Http && self.url.is_none() {
@@ -117,7 +100,7 @@ impl Create {
         Ok(true)
     }
 
-    fn contract(&self, parameters: &[Parameter], output: &Type) -> Value {
+    fn http(&self, parameters: &[Parameter], output: &Type) -> anyhow::Result<Files> {
         let required: Vec<&String> = parameters
             .iter()
             .filter(|p| !matches!(p.kind, Type::Optional(_)))
@@ -126,25 +109,19 @@ impl Create {
         let properties = Value::from_iter(
             parameters.iter().map(|parameter| (parameter.name.clone(), parameter.kind.schema())),
         );
-        let mut contract = json!({
-            "domain": self.domain.as_deref().unwrap_or("default"), "name": self.name, "version": "1.0.0",
-            "effect": if self.lang == Language::Http { "read" } else { "write" },
-            "input_schema": {"type": "object", "properties": properties, "required": required}, "output_schema": output.schema(),
+        let from_variable = || format!("${{{}_URL}}", self.name.to_uppercase());
+        let contract = json!({
+            "domain": self.domain.as_deref().unwrap_or("default"),
+            "name": self.name,
+            "version": "1.0.0",
+            "description": "Say here what this does and returns. Models choose skills by this text.",
+            "effect": "read",
+            "input_schema": {"type": "object", "properties": properties, "required": required},
+            "output_schema": output.schema(),
+            "endpoints": [{"method": "GET", "url": self.url.clone().unwrap_or_else(from_variable), "timeout_ms": 5000}],
         });
-        if self.lang == Language::Http {
-            let url = self
-                .url
-                .clone()
-                .unwrap_or_else(|| format!("${{{}_URL}}", self.name.to_uppercase()));
-            contract["description"] =
-                "Say here what this does and returns. Models choose skills by this text.".into();
-            contract["endpoints"] = json!([{"method": "GET", "url": url, "timeout_ms": 5000}]);
-            // A URL with holes cannot be asked without arguments.
-            if !url.replace("${", "").contains('{') {
-                contract["endpoints"][0]["health"] = url.into();
-            }
-        }
-        contract
+        Contract::from_value(contract.clone())?;
+        Ok(vec![(format!("{}.contract.json", self.name), format!("{contract:#}\n"))])
     }
 
     fn python(&self, parameters: &[Parameter], output: &Type) -> Files {
@@ -163,7 +140,7 @@ impl Create {
             output.example().to_string().replace("true", "True")
         };
         let domain =
-            self.domain.as_ref().map(|domain| format!("domain=\"{domain}\", ")).unwrap_or_default();
+            self.domain.as_ref().map(|domain| format!("domain=\"{domain}\"")).unwrap_or_default();
         let parameters = parameters.iter().map(declare).collect::<Vec<_>>().join(", ");
         let values = [
             ("name", self.name.as_str()),
@@ -230,7 +207,7 @@ fn write_all(folder: &Path, files: &Files) -> anyhow::Result<()> {
         let written = std::fs::create_dir_all(path.parent().unwrap_or(folder))
             .and_then(|()| std::fs::write(&path, text));
         written.with_context(|| format!("cannot write {}", path.display()))?;
-        say(format_args!("wrote {name}"));
+        say(format_args!("wrote {}", path.strip_prefix(".").unwrap_or(&path).display()));
     }
     Ok(())
 }

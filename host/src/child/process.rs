@@ -21,6 +21,11 @@ use crate::environment::Secrets;
 /// gets SIGKILL, and unlike a parent-death signal it reaches grandchildren too.
 const WATCHDOG: &str = "trap '' TERM INT HUP; read _; kill -s KILL 0";
 const MAX_LINE_BYTES: u64 = 4096;
+/// How the Python SDK begins the line that says why a file cannot be served. The host reports that itself, and
+/// once, however often the child is started again.
+const CANNOT_LOAD: &str = "cannot load: ";
+/// Nobody but the host has any use for a child's port.
+const LISTENING: &str = "worker listening on ";
 
 fn is_basic(name: &str) -> bool {
     let whole = [
@@ -141,12 +146,11 @@ impl Process {
             child.map_err(|error| format!("cannot run {}: {error}", launch.command[0]))?;
 
         if let Some(stdout) = child.stdout.take_if(|_| !speaks_stdio) {
-            tokio::spawn(relay(name.to_owned(), stdout, secrets.clone()));
+            tokio::spawn(relay(name.to_owned(), stdout, secrets.clone(), false));
         }
-        let last_words = child
-            .stderr
-            .take()
-            .map(|stderr| tokio::spawn(relay(name.to_owned(), stderr, secrets.clone())));
+        let last_words = child.stderr.take().map(|stderr| {
+            tokio::spawn(relay(name.to_owned(), stderr, secrets.clone(), !speaks_stdio))
+        });
         Ok(Self { child, watchdog, last_words })
     }
 
@@ -175,7 +179,11 @@ impl Process {
             None => String::new(),
         };
         self.last_words = None;
-        if said.is_empty() {
+        if let Some(cause) =
+            said.strip_prefix(CANNOT_LOAD).filter(|_| !has_had_calls.load(Ordering::SeqCst))
+        {
+            cause.into()
+        } else if said.is_empty() {
             format!("it ended ({status})")
         } else if has_had_calls.load(Ordering::SeqCst) {
             format!("it ended ({status}); the worker's log has its last words")
@@ -197,9 +205,26 @@ impl Drop for Process {
     }
 }
 
+/// A problem is shown under its file's `name`, so `shop.py:7: ...` need only say `line 7: ...`.
+fn without_own_name(name: &str, cause: &str) -> String {
+    let file = name.rsplit('/').next().unwrap_or(name);
+    match cause.strip_prefix(file).and_then(|rest| rest.strip_prefix(':')) {
+        Some(rest) if rest.starts_with(|first: char| first.is_ascii_digit()) => {
+            format!("line {rest}")
+        }
+        Some(rest) => rest.trim_start().into(),
+        None => cause.into(),
+    }
+}
+
 /// Copies a child's output to the log. Returns the line most likely to say what went wrong: the last
 /// that mentions an error, or else the last.
-async fn relay(name: String, output: impl AsyncRead + Unpin, secrets: Secrets) -> String {
+async fn relay(
+    name: String,
+    output: impl AsyncRead + Unpin,
+    secrets: Secrets,
+    is_workers_stderr: bool,
+) -> String {
     let (mut output, mut line) = (BufReader::new(output), Vec::new());
     let (mut best, mut lines_since_error) = (String::new(), u32::MAX);
     while let Ok(1..) = (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await {
@@ -207,7 +232,12 @@ async fn relay(name: String, output: impl AsyncRead + Unpin, secrets: Secrets) -
             .redact(String::from_utf8_lossy(&line).trim_end())
             .replace(char::is_control, " ");
         line.clear();
-        if text.trim().is_empty() {
+        if text.trim().is_empty() || (is_workers_stderr && text.starts_with(LISTENING)) {
+            continue;
+        }
+        if let Some(cause) = text.strip_prefix(CANNOT_LOAD).filter(|_| is_workers_stderr) {
+            best = format!("{CANNOT_LOAD}{}", without_own_name(&name, &clip(cause, 1000)));
+            lines_since_error = 0;
             continue;
         }
         tracing::info!("{name}: {text}");

@@ -6,17 +6,29 @@ use std::path::{Path, PathBuf};
 
 use skillway_contracts::{Contract, Lock};
 
+use super::drafts::Drafts;
+
+/// What becomes of a contract that the file does not have.
+pub(crate) enum NewVersions {
+    Recorded,
+    /// Recorded, each in place of the one from the save before.
+    Drafted(Drafts),
+    /// It gets a version, and the file stays as it is.
+    Unrecorded,
+    /// It gets none.
+    Refused,
+}
+
 pub(crate) struct LockFile {
     root: PathBuf,
-    /// It must stay as it is.
-    is_frozen: bool,
+    new_versions: NewVersions,
     /// What could not be saved, which still has to hold for as long as this process runs.
     unsaved: Option<Lock>,
 }
 
 impl LockFile {
-    pub(crate) fn new(root: &Path, is_frozen: bool) -> Self {
-        Self { root: root.into(), is_frozen, unsaved: None }
+    pub(crate) fn new(root: &Path, new_versions: NewVersions) -> Self {
+        Self { root: root.into(), new_versions, unsaved: None }
     }
 
     pub(crate) fn is_unsaved(&self) -> bool {
@@ -26,14 +38,15 @@ impl LockFile {
     /// Gives a version to each contract that has none. A file that cannot be read is left as it is,
     /// since starting afresh would hand out used numbers again.
     ///
-    /// Returns the contracts that the file did not have. If it is frozen, those stay without a version.
+    /// Returns the contracts that the file did not have.
     pub(crate) fn assign<'a>(
         &mut self,
         contracts: impl Iterator<Item = &'a mut Contract>,
     ) -> Result<Vec<Contract>, String> {
         let unversioned: Vec<_> =
             contracts.filter(|contract| *contract.version() == Lock::UNVERSIONED).collect();
-        if unversioned.is_empty() {
+        let has_drafts = matches!(&self.new_versions, NewVersions::Drafted(it) if !it.is_empty());
+        if unversioned.is_empty() && !has_drafts {
             return Ok(Vec::new());
         }
         // Several workers may start on one folder together.
@@ -46,16 +59,25 @@ impl LockFile {
             (_, Err(error)) => return Err(error.to_string()),
         };
         let mut lock = before.clone();
+        if let NewVersions::Drafted(drafts) = &mut self.new_versions {
+            let present = Vec::from_iter(unversioned.iter().map(|contract| &**contract));
+            drafts.discard_outdated(&self.root, &mut lock, &present);
+        }
         let mut new = Vec::new();
         for contract in unversioned {
             let is_new = !lock.has(contract);
             let versioned = lock.assign(contract).map_err(|error| error.to_string())?;
             new.extend(is_new.then(|| versioned.clone()));
-            if !(is_new && self.is_frozen) {
+            if !(is_new && matches!(self.new_versions, NewVersions::Refused)) {
                 *contract = versioned;
             }
         }
-        if lock != before && !self.is_frozen {
+        match &mut self.new_versions {
+            NewVersions::Unrecorded | NewVersions::Refused => return Ok(new),
+            NewVersions::Drafted(drafts) => drafts.note_written(&lock),
+            NewVersions::Recorded => {}
+        }
+        if lock != before {
             let saved = self.save(&path, &lock).inspect_err(|error| {
                 tracing::warn!(
                     "cannot write {}, so new versions are not recorded: {error}",

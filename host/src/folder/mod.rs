@@ -1,6 +1,7 @@
 //! What a folder holds.
 
 mod digest;
+mod drafts;
 mod lock_file;
 mod programs;
 
@@ -14,7 +15,7 @@ use skillway_contracts::Contract;
 use crate::child::Launch;
 use crate::mcp;
 pub use digest::digest_of_folder;
-pub(crate) use lock_file::LockFile;
+pub(crate) use lock_file::{LockFile, NewVersions};
 pub use programs::python_for;
 
 const SUFFIXES: [&str; 3] = [".contract.json", ".contract.yaml", ".contract.yml"];
@@ -68,6 +69,11 @@ fn is_contract(path: &Path) -> bool {
 /// The contract files under `root`, in order.
 pub fn contract_files(root: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(files(root)?.into_iter().filter(|path| is_contract(path)).collect())
+}
+
+/// The Python files under `root` that have skills, in order.
+pub fn python_files(root: &Path) -> io::Result<Vec<PathBuf>> {
+    Ok(files(root)?.into_iter().filter(|path| programs::has_skills(path)).collect())
 }
 
 /// The files that can bear on a skill. Data files are left out, since skills write those themselves.

@@ -19,7 +19,7 @@ sys.path[:] = [entry for entry in sys.path if entry]
 try:
     from skillway.__main__ import main
 except ImportError as error:
-    sys.exit(f'error: this Python lacks the Skillway SDK ({error}). In the Skillway source, run: {sys.executable} -m pip install ./skill-worker/python')
+    sys.exit(f'cannot load: {sys.executable} lacks the Skillway SDK ({error}). Use its pip to install the Skillway wheel, or ./skill-worker/python from the source')
 main()";
 
 #[derive(Default, Deserialize)]
@@ -91,10 +91,17 @@ fn is_python(path: &Path) -> bool {
 }
 
 /// Judged by its text, since running a file to find out could do anything.
-fn has_skills(path: &Path) -> bool {
+pub(super) fn has_skills(path: &Path) -> bool {
+    if !is_python(path) {
+        return false;
+    }
+    // `@skill` or `@skillway.skill`, or for a bound method `skill(shop.find)`.
     let is_decorator = |line: &str| {
-        let name = line.trim().split(['(', ' ', '#']).next().unwrap_or_default();
-        name == "@skill" || (name.starts_with('@') && name.ends_with(".skill"))
+        let line = line.trim();
+        let name = line.split(['(', ' ', '#']).next().unwrap_or_default();
+        let is_applied = name.starts_with('@') || line[name.len()..].starts_with('(');
+        let name = name.trim_start_matches('@');
+        is_applied && (name == "skill" || name.ends_with(".skill"))
     };
     let text = std::fs::read(path)
         .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
@@ -102,6 +109,16 @@ fn has_skills(path: &Path) -> bool {
     !name_of(path).starts_with("test_")
         && text.contains("skillway")
         && text.lines().any(is_decorator)
+}
+
+/// That of the environment which this program was installed into, if pip installed it along with the SDK.
+fn python_of_own_wheel() -> Option<String> {
+    let program = std::env::current_exe().ok()?;
+    let scripts = program.parent()?;
+    let mut libraries = std::fs::read_dir(scripts.parent()?.join("lib")).ok()?.flatten();
+    let has_sdk = libraries.any(|library| library.path().join("site-packages/skillway").is_dir());
+    let python = scripts.join("python3");
+    (has_sdk && python.exists()).then(|| python.display().to_string())
 }
 
 /// The Python that runs the files under the absolute path `root`, unless one is `chosen`.
@@ -115,6 +132,7 @@ pub fn python_for(root: &Path, chosen: Option<&str>) -> String {
         .map(String::from)
         .or_else(configured)
         .or_else(beside)
+        .or_else(python_of_own_wheel)
         .map_or_else(|| "python3".into(), from_root)
 }
 
@@ -124,10 +142,7 @@ impl<'a> PythonFiles<'a> {
             listing,
             interpreter: python_for(root, chosen),
             root: root.into(),
-            with_skills: listing
-                .keys()
-                .filter(|path| is_python(path) && has_skills(path))
-                .collect(),
+            with_skills: listing.keys().filter(|path| has_skills(path)).collect(),
         }
     }
 

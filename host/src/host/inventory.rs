@@ -19,6 +19,10 @@ pub struct Inventory {
     pub skills: Vec<Skill>,
     /// Their contracts, in the same order.
     pub contracts: Vec<Contract>,
+    /// The names of the files or servers that they come from, in the same order.
+    pub sources: Vec<String>,
+    /// The names of those that have come up after a save, since the last inventory.
+    pub reloaded: Vec<String>,
     /// By the name of a file, server or skill, why it is not being served as written.
     pub problems: BTreeMap<String, String>,
     /// The names among those that are only still starting.
@@ -52,7 +56,7 @@ pub(super) struct Gathering {
     /// Contract files with nothing to run: each completes the function or tool that has its id.
     overlays: Vec<(String, Contract)>,
     /// Some unit has not said what it provides.
-    is_incomplete: bool,
+    pub(super) is_incomplete: bool,
 }
 
 impl Gathering {
@@ -124,6 +128,7 @@ impl Gathering {
                 None => {
                     owners.insert((id, version), name);
                     self.inventory.contracts.push(contract.clone());
+                    self.inventory.sources.push(name.clone());
                     self.inventory.skills.push(skill.clone());
                 }
             }

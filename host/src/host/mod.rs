@@ -7,7 +7,7 @@ mod changes;
 mod hand_over;
 mod inventory;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::folder::{self, Definition, LockFile, Origin};
+use crate::folder::{self, Definition, LockFile, NewVersions, Origin};
 use crate::unit::{Provided, Reporter, State};
 use crate::{child, mcp};
 use changes::Changes;
@@ -35,14 +35,43 @@ const RELOAD_EVERY: Duration = Duration::from_millis(250);
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct HostOptions {
-    /// Follow changes to its files.
+    /// Follow changes to its files. The edits of a skill then share one version.
     pub reload: bool,
     /// The Python to run its files with, in place of the usual choice.
     pub python: Option<String>,
     /// Leave `skills.lock` as it is, and serve no skill that it lacks.
     pub locked: bool,
+    /// No call will be made, so programs need not open their pools and connections.
+    pub only_describe: bool,
+    /// Start nothing but these Python files, and leave `skills.lock` as it is.
+    pub only_python_files: Option<Vec<PathBuf>>,
     /// Variables of this process that the folder's programs must not inherit, besides `SKILLWAY_*`.
     pub withheld_variables: Option<Arc<dyn WithheldVariables>>,
+}
+
+impl HostOptions {
+    fn new_versions(&self) -> NewVersions {
+        if self.locked {
+            NewVersions::Refused
+        } else if self.only_python_files.is_some() {
+            NewVersions::Unrecorded
+        } else if self.reload {
+            NewVersions::Drafted(Default::default())
+        } else {
+            NewVersions::Recorded
+        }
+    }
+
+    fn wants(&self, file: &Path, definition: &Result<Definition, String>) -> bool {
+        let Some(wanted) = &self.only_python_files else { return true };
+        match definition {
+            // It may complete a function's contract.
+            Ok(Definition::Contract(it)) => {
+                it.spec().endpoints.is_empty() && it.spec().flow.is_none()
+            }
+            _ => wanted.iter().any(|it| std::path::absolute(it).is_ok_and(|it| it == file)),
+        }
+    }
 }
 
 /// It is asked whenever a program or server is added, since a router's config file can change.
@@ -59,6 +88,8 @@ pub struct Host {
     units: BTreeMap<Origin, Unit>,
     /// Units whose replacement has not come up yet, and which serve until it has.
     outgoing: BTreeMap<Origin, Unit>,
+    /// Units that a save has started, and that have not come up yet.
+    saved: BTreeSet<Origin>,
     hand_over: HandOver,
     unreadable: BTreeMap<Origin, String>,
     lock: LockFile,
@@ -103,11 +134,12 @@ impl Host {
         let root = std::path::absolute(root)?;
         let mut host = Self {
             changes: Changes::since(folder::list(&root)?),
-            lock: LockFile::new(&root, options.locked),
+            lock: LockFile::new(&root, options.new_versions()),
             root,
             options,
             units: BTreeMap::new(),
             outgoing: BTreeMap::new(),
+            saved: BTreeSet::new(),
             hand_over: HandOver::default(),
             unreadable: BTreeMap::new(),
             changed: Arc::default(),
@@ -115,6 +147,7 @@ impl Host {
             stop: CancellationToken::new().drop_guard(),
         };
         host.load();
+        host.saved.clear();
         Ok(host)
     }
 
@@ -170,12 +203,19 @@ impl Host {
     /// What to serve now.
     pub fn inventory(&mut self) -> Inventory {
         let mut gathering = Gathering::default();
+        gathering.is_incomplete = self.options.only_python_files.is_some();
         self.unreadable
             .iter()
             .for_each(|(origin, problem)| gathering.problem(origin.name(), problem));
+        let mut reloaded = Vec::new();
         for (origin, unit) in &self.units {
             let mut state = unit.state.lock().clone();
             state.provides = unit.provides();
+            let is_up =
+                state.provides.is_some() || matches!(unit.definition, Definition::Contract(_));
+            if is_up && self.saved.remove(origin) {
+                reloaded.push(origin.name());
+            }
             if state.provides.is_some() {
                 self.outgoing.remove(origin);
             } else {
@@ -188,7 +228,7 @@ impl Host {
                 _ => gathering.unit(origin.name(), state),
             }
         }
-        gathering.finish(&mut self.lock)
+        Inventory { reloaded, ..gathering.finish(&mut self.lock) }
     }
 
     /// Lets its programs finish their calls, and ends them.
@@ -205,6 +245,9 @@ impl Host {
         for (origin, definition) in
             folder::read(&self.root, &self.changes.listing, self.options.python.as_deref())
         {
+            if !self.options.wants(&self.root.join(&origin.file), &definition) {
+                continue;
+            }
             let definition = match definition {
                 Ok(definition) => definition,
                 Err(problem) => {
@@ -224,6 +267,7 @@ impl Host {
                         old.filter(|old| old.state.lock().provides.is_some())
                             .map(|old| (origin.clone(), old)),
                     );
+                    self.saved.insert(origin.clone());
                     self.launch(&origin, definition)
                 }
             };
@@ -245,11 +289,11 @@ impl Host {
             || self.options.withheld_variables.as_ref().map(|it| it.names()).unwrap_or_default();
         match &definition {
             Definition::Program(launch, _) => {
-                self.tasks.spawn(child::run(
-                    origin.name(),
-                    child::Launch { withheld: withheld(), ..launch.clone() },
-                    reporter,
-                ));
+                let mut launch = child::Launch { withheld: withheld(), ..launch.clone() };
+                if self.options.only_describe {
+                    launch.env.insert("SKILLWAY_ONLY_DESCRIBE".into(), "1".into());
+                }
+                self.tasks.spawn(child::run(origin.name(), launch, reporter));
             }
             Definition::Mcp(server) => {
                 self.tasks.spawn(mcp::run(server.clone().withholding(withheld()), reporter));

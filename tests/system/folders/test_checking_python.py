@@ -1,0 +1,40 @@
+"""`skillway contract check` on Python skills."""
+
+from harness.cli import run_skillway
+from harness.files import write_files
+
+SHOP = '''
+    from skillway import lifespan, skill
+
+    @lifespan
+    def pool():
+        open("set-up-ran", "w").close()
+        yield
+
+    @skill(domain="shop", effect="read", when_to_use="The user asks for a price.")
+    def price(item: str) -> int:
+        """The price of an item."""
+        return 1
+'''
+
+
+def flow_that_passes(argument):
+    step = {"id": "ask", "skill": "shop.price", "arguments": {argument: "tea"}}
+    return {"domain": "shop", "name": "quote", "version": "1.0.0", "flow": {"steps": [step]}}
+
+
+def test_a_folder_or_a_file_is_checked_with_nothing_set_up_or_written(tmp_path):
+    write_files(tmp_path, {"shop.py": SHOP, "quote.contract.json": flow_that_passes("item")})
+    for paths in [[], ["shop.py"], [tmp_path]]:
+        assert "shop.py: ok, shop.price 1.0.0" in run_skillway("contract", "check", *paths, cwd=tmp_path).stdout
+    assert not (tmp_path / "skills.lock").exists()
+    assert not (tmp_path / "set-up-ran").exists()
+
+
+def test_a_file_that_does_not_load_and_a_step_that_does_not_fit_are_both_found(tmp_path):
+    broken = "from skillway import skill\n\n@skill\ndef broken(:\n"
+    write_files(tmp_path, {"shop.py": SHOP, "sub/broken.py": broken, "quote.contract.json": flow_that_passes("itme")})
+    lines = run_skillway("contract", "check", cwd=tmp_path, status=1).stdout.splitlines()
+    assert any("sub/broken.py" in line and "line 4: SyntaxError" in line for line in lines), lines
+    assert any("quote.contract.json" in line and "item" in line for line in lines), lines
+    assert any("shop.py: ok" in line for line in lines), lines
