@@ -11,6 +11,8 @@ use crate::{Client, Error, REPORT_TIMEOUT};
 /// Short of the idle timeouts of common proxies.
 const LONGEST_POLL: Duration = Duration::from_secs(25);
 const BETWEEN_POLLS: Duration = Duration::from_millis(250);
+/// How long past a call's timeout to wait, so that the router's own error normally comes first.
+const GRACE: Duration = Duration::from_secs(2);
 
 /// A call that has not been sent yet.
 #[must_use]
@@ -50,9 +52,10 @@ impl<'a> Call<'a> {
         self.header("x-skill-require", capability)
     }
 
-    /// Shortens the deadline.
+    /// Shortens the deadline. If the router says nothing, the client gives up two seconds after it.
     pub fn timeout(self, timeout: Duration) -> Self {
-        self.header("x-skill-timeout-ms", &timeout.as_millis().to_string())
+        let call = self.header("x-skill-timeout-ms", &timeout.as_millis().to_string());
+        Self { request: call.request.timeout(timeout.saturating_add(GRACE)), ..call }
     }
 
     /// Makes the call run at most once, however often it is sent.

@@ -100,7 +100,7 @@ class Client:
 
     With `user`, it acts for that user in every request. A method's own `user` takes its place for that one.
 
-    Every request ends at most 2 s after its timeout. A call with no `timeout_ms` has 10 minutes, and a request that is
+    Every request ends at most 2 s after its timeout. A call with no `timeout_ms` has 24 hours, and a request that is
     not a call has 30 s. `default_timeout_ms` replaces both of those, and is not sent to the router.
     """
 

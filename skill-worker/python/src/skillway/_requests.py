@@ -14,8 +14,8 @@ from typing_extensions import Required, TypedDict
 from ._replies import CallError, never_sent, no_answer, out_of_time, unreachable
 
 CONNECT_TIMEOUT_S = 5.0
-# For a call with no `timeout_ms`. It is the longest `wait_ms` that a job may have.
-CALL_TIMEOUT_S = 600.0
+# For a call with no `timeout_ms`, which may take as long as its contract says. No contract allows more.
+CALL_TIMEOUT_S = 24 * 3600.0
 # For every request that is neither a call nor a request for a result.
 OTHER_TIMEOUT_S = 30.0
 # No contract allows more, and the timers of sockets and locks overflow on a huge number.
