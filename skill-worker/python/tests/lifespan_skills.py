@@ -67,7 +67,10 @@ async def check() -> Health:
 @skill(health=check)
 async def add(text: str) -> int:
     assert loop.value is asyncio.get_running_loop()
-    cursor = await database.value.execute("insert into notes values (?)", [text])
+    # Entering a lifespan that the worker holds must neither open nor close anything.
+    with plain:
+        async with database as connection:
+            cursor = await connection.execute("insert into notes values (?)", [text])
     return cursor.lastrowid or 0
 
 

@@ -15,10 +15,11 @@ from pathlib import Path
 from typing import Annotated, Generic, Literal, NamedTuple, Optional, TypeVar
 from uuid import UUID
 
-from pydantic import AwareDatetime, BaseModel, Field, NaiveDatetime, computed_field
+import anyio
+from pydantic import AwareDatetime, BaseModel, Field, NaiveDatetime, SecretStr, computed_field
 from typing_extensions import TypeAliasType, TypedDict
 
-from skillway import Call, skill
+from skillway import Call, SkillError, skill
 
 Item = TypeVar("Item")
 # What `type Numbers = list[int]` makes from Python 3.12 on.
@@ -28,6 +29,21 @@ UNSET = object()
 
 class Colour(enum.Enum):
     RED = "red"
+    BLUE = "blue"
+
+
+class Paper(enum.Enum):
+    A4 = (210, 297)
+    A5 = (148, 210)
+
+
+class Red(BaseModel):
+    colour: Literal[Colour.RED]
+    paper: Paper
+
+
+class Blue(BaseModel):
+    colour: Literal[Colour.BLUE]
 
 
 @dataclass
@@ -76,6 +92,16 @@ class Person(BaseModel):
 @skill
 def choices(a: Optional[int], b: int | str, c: Literal["x", 1], d: Colour = Colour.RED) -> str:  # noqa: UP045
     return repr((a, b, c, d))
+
+
+@skill
+def members(paper: Paper, card: Annotated[Red | Blue, Field(discriminator="colour")]) -> list[str]:
+    return [paper.name, card.colour.name, card.paper.name]
+
+
+@skill
+def secret_defaults(key: SecretStr = "hunter2", spare: SecretStr | None = "hunter2") -> int:
+    return len(key)
 
 
 @skill
@@ -228,6 +254,7 @@ skill(Shop(5).method)
 skill(Shop.class_method)
 skill(name="callable_object")(Shop(5))
 skill(functools.partial(search, Shop(5), key="hunter2"))
+skill(name="cached_search")(functools.cache(functools.partial(search, Shop(5), key="hunter2")))
 skill(name="double")(lambda number: number * 2)
 
 
@@ -255,6 +282,21 @@ def cached(day: date) -> int:
 def generator(count: int) -> Iterator[Point]:
     for number in range(count):
         yield Point(number)
+
+
+@skill
+def optional_generator() -> Annotated[Iterator[int], Field(description="Digits.")] | None:
+    return iter([1, 2])
+
+
+@skill
+async def in_task_group(codes: list[str]) -> None:
+    async def fail(code):
+        raise SkillError(code) if code else OSError("no disk; secret_key=hunter2; Authorization: Basic aHVudGVyMg==")
+
+    async with anyio.create_task_group() as tasks:
+        for code in codes:
+            tasks.start_soon(fail, code)
 
 
 @skill

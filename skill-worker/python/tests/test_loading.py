@@ -39,6 +39,9 @@ FILES = {
     "bare_name": ("@skill('find')\ndef f(): ...", 2, 'write @skill(name="NAME")'),
     "cached": ("@skill\n@functools.cache\nasync def f(): ...", 2, "cache inside it instead"),
     "no_yield": ("@lifespan\ndef db(): ...", 2, "db: a lifespan must yield"),
+    "called": ("@lifespan()\ndef db(): yield", 2, "write @lifespan with no parentheses"),
+    "injected": ("@lifespan\ndef db(): yield\n@skill\ndef f(pool=db): ...", 4, "remove it, and read db.value"),
+    "class": ("@skill\ndef f(kind: type[int]): ...", 2, "f: the argument kind is a class"),
     "given_server": ("@lifespan\ndef db(server): yield", 2, "db: a lifespan is given no arguments"),
 }
 

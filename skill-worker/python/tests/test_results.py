@@ -24,6 +24,9 @@ RESULTS = {
     "grouped": [{"city": "a", "sum": 3}, {"city": "b", "sum": 0}],
     "series": {"a": 2, "b": 1},
     "times": [{"at": "2026-01-02T00:00:00"}, {"at": None}],
+    "two_levels": [{"city": "a", "sum,count": 2}, {"city": "b", "sum,count": 0}],
+    "by_month": {"2026-01": "(0, 2]"},
+    "buffer": "a\nb",
     "views": [[0, 1], ["a"], [1], [3], ["1"]],
     "rows": [{"a": 1}],
     "naive": "2026-01-02T03:04:05",
@@ -41,6 +44,8 @@ ERRORS = {
     "nan_in_generator": "result['a'][1] is NaN",
     "nan_in_any_field": "result['extra'][0] is NaN",
     "too_huge": "result['a'] is an integer past 1.8e308",
+    "repeated_index": "a Series in the result has the label a twice; return series.reset_index()",
+    "repeated_column": "a DataFrame in the result has the label sum twice",
     "nat": "result['at'] is NaT",
     "binary": "result is bytes that are not UTF-8 text, which JSON cannot hold; return skillway.File",
     "object": "result['a'][1] is an object of type Event",
@@ -72,6 +77,7 @@ REPORT = [text('{"title":"Sales","chart":"[attachment 1 below]"}'), IMAGE]
 BLOCKS = {
     "image": [IMAGE],
     "image_from_path": [IMAGE],
+    "image_from_buffer": [IMAGE],
     "unhinted": [IMAGE],
     "pillow": [IMAGE],
     "images": [IMAGE, IMAGE],
@@ -118,6 +124,7 @@ def test_over_http_the_result_is_the_blocks(router, name):
 def test_a_return_type_that_names_no_image_keeps_its_shape(router):
     assert router.call("r.plain_list")["result"] == ["A chart:", IMAGE]
     assert router.call("r.plain_dict")["result"] == {"title": "Sales", "chart": IMAGE}
+    assert router.process.wait_for_log("plain_dict: its images and files are sent twice")
 
 
 def test_the_official_mcp_client_gets_content_blocks(router):

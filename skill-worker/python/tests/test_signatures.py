@@ -27,6 +27,10 @@ CALLS = [
         {"point": {"x": 1}, "span": [2, 3], "options": {"depth": 4}, "numbers": [5]},
         "(Point(x=1, y=0), Span(start=2, end=3), {'depth': 4}, [5])",
     ),
+    ("members", {"paper": [210, 297], "card": {"colour": "red", "paper": [148, 210]}}, ["A4", "RED", "A5"]),
+    ("secret_defaults", {}, 7),
+    ("cached_search", {"words": "tea"}, "5 tea 7"),
+    ("optional_generator", {}, [1, 2]),
     ("tree", {"root": TREE}, TREE),
     ("page", {"page": {"items": [{"x": 7}]}}, {"items": [7]}),
     ("pet", {"pet": {"kind": "dog", "tricks": 2}}, {"kind": "dog", "tricks": 2}),
@@ -91,6 +95,7 @@ def test_a_call_gives_its_result(router, name, arguments, result):
         ("moments", MOMENTS | {"plain": MOMENTS["local"]}, "with an offset"),
         ("fields", {"a": 1, "from": "x"}, "b "),
         ("search", {"words": "tea", "key": "mine"}, "key is not a known field"),
+        ("cached_search", {"words": "tea", "key": "mine"}, "key is not a known field"),
     ],
 )
 def test_a_wrong_argument_is_named(router, name, arguments, said):
@@ -101,8 +106,19 @@ def test_a_wrong_argument_is_named(router, name, arguments, said):
 
 def test_a_partial_and_an_object_are_described_by_what_they_call(router):
     assert contract_of(router, "search")["description"] == "Searches the shop."
-    assert "hunter2" not in str(contract_of(router, "search"))
+    assert contract_of(router, "cached_search")["description"] == "Searches the shop."
     assert contract_of(router, "callable_object")["description"] == "Counts the stock."
+
+
+@pytest.mark.parametrize("name", ["search", "cached_search", "secret_defaults"])
+def test_a_secret_is_not_in_the_contract(router, name):
+    assert "hunter2" not in str(contract_of(router, name))
+
+
+def test_an_error_in_a_task_group_is_reported_as_itself(router):
+    assert router.call("in_task_group", {"codes": ["sold_out"]})["error"] == "sold_out"
+    detail = router.call("in_task_group", {"codes": ["sold_out", ""]})["detail"]
+    assert "OSError: no disk; secret_key=[hidden]; Authorization: Basic [hidden]" in detail
 
 
 def test_defaults_are_listed_only_if_they_are_json_and_always_in_one_order(router):

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import Parameter
-from typing import Annotated, Any
+from typing import Annotated, Any, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from ._call import Call, SkillError
+from ._enums import validator_for
+from ._lifespan import Lifespan
 from ._schemas import ArgumentSchemas, why_no_schema
 from ._signature import Signature
 
@@ -23,15 +25,28 @@ class Arguments:
         self._signature = signature
         self._call_names = [each.name for each in signature.parameters if each.annotation in (Call, Call | None)]
         sent = [each for each in signature.parameters if each.name not in self._call_names]
+        for parameter in sent:
+            self._refuse_if_callers_cannot_send(parameter)
         # Fields are numbered, since a parameter such as `json` or `_id` cannot be a model's attribute.
         self._names_by_field = {f"field_{number}": each.name for number, each in enumerate(sent)}
         self.parameter_names = {_name_for_callers(each): each.name for each in sent}
         """Each parameter's name, by the name that callers use."""
         try:
-            self._model, self.schema = self._describe(sent)
+            model, self.schema = self._describe(sent)
         except Exception:
             self._refuse_the_one_at_fault(sent)
             raise
+        self._validator = validator_for(model)
+
+    def _refuse_if_callers_cannot_send(self, parameter: Parameter) -> None:
+        """Pydantic makes a schema for each of these without complaint."""
+        subject = f"the argument {parameter.name}"
+        for given in (parameter.annotation, parameter.default):
+            if isinstance(given, Lifespan):
+                raise self._signature.refusal(f"{subject} is a lifespan; remove it, and read {given.name}.value")
+        is_class = type in (parameter.annotation, get_origin(parameter.annotation))
+        if is_class and parameter.default is parameter.empty:
+            raise self._signature.refusal(f"{subject} is a class, which has no form in JSON; take a Literal of names")
 
     def _describe(self, parameters: Sequence[Parameter]) -> tuple[type[BaseModel], dict[str, Any]]:
         fields = {key: self._field(each) for key, each in zip(self._names_by_field, parameters, strict=False)}
@@ -58,7 +73,7 @@ class Arguments:
     def decode(self, arguments: bytes, call: Call) -> dict[str, Any]:
         """The value of each parameter."""
         try:
-            model = self._model.model_validate_json(arguments or b"{}")
+            model = self._validator.validate_json(arguments or b"{}")
         except ValidationError as error:
             problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:10])
             raise SkillError("invalid_parameters", "; ".join(problems), not_started=True) from None

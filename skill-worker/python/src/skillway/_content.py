@@ -1,6 +1,7 @@
 """Images and files as results."""
 
 import base64
+import io
 import mimetypes
 import os
 import re
@@ -12,7 +13,7 @@ from urllib.parse import quote
 
 from pydantic_core import CoreSchema, core_schema
 
-Source = bytes | bytearray | memoryview | str | os.PathLike[str]
+Source = bytes | bytearray | memoryview | io.BytesIO | str | os.PathLike[str]
 
 _IMAGE_STARTS = {
     "image/png": rb"\x89PNG",
@@ -27,6 +28,8 @@ class Attachment(ABC):
 
     def __init__(self, source: Source) -> None:
         # A path is read at once, so that a temporary file may be gone by the time that the skill returns.
+        if isinstance(source, io.BytesIO):
+            source = source.getvalue()
         if isinstance(source, bytes | bytearray | memoryview):
             self.data = bytes(source)
             self.name = ""

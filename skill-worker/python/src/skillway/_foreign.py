@@ -5,6 +5,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
+from ._call import Fault
 from ._content import Image
 
 # Each class, by its module and name, with the schema of what `convert` makes of it. The first that fits counts.
@@ -42,7 +43,10 @@ def convert(value: Any) -> Any:
     if _descends_from(kind, "pandas", "DataFrame"):
         return _rows(value)
     if _descends_from(kind, "pandas", "Series"):
+        _refuse_repeats(value.index, "a Series", "return series.reset_index() or series.tolist()")
         return _with_none_for_missing(value).to_dict()
+    if _descends_from(kind, "pandas", "Period") or _descends_from(kind, "pandas", "Interval"):
+        return str(value)
     if value is getattr(sys.modules.get("pandas"), "NA", None):
         return None
     if is_picture(kind):
@@ -68,7 +72,18 @@ def _rows(table: Any) -> Any:
     only_numbers_rows = table.index.names == [None] and table.index.dtype.kind == "i"
     repeats_columns = all(name in table.columns for name in table.index.names)
     whole = table if only_numbers_rows or repeats_columns else table.reset_index()
+    if whole.columns.nlevels > 1:
+        # `reset_index` pads the names of its new columns with empty levels.
+        names = [",".join(str(level) for level in column if level != "") for column in whole.columns]
+        whole = whole.set_axis(names, axis="columns")
+    _refuse_repeats(whole.columns, "a DataFrame", "give each column its own name")
     return _with_none_for_missing(whole).to_dict("records")
+
+
+def _refuse_repeats(labels: Any, owner: str, advice: str) -> None:
+    """Labels become the keys of an object, where a repeat would silently replace a value."""
+    if not labels.is_unique:
+        raise Fault(f"{owner} in the result has the label {labels[labels.duplicated()][0]} twice; {advice}")
 
 
 def _with_none_for_missing(values: Any) -> Any:

@@ -24,6 +24,7 @@ class Lifespan(Generic[Value]):
         self._manager: Any = None
         self._value: Value
         self._is_set_up = False
+        self._is_held = False
         # One thread does both ends, since things such as a sqlite3 connection must be closed where they were opened.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix=name)
 
@@ -37,23 +38,41 @@ class Lifespan(Generic[Value]):
             )
         return self._value
 
+    @asynccontextmanager
+    async def _held_by_worker(self) -> AsyncIterator[None]:
+        """Meanwhile, a skill's own `with` only gives the value. It must not close what other calls are using."""
+        async with self:
+            self._is_held = True
+            try:
+                yield
+            finally:
+                self._is_held = False
+
     def __enter__(self) -> Value:
+        if self._is_held:
+            return self.value
         self._manager = self._make_manager()
         if not isinstance(self._manager, AbstractContextManager):
             raise TypeError(f"the lifespan {self.name} is async; write `async with {self.name}:`")
         return self._keep(self._manager.__enter__())
 
     def __exit__(self, *exception: object) -> None:
+        if self._is_held:
+            return
         self._is_set_up = False
         self._manager.__exit__(*exception)
 
     async def __aenter__(self) -> Value:
+        if self._is_held:
+            return self.value
         self._manager = self._make_manager()
         if isinstance(self._manager, AbstractAsyncContextManager):
             return self._keep(await self._manager.__aenter__())
         return self._keep(await self._on_thread(self._manager.__enter__))
 
     async def __aexit__(self, *exception: object) -> None:
+        if self._is_held:
+            return
         self._is_set_up = False
         if isinstance(self._manager, AbstractAsyncContextManager):
             await self._manager.__aexit__(*exception)  # type: ignore[arg-type]
@@ -88,12 +107,14 @@ def lifespan(function: Callable[[], AbstractAsyncContextManager[Value]], /) -> L
 def lifespan(function: Callable[[], AbstractContextManager[Value]], /) -> Lifespan[Value]: ...
 
 
-def lifespan(function: Callable[[], Any], /) -> Lifespan[Any]:
+def lifespan(function: Callable[[], Any] | None = None, /) -> Lifespan[Any]:
     """Makes a sync or async generator the set-up and tear-down of a file's skills.
 
     The code before its one `yield` runs at the start, and the code after it runs after the drain. Skills read what
     it yields as `NAME.value`. It may also be a function that has `@contextmanager` or `@asynccontextmanager`.
     """
+    if function is None:
+        raise Refusal("write @lifespan with no parentheses")
     name = getattr(function, "__name__", repr(function))
     made: Lifespan[Any] = Lifespan(name, _as_manager_function(name, function))
     try:

@@ -1,4 +1,4 @@
-"""Makes the text of an exception fit to show to a caller."""
+"""Makes an exception fit to show to a caller."""
 
 import os
 import re
@@ -6,12 +6,21 @@ import re
 # As in a connection string, a printed dict or a header.
 _NAMED_SECRET = re.compile(
     r"""(
-        (?:password|passwd|pwd|secret|token|api[_-]?key) (?: = | ['"]:\ ? )
+        (?:password|passwd|pwd|secret|token|(?:api|access|private|secret)[_-]?key) (?: = | ['"]:\ ? )
         | \bBearer\ (?=\S{12})
+        | \bAuthorization['"]?:\ ['"]?Basic\x20
     )
     (?: '[^']*' | "[^"]*" | [^\s;,&'"]+ )""",
     re.IGNORECASE | re.VERBOSE,
 )
+
+
+def without_groups(error: BaseException) -> list[BaseException]:
+    """The exceptions that were really raised. A task group wraps them in one whose message names no cause."""
+    # By name, because Python 3.10 has only a backport of the class.
+    if type(error).__name__ not in ("ExceptionGroup", "BaseExceptionGroup"):
+        return [error]
+    return [inner for member in error.exceptions for inner in without_groups(member)]  # type: ignore[attr-defined]
 
 
 def without_secrets(text: str) -> str:

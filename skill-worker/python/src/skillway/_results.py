@@ -1,8 +1,9 @@
 """A skill's result: its schema, and the way from what the function returns to what is sent."""
 
-import re
+import logging
 from collections import abc
-from typing import Any, NewType, NoReturn, get_args, get_origin
+from types import UnionType
+from typing import Annotated, Any, NewType, NoReturn, Union, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 from pydantic_core import PydanticSerializationError
@@ -17,6 +18,8 @@ from ._schemas import HoldsAttachments, ResultSchemas, why_no_schema
 from ._signature import Signature
 from ._wire import MAX_RESULT_BYTES
 
+log = logging.getLogger("skillway")
+
 _ADVICE = "return plain values, a dataclass, a pydantic model, skillway.Image or skillway.File"
 _STREAMS = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
 
@@ -24,7 +27,9 @@ _STREAMS = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, a
 class Results:
     def __init__(self, signature: Signature, has_stated_schema: bool) -> None:
         self.schema: dict[str, Any] = {}
+        self._name = signature.name
         self._is_always_content = False
+        self._has_warned = False
         try:
             self._adapter = _adapter_for(_as_sent(signature.returns))
             self.schema = self._adapter.json_schema(mode="serialization", schema_generator=ResultSchemas)
@@ -39,18 +44,30 @@ class Results:
         attachments = Attachments()
         value = self._as_json(result, attachments)
         encoded = json_bytes(value)
-        # The searches are slow, so each runs only if the text has a sign of what it looks for.
-        if b"NaN" in encoded or b"Infinity" in encoded or re.search(rb"\d{309}", encoded):
+        if _unsendable.may_have_odd_numbers(encoded):
             _unsendable.refuse_odd_numbers(value, value)
+        # In a model's untyped field, pydantic has already written NaN as null.
         if b"null" in encoded:
-            _unsendable.refuse_odd_numbers(self._as_python(result), value)
+            dumped = self._as_python(result)
+            if _unsendable.may_hide_odd_numbers(dumped):
+                _unsendable.refuse_odd_numbers(dumped, value)
         if not (attachments.blocks_by_mark or self._is_always_content):
             return _within_limit(result=encoded)
         blocks = attachments.as_blocks(value)
         if self._has_schema:
             # A type such as `list` has promised a shape, so the result keeps it, and the blocks go beside it.
+            self._warn_of_second_copy()
             return _within_limit(result=json_bytes(attachments.put_into(value)), content=json_bytes(blocks))
         return _within_limit(result=json_bytes({"content": blocks})) | {"result_is_content": True}
+
+    def _warn_of_second_copy(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "%s: its images and files are sent twice, because its return type does not name them; "
+                "write a type such as dict[str, str | Image], or none",
+                self._name,
+            )
 
     def _as_json(self, result: Any, attachments: Attachments) -> Any:
         def fallback(value: Any) -> Any:
@@ -83,6 +100,11 @@ def _as_sent(hint: Any) -> Any:
         return list[parameters[0]]  # type: ignore[valid-type]
     if kind in (abc.Awaitable, abc.Coroutine):
         return _as_sent(parameters[-1])
+    if kind is Annotated and _as_sent(parameters[0]) is not parameters[0]:
+        return Annotated[(_as_sent(parameters[0]), *parameters[1:])]
+    # Others are not built again, since typing's cache could reorder their choices and so change the contract.
+    if kind in (Union, UnionType) and any(_as_sent(choice) is not choice for choice in parameters):
+        return Union[tuple(_as_sent(choice) for choice in parameters)]  # noqa: UP007
     return Any if hint in (NoReturn, Never) else hint
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import inspect
+import io
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Executor
 from itertools import islice
@@ -54,6 +55,9 @@ async def _awaited(result: Any) -> Any:
 
 
 def _collected(result: Any) -> Any:
+    # A buffer is an iterator too, but only of the lines past its position, which is usually its end.
+    if isinstance(result, io.BytesIO | io.StringIO):
+        return result.getvalue()
     if not isinstance(result, Iterator):
         return result
     items = list(islice(result, MAX_ITEMS + 1))

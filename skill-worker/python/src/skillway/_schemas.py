@@ -27,7 +27,9 @@ class _Schemas(GenerateJsonSchema):
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
         described = super().default_schema(schema)
         default = schema.get("default")
-        if not _fits_a_contract(default):
+        # Pydantic masks the default of a `SecretStr`, unless the author wrote it as plain text.
+        is_bare_secret = isinstance(default, str | bytes) and _is_secret(described)
+        if is_bare_secret or not _fits_a_contract(default):
             described.pop("default", None)
         elif isinstance(default, set | frozenset) and "default" in described:
             # A set's order differs from one process to the next, and so would the contract's digest.
@@ -57,6 +59,11 @@ class ResultSchemas(_Schemas):
             raise HoldsAttachments
         known = _foreign.schema_of(kind)
         return super().is_instance_schema(schema) if known is None else known
+
+
+def _is_secret(described: JsonSchemaValue) -> bool:
+    choices = described.get("anyOf", [described])
+    return any(choice.get("format") == "password" for choice in choices)
 
 
 def _fits_a_contract(default: object) -> bool:

@@ -13,7 +13,7 @@ from ._arguments import Arguments
 from ._call import Call, Fault, Health, SkillError
 from ._json import json_bytes
 from ._paths import Confinement, Root, confine
-from ._redaction import sendable, without_secrets
+from ._redaction import sendable, without_groups, without_secrets
 from ._results import Results
 from ._running import run
 from ._signature import Signature, is_async
@@ -102,9 +102,11 @@ class Served:
             has_started = True
             function = self._arguments.bind(self._declared.function, decoded)
             return await run(function, self._threads, finish=self._results.encode)
-        except SkillError as error:
-            return {"error": _on_wire(error, has_started)}
-        except BaseException as error:
+        except BaseException as raised:
+            # Of several errors, one that the author did not plan for matters most.
+            error = min(without_groups(raised), key=lambda each: isinstance(each, SkillError))
+            if isinstance(error, SkillError):
+                return {"error": _on_wire(error, has_started)}
             if isinstance(error, asyncio.CancelledError) and call.cancelled.is_set():
                 raise
             log.error("%s failed in call %s\n%s", self.id, call.id, without_secrets(traceback.format_exc().rstrip()))

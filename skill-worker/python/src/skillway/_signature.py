@@ -33,6 +33,14 @@ def _innermost(function: Any) -> Any:
     return _innermost(function.func) if isinstance(function, partial) else function
 
 
+def _filled_keywords(function: Any) -> set[str]:
+    """The arguments that partials have filled in by name, also under decorators."""
+    function = inspect.unwrap(function, stop=lambda layer: isinstance(layer, partial))
+    if not isinstance(function, partial):
+        return set()
+    return set(function.keywords) | _filled_keywords(function.func)
+
+
 class Signature:
     def __init__(self, name: str, function: Callable[..., Any], origin: Origin) -> None:
         self.name = name
@@ -43,15 +51,15 @@ class Signature:
 
         signature = inspect.signature(function)
         # What a partial has filled in is the author's choice, and may be a secret.
-        filled = function.keywords if isinstance(function, partial) else {}
+        filled = _filled_keywords(function)
         self.parameters = [
             self._with_hint(parameter) for parameter in signature.parameters.values() if parameter.name not in filled
         ]
         self._refuse_unbound_method(written)
         self.returns = self._resolve(signature.return_annotation, "its return type")
 
-        is_bare_partial = isinstance(function, partial) and "__doc__" not in vars(function)
-        text = inspect.getdoc(written if is_bare_partial else function)
+        # A partial has the docstring of its class, and `functools.wraps` copies that too.
+        text = inspect.getdoc(written if function.__doc__ == partial.__doc__ else function)
         if not text and not inspect.isclass(written):
             text = self._definition.__doc__
         self.description, self.described = _read_docstring(text or "")

@@ -15,6 +15,24 @@ from ._content import Attachment
 Keys = tuple[Any, ...]
 
 _CONTAINERS = (dict, list, tuple, set, frozenset)
+_DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+# The largest float has this many digits.
+_LONG_NUMBER = b"0" * 309
+
+
+def may_have_odd_numbers(encoded: bytes) -> bool:
+    """A quick look at JSON text, which spares most results the slow search of `refuse_odd_numbers`."""
+    # A regular expression for the digits would take many times as long as writing the JSON did.
+    return b"NaN" in encoded or b"Infinity" in encoded or _LONG_NUMBER in encoded.translate(_DIGITS_TO_ZEROS)
+
+
+def may_hide_odd_numbers(dumped: Any) -> bool:
+    """The same for Python values, whose NaN and infinity have not yet become null."""
+    try:
+        encoded = to_json(dumped, bytes_mode="hex", fallback=lambda unknown: None)
+    except Exception:
+        return True
+    return b"NaN" in encoded or b"Infinity" in encoded
 
 
 def refuse_odd_numbers(dumped: Any, as_json: Any) -> None:

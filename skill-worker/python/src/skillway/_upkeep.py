@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._lifespan import Lifespan
-from ._redaction import without_secrets
+from ._redaction import without_groups, without_secrets
 
 log = logging.getLogger("skillway")
 
@@ -35,7 +35,7 @@ class _Holder:
             try:
                 await self._hold()
             except (Exception, SystemExit, asyncio.CancelledError) as error:
-                self._report(error)
+                self._report(without_groups(error)[0])
                 failed.set()
             if self._released.is_set():
                 return
@@ -43,7 +43,7 @@ class _Holder:
             pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
 
     async def _hold(self) -> None:
-        async with self._lifespan:
+        async with self._lifespan._held_by_worker():
             self.is_up.set()
             try:
                 await self._released.wait()
