@@ -1,6 +1,7 @@
 """The SDK, serving the protocol directly to a real router."""
 
 import asyncio
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
@@ -80,6 +81,27 @@ def test_each_kind_of_failure_says_whether_the_write_ran(fleet):
         assert (error.error, error.executed) == outcome
         assert not any(word in str(error) for word in ("Traceback", "hunter2", "ana:pw"))
         assert failure(fleet.client, "t.fail", {"how": "own"}).hint == "Offer another."
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_a_failed_call_logs_only_the_authors_frames(processes, kind):
+    source = f"""
+def look_up():
+    return dict()["tea"]
+
+@skill
+{kind} price() -> int:
+    try:
+        return look_up()
+    except KeyError as error:
+        raise ValueError("no price") from error
+"""
+    worker = start_python_worker(processes, folder_with(processes, source) / "functions.py")
+    with Client(Router(processes, workers=[worker]).url) as client:
+        until(client.skills)
+        failure(client, "price", {})
+    logged = worker.wait_for_log(r"(?s)failed in call.*\nValueError: no price")[0]
+    assert re.findall(r'File ".*", line \d+, in (.+)', logged) == ["price", "look_up", "price"]
 
 
 @pytest.mark.parametrize("skill", ["t.wait_async", "t.wait_sync"])

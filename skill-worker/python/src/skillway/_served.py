@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -18,6 +17,7 @@ from ._results import Results
 from ._running import run
 from ._signature import Signature, is_async
 from ._skill import Declared
+from ._tracebacks import authors_traceback
 from ._wire import message
 
 log = logging.getLogger("skillway")
@@ -109,7 +109,7 @@ class Served:
                 return {"error": _on_wire(error, has_started)}
             if isinstance(error, asyncio.CancelledError) and call.cancelled.is_set():
                 raise
-            log.error("%s failed in call %s\n%s", self.id, call.id, without_secrets(traceback.format_exc().rstrip()))
+            log.error("%s failed in call %s\n%s", self.id, call.id, without_secrets(authors_traceback(raised)))
             detail = f"{type(error).__name__}: {error}"
             for root in roots.values():
                 detail = root.hide(detail)
