@@ -11,7 +11,7 @@ use skillway_client::Reply;
 
 use crate::Verdict;
 use crate::output::{self, count, items, plain};
-use crate::remote::{ForUser, Remote, explain};
+use crate::remote::{ForUser, Remote, explain, hint_for_a_person};
 
 #[derive(clap::Args)]
 pub(crate) struct Call {
@@ -158,7 +158,8 @@ pub(crate) fn complaint(error: &Value) -> String {
     if error["meta"]["replayed"] == true {
         lines.push(format!("replayed from call {}", plain(&error["meta"]["call_id"])));
     }
-    lines.push(format!("hint: {}", plain(&error["hint"])));
+    let own_hint = error["error"].as_str().and_then(hint_for_a_person);
+    lines.push(format!("hint: {}", own_hint.map_or_else(|| plain(&error["hint"]), String::from)));
     if error["state"].is_string() {
         lines.push(format!(
             "to wait for it, run: skillway result {} --wait",

@@ -68,7 +68,7 @@ pub(crate) struct Hosting {
     pub(crate) host: Host,
     pub(crate) serving: Serving,
     reloads: bool,
-    /// Everything in the folder has come up or failed once.
+    /// Everything in the folder has come up or failed once, or a file has been saved.
     has_started: bool,
     contracts: Option<Vec<Contract>>,
     problems: BTreeMap<String, String>,
@@ -143,6 +143,8 @@ impl Hosting {
         }
         self.problems = inventory.problems;
         let before = self.contracts.replace(inventory.contracts.clone());
+        // A slow program that is still starting must not silence the saves of other files.
+        self.has_started |= !inventory.reloaded.is_empty();
         if !(self.reloads && self.has_started) {
             self.tell_of_start(before.as_deref(), &inventory.contracts, &inventory.starting);
         } else if let Some(line) =

@@ -127,13 +127,25 @@ impl Remote {
 
     /// Prints a refusal, and passes any other error on.
     pub(crate) fn refused(&self, error: Error) -> anyhow::Result<()> {
-        let message = error.to_string();
+        let as_sent = error.to_string();
         let Error::Refused { error, detail, hint } = error else { return Err(explain(error)) };
+        let message = hint_for_a_person(&error).map_or(as_sent, |hint| format!("{detail}. {hint}"));
         if self.json {
             output::data(json!(ErrorBody { ok: false, error, detail, hint }));
         }
         output::note(message);
         Ok(())
+    }
+}
+
+/// The router's own hints for these errors speak to a model, or of HTTP.
+pub(crate) fn hint_for_a_person(error: &str) -> Option<&'static str> {
+    match error {
+        "unauthenticated" => Some("Pass a valid key with --token, or set SKILLWAY_TOKEN."),
+        "permission_denied" => {
+            Some("Pass the key of a caller that may, with --token or SKILLWAY_TOKEN.")
+        }
+        _ => None,
     }
 }
 

@@ -232,6 +232,11 @@ impl Contract {
         &self.0.digest
     }
 
+    /// Whether it is an HTTP skill or a flow. Any other contract needs a function or a tool to serve it.
+    pub fn needs_no_code(&self) -> bool {
+        !self.spec().endpoints.is_empty() || self.spec().flow.is_some()
+    }
+
     /// The stated effect, or the one that follows from the endpoints.
     pub fn effect(&self) -> Effect {
         let Spec { effect, endpoints, .. } = self.spec();

@@ -164,11 +164,11 @@ struct Known {
     described_at: Option<Instant>,
 }
 
-fn build_in(description: &wire::DescribeResponse) -> Result<Option<Build>, tonic::Status> {
-    if description.deployment.is_empty() {
+fn build_in(probe: &wire::ProbeResponse) -> Result<Option<Build>, tonic::Status> {
+    if probe.deployment.is_empty() {
         return Ok(None);
     }
-    let build = Build::new(&description.deployment, &description.build);
+    let build = Build::new(&probe.deployment, &probe.build);
     build.map(Some).map_err(|error| tonic::Status::invalid_argument(error.to_string()))
 }
 
@@ -245,20 +245,18 @@ impl Watcher {
             reported: Vec::new(),
             described_at: None,
         });
-        let reports = known
-            .client
-            .probe(self.request(wire::ProbeRequest::default()))
-            .await?
-            .into_inner()
-            .health;
+        let probe =
+            known.client.probe(self.request(wire::ProbeRequest::default())).await?.into_inner();
+        let build = build_in(&probe)?;
+        let reports = probe.health;
         let reported: Vec<_> =
             reports.iter().map(|health| (health.skill.clone(), health.version.clone())).collect();
         if reported != known.reported
+            || build != self.build
             || known.described_at.is_none_or(|at| at.elapsed() > DESCRIBE_EVERY)
         {
             let description =
                 known.client.describe(self.request(wire::DescribeRequest {})).await?.into_inner();
-            self.build = build_in(&description)?;
             if description != known.description {
                 known.contracts = description
                     .contracts
@@ -292,6 +290,7 @@ impl Watcher {
             Offering::new(contract.clone(), health)
         };
         let offerings = known.contracts.iter().map(offering).collect();
+        self.build = build;
         self.known = Some(known);
         Ok(offerings)
     }

@@ -15,5 +15,5 @@ mod unit;
 mod web;
 
 pub use attach::{Attachment, BadAttachment, attach, attach_as};
-pub use folder::{contract_files, digest_of_folder, python_files, python_for};
+pub use folder::{contract_files, digest_of_folder, has_skills, python_files, python_for};
 pub use host::{Host, HostOptions, Inventory, WithheldVariables};

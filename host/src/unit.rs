@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use skillway_contracts::Contract;
+use skillway_contracts::{Contract, ContractError, Lock};
 use skillway_worker::Skill;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
@@ -33,6 +33,27 @@ impl Provided {
         bind: impl Fn(&Contract) -> Skill + Send + Sync + 'static,
     ) -> Self {
         Self { document, bind: Arc::new(bind), needs_open_domain: false }
+    }
+
+    pub(crate) fn id(&self) -> String {
+        let part = |key: &str| self.document[key].as_str();
+        format!("{}.{}", part("domain").unwrap_or("default"), part("name").unwrap_or_default())
+    }
+
+    /// With the version that leaves the number to the lock, if it states none.
+    pub(crate) fn versioned_document(&self) -> Value {
+        let mut document = self.document.clone();
+        if let Some(keys) = document.as_object_mut() {
+            keys.entry("version").or_insert_with(|| Lock::UNVERSIONED.to_string().into());
+        }
+        document
+    }
+
+    /// Why it is no sound contract as it stands.
+    pub(crate) fn flaw(&self) -> Option<ContractError> {
+        Contract::from_value(self.versioned_document())
+            .and_then(|contract| contract.compile())
+            .err()
     }
 }
 

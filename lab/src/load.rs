@@ -31,8 +31,7 @@ const OUTAGES: [&str; 6] = [
 pub(crate) struct Target<'a> {
     pub(crate) contract: Contract,
     pub(crate) scenarios: Vec<&'a Scenario>,
-    /// Some scenario stands in for it, so its backend is not to be reached by a made-up call.
-    is_stubbed: bool,
+    allows_made_up_call: bool,
 }
 
 pub(crate) struct Sample {
@@ -45,13 +44,14 @@ pub(crate) struct Sample {
 }
 
 /// What there is to test, and what is wrong before anything has run. On a router of its own that is every
-/// skill; on a fleet, only those that have scenarios.
+/// skill; on a fleet, or for one scenario file, only those that have scenarios.
 pub(crate) async fn targets<'a>(
     rig: &Rig,
     suite: &'a Suite,
     only: &[String],
 ) -> Result<(Vec<Target<'a>>, Vec<Subject>), Error> {
-    let all = if rig.is_local() { catalog(&rig.client).await? } else { Vec::new() };
+    let all =
+        if rig.is_local() && !suite.is_one_file { catalog(&rig.client).await? } else { Vec::new() };
     let mut targets: Vec<Target> = all
         .into_iter()
         .filter(|(_, is_stable)| *is_stable)
@@ -101,15 +101,13 @@ pub(crate) async fn targets<'a>(
 
 impl<'a> Target<'a> {
     fn new(contract: Contract, scenarios: Vec<&'a Scenario>, suite: &Suite) -> Self {
-        let mut stubs = suite.scenarios.iter().flat_map(|scenario| &scenario.stubs);
-        let is_stubbed = stubs.any(|stub| is_named(&contract, &stub.skill));
-        Self { contract, scenarios, is_stubbed }
+        Self { contract, scenarios, allows_made_up_call: suite.allows_made_up_calls() }
     }
 
     /// For a read with no scenario: the least that its schema allows. Nothing else is ever made up.
     pub(crate) fn made_up_case(&self) -> Option<Arc<Case>> {
         let arguments = (self.scenarios.is_empty()
-            && !self.is_stubbed
+            && self.allows_made_up_call
             && self.contract.effect() == Effect::Read)
             .then(|| sample_arguments(&self.contract))??;
         Some(Arc::new(Case { arguments: arguments.to_string(), ..Case::default() }))
@@ -126,7 +124,7 @@ impl<'a> Target<'a> {
     }
 }
 
-const LONGEST_JOB: Duration = Duration::from_secs(600);
+pub(crate) const LONGEST_JOB: Duration = Duration::from_secs(600);
 
 pub(crate) async fn send(client: &Client, contract: &Contract, case: Arc<Case>) -> Sample {
     let mut call = client.call(contract.id().as_str(), case.arguments_for(contract));

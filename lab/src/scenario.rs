@@ -1,6 +1,7 @@
 //! Running one scenario: its cases or its steps, among its stubs.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 use skillway_client::Client;
@@ -8,11 +9,12 @@ use skillway_contracts::Contract;
 use skillway_contracts::json::Members;
 use skillway_contracts::model::Effect;
 
-use crate::load::{Sample, send};
+use crate::load::{LONGEST_JOB, Sample, send};
 use crate::report::Rate;
-use crate::step::Step;
+use crate::rig::Stage;
+use crate::step::{Step, Verdict};
 use crate::suite::Scenario;
-use crate::{Check, Error, Outcome, Rig, contract_on, is_named};
+use crate::{Check, Error, Outcome, Rig, contract_on};
 
 /// Is shown each reply that is the tested skill's own.
 pub(crate) type Observer<'a> = &'a mut (dyn FnMut(&Sample) + Send);
@@ -31,25 +33,54 @@ pub(crate) async fn run(
     contract: &Contract,
     observer: Observer<'_>,
 ) -> Check {
-    if !scenario.stubs.is_empty() && !rig.is_local() {
-        return Check::new(
-            "semantic",
-            &scenario.name,
-            None,
-            "it has stubs, which a running fleet cannot have",
-        );
+    let has_approvals = scenario.steps.iter().any(|step| step.approval.is_some());
+    if (has_approvals || !scenario.stubs.is_empty()) && !rig.is_local() {
+        let why = "it has stubs or approvals, which need a router of the test's own";
+        return Check::new("semantic", &scenario.name, None, why);
     }
     let rate = Rate { passed: 0, runs: 0, required: scenario.pass_rate };
     let mut run = Run { scenario, contract, observer, rate, first_miss: None };
     let finished =
         if scenario.steps.is_empty() { run.cases(rig).await } else { run.steps(rig).await };
-    let check = Check::of_runs("semantic", &scenario.name, run.rate, run.first_miss.as_ref());
-    match finished {
-        Err(error) if check.outcome != Outcome::Failed || run.first_miss.is_none() => {
-            Check::new("semantic", &scenario.name, false, error.to_string())
-        }
-        _ => check,
+    let mut check = Check::of_runs("semantic", &scenario.name, run.rate, run.first_miss.as_ref());
+    let has_missed = check.outcome == Outcome::Failed;
+    // A call that missed says more than the stubs' counts that follow from it.
+    if let Some(error) = finished.err().filter(|_| !has_missed) {
+        return Check::new("semantic", &scenario.name, false, error.to_string());
     }
+    if scenario.replaces(contract) {
+        check.detail += "; a stub stood in for the skill itself";
+    }
+    check
+}
+
+/// Gives `verdict` on each approval that the call of `sample` waits for, and returns how the call ended.
+async fn answer_approvals(
+    stage: &Stage,
+    verdict: Verdict,
+    mut sample: Sample,
+) -> Result<Sample, Error> {
+    let waits = |sample: &Sample| sample.reply["state"] == "awaiting_approval";
+    if !waits(&sample) {
+        return Err("it did not wait for an approval".to_owned().into());
+    }
+    let call_id = sample.reply["meta"]["call_id"].as_str().unwrap_or_default().to_owned();
+    while sample.reply["state"].is_string() {
+        if sample.sent_at.elapsed() > LONGEST_JOB {
+            return Err("it is still pending".to_owned().into());
+        }
+        if waits(&sample) {
+            match verdict {
+                Verdict::Approve => stage.approver().approve(&call_id, "").await?,
+                Verdict::Deny => stage.approver().deny(&call_id, "").await?,
+            };
+        }
+        // Briefly, since a flow may come to wait for another approval.
+        let reply = stage.client().result(&call_id, Duration::from_millis(500)).await?;
+        sample.reply = reply.json().clone();
+        sample.text = reply.text().into();
+    }
+    Ok(sample)
 }
 
 /// Whether all that its steps call are reads.
@@ -77,9 +108,7 @@ impl Run<'_> {
     }
 
     fn observe(&mut self, called: &Contract, sample: &Sample) {
-        let mut stubs = self.scenario.stubs.iter();
-        let is_a_stubs = stubs.any(|stub| stub.endpoint.is_none() && is_named(called, &stub.skill));
-        if called.id() == self.contract.id() && !is_a_stubs {
+        if called.id() == self.contract.id() && !self.scenario.replaces(called) {
             (self.observer)(sample);
         }
     }
@@ -104,20 +133,20 @@ impl Run<'_> {
             let stage =
                 if rig.is_local() { Some(rig.stage(&self.scenario.stubs).await?) } else { None };
             let client = stage.as_ref().map_or(&rig.client, |stage| stage.client());
-            let verdict = self.take_steps(client).await;
+            let verdict = self.take_steps(client, stage.as_ref()).await;
             self.count(verdict.and_then(|()| stage.map_or(Ok(()), |stage| stage.judge_stubs())));
         }
         Ok(())
     }
 
-    async fn take_steps(&mut self, client: &Client) -> Result<(), String> {
+    async fn take_steps(&mut self, client: &Client, stage: Option<&Stage>) -> Result<(), String> {
         let mut results: Vec<(String, Box<RawValue>)> = Vec::new();
         for step in &self.scenario.steps {
             let by_id: Members =
                 results.iter().map(|(id, result)| (id.clone(), &**result)).collect();
             let by_id = serde_json::to_string(&by_id).map_err(|error| error.to_string())?;
             let data = format!(r#"{{"steps":{by_id}}}"#);
-            let taking = self.take_step(client, step, data.as_bytes());
+            let taking = self.take_step(client, stage, step, data.as_bytes());
             let result = taking.await.map_err(|miss| format!("{}: {miss}", step.case.label))?;
             results.extend(step.id.clone().zip(result));
         }
@@ -128,12 +157,18 @@ impl Run<'_> {
     async fn take_step(
         &mut self,
         client: &Client,
+        stage: Option<&Stage>,
         step: &Step,
         data: &[u8],
     ) -> Result<Option<Box<RawValue>>, String> {
         let contract = contract_on(client, &step.skill, step.version.as_ref()).await;
         let contract = contract.map_err(|error| error.to_string())?;
-        let sample = send(client, &contract, Arc::new(step.case_given(data)?)).await;
+        let mut sample = send(client, &contract, Arc::new(step.case_given(data)?)).await;
+        if let Some((stage, verdict)) = stage.zip(step.approval) {
+            sample = answer_approvals(stage, verdict, sample)
+                .await
+                .map_err(|error| error.to_string())?;
+        }
         self.observe(&contract, &sample);
         judge(&sample).await?;
         let reply: Members = serde_json::from_str(&sample.text).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! One of a scenario's calls in a row, whose values may come from the results before it.
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use skillway_contracts::{Template, Version};
 
@@ -7,11 +8,20 @@ use crate::suite::Case;
 
 pub(crate) const MAX_STEPS: usize = 64;
 
+/// What the person who is asked for an approval answers.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Verdict {
+    Approve,
+    Deny,
+}
+
 pub(crate) struct Step {
     /// What later steps read its result by.
     pub(crate) id: Option<String>,
     pub(crate) skill: String,
     pub(crate) version: Option<Version>,
+    pub(crate) approval: Option<Verdict>,
     /// With its files read in, and its paths still to be followed.
     pub(crate) case: Case,
     /// Its arguments before that, since a file's text is never a path.

@@ -159,18 +159,19 @@ impl Run<'_> {
         stats
     }
 
-    fn functional(&self) -> Vec<Check> {
+    fn functional(&self, target: &Target) -> Vec<Check> {
         let (spec, check) =
             (self.contract.spec(), |name: &str, holds: Option<bool>, detail: &str| {
                 Check::new("functional", name, holds, detail)
             });
         let mut checks = vec![match (&self.broken_schema, self.results) {
             (Some(detail), _) => check("output_schema", Some(false), detail),
-            (None, 0) => check(
-                "output_schema",
-                None,
-                "no call gave a result; without a scenario, only a read is called",
-            ),
+            (None, 0) if target.scenarios.is_empty() => {
+                check("output_schema", None, "no scenario calls it")
+            }
+            (None, 0) => {
+                check("output_schema", None, "the skill itself gave no result in any scenario")
+            }
             (None, 1) => check("output_schema", Some(true), "the one result fits"),
             (None, results) => {
                 check("output_schema", Some(true), &format!("all {results} results fit"))
@@ -207,7 +208,8 @@ async fn test(
     let (contract, mut subject) = (&target.contract, Subject::of(&target.contract));
     let mut run =
         Run { rig, contract, results: 0, broken_schema: None, own_errors: BTreeSet::new() };
-    let may_call = rig.is_local() || options.allow_writes || contract.effect() == Effect::Read;
+    let may_write = rig.is_local() || options.allow_writes;
+    let may_call = may_write || contract.effect() == Effect::Read;
     let mut add = |checks: Vec<Check>| {
         checks.iter().for_each(|check| progress(&check.to_string()));
         subject.checks.extend(checks);
@@ -215,7 +217,6 @@ async fn test(
     progress(&format!("{} {}", contract.id(), contract.version()));
     let not_called = "it is not a read, and this is a running fleet; see --allow-writes";
     for scenario in &target.scenarios {
-        let may_write = rig.is_local() || options.allow_writes;
         add(vec![
             if may_call && (may_write || scenario::only_reads(&rig.client, scenario).await) {
                 scenario::run(rig, scenario, contract, &mut |sample| run.note(sample)).await
@@ -262,12 +263,14 @@ async fn test(
         ),
     };
     add(stats.judge("quality", contract, why_not));
-    add(run.functional());
-    let has_scenario =
-        |name: &Option<String>| target.scenarios.iter().any(|it| Some(&it.name) == name.as_ref());
+    add(run.functional(target));
+    let has_scenario = |name: &Option<String>| {
+        target.scenarios.iter().any(|it| Some(&it.name) == name.as_ref() && !it.replaces(contract))
+    };
     let why = |name: &Option<String>| {
-        name.as_ref()
-            .map_or("it names no scenario".into(), |name| format!("there is no scenario {name:?}"))
+        name.as_ref().map_or("it names no scenario".into(), |name| {
+            format!("there is no scenario {name:?} that runs the skill itself")
+        })
     };
     add(contract
         .spec()

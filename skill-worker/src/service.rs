@@ -107,11 +107,7 @@ impl SkillWorker for Service {
             .iter()
             .map(|served| served.contract.as_json().to_owned().into())
             .collect();
-        Ok(Response::new(wire::DescribeResponse {
-            contracts,
-            deployment: self.deployment.to_string(),
-            build: self.build.to_string(),
-        }))
+        Ok(Response::new(wire::DescribeResponse { contracts }))
     }
 
     async fn probe(&self, request: Request<wire::ProbeRequest>) -> Reply<wire::ProbeResponse> {
@@ -127,7 +123,12 @@ impl SkillWorker for Service {
                 .collect(),
             None => vec![not_served(skill, version)],
         };
-        Ok(Response::new(wire::ProbeResponse { health, streams: true }))
+        Ok(Response::new(wire::ProbeResponse {
+            health,
+            streams: true,
+            deployment: self.deployment.to_string(),
+            build: self.build.to_string(),
+        }))
     }
 
     async fn invoke(&self, request: Request<wire::InvokeRequest>) -> Reply<wire::InvokeResponse> {

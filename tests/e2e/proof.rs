@@ -33,7 +33,6 @@ impl SkillWorker for Forwarder {
     ) -> Result<Response<wire::DescribeResponse>, Status> {
         Ok(Response::new(wire::DescribeResponse {
             contracts: vec![ledger(json!({})).to_string().into()],
-            ..Default::default()
         }))
     }
 
@@ -47,7 +46,7 @@ impl SkillWorker for Forwarder {
             status: wire::Status::Healthy.into(),
             ..Default::default()
         };
-        Ok(Response::new(wire::ProbeResponse { health: vec![health], streams: false }))
+        Ok(Response::new(wire::ProbeResponse { health: vec![health], ..Default::default() }))
     }
 
     async fn invoke(

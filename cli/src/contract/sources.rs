@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use indexmap::IndexMap;
 use skillway_contracts::{Contract, Problem};
-use skillway_host::{contract_files, python_files};
+use skillway_host::{contract_files, has_skills, python_files};
 
 use crate::hosting::{FolderFlags, start_host};
 use crate::lock::whole_inventory;
@@ -16,47 +17,66 @@ pub(super) struct Source {
 
 pub(super) async fn read(paths: &[PathBuf], flags: &FolderFlags) -> anyhow::Result<Vec<Source>> {
     let mut files = Vec::new();
-    let mut generated = Vec::new();
+    // By the folder of skills that they belong to.
+    let mut python = IndexMap::<PathBuf, Vec<PathBuf>>::new();
     for path in paths {
         let unreadable = || format!("cannot read {}", path.display());
         if path.metadata().with_context(unreadable)?.is_dir() {
             let contracts = contract_files(path).with_context(unreadable)?;
-            let python = python_files(path).with_context(unreadable)?;
+            let found = python_files(path).with_context(unreadable)?;
             ensure!(
-                !contracts.is_empty() || !python.is_empty(),
+                !contracts.is_empty() || !found.is_empty(),
                 "{} holds no NAME.contract.json, NAME.contract.yaml or Python file with @skill",
                 path.display()
             );
             files.extend(contracts);
-            generated.extend(describe(path, python, flags).await?);
+            python.entry(root_of(path)).or_default().extend(found);
         } else if path.extension().is_some_and(|extension| extension == "py") {
-            let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
-            let described = describe(folder, vec![path.clone()], flags).await?;
-            ensure!(!described.is_empty(), "{} has no function with @skill", path.display());
-            generated.extend(described);
+            ensure!(has_skills(path), "{} has no function with @skill", path.display());
+            python.entry(root_of(path.parent().unwrap_or(path))).or_default().push(path.clone());
         } else {
             files.push(path.clone());
         }
     }
     let mut sources: Vec<Source> = files.iter().map(|path| read_file(path)).collect();
-    sources.retain(|source| {
-        !source.contract.as_ref().is_ok_and(|it| completes_one_of(it, &generated))
-    });
+    let mut generated = Vec::new();
+    for (root, files) in python {
+        let described = describe(&root, files, flags).await?;
+        sources.retain(|source| !source.is_part_of(&described, &root));
+        generated.extend(described);
+    }
     sources.extend(generated);
     Ok(sources)
+}
+
+/// The top of the folder of skills that `folder` is in, whose confinement, Python and lock apply to it. The
+/// search goes no higher than the current folder.
+fn root_of(folder: &Path) -> PathBuf {
+    let here = std::env::current_dir().unwrap_or_default();
+    let absolute = here.join(folder);
+    let Ok(relative) = absolute.strip_prefix(&here) else { return folder.into() };
+    let folder = Path::new(".").join(relative);
+    let is_a_top = |it: &&Path| it.join("skills.toml").exists() || it.join("skills.lock").exists();
+    let candidates = folder.ancestors().filter(|it| !it.as_os_str().is_empty());
+    candidates.filter(is_a_top).last().unwrap_or(&folder).into()
+}
+
+impl Source {
+    /// A file that completes a function's contract is checked as part of that.
+    fn is_part_of(&self, generated: &[Source], root: &Path) -> bool {
+        let Ok(contract) = &self.contract else { return false };
+        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_default();
+        let mut sound = generated.iter().filter_map(|source| source.contract.as_ref().ok());
+        absolute(self.file.as_ref()).starts_with(absolute(root))
+            && !contract.needs_no_code()
+            && sound.any(|it| it.id() == contract.id())
+    }
 }
 
 fn read_file(path: &Path) -> Source {
     let contract =
         Contract::from_file(path).and_then(|contract| contract.compile().map(|_| contract));
     Source { file: path.display().to_string(), contract: contract.map_err(|error| error.problems) }
-}
-
-/// Such a file is checked as part of its function's contract.
-fn completes_one_of(contract: &Contract, generated: &[Source]) -> bool {
-    let runs_by_itself = !contract.spec().endpoints.is_empty() || contract.spec().flow.is_some();
-    let mut sound = generated.iter().filter_map(|source| source.contract.as_ref().ok());
-    !runs_by_itself && sound.any(|it| it.id() == contract.id())
 }
 
 /// A function's contract is known only once its file has been imported.

@@ -38,15 +38,22 @@ impl Test {
         unless_interrupted(async {
             let (rig, suite) = self.folder.rig(&self.connection).await?;
             let tell = |line: &str| self.reporting.tell(line);
-            tell(&match self.connection.is_named() {
-                true => "Testing the running fleet that --router or SKILLWAY_ROUTER names.".into(),
-                false => format!("Testing the folder {}.", self.folder.dir.display()),
-            });
+            let (subject, advice) = if self.connection.is_named() {
+                (
+                    "the running fleet that --router or SKILLWAY_ROUTER names".into(),
+                    "add scenarios, or see --allow-writes",
+                )
+            } else if self.folder.dir == std::path::Path::new(".") {
+                ("this folder".into(), "add scenarios")
+            } else {
+                (self.folder.dir.display().to_string(), "add scenarios")
+            };
+            tell(&format!("Testing {subject}"));
             let report = run(&rig, &suite, &options, &tell).await.map_err(explain)?;
             let mut checks = report.subjects.iter().flat_map(|subject| &subject.checks);
             anyhow::ensure!(
                 checks.any(|check| check.outcome != Outcome::Unchecked),
-                "nothing was checked; add scenarios, or on a running fleet see --allow-writes"
+                "nothing was checked; {advice}"
             );
             self.reporting.conclude(&report)
         })

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use skillway_contracts::{Contract, Lock};
 
-use super::drafts::Drafts;
+use super::provisional::Provisional;
 
 /// What becomes of a contract that the file does not have.
 pub(crate) enum NewVersions {
     Recorded,
     /// Recorded, each in place of the one from the save before.
-    Drafted(Drafts),
+    Provisional(Provisional),
     /// It gets a version, and the file stays as it is.
     Unrecorded,
     /// It gets none.
@@ -45,8 +45,9 @@ impl LockFile {
     ) -> Result<Vec<Contract>, String> {
         let unversioned: Vec<_> =
             contracts.filter(|contract| *contract.version() == Lock::UNVERSIONED).collect();
-        let has_drafts = matches!(&self.new_versions, NewVersions::Drafted(it) if !it.is_empty());
-        if unversioned.is_empty() && !has_drafts {
+        let has_edits =
+            matches!(&self.new_versions, NewVersions::Provisional(it) if it.has_edits());
+        if unversioned.is_empty() && !has_edits {
             return Ok(Vec::new());
         }
         // Several workers may start on one folder together.
@@ -59,9 +60,9 @@ impl LockFile {
             (_, Err(error)) => return Err(error.to_string()),
         };
         let mut lock = before.clone();
-        if let NewVersions::Drafted(drafts) = &mut self.new_versions {
+        if let NewVersions::Provisional(provisional) = &mut self.new_versions {
             let present = Vec::from_iter(unversioned.iter().map(|contract| &**contract));
-            drafts.discard_outdated(&self.root, &mut lock, &present);
+            provisional.discard_outdated(&self.root, &mut lock, &present);
         }
         let mut new = Vec::new();
         for contract in unversioned {
@@ -74,7 +75,7 @@ impl LockFile {
         }
         match &mut self.new_versions {
             NewVersions::Unrecorded | NewVersions::Refused => return Ok(new),
-            NewVersions::Drafted(drafts) => drafts.note_written(&lock),
+            NewVersions::Provisional(provisional) => provisional.note_written(&lock),
             NewVersions::Recorded => {}
         }
         if lock != before {

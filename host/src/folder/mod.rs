@@ -1,9 +1,9 @@
 //! What a folder holds.
 
 mod digest;
-mod drafts;
 mod lock_file;
 mod programs;
+mod provisional;
 
 use std::collections::{BTreeMap, HashSet};
 use std::io;
@@ -16,7 +16,7 @@ use crate::child::Launch;
 use crate::mcp;
 pub use digest::digest_of_folder;
 pub(crate) use lock_file::{LockFile, NewVersions};
-pub use programs::python_for;
+pub use programs::{has_skills, python_for};
 
 const SUFFIXES: [&str; 3] = [".contract.json", ".contract.yaml", ".contract.yml"];
 const MAX_DEPTH: usize = 8;

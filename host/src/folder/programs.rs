@@ -90,8 +90,8 @@ fn is_python(path: &Path) -> bool {
     name_of(path).ends_with(".py")
 }
 
-/// Judged by its text, since running a file to find out could do anything.
-pub(super) fn has_skills(path: &Path) -> bool {
+/// Whether it is a Python file with skills. Its text decides, since running it to find out could do anything.
+pub fn has_skills(path: &Path) -> bool {
     if !is_python(path) {
         return false;
     }
@@ -99,9 +99,8 @@ pub(super) fn has_skills(path: &Path) -> bool {
     let is_decorator = |line: &str| {
         let line = line.trim();
         let name = line.split(['(', ' ', '#']).next().unwrap_or_default();
-        let is_applied = name.starts_with('@') || line[name.len()..].starts_with('(');
-        let name = name.trim_start_matches('@');
-        is_applied && (name == "skill" || name.ends_with(".skill"))
+        let is_called = line.starts_with("skill(") || line.starts_with("skillway.skill(");
+        is_called || name == "@skill" || (name.starts_with('@') && name.ends_with(".skill"))
     };
     let text = std::fs::read(path)
         .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())

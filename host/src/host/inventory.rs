@@ -56,10 +56,14 @@ pub(super) struct Gathering {
     /// Contract files with nothing to run: each completes the function or tool that has its id.
     overlays: Vec<(String, Contract)>,
     /// Some unit has not said what it provides.
-    pub(super) is_incomplete: bool,
+    is_incomplete: bool,
 }
 
 impl Gathering {
+    pub(super) fn new(is_incomplete: bool) -> Self {
+        Self { is_incomplete, ..Self::default() }
+    }
+
     pub(super) fn problem(&mut self, name: String, problem: impl ToString) {
         self.inventory.problems.entry(name).or_insert_with(|| problem.to_string());
     }
@@ -141,44 +145,37 @@ impl Gathering {
         let (mut complete, mut unused) =
             (Vec::<(String, Contract, Provided)>::new(), self.overlays.clone());
         for (unit, provided) in std::mem::take(&mut self.provided) {
-            let mut document = provided.document.clone();
-            let part = |key: &str| provided.document[key].as_str();
-            let id = format!(
-                "{}.{}",
-                part("domain").unwrap_or("default"),
-                part("name").unwrap_or_default()
-            );
-            if let Some(keys) = document.as_object_mut() {
-                keys.entry("version").or_insert_with(|| Lock::UNVERSIONED.to_string().into());
-                if let Some(index) =
+            let mut document = provided.versioned_document();
+            let id = provided.id();
+            if let Some(keys) = document.as_object_mut()
+                && let Some(index) =
                     unused.iter().position(|(_, overlay)| overlay.id().as_str() == id)
+            {
+                let (file, overlay) = unused.remove(index);
+                let stated = overlay.to_value();
+                // Every function says `write` unless its author has said otherwise.
+                let own = &provided.document["effect"];
+                if own != "write"
+                    && stated.get("effect").is_some_and(|effect| effect != own)
+                    && provided.document.get("x-mcp").is_none()
                 {
-                    let (file, overlay) = unused.remove(index);
-                    let stated = overlay.to_value();
-                    // Every function says `write` unless its author has said otherwise.
-                    let own = &provided.document["effect"];
-                    if own != "write"
-                        && stated.get("effect").is_some_and(|effect| effect != own)
-                        && provided.document.get("x-mcp").is_none()
-                    {
-                        self.problem(
-                            file.clone(),
-                            format!(
-                                "its effect is in force, but {unit} says {own}; change one of them"
-                            ),
-                        );
-                    }
-                    if !same_arguments(&stated, &provided.document) {
-                        self.problem(file, format!("its input_schema is in force, but names other arguments than {unit} takes; update it, or remove it to follow the code"));
-                    }
-                    keys.extend(
-                        stated
-                            .as_object()
-                            .into_iter()
-                            .flatten()
-                            .map(|(key, value)| (key.clone(), value.clone())),
+                    self.problem(
+                        file.clone(),
+                        format!(
+                            "its effect is in force, but {unit} says {own}; change one of them"
+                        ),
                     );
                 }
+                if !same_arguments(&stated, &provided.document) {
+                    self.problem(file, format!("its input_schema is in force, but names other arguments than {unit} takes; update it, or remove it to follow the code"));
+                }
+                keys.extend(
+                    stated
+                        .as_object()
+                        .into_iter()
+                        .flatten()
+                        .map(|(key, value)| (key.clone(), value.clone())),
+                );
             }
             match Contract::from_value(document)
                 .and_then(|contract| contract.compile().map(|_| contract))

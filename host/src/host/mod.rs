@@ -56,7 +56,7 @@ impl HostOptions {
         } else if self.only_python_files.is_some() {
             NewVersions::Unrecorded
         } else if self.reload {
-            NewVersions::Drafted(Default::default())
+            NewVersions::Provisional(Default::default())
         } else {
             NewVersions::Recorded
         }
@@ -66,9 +66,7 @@ impl HostOptions {
         let Some(wanted) = &self.only_python_files else { return true };
         match definition {
             // It may complete a function's contract.
-            Ok(Definition::Contract(it)) => {
-                it.spec().endpoints.is_empty() && it.spec().flow.is_none()
-            }
+            Ok(Definition::Contract(it)) => !it.needs_no_code(),
             _ => wanted.iter().any(|it| std::path::absolute(it).is_ok_and(|it| it == file)),
         }
     }
@@ -90,6 +88,8 @@ pub struct Host {
     outgoing: BTreeMap<Origin, Unit>,
     /// Units that a save has started, and that have not come up yet.
     saved: BTreeSet<Origin>,
+    /// `only_python_files` has left out something that may provide skills.
+    has_skipped_a_program: bool,
     hand_over: HandOver,
     unreadable: BTreeMap<Origin, String>,
     lock: LockFile,
@@ -126,6 +126,19 @@ impl Unit {
         let provides = self.state.lock().provides.clone()?;
         Some(provides.into_iter().map(keeping_it_running).collect())
     }
+
+    /// Why a program's contract has become unsound in a save. That must no more take it down than a syntax error.
+    fn breaks_a_skill_of(&self, old: &Self) -> Option<String> {
+        if !matches!(self.definition, Definition::Program(..)) {
+            return None;
+        }
+        let before = old.provides()?;
+        self.provides()?.iter().find_map(|provided| {
+            let flaw = provided.flaw()?;
+            let was_sound = before.iter().any(|it| it.id() == provided.id() && it.flaw().is_none());
+            was_sound.then(|| format!("{}: {flaw}", provided.id()))
+        })
+    }
 }
 
 impl Host {
@@ -140,6 +153,7 @@ impl Host {
             units: BTreeMap::new(),
             outgoing: BTreeMap::new(),
             saved: BTreeSet::new(),
+            has_skipped_a_program: false,
             hand_over: HandOver::default(),
             unreadable: BTreeMap::new(),
             changed: Arc::default(),
@@ -202,8 +216,7 @@ impl Host {
 
     /// What to serve now.
     pub fn inventory(&mut self) -> Inventory {
-        let mut gathering = Gathering::default();
-        gathering.is_incomplete = self.options.only_python_files.is_some();
+        let mut gathering = Gathering::new(self.has_skipped_a_program);
         self.unreadable
             .iter()
             .for_each(|(origin, problem)| gathering.problem(origin.name(), problem));
@@ -211,6 +224,12 @@ impl Host {
         for (origin, unit) in &self.units {
             let mut state = unit.state.lock().clone();
             state.provides = unit.provides();
+            if let Some(problem) =
+                self.outgoing.get(origin).and_then(|old| unit.breaks_a_skill_of(old))
+            {
+                state.provides = None;
+                state.trouble = Some(problem);
+            }
             let is_up =
                 state.provides.is_some() || matches!(unit.definition, Definition::Contract(_));
             if is_up && self.saved.remove(origin) {
@@ -246,6 +265,7 @@ impl Host {
             folder::read(&self.root, &self.changes.listing, self.options.python.as_deref())
         {
             if !self.options.wants(&self.root.join(&origin.file), &definition) {
+                self.has_skipped_a_program |= !matches!(definition, Ok(Definition::Contract(_)));
                 continue;
             }
             let definition = match definition {
@@ -263,8 +283,10 @@ impl Host {
             let unit = match before.remove(&origin) {
                 Some(same) if same.definition == definition => same,
                 old => {
+                    // If an earlier unit still serves, `old` never did.
+                    let is_replacing = self.outgoing.contains_key(&origin);
                     self.outgoing.extend(
-                        old.filter(|old| old.state.lock().provides.is_some())
+                        old.filter(|old| old.state.lock().provides.is_some() && !is_replacing)
                             .map(|old| (origin.clone(), old)),
                     );
                     self.saved.insert(origin.clone());

@@ -13,8 +13,9 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Suite, items};
+use crate::{Error, Suite, contract_on, items};
 pub(crate) use process::{Footprint, Process};
+pub(crate) use stage::Stage;
 pub(crate) use wire::Wire;
 
 /// So that one call's faults cannot fail another.
@@ -87,6 +88,8 @@ pub struct Rig {
 
 struct Router {
     client: Client,
+    /// It is let in only if the config file names it.
+    approver: Client,
     _process: Process,
     _folder: TempDir,
 }
@@ -97,9 +100,9 @@ fn secret() -> Result<String, String> {
 }
 
 /// `settings` and `overrides` are lines of it.
-fn router_config(caller: &Value, settings: &str, overrides: &str) -> String {
-    let caller = toml(caller);
-    format!("callers = [{caller}]\n{settings}\n[skills.\"*\"]\nrelease = \"follow\"\n{overrides}\n")
+fn router_config(callers: &[Value], settings: &str, overrides: &str) -> String {
+    let callers = toml(&callers.into());
+    format!("callers = {callers}\n{settings}\n[skills.\"*\"]\nrelease = \"follow\"\n{overrides}\n")
 }
 
 impl Router {
@@ -110,17 +113,28 @@ impl Router {
         workers: &[&str],
     ) -> Result<Self, Error> {
         let key = secret()?;
+        let approver_key = secret()?;
         let folder = TempDir::new()?;
         let file = folder.path().join("router.toml");
         std::fs::write(&file, config)?;
         let mut command = setup.command(token);
-        command.arg("router").arg("--config").arg(file).env("TESTER_KEY", &key);
+        command
+            .arg("router")
+            .arg("--config")
+            .arg(file)
+            .env("TESTER_KEY", &key)
+            .env("APPROVER_KEY", &approver_key);
         command.args(workers.iter().flat_map(|address| ["--worker", address]));
         let (process, url) =
             Process::start(command, "router listening on ", |_| true, setup.patience).await?;
         let client = Client::new(&url)?.token(key);
         settle(&client, |reason| reason.ends_with("starting")).await?;
-        Ok(Self { client, _process: process, _folder: folder })
+        Ok(Self {
+            approver: client.clone().token(approver_key),
+            client,
+            _process: process,
+            _folder: folder,
+        })
     }
 }
 
@@ -137,6 +151,22 @@ async fn settle(client: &Client, is_passing: impl Fn(&str) -> bool) -> Result<()
         sleep(Duration::from_millis(50)).await;
     }
     Ok(())
+}
+
+/// Those that the client may see, and would be able to call with more scopes or hidden arguments.
+async fn barred_skills(client: &Client) -> Result<Vec<String>, Error> {
+    let all = client.get(&["v1", "fleet"], &[("limit", "500")]).await?;
+    let callable = client.skills().await?;
+    let mut barred = Vec::new();
+    for id in items(&all["skills"]).iter().filter_map(|skill| skill["id"].as_str()) {
+        if items(&callable["skills"]).iter().any(|it| it["id"] == id) {
+            continue;
+        }
+        if !contract_on(client, id, None).await.is_ok_and(|contract| contract.spec().internal) {
+            barred.push(id.into());
+        }
+    }
+    Ok(barred)
 }
 
 /// Returns it with its address, once every program of the folder is up or has failed.
@@ -230,9 +260,13 @@ impl Rig {
         }
         let caller = json!({"name": "tester", "key_env": "TESTER_KEY", "admin": true, "scopes": suite.caller.scopes, "inject": suite.caller.inject});
         let addresses = Vec::from_iter(instances.iter().map(|it| it.wire.address.as_str()));
-        let router =
-            Router::start(setup, &token, &router_config(&caller, settings, overrides), &addresses)
-                .await?;
+        let router = Router::start(
+            setup,
+            &token,
+            &router_config(std::slice::from_ref(&caller), settings, overrides),
+            &addresses,
+        )
+        .await?;
         let mut rig = Self {
             client: router.client.clone(),
             instances,
@@ -241,17 +275,7 @@ impl Rig {
             caller,
             _router: Some(router),
         };
-        let (all, callable) = (
-            rig.client.get(&["v1", "fleet"], &[("limit", "500")]).await?,
-            rig.client.skills().await?,
-        );
-        let is_barred =
-            |skill: &&Value| items(&callable["skills"]).iter().all(|it| it["id"] != skill["id"]);
-        rig.barred = items(&all["skills"])
-            .iter()
-            .filter(is_barred)
-            .filter_map(|skill| Some(skill["id"].as_str()?.into()))
-            .collect();
+        rig.barred = barred_skills(&rig.client).await?;
         rig.problems.dedup();
         Ok(rig)
     }

@@ -1,5 +1,7 @@
 //! A stub for one source of an HTTP skill: a server on loopback, and a copy of the contract that points at it.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -11,7 +13,7 @@ use hyper::body::{Bytes, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
@@ -21,7 +23,10 @@ use super::{Answer, Failure, Running};
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 pub(super) fn check(answer: &Answer) -> Result<(), &'static str> {
-    if answer.result.is_some() || answer.error.is_some() || answer.detail.is_some() {
+    let has_response =
+        answer.status.is_some() || answer.body.is_some() || !answer.headers.is_empty();
+    let is_a_skills = answer.result.is_some() || answer.error.is_some() || answer.detail.is_some();
+    if is_a_skills || (has_response && answer.fail.is_some()) {
         return Err("an endpoint answers with status, headers and body, or has fail");
     }
     if answer.status.is_some_and(|status| !(200..600).contains(&status)) {
@@ -93,6 +98,17 @@ async fn serve(listener: TcpListener, running: Arc<Running>) {
     }
 }
 
+/// A name that is repeated gets a list.
+fn by_name<'a>(pairs: impl Iterator<Item = (Cow<'a, str>, Cow<'a, str>)>) -> Value {
+    let mut lists = BTreeMap::<_, Vec<_>>::new();
+    for (name, value) in pairs {
+        lists.entry(name).or_default().push(value);
+    }
+    let as_json =
+        |values: Vec<Cow<str>>| if let [only] = &values[..] { json!(only) } else { json!(values) };
+    lists.into_iter().map(|(name, values)| (name, as_json(values))).collect()
+}
+
 /// An error breaks the connection.
 async fn respond(
     running: Arc<Running>,
@@ -101,12 +117,15 @@ async fn respond(
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
     let pairs = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
-    let query: Map<String, Value> =
-        pairs.map(|(name, value)| (name.into(), value.into())).collect();
+    let headers = head
+        .headers
+        .iter()
+        .map(|(name, value)| (name.as_str().into(), String::from_utf8_lossy(value.as_bytes())));
     let received = json!({
         "method": head.method.as_str(),
         "path": head.uri.path(),
-        "query": query,
+        "query": by_name(pairs),
+        "headers": by_name(headers),
         "body": serde_json::from_slice::<Value>(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into()),
     });
     let answer = running.answer_to(received).await;

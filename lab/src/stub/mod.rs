@@ -30,6 +30,9 @@ pub(crate) struct Stub {
     answers: Vec<Answer>,
     #[serde(default)]
     expect: Expected,
+    /// It is its file's, and gives way to a scenario's own.
+    #[serde(skip)]
+    is_inherited: bool,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -65,21 +68,30 @@ struct Expected {
     received: Option<Value>,
 }
 
-/// A scenario's own, and those of its file that it does not replace.
-pub(crate) fn combine(own: Vec<Stub>, of_file: &[Stub]) -> Result<Vec<Stub>, String> {
-    let is_replaced = |stub: &Stub| own.iter().any(|it| it.overlaps(stub));
-    let inherited: Vec<Stub> = of_file.iter().filter(|stub| !is_replaced(stub)).cloned().collect();
-    let all = [own, inherited].concat();
-    if all.len() > MAX_STUBS {
-        return Err(format!("it may have at most {MAX_STUBS} stubs"));
-    }
-    for (index, stub) in all.iter().enumerate() {
+/// A scenario's own, and then those of its file.
+pub(crate) fn combine(mut own: Vec<Stub>, of_file: &[Stub]) -> Result<Vec<Stub>, String> {
+    own.extend(of_file.iter().map(|stub| Stub { is_inherited: true, ..stub.clone() }));
+    for stub in &own {
         stub.check().map_err(|cause| format!("{stub}: {cause}"))?;
-        if all[..index].iter().any(|earlier| earlier.overlaps(stub)) {
-            return Err(format!("{stub}: another stub already stands in for it"));
+    }
+    in_force(own)
+}
+
+/// Leaves out the file's stubs that the scenario replaces. Names are compared as they are spelt, so this is done
+/// again once they have become ids.
+pub(crate) fn in_force(all: Vec<Stub>) -> Result<Vec<Stub>, String> {
+    let mut kept: Vec<Stub> = Vec::new();
+    for stub in all {
+        match kept.iter().find(|earlier| earlier.overlaps(&stub)) {
+            None if kept.len() == MAX_STUBS => {
+                return Err(format!("it may have at most {MAX_STUBS} stubs"));
+            }
+            None => kept.push(stub),
+            Some(earlier) if stub.is_inherited && !earlier.is_inherited => {}
+            Some(_) => return Err(format!("{stub}: another stub already stands in for it")),
         }
     }
-    Ok(all)
+    Ok(kept)
 }
 
 impl std::fmt::Display for Stub {
@@ -153,6 +165,15 @@ impl Running {
         let Received { calls, last } = &*self.received.lock();
         if let Some(wanted) = stub.expect.calls.filter(|wanted| wanted != calls) {
             return Err(format!("{stub} got {calls} calls, not {wanted}"));
+        }
+        // Nothing else would show that the name of a skill from elsewhere is misspelt.
+        if stub.effect.is_some()
+            && *calls == 0
+            && stub.expect.calls.is_none()
+            && !stub.is_down()
+            && !stub.is_inherited
+        {
+            return Err(format!("{stub} got no call; check its name, or expect calls: 0"));
         }
         let Some(wanted) = &stub.expect.received else { return Ok(()) };
         if *calls == 0 {

@@ -36,5 +36,27 @@ def test_a_file_that_does_not_load_and_a_step_that_does_not_fit_are_both_found(t
     write_files(tmp_path, {"shop.py": SHOP, "sub/broken.py": broken, "quote.contract.json": flow_that_passes("itme")})
     lines = run_skillway("contract", "check", cwd=tmp_path, status=1).stdout.splitlines()
     assert any("sub/broken.py" in line and "line 4: SyntaxError" in line for line in lines), lines
-    assert any("quote.contract.json" in line and "item" in line for line in lines), lines
+    assert any("quote.contract.json" in line and "itme is not an argument" in line for line in lines), lines
     assert any("shop.py: ok" in line for line in lines), lines
+
+
+def test_a_file_in_a_subfolder_is_confined_and_completed_as_in_its_folder(tmp_path):
+    folder = tmp_path / "skills"
+    escape = f"from skillway import skill\nopen({str(tmp_path / 'escaped')!r}, 'w')\n@skill\ndef out(): ...\n"
+    overlay = {"domain": "shop", "name": "price", "version": "3.0.0"}
+    files = {"skills.toml": "[confine]\n", "sub/out.py": escape, "sub/shop.py": SHOP, "price.contract.json": overlay}
+    write_files(folder, files)
+    assert "PermissionError" in run_skillway("contract", "check", "sub/out.py", cwd=folder, status=1).stdout
+    assert not (tmp_path / "escaped").exists()
+    assert "shop.price 3.0.0" in run_skillway("contract", "check", "sub/shop.py", cwd=folder).stdout
+
+
+def test_a_script_is_not_run_and_a_file_that_completes_nothing_is_found(tmp_path):
+    script = "import skillway\nopen('script-ran', 'w')\nclient.skill('look')\n"
+    misspelt = {"domain": "shop", "name": "prize", "version": "0.0.0"}
+    write_files(tmp_path, {"shop.py": SHOP, "script.py": script, "prize.contract.json": misspelt})
+    assert (
+        "no function or tool in the folder is shop.prize"
+        in run_skillway("contract", "check", tmp_path, status=1).stdout
+    )
+    assert not (tmp_path / "script-ran").exists()

@@ -25,8 +25,8 @@ class Project:
         self.file = self.folder / "shop.py"
         self.file.write_text(source("item: str"))
 
-    def start_dev(self):
-        self.router = Router(self.processes, dev=self.folder)
+    def start_dev(self, env=None):
+        self.router = Router(self.processes, dev=self.folder, env=env)
         self.router.process.wait_for_log(r"serving default\.")
 
     def save(self, text):
@@ -87,10 +87,10 @@ def test_edits_are_one_step_from_the_committed_version_across_restarts(project):
     committed = (project.folder / "skills.lock").read_text()
     project.start_dev()
 
-    assert "default.price 2.0.0" in project.save(source("item: str, count: int"))
-    assert "default.price 1.1.0" in project.save(source("item: str, count: int = 1"))
+    assert "default.price 1.0.0 to 2.0.0" in project.save(source("item: str, count: int"))
+    assert "2.0.0 to 1.1.0 (arguments.count: " in project.save(source("item: str, count: int = 1"))
     assert project.router.call("price", {"item": "tea"})["meta"]["version"] == "1.1.0"
-    assert "default.price 1.0.0" in project.save(source("item: str"))
+    assert "1.1.0 to 1.0.0" in project.save(source("item: str"))
     assert (project.folder / "skills.lock").read_text() == committed
 
     project.save(source("item: str, count: int = 1"))
@@ -111,3 +111,25 @@ def test_without_git_the_versions_that_dev_found_are_kept(project):
     project.save(source("item: str, count: int"))
     project.save(source("item: str, count: int, gift: bool"))
     assert project.versions() == {"default.price": ["1.0.0", "2.0.0"]}
+
+
+def test_when_git_fails_no_version_is_given_to_other_content(project):
+    project.start_dev(env={"GIT_DIR": "/nonexistent"})
+    project.commit()
+    project.save(source("item: str, count: int"))
+    assert project.versions() == {"default.price": ["1.0.0", "2.0.0"]}
+
+
+def test_a_contract_that_a_save_makes_unsound_leaves_the_old_one_serving(project):
+    project.start_dev()
+    for timeout_ms in [-4, "'soon'"]:
+        line = project.save(source("item: str", body="return 2").replace("'read'", f"'read', timeout_ms={timeout_ms}"))
+        assert line.startswith("error: shop.py: ") and "timeout_ms" in line, line
+        assert project.router.call("price", {"item": "tea"})["result"] == 1
+    assert project.save(source("item: str", body="return 3")) == "reloaded shop.py: no contract changed"
+
+
+def test_a_server_that_is_still_starting_does_not_silence_saves(project):
+    (project.folder / "mcp.json").write_text('{"mcpServers": {"slow": {"command": "sleep", "args": ["100"]}}}')
+    project.start_dev()
+    assert "arguments.count" in project.save(source("item: str, count: int"))

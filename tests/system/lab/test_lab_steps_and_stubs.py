@@ -40,6 +40,18 @@ SKILLS = """
     def stock() -> int:
         reach_backend("stock")
         return 1
+
+    @skill(approval={"when": "input.amount > 200", "scope": "pay:approve"})
+    def pay(amount: int) -> int:
+        return amount
+
+    @skill(effect="read", internal=True)
+    def inner() -> int:
+        return 1
+
+    @skill(effect="read")
+    def without_a_scenario() -> None:
+        reach_backend("without_a_scenario")
 """
 ORDER = {"order": "$.input.order"}
 TAKE_BACK = {
@@ -70,6 +82,10 @@ def show(path, **expect):
     return {"skill": "show", "arguments": {"id": path}, "expect": expect}
 
 
+def pay(amount, approval, **expect):
+    return {"steps": [{"skill": "pay", "arguments": {"amount": amount}, "approval": approval, "expect": expect}]}
+
+
 def stock_falls_back(**answer):
     return {"skill": "stock", "stubs": [{"skill": "stock", "answer": answer}], "expect": {"path": "fallback"}}
 
@@ -97,7 +113,7 @@ def refund_twice(calls):
 SCENARIOS = {
     "a long integer passes between steps": ({"steps": [FIND, show("$.steps.find.id", result=str(2**70 + 1))]}, None),
     "an expression reads a step": ({"steps": [FIND, show({"$expr": "size(steps.find.name)"}, result="3")]}, None),
-    "a path that matches nothing": ({"steps": [FIND, show("$.steps.find.di")]}, "step 2: \"$.steps.find.di\" matches"),
+    "a path that matches nothing": ({"steps": [FIND, show("$.steps.find.di")]}, 'step 2: "$.steps.find.di" matches'),
     "a step that misses": ({"steps": [FIND | {"expect": {"result": {"name": "Bo"}}}]}, "step find: result.name"),
     "a repeated write runs once": (refund_twice(calls=1), None),
     "a stub counts its calls": (refund_twice(calls=2), "got 1 calls, not 2"),
@@ -121,6 +137,17 @@ SCENARIOS = {
             "expect": {"ok": False},
         },
         None,
+    ),
+    "an approved call": (pay(900, "approve", result=900), None),
+    "a denied call": (pay(900, "deny", error="call_denied"), None),
+    "an approval that is not asked for": (pay(5, "approve"), "it did not wait for an approval"),
+    "one skill under two names": (
+        {"skill": "stock", "stubs": [{"skill": it, "answer": {"result": 1}} for it in ["stock", "default.stock"]]},
+        "another stub already stands in for it",
+    ),
+    "a misspelt skill from elsewhere": (
+        {"steps": [FIND], "stubs": [{"skill": "bank.pya", "effect": "write", "answer": {"result": 1}}]},
+        "got no call; check its name",
     ),
     "a skill that is down": (stock_falls_back(fail="down"), None),
     "a skill that breaks": (stock_falls_back(fail="fault"), None),

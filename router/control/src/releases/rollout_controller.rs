@@ -117,5 +117,9 @@ async fn judge_and_move(
     let move_on = |release: &Release| {
         Some(next(Some(release).filter(is_same_step)?)?.by("router", &verdict.why))
     };
-    amend(shared, subject, move_on).await.map(drop)
+    if amend(shared, subject, move_on).await?.canary.as_ref() != Some(canary) {
+        let decision = verdict.decision;
+        tracing::info!(release = %subject.id, ?decision, why = verdict.why, "a step of an automatic rollout has ended");
+    }
+    Ok(())
 }

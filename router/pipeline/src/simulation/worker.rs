@@ -254,7 +254,7 @@ impl Link for Wire {
         };
         Ok(wire::ProbeResponse {
             health: self.worker.contracts.iter().map(health).collect(),
-            streams: false,
+            ..Default::default()
         })
     }
 

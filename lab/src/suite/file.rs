@@ -1,4 +1,4 @@
-//! Scenario files: `NAME.scenario.yaml`, `.yml` or `.json`.
+//! A scenario file as it is written, and reading in the files that it names.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
@@ -7,47 +7,36 @@ use std::sync::Arc;
 use base64::Engine;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use skillway_contracts::diff::sample_arguments;
-use skillway_contracts::{Contract, Version, json, parse_version};
+use skillway_contracts::{Version, json, parse_version};
 
+use super::{Caller, Case, Observe, Scenario, Selection};
 use crate::expect::Expect;
-use crate::step::{MAX_STEPS, Step};
+use crate::step::{MAX_STEPS, Step, Verdict};
 use crate::stub::{self, Stub};
-use crate::{Error, is_named};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
-const MAX_SUITE_BYTES: usize = 256 << 20;
 const MAX_RUNS: usize = 10_000;
 const GOLDEN: &str = ".golden.json";
-const NOT_OURS: [&str; 4] = ["node_modules", "target", "venv", "__pycache__"];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+pub(super) struct File {
     #[serde(rename = "format")]
     _format: Option<u32>,
-    skill: Option<String>,
+    pub(super) skill: Option<String>,
     #[serde(default)]
-    caller: Caller,
+    pub(super) caller: Caller,
     #[serde(default)]
-    stubs: Vec<Stub>,
+    pub(super) stubs: Vec<Stub>,
     #[serde(default)]
-    scenarios: Vec<Written>,
+    pub(super) scenarios: Vec<Written>,
     #[serde(default)]
-    selection: Vec<Selection>,
-}
-
-/// Who the tools call as, on a router of their own.
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Caller {
-    pub(crate) scopes: BTreeSet<String>,
-    pub(crate) inject: Map<String, Value>,
+    pub(super) selection: Vec<Selection>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
+pub(super) struct Written {
     name: String,
     skill: Option<String>,
     version: Option<String>,
@@ -83,99 +72,20 @@ struct WrittenStep {
     version: Option<String>,
     arguments: Option<Value>,
     idempotency_key: Option<String>,
+    approval: Option<Verdict>,
     #[serde(default)]
     expect: Expect,
-}
-
-/// A read that shows what an `idempotent` skill has done.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Observe {
-    pub(crate) skill: String,
-    pub(crate) arguments: Option<Value>,
-}
-
-pub(crate) struct Scenario {
-    pub(crate) name: String,
-    pub(crate) skill: String,
-    pub(crate) version: Option<Version>,
-    /// It has either cases or steps.
-    pub(crate) cases: Vec<Arc<Case>>,
-    pub(crate) steps: Vec<Step>,
-    pub(crate) stubs: Vec<Stub>,
-    pub(crate) repeat: usize,
-    pub(crate) pass_rate: f64,
-    pub(crate) observe: Option<Observe>,
-}
-
-impl Scenario {
-    /// Those that may be sent again outside it, as load.
-    pub(crate) fn unstubbed_cases(&self) -> &[Arc<Case>] {
-        if self.stubs.is_empty() { &self.cases } else { &[] }
-    }
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Case {
-    /// Tells it from the scenario's others, if there are any.
-    pub(crate) label: String,
-    pub(crate) arguments: String,
-    pub(crate) makes_up_required: bool,
-    pub(crate) idempotency_key: Option<String>,
-    pub(crate) expect: Expect,
-}
-
-impl Case {
-    /// As JSON.
-    pub(crate) fn arguments_for(&self, contract: &Contract) -> String {
-        let completed = || {
-            let Value::Object(mut arguments) = sample_arguments(contract)? else { return None };
-            arguments.extend(serde_json::from_str::<Map<String, Value>>(&self.arguments).ok()?);
-            Some(Value::from(arguments).to_string())
-        };
-        self.makes_up_required.then(completed).flatten().unwrap_or_else(|| self.arguments.clone())
-    }
 }
 
 fn version_in(text: Option<&String>) -> Result<Option<Version>, String> {
     text.map(|text| parse_version(text).map_err(|error| format!("version {error}"))).transpose()
 }
 
-/// What a user might say, and what a model should do about it.
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Selection {
-    pub(crate) say: String,
-    #[serde(default)]
-    pub(crate) expect: Choice,
-    #[serde(default)]
-    pub(crate) past_failure: bool,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Choice {
-    pub(crate) skill: Option<String>,
-    pub(crate) arguments: Option<Value>,
-    pub(crate) not_skill: Option<String>,
-    pub(crate) clarify: bool,
-    pub(crate) no_call: bool,
-}
-
-/// The scenarios and selection cases of some files, with all that they refer to read in.
-#[derive(Default)]
-pub struct Suite {
-    pub(crate) scenarios: Vec<Scenario>,
-    pub(crate) selection: Vec<Selection>,
-    pub(crate) caller: Caller,
-    bytes: usize,
-}
-
 /// Where a scenario file's paths start.
-struct Place<'a> {
-    dir: &'a Path,
+pub(super) struct Place<'a> {
+    pub(super) dir: &'a Path,
     /// An upload may name nothing outside its folder, and no command.
-    is_sealed: bool,
+    pub(super) is_sealed: bool,
 }
 
 fn bytes_of(path: &Path) -> Result<Vec<u8>, String> {
@@ -194,7 +104,7 @@ fn text_of(path: &Path) -> Result<String, String> {
     String::from_utf8(bytes_of(path)?).map_err(|_| format!("{} is not UTF-8", path.display()))
 }
 
-fn document(path: &Path) -> Result<Value, String> {
+pub(super) fn document(path: &Path) -> Result<Value, String> {
     let text = text_of(path)?;
     let is_yaml = path
         .extension()
@@ -220,7 +130,7 @@ impl Place<'_> {
     }
 
     /// Puts files in place of `{$file: PATH, as: FORM}` and `{$sample: FORM}`.
-    fn fill(&self, value: &Value, sample: Option<&Path>) -> Result<Value, String> {
+    pub(super) fn fill(&self, value: &Value, sample: Option<&Path>) -> Result<Value, String> {
         let (path, form) = match value {
             Value::Array(items) => {
                 return items.iter().map(|item| self.fill(item, sample)).collect();
@@ -294,6 +204,7 @@ impl Place<'_> {
         let own_skill = written.skill.unwrap_or_else(|| skill.into());
         Ok(Step {
             id: written.id,
+            approval: written.approval,
             version: version_in(written.version.as_ref())?
                 .or(version.filter(|_| own_skill == skill).cloned()),
             skill: own_skill,
@@ -368,7 +279,7 @@ impl Place<'_> {
         Ok(cases.into_iter().map(|case| Arc::new(Case { makes_up_required, ..case })).collect())
     }
 
-    fn scenario(
+    pub(super) fn scenario(
         &self,
         mut written: Written,
         skill: Option<&String>,
@@ -400,110 +311,5 @@ impl Place<'_> {
             observe: written.observe,
             cases,
         })
-    }
-}
-
-impl Suite {
-    /// Reads a file, or all under a folder.
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        Self::read_as(path, false)
-    }
-
-    pub(crate) fn read_as(path: &Path, is_sealed: bool) -> Result<Self, Error> {
-        let (mut suite, name) = (Self::default(), |entry: &walkdir::DirEntry| {
-            entry.file_name().to_string_lossy().into_owned()
-        });
-        let walk = walkdir::WalkDir::new(path).max_depth(8).sort_by_file_name().into_iter();
-        for entry in walk.filter_entry(|it| {
-            it.depth() == 0 || !(name(it).starts_with('.') || NOT_OURS.contains(&name(it).as_str()))
-        }) {
-            let entry = entry.map_err(|error| {
-                format!(
-                    "cannot read {}: {}",
-                    error.path().unwrap_or(path).display(),
-                    error.io_error().map_or(error.to_string(), ToString::to_string)
-                )
-            })?;
-            let is_ours = ["yaml", "yml", "json"]
-                .iter()
-                .any(|end| name(&entry).to_lowercase().ends_with(&format!(".scenario.{end}")));
-            if entry.path().is_file() && (is_ours || entry.depth() == 0) {
-                let place = Place { dir: entry.path().parent().unwrap_or(path), is_sealed };
-                suite
-                    .add(document(entry.path())?, &place)
-                    .map_err(|cause| format!("{}: {cause}", entry.path().display()))?;
-            }
-        }
-        Ok(suite)
-    }
-
-    fn add(&mut self, document: Value, place: &Place) -> Result<(), String> {
-        if let Some(format) = document.get("format").filter(|format| **format != 1) {
-            return Err(format!("format is {format}, and this release reads format 1"));
-        }
-        if document.is_null() {
-            return Err("it is empty".into());
-        }
-        let file: File = serde_path_to_error::deserialize(document)
-            .map_err(|error| error.to_string().trim_start_matches(".: ").to_owned())?;
-        self.caller.scopes.extend(file.caller.scopes);
-        for (name, value) in file.caller.inject {
-            let value = place
-                .fill(&value, None)
-                .map_err(|cause| format!("caller.inject.{name}: {cause}"))?;
-            if *self.caller.inject.entry(&name).or_insert(value.clone()) != value {
-                return Err(format!("caller.inject.{name} has another value in another file"));
-            }
-        }
-        for (index, written) in file.scenarios.into_iter().enumerate() {
-            let scenario = place
-                .scenario(written, file.skill.as_ref(), &file.stubs)
-                .map_err(|cause| format!("scenarios[{index}]: {cause}"))?;
-            self.bytes += scenario.cases.iter().map(|case| case.arguments.len()).sum::<usize>();
-            self.bytes +=
-                scenario.steps.iter().map(|step| step.case.arguments.len()).sum::<usize>();
-            if self.bytes > MAX_SUITE_BYTES {
-                return Err(format!(
-                    "the arguments of all scenarios may take {} MiB",
-                    MAX_SUITE_BYTES >> 20
-                ));
-            }
-            self.scenarios.push(scenario);
-        }
-        for (index, mut case) in file.selection.into_iter().enumerate() {
-            let Choice { skill, not_skill, clarify, no_call, arguments } = &mut case.expect;
-            let wants_no_call = *clarify || *no_call || not_skill.is_some();
-            *skill = skill.take().or(file.skill.clone().filter(|_| !wants_no_call));
-            if [skill.is_some(), not_skill.is_some(), *clarify, *no_call]
-                .iter()
-                .filter(|it| **it)
-                .count()
-                != 1
-                || (wants_no_call && arguments.is_some())
-            {
-                return Err(format!(
-                    "selection[{index}]: expect takes one of skill (with arguments, if you like), not_skill, clarify and no_call"
-                ));
-            }
-            self.selection.push(case);
-        }
-        Ok(())
-    }
-
-    /// The skills that have scenarios, as those name them.
-    pub fn skills(&self) -> impl Iterator<Item = &str> {
-        self.scenarios.iter().map(|it| it.skill.as_str()).collect::<BTreeSet<_>>().into_iter()
-    }
-
-    /// The arguments of every case for this skill, as JSON.
-    pub fn arguments_for<'a>(
-        &'a self,
-        contract: &'a Contract,
-    ) -> impl Iterator<Item = String> + 'a {
-        self.scenarios
-            .iter()
-            .filter(|it| is_named(contract, &it.skill))
-            .flat_map(|it| it.unstubbed_cases())
-            .map(|case| case.arguments_for(contract))
     }
 }
