@@ -12,7 +12,6 @@ mod report;
 mod rig;
 mod sandbox;
 mod scenario;
-mod step;
 mod stub;
 mod suite;
 pub mod test;

@@ -12,8 +12,7 @@ use skillway_contracts::model::Effect;
 use crate::load::{LONGEST_JOB, Sample, send};
 use crate::report::Rate;
 use crate::rig::Stage;
-use crate::step::{Step, Verdict};
-use crate::suite::Scenario;
+use crate::suite::{Scenario, Step, Verdict};
 use crate::{Check, Error, Outcome, Rig, contract_on};
 
 /// Is shown each reply that is the tested skill's own.

@@ -9,9 +9,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use skillway_contracts::{Version, json, parse_version};
 
+use super::step::{MAX_STEPS, Step, Verdict};
 use super::{Caller, Case, Observe, Scenario, Selection};
 use crate::expect::Expect;
-use crate::step::{MAX_STEPS, Step, Verdict};
 use crate::stub::{self, Stub};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;

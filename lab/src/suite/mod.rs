@@ -1,6 +1,7 @@
 //! The scenarios of the files named `NAME.scenario.yaml`, `.yml` or `.json`.
 
 mod file;
+mod step;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,10 +13,10 @@ use skillway_contracts::diff::sample_arguments;
 use skillway_contracts::{Contract, Version};
 
 use crate::expect::Expect;
-use crate::step::Step;
 use crate::stub::Stub;
 use crate::{Error, is_named};
 use file::{File, Place, document};
+pub(crate) use step::{Step, Verdict};
 
 const MAX_SUITE_BYTES: usize = 256 << 20;
 const NOT_OURS: [&str; 4] = ["node_modules", "target", "venv", "__pycache__"];

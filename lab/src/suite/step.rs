@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use skillway_contracts::{Template, Version};
 
-use crate::suite::Case;
+use super::Case;
 
 pub(crate) const MAX_STEPS: usize = 64;
 
