@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::support::folder::{python, source};
 use crate::support::process::skillway;
 use crate::support::router::Router;
 use crate::support::worker::Worker;
@@ -30,7 +31,7 @@ async fn the_demo_shows_every_scene() {
 #[tokio::test]
 async fn contract_check_names_the_file_the_place_and_the_cause() {
     let examples =
-        skillway(&["contract", "check", concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")]).await;
+        skillway(&["contract", "check", &source("examples"), "--python", &python()]).await;
     assert_eq!(examples.code, 0, "{}", examples.stdout);
 
     let folder = tempfile::tempdir().unwrap();

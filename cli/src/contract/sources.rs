@@ -1,6 +1,6 @@
 //! The contracts that `contract check` is pointed at: files, and the functions in Python files.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use indexmap::IndexMap;
@@ -54,7 +54,11 @@ pub(super) async fn read(paths: &[PathBuf], flags: &FolderFlags) -> anyhow::Resu
 fn root_of(folder: &Path) -> PathBuf {
     let here = std::env::current_dir().unwrap_or_default();
     let absolute = here.join(folder);
-    let Ok(relative) = absolute.strip_prefix(&here) else { return folder.into() };
+    let is_below =
+        |relative: &&Path| !relative.components().any(|part| part == Component::ParentDir);
+    let Some(relative) = absolute.strip_prefix(&here).ok().filter(is_below) else {
+        return folder.into();
+    };
     let folder = Path::new(".").join(relative);
     let is_a_top = |it: &&Path| it.join("skills.toml").exists() || it.join("skills.lock").exists();
     let candidates = folder.ancestors().filter(|it| !it.as_os_str().is_empty());
