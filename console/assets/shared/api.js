@@ -33,10 +33,14 @@ export const sandboxToken = kept("sandbox-token");
 const READ_PATIENCE_MS = 15_000;
 
 export class Refusal extends Error {
-  /** @param {string} detail @param {string} [hint] @param {number} [status] 0 if the router did not answer. */
-  constructor(detail, hint = "", status = 0) {
+  /**
+   * @param {string} detail
+   * @param {string} [advice] The console's own. The router's `hint` is written for a model or the command line.
+   * @param {number} [status] 0 if the router did not answer.
+   */
+  constructor(detail, advice = "", status = 0) {
     super(detail);
-    this.hint = hint;
+    this.advice = advice;
     this.status = status;
   }
 }
@@ -79,7 +83,7 @@ async function send(url, options) {
       ? new Refusal(`The answer had the status ${response.status} and was not JSON.`, "", response.status)
       : new Refusal("The router does not answer.", "Check that it is running.");
   }
-  if (!response.ok) throw new Refusal(body?.detail ?? response.statusText, body?.hint, response.status);
+  if (!response.ok) throw new Refusal(body?.detail ?? response.statusText, "", response.status);
   return body;
 }
 

@@ -65,8 +65,8 @@ export function notice(tone, ...content) {
 /** The router's messages start in lower case. One that starts with an id stays so. @param {string} text */
 export const sentence = (text) => h("p", {}, text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()));
 
-/** @param {(Error & {hint?: string}) | null} error */
-export const failure = (error) => error && notice("bad", sentence(error.message), aside(error.hint));
+/** @param {(Error & {advice?: string}) | null} error */
+export const failure = (error) => error && notice("bad", sentence(error.message), error.advice && aside(error.advice));
 
 let toastTimer = 0;
 
