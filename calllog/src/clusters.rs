@@ -1,39 +1,24 @@
-//! Groups failures by skill, error and the pattern of their message.
+//! Groups the failures of one skill and one error by the pattern of their messages.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use skillway_contracts::json::sha256;
-use skillway_contracts::text::clip;
 
-use crate::Line;
+use crate::cause::Cause;
+use crate::pattern::Pattern;
 
-/// Past this many, the smaller half is dropped. A cluster that belongs in a top ten is never among them.
-const MAX_CLUSTERS: usize = 4000;
-/// How many calls back feedback, or a switch to another skill, can still be tied to a call.
-const MAX_RECENT: usize = 50_000;
 const TREND_PARTS: usize = 12;
 /// The most spans of time that one cluster keeps counts for.
 const MAX_SPANS: usize = 256;
-
-/// Whose mistake a failure is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Cause {
-    /// The model asked for a skill that is not there, or not the one for the job.
-    WrongSkill,
-    /// The skill was right, and what was sent to it was not.
-    WrongArguments,
-    /// The skill, its worker or its backend.
-    SkillFault,
-    /// Keys, permissions, rate limits, approvals and the off switch.
-    Access,
-}
+/// This many messages that differ in the same few words are one message, and those words are values.
+const VARIANTS_OF_ONE_MESSAGE: usize = 4;
+/// Of one skill's error. Further ones share one cluster.
+const MAX_PATTERNS: usize = 50;
 
 /// Failures that are alike.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -47,7 +32,7 @@ pub struct Cluster {
     pub error: String,
     /// The message, with `*` for what varies.
     pub pattern: String,
-    /// Whose mistake it is.
+    /// Whose doing most of them are.
     pub cause: Cause,
     /// How many there were.
     pub count: u64,
@@ -59,271 +44,154 @@ pub struct Cluster {
     pub example: Value,
 }
 
-/// What a [`Miner`] found.
-#[derive(Debug, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Mined {
-    /// All calls.
-    pub calls: u64,
-    /// Those that failed or fell back, and those that feedback called the wrong skill.
-    pub failures: u64,
-    /// The largest first.
-    pub clusters: Vec<Cluster>,
-}
-
-/// Skill, error and pattern.
-type Key = (String, String, String);
-
+/// A cluster while it grows.
 #[derive(Default)]
-struct Gathered {
-    count: u64,
-    /// How often the session went on to succeed with another skill, without mending this call.
-    abandoned: u64,
+pub(crate) struct Gathered {
+    pattern: Pattern,
+    pub(crate) count: u64,
+    causes: BTreeMap<Cause, u64>,
     /// By `second >> coarseness`.
     spans: BTreeMap<i64, u64>,
     coarseness: u32,
-    example: (Timestamp, String),
+    pub(crate) newest: Timestamp,
+    example: String,
 }
 
-/// A map that forgets its oldest entries.
-struct Recent<T> {
-    entries: HashMap<u64, T>,
-    order: VecDeque<u64>,
-}
-
-impl<T> Default for Recent<T> {
-    fn default() -> Self {
-        Self { entries: HashMap::new(), order: VecDeque::new() }
+impl Gathered {
+    pub(crate) fn of_one(pattern: Pattern, cause: Cause, time: Timestamp, line: String) -> Self {
+        Self {
+            pattern,
+            count: 1,
+            causes: [(cause, 1)].into(),
+            spans: [(time.as_second(), 1)].into(),
+            coarseness: 0,
+            newest: time,
+            example: line,
+        }
     }
-}
 
-impl<T> Recent<T> {
-    fn insert(&mut self, key: u64, value: T) {
-        self.entries.insert(key, value);
-        self.order.push_back(key);
-        if let Some(oldest) =
-            (self.order.len() > MAX_RECENT).then(|| self.order.pop_front()).flatten()
-        {
-            self.entries.remove(&oldest);
+    fn coarsen(&mut self) {
+        self.coarseness += 1;
+        for (span, count) in std::mem::take(&mut self.spans) {
+            *self.spans.entry(span >> 1).or_default() += count;
+        }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.pattern.widen(&other.pattern);
+        self.count += other.count;
+        for (cause, count) in other.causes {
+            *self.causes.entry(cause).or_default() += count;
+        }
+        for (span, count) in other.spans {
+            *self.spans.entry(span << other.coarseness >> self.coarseness).or_default() += count;
+        }
+        while self.spans.len() > MAX_SPANS {
+            self.coarsen();
+        }
+        if other.newest >= self.newest {
+            self.newest = other.newest;
+            self.example = other.example;
+        }
+    }
+
+    fn history(&self, seconds: &RangeInclusive<i64>) -> Vec<u64> {
+        let mut history = vec![0; TREND_PARTS];
+        for (span, count) in &self.spans {
+            let offset = ((span << self.coarseness) - seconds.start()).max(0);
+            let part = offset * TREND_PARTS as i64 / (seconds.end() - seconds.start() + 1);
+            history[(part as usize).min(TREND_PARTS - 1)] += count;
+        }
+        history
+    }
+
+    /// `seconds` is the time that all calls cover.
+    pub(crate) fn finish(
+        &self,
+        skill: &str,
+        error: &str,
+        seconds: &RangeInclusive<i64>,
+    ) -> Cluster {
+        let history = self.history(seconds);
+        let (early, late) = history.split_at(TREND_PARTS / 2);
+        let trend = match (early.iter().sum::<u64>(), late.iter().sum::<u64>()) {
+            _ if self.count < 4 || seconds.end() - seconds.start() < TREND_PARTS as i64 => "steady",
+            (0, _) => "new",
+            (_, 0) => "gone",
+            (early, late) if late > early * 3 / 2 + 2 => "rising",
+            (early, late) if early > late * 3 / 2 + 2 => "falling",
+            _ => "steady",
+        };
+        let pattern = self.pattern.text();
+        // The pattern of a skill's own error depends on which messages were seen.
+        let telling_part = if is_a_skills_own(error) { "" } else { &pattern };
+        Cluster {
+            id: sha256(&[skill, error, telling_part].map(str::as_bytes))[..8].into(),
+            skill: skill.into(),
+            error: error.into(),
+            pattern,
+            cause: self
+                .causes
+                .iter()
+                .max_by_key(|(_, count)| **count)
+                .map_or(Cause::Declined, |(cause, _)| *cause),
+            count: self.count,
+            history,
+            trend,
+            example: serde_json::from_str(self.example.trim_start_matches('\u{feff}'))
+                .unwrap_or_default(),
         }
     }
 }
 
-/// Takes lines oldest first, in bounded memory.
+/// Such a code says by itself what went wrong, whatever the message. The others cover many things.
+fn is_a_skills_own(error: &str) -> bool {
+    let general = ["tool_error", "cancelled", "fallback", "degraded", "wrong_skill"];
+    ![skillway_contracts::RESERVED_ERRORS, skillway_contracts::GUARD_ERRORS, &general]
+        .iter()
+        .any(|codes| codes.contains(&error))
+}
+
+/// The clusters of one skill and one error.
 #[derive(Default)]
-pub struct Miner {
-    gathered: HashMap<Key, Gathered>,
-    calls: u64,
-    failures: u64,
-    span: Option<(i64, i64)>,
-    hasher: RandomState,
-    /// By call id, the skill and the user's words.
-    succeeded: Recent<(String, Option<String>)>,
-    /// By session, its last call if that had bad arguments.
-    refused: Recent<Key>,
-}
+pub(crate) struct Group(pub(crate) Vec<Gathered>);
 
-/// Quoted text and words with digits or slashes are values; the rest is the message's own.
-fn pattern(message: &str) -> String {
-    let message = clip(message, 400);
-    let (mut shape, mut rest) = (String::new(), &*message);
-    while let Some(first) = rest.chars().next() {
-        let is_apart = |c: char| c.is_whitespace() || ",;:()[]{}=\"".contains(c);
-        let quoted = rest
-            .strip_prefix(['"', '\''])
-            .map(|inner| inner.find(first).map_or(rest.len(), |end| end + 2));
-        let (word, after) = rest
-            .split_at(quoted.unwrap_or_else(|| {
-                rest.find(is_apart).unwrap_or(rest.len()).max(first.len_utf8())
-            }));
-        let is_value =
-            quoted.is_some() || word.contains(|c: char| c.is_ascii_digit() || "/@".contains(c));
-        shape += if is_value {
-            "*"
-        } else if first.is_whitespace() {
-            " "
-        } else {
-            word
-        };
-        rest = after;
-    }
-    clip(&shape, 160).into()
-}
-
-fn cause(error: &str, gathered: &Gathered) -> Cause {
-    match error {
-        "skill_not_found" | "version_not_found" | "wrong_skill" => Cause::WrongSkill,
-        "invalid_parameters" if gathered.abandoned * 2 > gathered.count => Cause::WrongSkill,
-        "unauthenticated" | "permission_denied" | "rate_limited" | "call_denied"
-        | "skill_disabled" => Cause::Access,
-        "execution_failed" | "invalid_result" | "outcome_unknown" | "unavailable" | "timeout"
-        | "cancelled" | "fallback" => Cause::SkillFault,
-        // A skill's own error is its considered answer to what it was sent.
-        _ => Cause::WrongArguments,
-    }
-}
-
-impl Miner {
-    /// Counts one line.
-    pub fn add(&mut self, mut line: Line) {
-        let second = line.time.as_second();
-        if let Some(feedback) = line.feedback.take() {
-            let call = feedback
-                .call_id
-                .as_ref()
-                .and_then(|id| self.succeeded.entries.get(&self.hasher.hash_one(id)));
-            if let Some((skill, intent)) = call
-                .cloned()
-                .or(feedback.skill.map(|skill| (skill, None)))
-                .filter(|_| feedback.right_skill == Some(false))
-            {
-                let example = serde_json::json!({"time": line.time, "call_id": feedback.call_id, "caller": line.caller, "skill": skill, "intent": intent});
-                line.text = example.to_string();
-                self.gather(
-                    (
-                        skill,
-                        "wrong_skill".into(),
-                        "feedback says that it was not the right skill".into(),
-                    ),
-                    line,
-                );
-            }
-            return;
+impl Group {
+    pub(crate) fn add(&mut self, error: &str, mut new: Gathered) {
+        let is_home =
+            |known: &Gathered| is_a_skills_own(error) || known.pattern.covers(&new.pattern);
+        if let Some(known) = self.0.iter_mut().find(|known| is_home(known)) {
+            return known.absorb(new);
         }
-        // It has not failed, and has another line for how it ended.
-        if line.error.as_deref() == Some("call_pending") {
-            return;
-        }
-        self.calls += 1;
-        self.span = Some(
-            self.span
-                .map_or((second, second), |(first, last)| (first.min(second), last.max(second))),
+        let differences = Vec::from_iter(
+            self.0.iter().map(|known| known.pattern.slight_difference(&new.pattern)),
         );
-        let session =
-            line.session.as_ref().map(|session| self.hasher.hash_one((&line.caller, session)));
-        let before = session.and_then(|session| self.refused.entries.remove(&session));
-        if line.ok && line.path.as_deref() == Some("fallback") {
-            // Its caller was answered, but the skill that was asked has failed all the same.
-            return self
-                .gather((line.skill.clone(), "fallback".into(), pattern(&line.reason)), line);
-        }
-        if line.ok {
-            if let Some(gathered) =
-                before.filter(|key| key.0 != line.skill).and_then(|key| self.gathered.get_mut(&key))
-            {
-                gathered.abandoned += 1;
+        let count_of =
+            |places: &Option<Vec<usize>>| differences.iter().filter(|it| *it == places).count();
+        let varying = differences
+            .iter()
+            .find(|places| places.is_some() && count_of(places) + 1 >= VARIANTS_OF_ONE_MESSAGE);
+        if let Some(varying) = varying {
+            for index in (0..self.0.len()).rev().filter(|index| differences[*index] == *varying) {
+                new.absorb(self.0.remove(index));
             }
-            return self.succeeded.insert(
-                self.hasher.hash_one(&line.call_id),
-                (line.skill, line.intent.map(|words| clip(&words, 300).into())),
-            );
-        }
-        let key = (
-            line.skill.clone(),
-            line.error.clone().unwrap_or_default(),
-            pattern(line.detail.as_deref().unwrap_or_default()),
-        );
-        if let Some(session) = session.filter(|_| key.1 == "invalid_parameters") {
-            self.refused.insert(session, key.clone());
-        }
-        self.gather(key, line);
-    }
-
-    fn gather(&mut self, key: Key, line: Line) {
-        self.failures += 1;
-        if self.gathered.len() >= MAX_CLUSTERS {
-            let mut by_size: Vec<_> = self.gathered.drain().collect();
-            by_size.sort_by_key(|(_, it)| std::cmp::Reverse((it.count, it.example.0)));
-            self.gathered.extend(by_size.into_iter().take(MAX_CLUSTERS / 2));
-        }
-        let gathered = self.gathered.entry(key).or_default();
-        gathered.count += 1;
-        *gathered.spans.entry(line.time.as_second() >> gathered.coarseness).or_default() += 1;
-        while gathered.spans.len() > MAX_SPANS {
-            gathered.coarseness += 1;
-            for (span, count) in std::mem::take(&mut gathered.spans) {
-                *gathered.spans.entry(span >> 1).or_default() += count;
+        } else if self.0.len() >= MAX_PATTERNS {
+            new.pattern = Pattern::any();
+            if let Some(rest) = self.0.iter_mut().find(|known| known.pattern == new.pattern) {
+                return rest.absorb(new);
             }
         }
-        if line.time >= gathered.example.0 {
-            gathered.example = (line.time, line.text);
-        }
+        self.0.push(new);
     }
 
-    /// The `top` largest clusters.
-    pub fn finish(self, top: usize) -> Mined {
-        let (first, last) = self.span.unwrap_or_default();
-        let mut all: Vec<_> = self.gathered.into_iter().collect();
-        all.sort_by(|a, b| (b.1.count, &a.0).cmp(&(a.1.count, &b.0)));
-        let cluster = |((skill, error, pattern), gathered): (Key, Gathered)| {
-            let mut history = vec![0; TREND_PARTS];
-            for (span, count) in &gathered.spans {
-                let part = ((span << gathered.coarseness) - first).max(0) * TREND_PARTS as i64
-                    / (last - first + 1);
-                history[(part as usize).min(TREND_PARTS - 1)] += count;
-            }
-            let [early, late] = [&history[..TREND_PARTS / 2], &history[TREND_PARTS / 2..]]
-                .map(|half| half.iter().sum::<u64>());
-            let trend = match (early, late) {
-                _ if gathered.count < 4 || last - first < TREND_PARTS as i64 => "steady",
-                (0, _) => "new",
-                (_, 0) => "gone",
-                _ if late > early * 3 / 2 + 2 => "rising",
-                _ if early > late * 3 / 2 + 2 => "falling",
-                _ => "steady",
-            };
-            let id = sha256(&[&skill, &error, &pattern].map(String::as_bytes))[..8].into();
-            let example = serde_json::from_str(gathered.example.1.trim_start_matches('\u{feff}'))
-                .unwrap_or_default();
-            Cluster {
-                id,
-                cause: cause(&error, &gathered),
-                skill,
-                error,
-                pattern,
-                count: gathered.count,
-                history,
-                trend,
-                example,
-            }
-        };
-        Mined {
-            calls: self.calls,
-            failures: self.failures,
-            clusters: all.into_iter().take(top).map(cluster).collect(),
+    /// Notes that one failure with this `pattern` turned out to be a wrong choice of skill.
+    pub(crate) fn blame_the_choice(&mut self, pattern: &Pattern) {
+        if let Some(known) = self.0.iter_mut().find(|known| known.pattern.covers(pattern)) {
+            known
+                .causes
+                .entry(Cause::WrongArguments)
+                .and_modify(|count| *count = count.saturating_sub(1));
+            *known.causes.entry(Cause::WrongSkill).or_default() += 1;
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn values_are_taken_out_of_a_message() {
-        assert_eq!(
-            pattern("date must be YYYY-MM-DD; got \"明天 早上\""),
-            "date must be YYYY-MM-DD; got *"
-        );
-        assert_eq!(
-            pattern("can't open /srv/a.txt for 'ann' (order A17)"),
-            "can't open * for * (order *)"
-        );
-    }
-
-    #[test]
-    fn a_large_cluster_survives_a_flood_of_small_ones() {
-        let mut miner = Miner::default();
-        for n in 0..3 * MAX_CLUSTERS {
-            let skill = if n % 100 == 0 { "often".into() } else { format!("once{n}") };
-            miner.add(Line {
-                skill,
-                time: Timestamp::from_second(n as i64).unwrap(),
-                ..Line::default()
-            });
-            assert!(miner.gathered.len() <= MAX_CLUSTERS);
-        }
-        let top = &miner.finish(1).clusters[0];
-        assert_eq!((top.skill.as_str(), top.count, top.trend), ("often", 120, "steady"));
     }
 }

@@ -1,6 +1,9 @@
 //! Reads call logs, and finds what their failures have in common. Nothing here holds a whole log.
 
+mod cause;
 mod clusters;
+mod miner;
+mod pattern;
 
 use std::fs::File;
 use std::io::{self, BufRead, Read};
@@ -8,7 +11,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-pub use clusters::{Cause, Cluster, Mined, Miner};
+pub use cause::Cause;
+pub use clusters::Cluster;
+pub use miner::{Mined, Miner};
 
 /// Several times the longest line that a router writes.
 const MAX_LINE_BYTES: u64 = 1 << 20;
@@ -41,9 +46,18 @@ pub struct Line {
     pub error: Option<String>,
     pub detail: Option<String>,
     pub feedback: Option<Feedback>,
+    pub(crate) attempts: Vec<Attempt>,
+    pub(crate) overloaded: bool,
+    pub(crate) cut_short: bool,
     /// The line as it was written.
     #[serde(skip)]
     pub text: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Attempt {
+    counted: bool,
 }
 
 fn is_not_null<'de, D: serde::Deserializer<'de>>(from: D) -> Result<bool, D::Error> {

@@ -34,7 +34,8 @@ pub struct Filter {
     pub owner: Option<String>,
     pub session: Option<String>,
     pub user: Option<String>,
-    pub skill: Option<String>,
+    /// Any of these.
+    pub skills: Option<Vec<String>>,
     pub since: Option<Timestamp>,
     pub only_troubled: bool,
     pub with_feedback: bool,

@@ -191,6 +191,10 @@ impl CallStore {
     }
 
     /// Tells this run of this router from all others.
+    pub fn presence(&self) -> &Arc<Presence> {
+        &self.presence
+    }
+
     pub fn router_id(&self) -> &str {
         self.presence.id()
     }

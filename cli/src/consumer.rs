@@ -74,6 +74,8 @@ pub(crate) enum Command {
         #[arg(long = "for", env = "SKILLWAY_FOR", value_name = "TIME", default_value = "7d", value_parser = units::duration)]
         time: Duration,
     },
+    /// Give up a grace period early, and answer no review
+    EndGrace(Answer),
 }
 
 #[derive(clap::Args)]
@@ -112,6 +114,9 @@ impl Answer {
         let reply = self.remote.client()?.post(&path, &json!(body)).await;
         self.remote.show(reply, |taken: &AnswerTaken| {
             let next = match &taken.waiting_for[..] {
+                _ if matches!(answer, AnswerKind::EndGrace) => {
+                    "its calls go as everyone's do".into()
+                }
                 [] if taken.started => "its rollout has started".into(),
                 [] => "nobody stands in its way".into(),
                 names => format!("it waits for {}", list(names, 10)),
@@ -167,6 +172,7 @@ impl Command {
             ),
             Self::Accept(answer) => answer.give(AnswerKind::Accept, None).await,
             Self::Reject(answer) => answer.give(AnswerKind::Reject, None).await,
+            Self::EndGrace(answer) => answer.give(AnswerKind::EndGrace, None).await,
             Self::Grace { answer, time } => answer.give(AnswerKind::Grace, Some(time)).await,
         }
     }

@@ -227,7 +227,15 @@ fn store_trouble(status: &FleetStatus) -> Vec<String> {
 
 fn rows(skill: &Unwell) -> Vec<[String; 5]> {
     let row = |problem: &Trouble| {
-        let reason = problem.reason.replace('\n', " ");
+        let mut reason = problem.reason.replace('\n', " ");
+        let age_s = problem
+            .last_fault_ms
+            .or(problem.since_ms)
+            .map(|ms| (jiff::Timestamp::now().as_millisecond() - ms) / 1000);
+        if let Some(age_s @ 60..) = age_s {
+            let what = if problem.last_fault_ms.is_some() { "last fault" } else { "began" };
+            reason += &format!(" ({what} {} min ago)", age_s / 60);
+        }
         [
             word(skill.state),
             skill.id.clone(),

@@ -14,6 +14,11 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     }
 }
 
+/// The same by characters, for what people type into a form that counts those.
+pub fn clip_characters(text: &str, limit: usize) -> Cow<'_, str> {
+    clip(text, text.char_indices().nth(limit).map_or(text.len(), |(bytes, _)| bytes))
+}
+
 /// `text` with every character that is unseen, or moves others, written as JSON would escape it.
 pub fn revealed(text: &str) -> Cow<'_, str> {
     static UNSEEN: LazyLock<Regex> = LazyLock::new(|| {

@@ -22,7 +22,7 @@ use skillway_client::Client;
 use skillway_contracts::{Contract, Version, parse_version};
 
 pub use replay::replay;
-pub use report::{Check, Outcome, Report, Subject};
+pub use report::{Check, Outcome, Report, Subject, Verdict};
 pub use rig::{Rig, Setup};
 pub use sandbox::Sandbox;
 pub use suite::Suite;

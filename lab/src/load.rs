@@ -83,7 +83,8 @@ pub(crate) async fn targets<'a>(
             {
                 return Err(error.into());
             }
-            Err(error) if only.is_empty() || only.contains(&scenario.skill) => {
+            // In a folder, a scenario for a skill that is not there is a mistake, whichever skills are tested.
+            Err(error) if rig.is_local() || only.is_empty() || only.contains(&scenario.skill) => {
                 problems.push(Check::new("semantic", &scenario.name, false, error.to_string()))
             }
             Err(_) => {}
@@ -188,6 +189,8 @@ pub(crate) struct Stats {
     /// Microseconds, of the calls that were answered.
     latency: Histogram<u64>,
     pub(crate) calls: u64,
+    /// Those of `calls` that were under way when the stretch began or ended, and so met it only in part.
+    pub(crate) partial_calls: u64,
     pub(crate) faults: u64,
     pub(crate) unanswered: u64,
     pub(crate) time: Duration,
@@ -199,6 +202,7 @@ impl Default for Stats {
         Self {
             latency: Histogram::new(2).expect("two digits are allowed"),
             calls: 0,
+            partial_calls: 0,
             faults: 0,
             unanswered: 0,
             time: Duration::ZERO,
@@ -215,6 +219,19 @@ impl Stats {
             true => self.unanswered += 1,
             false => _ = self.latency.record(sample.took.as_micros() as u64),
         }
+    }
+
+    /// An answered call that met this stretch only in part. That it was quick says nothing.
+    pub(crate) fn note_partial(&mut self, took: Duration, promised_p95_ms: Option<f64>) {
+        self.calls += 1;
+        self.partial_calls += 1;
+        if promised_p95_ms.is_none_or(|promised| took.as_secs_f64() * 1000.0 > promised) {
+            let _ = self.latency.record(took.as_micros() as u64);
+        }
+    }
+
+    pub(crate) fn whole_calls(&self) -> u64 {
+        self.calls - self.partial_calls
     }
 
     /// A light load waits for a stalled skill, where real callers would go on arriving. This adds the
@@ -297,6 +314,10 @@ impl Stats {
                         if is_floor { measured >= promised } else { measured <= promised },
                         detail,
                     )
+                    .resting_on(self.whole_calls())
+                }
+                None if name == "p95_latency_ms" && self.partial_calls > 0 => {
+                    Check::new(kind, name, true, "").resting_on(0)
                 }
                 None if name == "p95_latency_ms" && self.calls > 0 => {
                     Check::new(kind, name, false, "no call was answered")

@@ -11,6 +11,7 @@ use skillway_contracts::{Contract, json::parse_file};
 use crate::Error;
 
 const FORMAT: u32 = 1;
+const MIN_CALLS: u64 = 10;
 
 /// One run of one tool.
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,14 +20,30 @@ pub struct Report {
     format: u32,
     /// `test`, `chaos`, `eval` or `failures`.
     pub tool: String,
-    /// Whether no check failed.
+    /// Whether its verdict is that it passed.
     pub ok: bool,
+    /// Absent from older reports.
+    #[serde(default)]
+    pub verdict: Option<Verdict>,
     time: jiff::Timestamp,
     /// What was checked.
     pub subjects: Vec<Subject>,
     /// What only this tool reports.
     #[serde(default)]
     pub details: Value,
+}
+
+/// What a run comes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// Nothing failed, and that means something.
+    Passed,
+    /// A check failed.
+    Failed,
+    /// Nothing failed, but nothing was checked, or a fault met too few calls to judge by.
+    Inconclusive,
 }
 
 /// A skill's version, or a part of the run that belongs to no skill.
@@ -78,6 +95,9 @@ pub struct Check {
     /// For a scenario: how many of its runs passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rate: Option<Rate>,
+    /// It is unchecked because there were not enough calls to say.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) too_few_calls: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -104,7 +124,20 @@ impl Check {
             outcome,
             detail: clip(detail.as_ref(), 1000).into(),
             rate: None,
+            too_few_calls: false,
         }
+    }
+
+    /// A few calls can break a promise, but cannot show that it holds.
+    pub(crate) fn resting_on(mut self, calls: u64) -> Self {
+        if calls < MIN_CALLS && self.outcome == Outcome::Passed {
+            self.outcome = Outcome::Unchecked;
+            self.too_few_calls = true;
+            self.detail = format!(
+                "not enough calls to say: {calls} of the {MIN_CALLS} that it takes; run it for longer"
+            );
+        }
+        self
     }
 
     pub(crate) fn of_runs(kind: &str, name: &str, rate: Rate, first_miss: Option<&String>) -> Self {
@@ -163,10 +196,24 @@ impl Subject {
 
 impl Report {
     pub(crate) fn new(tool: &str, subjects: Vec<Subject>, details: Value) -> Self {
+        let checks = || subjects.iter().flat_map(|subject| &subject.checks);
+        let has_failed = !subjects.iter().all(Subject::is_ok);
+        let has_checked_nothing = ["test", "chaos"].contains(&tool)
+            && checks().all(|check| check.outcome == Outcome::Unchecked);
+        let verdict = if has_failed {
+            Verdict::Failed
+        } else if has_checked_nothing
+            || (tool == "chaos" && checks().any(|check| check.too_few_calls))
+        {
+            Verdict::Inconclusive
+        } else {
+            Verdict::Passed
+        };
         Self {
             format: FORMAT,
             tool: tool.into(),
-            ok: subjects.iter().all(Subject::is_ok),
+            ok: verdict == Verdict::Passed,
+            verdict: Some(verdict),
             time: jiff::Timestamp::now(),
             subjects,
             details,
@@ -201,7 +248,10 @@ impl Report {
         let subject =
             self.subjects.iter().find(|it| it.digest.as_deref() == Some(contract.digest()))?;
         let is_sound = self.subjects.iter().filter(|it| it.digest.is_none()).all(Subject::is_ok);
+        let lacks_calls =
+            self.tool == "chaos" && subject.checks.iter().any(|check| check.too_few_calls);
         let ok = is_sound
+            && !lacks_calls
             && subject.is_ok()
             && subject.checks.iter().any(|check| check.outcome == Outcome::Passed);
         Some(

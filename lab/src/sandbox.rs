@@ -18,6 +18,8 @@ const MAX_FILES: usize = 64;
 const MAX_AT_ONCE: usize = 2;
 const TIME_LIMIT: Duration = Duration::from_secs(90);
 const MAX_CHAOS_MS: u64 = 30_000;
+const MAX_LOG_LINES: usize = 40;
+const LOG_DELAY: Duration = Duration::from_millis(200);
 const MEMORY_MB: u64 = 2048;
 /// Its code can read its own folder and Python's, and can write nowhere and connect to nothing.
 const CONFINED: &str = "[confine]\nnetwork = false\n";
@@ -109,6 +111,17 @@ impl Sandbox {
     }
 }
 
+/// The end of what the upload's code has printed, which shows the line of an exception.
+async fn traceback(rig: &Rig, setup: &Setup) -> String {
+    // It was printed before the answer was sent, but has two pipes to pass.
+    tokio::time::sleep(LOG_DELAY).await;
+    let Some(instance) = rig.instances.first() else { return String::new() };
+    let output =
+        instance.process.lock().await.output().replace(&format!("{}/", setup.dir.display()), "");
+    let lines = Vec::from_iter(output.lines().filter_map(|line| Some(line.split_once(".py: ")?.1)));
+    lines[lines.len().saturating_sub(MAX_LOG_LINES)..].join("\n")
+}
+
 async fn act(action: &str, request: Request, setup: &Setup) -> Result<Value, Error> {
     let (suite, skills) =
         (Suite::read_as(&setup.dir, true)?, Vec::from_iter(request.skill.clone()));
@@ -168,7 +181,12 @@ async fn act(action: &str, request: Request, setup: &Setup) -> Result<Value, Err
                 .call(&request.skill.unwrap_or_default(), request.arguments.unwrap_or_default())
                 .send()
                 .await?;
-            Ok(json!({"reply": reply.json(), "text": reply.text()}))
+            let log = if reply.json()["error"].is_string() {
+                traceback(&rig, setup).await
+            } else {
+                String::new()
+            };
+            Ok(json!({"reply": reply.json(), "text": reply.text(), "log": log}))
         }
         "test" => Ok(json!(
             test::run(&rig, &suite, &test::Options { skills, ..Default::default() }, &|_| {})

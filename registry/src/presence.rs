@@ -1,5 +1,6 @@
 //! Which routers are alive, and which features each has.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -53,6 +54,13 @@ impl Registry {
     #[doc(hidden)]
     pub async fn routers(&self) -> Result<Vec<String>, Error> {
         Ok(self.shelf::<RouterRecord>(KIND).all().await?.into_keys().collect())
+    }
+
+    /// Their names, by their ids. A router of the first release has none.
+    #[doc(hidden)]
+    pub async fn router_names(&self) -> Result<BTreeMap<String, String>, Error> {
+        let routers = self.shelf::<RouterRecord>(KIND).all().await?;
+        Ok(routers.into_iter().map(|(id, router)| (id, router.name)).collect())
     }
 
     /// The names of those that lack `feature`, or their ids if they have none.

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::records::{decode, encode};
 use crate::store::{Condition, MAX_OPS, Op, batch_len};
-use crate::{Error, Registry};
+use crate::{Error, Presence, Registry};
 
 /// Records of one kind, by name. `T` must be written as a JSON object.
 pub struct Shelf<'a, T> {
@@ -62,7 +62,19 @@ impl<T: Serialize + DeserializeOwned> Shelf<'_, T> {
         self.put_many([(name.to_owned(), record)]).await
     }
 
-    /// The same for several, in as few transactions as they fit.
+    /// Stores a record that goes when the router of `presence` does.
+    #[doc(hidden)]
+    pub async fn put_while(
+        &self,
+        presence: &Presence,
+        name: &str,
+        record: &T,
+    ) -> Result<(), Error> {
+        let put = Op::put(&self.key(name), encode(record), Some(presence.announced().await?));
+        self.registry.store.commit(Vec::new(), vec![put]).await.map(drop)
+    }
+
+    /// Like [`Shelf::put`] for several, in as few transactions as they fit.
     pub async fn put_many<'r>(
         &self,
         records: impl IntoIterator<Item = (String, Option<&'r T>)>,

@@ -19,7 +19,7 @@ pub use skillway_control::routes::Sandbox;
 use skillway_control::search::{Embeddings, SearchIndex};
 use skillway_control::settings::Settings;
 use skillway_control::state::RouterState;
-use skillway_control::{observe, releases};
+use skillway_control::{fleet_view, observe, releases};
 use skillway_pipeline::Pipeline;
 use skillway_pipeline::call::{CallLog, HistoryWriter};
 use skillway_pipeline::transport::{Connector, H2Link};
@@ -164,13 +164,19 @@ impl Router {
         let call_threads = CallThreads::start()
             .map_err(|error| Error::Setup(format!("cannot start a thread: {error}")))?;
         let listeners = Listeners::open(shared.clone(), &call_threads, &options).await?;
+        let scheme = if options.tls.cert.is_some() { "https" } else { "http" };
+        shared.fleet_view.introduce(
+            scheme,
+            reachable(listeners.admin_address),
+            shared.log_path.is_some(),
+        );
         let mut tasks = vec![
             tokio::spawn(settings.follow()),
             tokio::spawn(observe::alerts::watch(shared.clone())),
             tokio::spawn(observe::approval_alerts::announce(shared.clone())),
             tokio::spawn(pipeline.clone().keep_carrying_on(shared.log.clone())),
             tokio::spawn(observe::registry_alarm::watch(shared.clone())),
-            tokio::spawn(shared.live_traffic.clone().keep_sampling(pipeline.routing.clone())),
+            tokio::spawn(fleet_view::keep_sampling(shared.fleet_view.clone())),
             tokio::spawn(releases::rollout_controller::run(shared.clone())),
             tokio::spawn(releases::usage::keep_sharing(shared.clone())),
         ];
@@ -213,6 +219,16 @@ impl Router {
         if let Some(log) = &self.shared.log {
             log.flush(Duration::from_secs(10)).await;
         }
+    }
+}
+
+/// An address that stands for all of the machine's is of no use in a link, so its name takes that place.
+fn reachable(address: SocketAddr) -> String {
+    match nix::unistd::gethostname() {
+        Ok(host) if address.ip().is_unspecified() => {
+            format!("{}:{}", host.to_string_lossy(), address.port())
+        }
+        _ => address.to_string(),
     }
 }
 

@@ -134,11 +134,21 @@ impl Failures {
                 ));
                 say(format_args!(
                     "    {}; {trend} {}\n    {pattern}",
-                    cause.replace("skill_fault", "the skill's own fault").replace('_', " "),
+                    cause
+                        .replace("skill_fault", "the skill's own fault")
+                        .replace("declined", "the skill declined")
+                        .replace('_', " "),
                     sparkline(&cluster["history"])
                 ));
                 say(format_args!(
-                    "    such as {}: {}",
+                    "    newest at {}, {}: {}",
+                    plain(&example["time"])
+                        .split('.')
+                        .next()
+                        .unwrap_or_default()
+                        .trim_end_matches('Z')
+                        .to_owned()
+                        + "Z",
                     plain(&example["call_id"]),
                     clip(
                         &[plain(&example["raw_arguments"]), plain(&example["intent"])]
@@ -146,6 +156,12 @@ impl Failures {
                             .replace('\n', " "),
                         160
                     )
+                ));
+            }
+            if details["other_failures"] != 0 {
+                say(format_args!(
+                    "\nAnd {} in smaller clusters; see --top.",
+                    count(&details["other_failures"], "failure")
                 ));
             }
         }

@@ -129,6 +129,13 @@ impl Reporting {
             .filter(|(outcome, _)| count(*outcome) > 0)
             .map(|(outcome, word)| format!("{} {word}", count(*outcome)))
             .collect();
+        if report.verdict == Some(skillway_lab::Verdict::Inconclusive) {
+            self.tell(&format!("\ninconclusive: {}", counts.join(", ")));
+            self.write(report)?;
+            anyhow::bail!(
+                "there were not enough calls to say; add scenarios, or run it for longer"
+            );
+        }
         self.tell(&format!("\n{}: {}", if report.ok { "ok" } else { "FAILED" }, counts.join(", ")));
         self.write(report)
     }

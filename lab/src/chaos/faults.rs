@@ -19,7 +19,7 @@ const LOSS: f64 = 0.1;
 pub enum Fault {
     /// Replies are held back on the wire.
     Delay,
-    /// Allocations past a limit fail.
+    /// Allocations past a limit fail, and a process that already holds more is killed.
     Memory,
     /// A skill's processes are stopped until they are back within a rate of disk traffic.
     Disk,
@@ -43,13 +43,15 @@ impl Fault {
         matches!(self, Self::Delay | Self::Memory | Self::Disk)
     }
 
+    /// Returns the most memory that a process held when it was killed for passing the limit, if any was.
     pub(super) async fn inflict(
         self,
         on: &Instance,
         options: &Options,
         seed: u64,
         until: Instant,
-    ) -> Result<(), Error> {
+    ) -> Result<Option<u64>, Error> {
+        let mut killed_at_bytes = None;
         let (mut rng, pause) = (fastrand::Rng::with_seed(seed), |ms: u64| {
             sleep_until(until.min(Instant::now() + Duration::from_millis(ms)))
         });
@@ -65,7 +67,11 @@ impl Fault {
                 }
                 // Again and again, since a child that dies of it is replaced.
                 Self::Memory => {
-                    on.process.lock().await.limit_memory(Some(options.memory_mb << 20))?;
+                    let mut process = on.process.lock().await;
+                    process.limit_memory(Some(options.memory_mb << 20))?;
+                    killed_at_bytes =
+                        killed_at_bytes.max(process.kill_children_over(options.memory_mb << 20));
+                    drop(process);
                     pause(250).await;
                 }
                 Self::Disk => {
@@ -106,6 +112,6 @@ impl Fault {
             Self::Memory => on.process.lock().await.limit_memory(None)?,
             _ => {}
         }
-        Ok(())
+        Ok(killed_at_bytes)
     }
 }

@@ -4,7 +4,7 @@ mod faults;
 mod record;
 
 use std::collections::VecDeque;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -15,7 +15,7 @@ use skillway_client::Client;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use crate::load::{Target, steady, targets};
+use crate::load::{Sample, Target, steady, targets};
 use crate::rig::Footprint;
 use crate::{Check, Error, Progress, Report, Rig, Setup, Subject, Suite};
 pub use faults::Fault;
@@ -108,19 +108,42 @@ fn name_of(turn: &[Fault]) -> String {
     }
 }
 
+#[derive(Clone)]
+struct Turn {
+    name: String,
+    /// While its faults are in force.
+    time: Range<Instant>,
+}
+
 struct Run<'a> {
     rig: &'a Rig,
     records: Vec<Mutex<Record>>,
-    /// When the last few turns began. A call belongs to the turn in which it was sent.
-    turns: Mutex<VecDeque<(Instant, String)>>,
+    /// The last few.
+    turns: Mutex<VecDeque<Turn>>,
     over: CancellationToken,
 }
 
 impl Run<'_> {
+    /// The name of the turn that a call belongs to, and whether it was sent and answered within that.
+    fn turn_of(&self, sample: &Sample) -> (String, bool) {
+        let ended = sample.sent_at + sample.took;
+        let turns = self.turns.lock();
+        let turn_at = |at| turns.iter().rfind(|turn| turn.time.start <= at);
+        // A call that the first fault overtook says nothing about the calm.
+        let turn = turn_at(sample.sent_at).filter(|turn| turn.name != CALM).or(turn_at(ended));
+        turn.map_or((CALM.into(), true), |turn| {
+            (
+                turn.name.clone(),
+                turn.name == CALM
+                    || (turn.time.contains(&sample.sent_at) && turn.time.contains(&ended)),
+            )
+        })
+    }
+
     async fn load(&self, target: &Target<'_>, record: &Mutex<Record>) {
         let samples =
             steady(&self.rig.client, &target.contract, target.usual_cases(), self.over.cancelled());
-        let judge = |sample: crate::load::Sample| async move {
+        let judge = |sample: Sample| async move {
             let is_fresh = sample.reply["meta"]["path"] == "healthy" && sample.reply["ok"] == true;
             let meaning = match sample.reply["detail"].as_str() {
                 _ if is_fresh => {
@@ -131,18 +154,8 @@ impl Run<'_> {
                 }
                 _ => None,
             };
-            let turn_at = |at| {
-                self.turns
-                    .lock()
-                    .iter()
-                    .rfind(|(began, _)| *began <= at)
-                    .map_or(CALM.into(), |(_, name)| name.clone())
-            };
-            // A call that the first fault overtook says nothing about the calm.
-            let turn = Some(turn_at(sample.sent_at))
-                .filter(|name| name != CALM)
-                .unwrap_or_else(|| turn_at(sample.sent_at + sample.took));
-            record.lock().note(&turn, target, &sample, meaning);
+            let (turn, is_whole) = self.turn_of(&sample);
+            record.lock().note(&turn, is_whole, target, &sample, meaning);
         };
         samples.for_each_concurrent(8, judge).await;
     }
@@ -173,14 +186,14 @@ impl Run<'_> {
             }
             {
                 let mut turns = self.turns.lock();
-                turns.push_back((began, name.clone()));
+                turns.push_back(Turn { name: name.clone(), time: began..began + length });
                 if turns.len() > 16 {
                     turns.pop_front();
                 }
             }
-            let mut outcome = Ok(());
+            let mut outcome = Ok(Vec::new());
             let turn = async {
-                outcome = tokio::join!(try_join_all(inflicted), sleep(length)).0.map(drop);
+                outcome = tokio::join!(try_join_all(inflicted), sleep(length)).0;
                 // What follows a fault is that fault's doing, and not the next one's.
                 if !faults.is_empty() && index + 1 < turns.len() {
                     let _ = self
@@ -192,10 +205,18 @@ impl Run<'_> {
                 }
             };
             let used = self.rig.measure(turn).await;
-            outcome?;
+            let killed_at_bytes = outcome?.into_iter().flatten().max();
             for record in &self.records {
                 let mut record = record.lock();
-                let stats = &mut record.phase(&name).stats;
+                let phase = record.phase(&name);
+                if let Some(bytes) = killed_at_bytes {
+                    phase.over_memory = Some(format!(
+                        "a process held {} MB, over the limit of {} MB, and was killed",
+                        bytes >> 20,
+                        options.memory_mb
+                    ));
+                }
+                let stats = &mut phase.stats;
                 stats.time += began.elapsed();
                 stats.footprint = stats.footprint.into_iter().chain(used).reduce(|a, b| {
                     Footprint { peak_bytes: a.peak_bytes.max(b.peak_bytes), cpu: a.cpu + b.cpu }

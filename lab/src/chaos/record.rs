@@ -19,6 +19,10 @@ pub(super) struct Phase {
     /// By scenario: the answers that were right, those that were judged, and the first miss.
     scenarios: BTreeMap<String, (u64, u64, Option<String>)>,
     shrunk: Option<String>,
+    /// What was killed for its memory, which may be another skill's process.
+    pub(super) over_memory: Option<String>,
+    /// Even one that a retry or a fallback hid.
+    has_met_a_fault: bool,
 }
 
 #[derive(Default)]
@@ -29,6 +33,18 @@ pub(super) struct Record {
     calm: HashMap<usize, [Value; 2]>,
     outage: Option<(Instant, Instant)>,
     longest_outage: Duration,
+}
+
+/// The least that is asked of a skill which promises no availability.
+fn mostly_answers(phase: &str, stats: &Stats) -> Check {
+    let answered = stats.calls - stats.unanswered;
+    let detail = format!(
+        "{answered} of {} calls were answered, with a p95 of {:.0} ms; with no availability promised, half must be",
+        stats.calls,
+        stats.quantile_ms(0.95).unwrap_or(0.0)
+    );
+    Check::new(phase, "availability", 2 * answered >= stats.calls, detail)
+        .resting_on(stats.whole_calls())
 }
 
 impl Record {
@@ -44,6 +60,7 @@ impl Record {
     pub(super) fn note(
         &mut self,
         phase: &str,
+        is_whole: bool,
         target: &Target,
         sample: &Sample,
         meaning: Option<Result<(), String>>,
@@ -54,8 +71,15 @@ impl Record {
             .then(|| (self.outage.map_or(sample.sent_at, |outage| outage.0), ended));
         self.longest_outage =
             self.outage.map_or(Duration::ZERO, |(from, to)| to - from).max(self.longest_outage);
-        // What a retry or a fallback made good is what they are there for.
-        self.phase(phase).stats.note(sample, sample.is_unanswered());
+        self.phase(phase).has_met_a_fault |= sample.met_a_fault();
+        if is_whole || sample.is_unanswered() {
+            // What a retry or a fallback made good is what they are there for.
+            self.phase(phase).stats.note(sample, sample.is_unanswered());
+        } else {
+            self.phase(phase)
+                .stats
+                .note_partial(sample.took, target.contract.spec().qos.p95_latency_ms);
+        }
         if phase != CALM
             && !sample.is_unanswered()
             && target.contract.spec().qos.min_throughput_rps.is_none()
@@ -144,20 +168,11 @@ impl Record {
             subject.checks.extend(
                 phase.shrunk.iter().map(|detail| Check::new(name, "whole results", false, detail)),
             );
-            let Stats { calls, unanswered, .. } = phase.stats;
+            if let Some(detail) = phase.over_memory.as_ref().filter(|_| phase.has_met_a_fault) {
+                subject.checks.push(Check::new(name, "memory", false, detail));
+            }
             if target.contract.spec().qos.availability.is_none() {
-                let is_broken = name == CALM && unanswered == calls;
-                let detail = format!(
-                    "{} of {calls} calls were answered, with a p95 of {:.0} ms",
-                    calls - unanswered,
-                    phase.stats.quantile_ms(0.95).unwrap_or(0.0)
-                );
-                subject.checks.push(Check::new(
-                    name,
-                    "availability",
-                    is_broken.then_some(false),
-                    detail,
-                ));
+                subject.checks.push(mostly_answers(name, &phase.stats));
             }
         }
         subject.baseline =

@@ -95,7 +95,7 @@ impl Process {
     }
 
     /// Its whole lines so far.
-    pub(super) fn output(&self) -> String {
+    pub(crate) fn output(&self) -> String {
         String::from_utf8_lossy(&self.output.lock())
             .rsplit_once('\n')
             .map_or("", |parts| parts.0)
@@ -173,6 +173,14 @@ impl Process {
 
     pub(crate) fn kill(&mut self) {
         self.signal(Signal::KILL, false);
+    }
+
+    /// Kills those of its children that hold more than `bytes`, which a cap alone would let them keep. Returns
+    /// the most that any of them held.
+    pub(crate) fn kill_children_over(&mut self, bytes: u64) -> Option<u64> {
+        let host = self.child.id().map(sysinfo::Pid::from_u32);
+        let over = self.members().filter(|it| Some(it.pid()) != host && it.memory() > bytes);
+        over.inspect(|it| _ = it.kill()).map(sysinfo::Process::memory).max()
     }
 
     /// Caps the data of each of its children, so that allocations past that fail. `None` lifts the cap.

@@ -224,6 +224,17 @@ impl Plan {
     }
 }
 
+impl Event {
+    fn attribute(&mut self, caller: &str, reason: &str) {
+        let reason = skillway_contracts::text::clip_characters(reason, MAX_REASON_CHARACTERS);
+        let parts = [self.detail.as_str(), &reason];
+        self.detail = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("; ");
+        self.by = caller.into();
+    }
+}
+
+const MAX_REASON_CHARACTERS: usize = 500;
+
 impl Release {
     /// The release when the first version has just been published.
     pub fn first(stable: Label, now_ms: i64) -> Self {
@@ -303,13 +314,13 @@ impl Release {
 
     /// Says who made the moves since the record was read, and why.
     pub fn by(mut self, caller: &str, reason: &str) -> Self {
-        for event in &mut self.events {
-            event.by = caller.into();
-            let parts = [event.detail.as_str(), &skillway_contracts::text::clip(reason, 500)]
-                .map(String::from);
-            event.detail =
-                parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ");
-        }
+        self.events.iter_mut().for_each(|event| event.attribute(caller, reason));
+        self
+    }
+
+    /// The same for the newest move alone. Earlier ones, which it only brought to light, stay the router's.
+    pub fn last_by(mut self, caller: &str, reason: &str) -> Self {
+        self.events.last_mut().into_iter().for_each(|event| event.attribute(caller, reason));
         self
     }
 

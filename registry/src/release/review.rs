@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use skillway_contracts::SkillId;
-use skillway_contracts::text::{clip, list};
+use skillway_contracts::text::{clip_characters, list};
 
 use super::{Plan, Release, RolloutError};
 use crate::Label;
@@ -12,6 +12,7 @@ use crate::Label;
 const DAY_MS: i64 = 86_400_000;
 const MAX_GRACE_MS: u64 = 7 * DAY_MS as u64;
 const MAX_REVIEWS: usize = 4;
+const MAX_NOTE_CHARACTERS: usize = 200;
 
 /// Who was asked about a version, and what they said.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,7 +203,8 @@ impl Release {
         let standing = open.and_then(|review| review.consumers.get_mut(consumer));
         let standing =
             standing.ok_or_else(|| RolloutError::NotAsked(version.clone(), consumer.into()))?;
-        (standing.answer, standing.note) = (Some(answer), clip(note, 200).into());
+        (standing.answer, standing.note) =
+            (Some(answer), clip_characters(note, MAX_NOTE_CHARACTERS).into());
         Ok(next)
     }
 

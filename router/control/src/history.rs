@@ -12,14 +12,18 @@ use skillway_contracts::text::clip;
 use skillway_pipeline::call::MAX_LOGGED_SESSION_BYTES;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::Failure;
+use skillway_pipeline::table::Skill;
 
 use crate::api::calls::CallFilter;
+use crate::api::console::has_words;
+use crate::catalog;
 use crate::refusal::{Refusal, bad_query};
 use crate::state::RouterState;
 
 /// How far back in a file this looks, and the most that it reads of the history at once.
 /// `skillway failures` reads all of either.
 const MAX_LOG_BYTES: u64 = 32 << 20;
+const MAX_MATCHING_SKILLS: usize = 200;
 const PAGE_LINES: usize = 500;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -34,6 +38,20 @@ fn time_in(text: &str) -> Result<Timestamp, Failure> {
         bad_query("since must be a time such as 2026-12-24T10:00:00Z, or a time ago such as 90m")
     })?;
     Ok(time.max(Timestamp::UNIX_EPOCH))
+}
+
+/// The ids of those that `caller` may see, and that have all of the words.
+pub(crate) fn matching_skills(shared: &RouterState, caller: &Caller, words: &str) -> Vec<String> {
+    let table = shared.pipeline.routing.table.load_full();
+    let is_found = |skill: &&Arc<Skill>| {
+        has_words(skill.id.as_str(), words) || skill.id.alias().eq_ignore_ascii_case(words)
+    };
+    let found =
+        table.all().filter(is_found).filter(|skill| catalog::may_see(shared, caller, skill));
+    let mut ids = Vec::from_iter(found.map(|skill| skill.id.to_string()));
+    ids.sort();
+    ids.truncate(MAX_MATCHING_SKILLS);
+    ids
 }
 
 /// Anyone but an admin finds only its own calls.
@@ -61,7 +79,11 @@ pub(crate) fn filter_for(
         session: given(&asked.session)
             .map(|session| clip(&session, MAX_LOGGED_SESSION_BYTES).into()),
         user: given(&asked.user),
-        skill: given(&asked.skill).map(as_id),
+        skills: given(&asked.skill).map(|name| vec![as_id(name)]).or_else(|| {
+            let words = given(&asked.q)?;
+            // Calls to a skill that is not there are logged under the name that was asked for.
+            Some([matching_skills(shared, caller, &words), vec![words]].concat())
+        }),
         since: given(&asked.since).as_deref().map(time_in).transpose()?,
         only_troubled: asked.troubled,
         with_feedback: asked.feedback,
@@ -112,7 +134,8 @@ async fn find_in_history(
 fn find_in_file(log: &Path, filter: &Filter, limit: usize) -> Vec<(Cursor, String)> {
     let cursor_of =
         |line: &Line| Cursor { micros: line.time.as_microsecond(), call_id: line.call_id.clone() };
-    let mentioning = filter.call_id.as_deref().or(filter.skill.as_deref()).unwrap_or_default();
+    let only_skill = filter.skills.as_ref().filter(|ids| ids.len() == 1).map(|ids| ids[0].as_str());
+    let mentioning = filter.call_id.as_deref().or(only_skill).unwrap_or_default();
     let mut lines = newest_first(log, MAX_LOG_BYTES, mentioning);
     // Lines are not quite in the order of their times, so a page goes on from the very line.
     if let Some(after) = &filter.after {
@@ -132,9 +155,9 @@ fn matches(line: &Line, filter: &Filter) -> bool {
         (&filter.owner, Some(&line.owner)),
         (&filter.session, line.session.as_ref()),
         (&filter.user, line.user.as_ref()),
-        (&filter.skill, Some(&line.skill)),
     ];
     equalities.iter().all(|(wanted, found)| wanted.is_none() || wanted.as_ref() == *found)
+        && filter.skills.as_ref().is_none_or(|ids| ids.contains(&line.skill))
         && filter.since.is_none_or(|since| line.time >= since)
         && (filter.with_feedback || line.feedback.is_none())
         && (!filter.only_troubled || is_of_troubled_call(line))

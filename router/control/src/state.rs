@@ -11,7 +11,7 @@ use skillway_registry::Registry;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::live_traffic::LiveTraffic;
+use crate::fleet_view::FleetView;
 use crate::search::SearchIndex;
 use crate::settings::Settings;
 
@@ -33,7 +33,7 @@ pub struct RouterState {
     pub closing: CancellationToken,
     /// Digests of the feedback that has been counted.
     pub counted_feedback: moka::sync::Cache<String, ()>,
-    pub live_traffic: Arc<LiveTraffic>,
+    pub fleet_view: Arc<FleetView>,
     pub(crate) is_registry_full: AtomicBool,
     blocking_tasks: Arc<Semaphore>,
 }
@@ -46,7 +46,7 @@ impl RouterState {
         search_index: SearchIndex,
     ) -> Self {
         let id = pipeline.store.router_id().to_owned();
-        let live_traffic = LiveTraffic::new(registry.clone(), id.clone());
+        let fleet_view = FleetView::new(pipeline.clone(), registry.clone());
         let counted_feedback = moka::sync::Cache::builder()
             .max_capacity(100_000)
             .eviction_policy(moka::policy::EvictionPolicy::lru())
@@ -61,7 +61,7 @@ impl RouterState {
             search_index,
             closing: CancellationToken::new(),
             counted_feedback,
-            live_traffic,
+            fleet_view,
             is_registry_full: AtomicBool::new(false),
             call_port: Default::default(),
             blocking_tasks: Semaphore::new(MAX_BLOCKING_TASKS).into(),

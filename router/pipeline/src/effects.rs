@@ -78,6 +78,9 @@ pub struct AttemptRecord {
     pub detail: String,
     /// False where the handshake failed or the worker refused, which is no attempt by the contract's count.
     pub counted: bool,
+    /// It timed out before it had had its fair share of time.
+    #[serde(skip)]
+    pub(crate) was_cut_short: bool,
     pub start_ms: f64,
     pub duration_ms: Option<f64>,
     #[serde(flatten)]

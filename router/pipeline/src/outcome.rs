@@ -324,6 +324,9 @@ pub struct Details {
     /// It is `rate_limited` by a quota, which a fallback may not be under.
     #[serde(skip)]
     pub(crate) is_over_quota: bool,
+    /// A limit was reached, or the router could not reach its store. The skill is not at fault.
+    #[serde(skip)]
+    pub(crate) is_overload: bool,
 }
 
 impl std::ops::Deref for Failure {
@@ -362,6 +365,7 @@ impl Failure {
             state: None,
             meta: Meta::default(),
             is_over_quota: false,
+            is_overload: false,
         }))
     }
 
@@ -377,9 +381,9 @@ impl Failure {
     }
 
     pub fn overloaded(detail: impl Into<String>) -> Self {
-        Self::new(Code::Unavailable, detail)
-            .hint("Wait a moment, then call again.")
-            .retry_after(Duration::from_secs(1))
+        let mut failure = Self::new(Code::Unavailable, detail);
+        failure.is_overload = true;
+        failure.hint("Wait a moment, then call again.").retry_after(Duration::from_secs(1))
     }
 
     /// The call has not ended, so this is neither stored nor acted on as its failure.

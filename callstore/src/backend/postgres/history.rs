@@ -57,9 +57,10 @@ impl HistoryTable {
             ("owner", &filter.owner),
             ("session", &filter.session),
             ("\"user\"", &filter.user),
-            ("skill", &filter.skill),
         ];
         let equalities = equalities.map(|(column, value)| (column, value.as_deref().map(storable)));
+        let skills =
+            filter.skills.as_ref().map(|ids| Vec::from_iter(ids.iter().map(|id| storable(id))));
         let since = filter.since.map(|time| time.as_microsecond());
 
         // Only the conditions that apply are written, so that the planner can pick their index.
@@ -70,6 +71,18 @@ impl HistoryTable {
                 parameters.push((value, Type::TEXT));
                 conditions.push(format!("{column} = ${}", parameters.len()));
             }
+        }
+        match &skills {
+            // With one value the planner can read the index in the order that is wanted.
+            Some(ids) if ids.len() == 1 => {
+                parameters.push((&ids[0], Type::TEXT));
+                conditions.push(format!("skill = ${}", parameters.len()));
+            }
+            Some(ids) => {
+                parameters.push((ids, Type::TEXT_ARRAY));
+                conditions.push(format!("skill = ANY(${})", parameters.len()));
+            }
+            None => {}
         }
         let time_in = |number: usize| format!("timestamptz 'epoch' + ${number} * interval '1 us'");
         if let Some(since) = &since {

@@ -71,6 +71,8 @@ pub struct CallFilter {
     pub user: Option<String>,
     /// An id or an alias.
     pub skill: Option<String>,
+    /// In place of `skill`: any skill whose id has these words, or parts of words, in any letter case.
+    pub q: Option<String>,
     /// A time such as `2026-12-24T10:00:00Z`, or a time ago such as `90m` or `2d`.
     pub since: Option<String>,
     /// Only calls that failed, or were answered by anything but one healthy attempt.
@@ -93,6 +95,22 @@ pub struct CallList {
     /// Whether these are the whole fleet's calls, and not only this router's.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole_fleet: bool,
+    /// With `q`: the skills that it matches, up to 200.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub matching_skills: Option<Vec<String>>,
+    /// With an `id` that this router's log lacks: the other routers to ask, the likeliest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub elsewhere: Vec<OtherRouter>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct OtherRouter {
+    pub name: String,
+    /// Empty for a router of an older release.
+    pub console_url: String,
+    /// The id shows that the call came to this one.
+    pub took_the_call: bool,
+    pub has_call_log: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use skillway_contracts::Version;
 use skillway_contracts::diff::Diff;
+use skillway_pipeline::counters::traffic::CallCounts;
 use skillway_registry::{Event, Label, OffSwitch, VersionState};
 
 use super::releases::{BuildReport, Rollout, RolloutReport};
@@ -30,9 +31,17 @@ impl Page {
     }
 
     pub(crate) fn finds(&self, id: &str) -> bool {
-        self.id.as_ref().is_none_or(|only| only == id)
-            && (self.q.is_empty() || id.to_lowercase().contains(&self.q.trim().to_lowercase()))
+        self.id.as_ref().is_none_or(|only| only == id) && has_words(id, &self.q)
     }
+}
+
+/// Whether `text` has each of the words, in any order and letter case. An alias's words are those of its id.
+pub(crate) fn has_words(text: &str, words: &str) -> bool {
+    let text = text.to_lowercase();
+    words
+        .to_lowercase()
+        .split(|it: char| it.is_whitespace() || "._-".contains(it))
+        .all(|word| text.contains(word))
 }
 
 /// Who is asking, and what this router offers.
@@ -58,7 +67,14 @@ pub struct Fleet {
     pub config_error: Option<String>,
     /// The routers that `traffic` is summed over.
     pub routers: usize,
+    /// Those that are alive but have not reported, so that figures and health leave them out.
+    pub silent_routers: usize,
+    /// Only an admin is told.
+    pub router_list: Vec<FleetRouter>,
+    /// Those that serve the skills which the caller may see.
     pub instances: usize,
+    /// The workers that left in the last hour, newest first.
+    pub departures: Vec<Departure>,
     pub total: usize,
     pub traffic: Traffic,
     pub down: usize,
@@ -70,12 +86,40 @@ pub struct Fleet {
     pub skills: Vec<FleetSkill>,
 }
 
-/// Over the last two seconds.
+#[derive(Serialize, JsonSchema)]
+pub struct FleetRouter {
+    pub name: String,
+    /// It is the one that answers.
+    pub is_this_one: bool,
+    /// These three are absent for a router of an older release.
+    pub console_url: Option<String>,
+    pub version: Option<String>,
+    pub started_ms: Option<i64>,
+    /// Absent while it has not reported.
+    pub traffic: Option<Traffic>,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Departure {
+    pub address: String,
+    /// In milliseconds since 1970.
+    pub left_ms: i64,
+    /// Up to 20 of those that it served.
+    pub skills: Vec<String>,
+}
+
+/// The rates and the p95 are those of the last two seconds.
 #[derive(Serialize, JsonSchema)]
 pub struct Traffic {
     pub calls_per_second: f64,
     pub faults_per_second: f64,
+    pub fallbacks_per_second: f64,
+    pub degraded_per_second: f64,
     pub p95_ms: Option<f64>,
+    /// The last five minutes.
+    pub recent: CallCounts,
+    /// Those of `recent.calls` that came as a flow's step or another skill's fallback.
+    pub recent_indirect: u64,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -145,6 +189,8 @@ pub struct ReleaseDetails {
     pub versions: Vec<ReleaseVersion>,
     /// Newest first.
     pub history: Vec<Event>,
+    /// False while the registry is away. `history` then has the last event at most.
+    pub is_history_whole: bool,
     pub comparison: Option<ContractComparison>,
 }
 
@@ -177,6 +223,8 @@ pub struct DeploymentDetails {
     pub report: RolloutReport,
     /// Newest first.
     pub history: Vec<Event>,
+    /// False while the registry is away. `history` then has the last event at most.
+    pub is_history_whole: bool,
     pub comparison: Option<BuildComparison>,
 }
 

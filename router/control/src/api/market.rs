@@ -22,11 +22,14 @@ pub struct Card {
     pub version: Option<Version>,
     pub author: Option<String>,
     pub listed: bool,
+    /// The listing's review is about the contract that is shown, and not about an earlier version.
+    pub reviewed: bool,
     pub in_review: bool,
     pub served: bool,
     /// How many have called it.
     pub teams: usize,
     pub next_milestone: Option<usize>,
+    /// Without those that the router refused.
     pub calls: u64,
     pub failure_rate: Option<f64>,
     pub rating: Option<f64>,
@@ -45,7 +48,7 @@ pub struct Listing {
     pub entry: Entry,
 }
 
-/// For the actions `rate`, `review`, `report-drift` and `confirm-fix`.
+/// For the actions `rate`, `review`, `withdraw`, `report-drift` and `confirm-fix`.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct MarketAction {
@@ -56,6 +59,9 @@ pub struct MarketAction {
     pub approve: bool,
     /// That of the contract which the reviewer has read.
     pub digest: Option<String>,
+    /// The `time` of the submission which the reviewer has read. Unlike `digest`, it also covers the text.
+    #[schemars(with = "Option<String>")]
+    pub submitted: Option<jiff::Timestamp>,
     pub version: String,
     /// The place of a drift report in its list.
     pub report: usize,

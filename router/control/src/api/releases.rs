@@ -31,6 +31,9 @@ pub struct Rollout {
     pub canary_instances: Option<usize>,
     /// The canary's share of sessions.
     pub percent: Option<u8>,
+    /// Where unpinned calls go now, which differs from `percent` while a side has no instance.
+    #[serde(default)]
+    pub shares: Shares,
     /// Present if the routers move it on by themselves.
     pub auto: Option<Auto>,
     /// The version whose rollout waits for its consumers.
@@ -38,6 +41,34 @@ pub struct Rollout {
     /// What was stable before the last promotion.
     pub previous: Option<Label>,
     pub rolled_back: Vec<Label>,
+}
+
+/// In percent. They add up to 100.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Shares {
+    pub stable: u8,
+    pub canary: u8,
+    /// The stand-in may be the canary, which then has both shares.
+    pub stand_in: u8,
+    /// These find no instance.
+    pub unserved: u8,
+}
+
+impl Rollout {
+    pub(crate) fn with_shares(mut self) -> Self {
+        let is_canary_running = self.canary_instances.is_some_and(|count| count > 0);
+        let canary = self.percent.filter(|_| is_canary_running).unwrap_or(0);
+        self.shares = Shares { canary, ..Shares::default() };
+        let taker_of_the_rest = if self.stand_in.is_some() {
+            &mut self.shares.stand_in
+        } else if self.stable_instances > 0 {
+            &mut self.shares.stable
+        } else {
+            &mut self.shares.unserved
+        };
+        *taker_of_the_rest = 100u8.saturating_sub(canary);
+        self
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

@@ -76,6 +76,8 @@ pub enum AnswerKind {
     Reject,
     /// Go ahead, but keep me on the old version for `grace_ms`.
     Grace,
+    /// Give up my grace period. It answers no review.
+    EndGrace,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]

@@ -119,4 +119,27 @@ pub struct Trouble {
     pub build: Option<Label>,
     pub instance: Option<String>,
     pub reason: String,
+    /// When a router first saw it, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since_ms: Option<i64>,
+    /// For an open breaker: when a call last failed there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_fault_ms: Option<i64>,
+    /// The names of the routers that see it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub routers: Vec<String>,
+}
+
+impl Trouble {
+    pub(crate) fn new(version: Version, reason: String) -> Self {
+        Self {
+            version,
+            build: None,
+            instance: None,
+            reason,
+            since_ms: None,
+            last_fault_ms: None,
+            routers: Vec::new(),
+        }
+    }
 }

@@ -15,8 +15,8 @@ use skillway_registry::Build;
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
-use super::health::examine;
 use crate::api::status::Condition;
+use crate::health::examine;
 use crate::state::RouterState;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);

@@ -3,6 +3,5 @@
 pub mod alerts;
 pub mod approval_alerts;
 pub(crate) mod config_guards;
-pub mod health;
 pub mod prometheus;
 pub mod registry_alarm;

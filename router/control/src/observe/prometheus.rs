@@ -9,8 +9,8 @@ use skillway_pipeline::counters::{Reading, UNROUTED};
 use skillway_pipeline::fleet::BreakerState;
 use skillway_pipeline::quota::QuotaReading;
 
-use super::health;
 use crate::api::status::Condition;
+use crate::health;
 use crate::state::RouterState;
 
 struct Page(String);
@@ -152,7 +152,7 @@ pub fn page(shared: &RouterState) -> String {
         "The whole fleet's calls that wait for approval.",
         shared.pipeline.waiting.borrow().len(),
     );
-    page.single("instances", "Workers in the table.", health::count_instances(&table));
+    page.single("instances", "Workers in the table.", health::count_instances(table.all()));
     page.single(
         "skills_embedded",
         "Skills that search can match by meaning.",

@@ -12,8 +12,9 @@ use super::judge::judge;
 use super::subject::Subject;
 use super::viewer::Viewer;
 use super::{evidence, reviews};
-use crate::api::releases::{BuildReport, BuildRole, Grace, Rollout, RolloutReport, Shadow};
+use crate::api::releases::{BuildReport, BuildRole, Grace, Rollout, RolloutReport, Shadow, Shares};
 use crate::refusal::Refusal;
+use crate::registry_reads::unless_away;
 use crate::state::RouterState;
 
 fn rollout(release: &Release, stable: Label, instances: impl Fn(&Label) -> usize) -> Rollout {
@@ -29,6 +30,7 @@ fn rollout(release: &Release, stable: Label, instances: impl Fn(&Label) -> usize
         canary: canary.map(|canary| canary.version.clone()),
         canary_instances: canary.map(|canary| instances(&canary.version)),
         percent: canary.map(|canary| canary.percent),
+        shares: Shares::default(),
         auto: canary.and_then(|canary| canary.auto.clone()),
         held: release.held().cloned(),
         previous: release.previous.clone(),
@@ -43,6 +45,7 @@ pub(crate) fn of_deployment(deployment: &Deployment) -> Rollout {
         stand_in: deployment.stand_in().filter(|build| deployment.instances(build) > 0).cloned(),
         ..rollout(release, release.stable.clone(), |build| deployment.instances(build))
     }
+    .with_shares()
 }
 
 /// That of its deployment, if it is in one.
@@ -54,6 +57,7 @@ pub(crate) fn of_skill(skill: &Arc<Skill>) -> Rollout {
             stand_in,
             ..rollout(&subject.release, subject.stable(), |label| subject.instances(label))
         }
+        .with_shares()
     };
     let rollout = skill.deployment.as_deref().map_or_else(of_its_own, of_deployment);
     Rollout { skill: Some(skill.id.to_string()), ..rollout }
@@ -125,8 +129,11 @@ pub(crate) async fn full_report(
         reviews: Vec::new(),
     };
     let is_on_trial = release.canary.is_some() || release.shadow.is_some();
-    if is_on_trial && shared.pipeline.routing.freshness.borrow().is_up() {
-        let by_skill = evidence::gather(shared, &subject).await?.by_skill;
+    if is_on_trial
+        && let Some(gathered) =
+            unless_away(&shared.pipeline, evidence::gather(shared, &subject)).await
+    {
+        let by_skill = gathered.by_skill;
         report.shadow =
             release.shadow.as_ref().zip(by_skill.values().next()).map(|(shadow, evidence)| {
                 Shadow {

@@ -58,7 +58,8 @@ impl<'a> Viewer<'a> {
 
     /// An entry of the history, without another consumer's words.
     pub(crate) fn event(&self, mut event: Event) -> Event {
-        let is_answer = ["accept", "reject", "grace"].contains(&event.action.as_str());
+        // In stored histories, a notice that went out along with an answer has that answer's note too.
+        let is_answer = ["accept", "reject", "grace", "notify"].contains(&event.action.as_str());
         if is_answer && !self.caller.admin && event.by != self.caller.name {
             event.detail.truncate(event.detail.find("; ").unwrap_or(event.detail.len()));
         }

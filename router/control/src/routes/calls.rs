@@ -7,7 +7,8 @@ use skillway_calllog::{Line, Mined, Miner};
 use skillway_callstore::history::Filter;
 
 use super::extract::{App, Parameters, Who};
-use crate::api::calls::{CallFilter, CallList};
+use crate::api::calls::{CallFilter, CallList, OtherRouter};
+use crate::fleet_view::{Identity, RouterReport, Routers};
 use crate::history;
 use crate::refusal::Reply;
 use crate::state::RouterState;
@@ -17,15 +18,41 @@ const MAX_PAGE: usize = 500;
 /// Of the history. A file is read as far as any search reads it.
 const MAX_MINED_CALLS: usize = 10_000;
 
+/// The router that took the call, if it still runs. One that has restarted since has the log, but other ids.
+async fn routers_that_may_have(shared: &RouterState, call_id: &str) -> Vec<OtherRouter> {
+    let describe = |report: &RouterReport| {
+        let Identity { name, console_url, call_id_prefix, has_call_log, .. } =
+            report.identity.clone();
+        let took_the_call = !call_id_prefix.is_empty() && call_id.starts_with(&call_id_prefix);
+        OtherRouter { name, console_url, took_the_call, has_call_log }
+    };
+    let mut routers =
+        Vec::from_iter(Routers::read(&shared.fleet_view).await.others().map(describe));
+    if routers.iter().any(|it| it.took_the_call) {
+        routers.retain(|it| it.took_the_call);
+    }
+    routers
+}
+
 pub(super) async fn list(
     State(shared): App,
     Extension(caller): Who,
     Parameters(asked): Parameters<CallFilter>,
 ) -> Reply<CallList> {
     let filter = history::filter_for(&shared, &caller, &asked)?;
-    let is_by_id = filter.call_id.is_some();
+    let call_id = filter.call_id.clone();
+    let is_by_id = call_id.is_some();
     let limit = if is_by_id { 1 } else { asked.limit.unwrap_or(USUAL_PAGE).min(MAX_PAGE) };
-    let found = history::find(&shared, filter, limit).await?;
+    let whole_fleet = shared.pipeline.store.history().is_some();
+    let found = history::find(&shared, filter, limit).await;
+    let mut elsewhere = Vec::new();
+    if let Some(call_id) =
+        call_id.filter(|_| !whole_fleet && !found.as_ref().is_ok_and(|it| !it.is_empty()))
+    {
+        elsewhere = routers_that_may_have(&shared, &call_id).await;
+    }
+    // A router with no log of its own can still say where to look.
+    let found = if elsewhere.is_empty() { found? } else { Vec::new() };
     let next = found
         .last()
         .filter(|_| found.len() == limit && !is_by_id)
@@ -33,7 +60,12 @@ pub(super) async fn list(
     Ok(Json(CallList {
         calls: found.into_iter().filter_map(|(_, line)| RawValue::from_string(line).ok()).collect(),
         next,
-        whole_fleet: shared.pipeline.store.history().is_some(),
+        whole_fleet,
+        matching_skills: asked
+            .q
+            .filter(|words| !words.is_empty())
+            .map(|words| history::matching_skills(&shared, &caller, &words)),
+        elsewhere,
     }))
 }
 

@@ -96,7 +96,7 @@ fn add_console_routes(table: &mut RouteTable) {
         .route(GET, "/v1/deployments/{name}", "One deployment's releases", console::deployments::show)
         .route(GET, "/v1/market/skills", "Browse the marketplace", market::list)
         .route(GET, "/v1/market/skills/{id}", "One listing", market::show)
-        .route(POST, "/v1/market/skills/{id}/{action}", "Rate, review or report", market::act)
+        .route(POST, "/v1/market/skills/{id}/{action}", "Rate, review, withdraw or report", market::act)
         .route(POST, "/v1/market/submissions", "Submit a skill", market::submit)
         .route(GET, "/v1/market/authors", "Authors and their points", market::authors)
         .route(POST, "/v1/sandbox/{action}", "Run an upload, under skillway dev", sandbox::run);

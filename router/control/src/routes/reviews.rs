@@ -86,11 +86,14 @@ async fn take_answer(
         return Err(caller.denied("answer for the consumer with a user's token").into());
     }
     let answer = match (request.answer, request.grace_ms) {
-        (AnswerKind::Accept, None) => Answer::Accept,
+        (AnswerKind::Accept | AnswerKind::EndGrace, None) => Answer::Accept,
         (AnswerKind::Reject, None) => Answer::Reject,
         (AnswerKind::Grace, Some(ms @ 1..)) => Answer::Grace(ms),
         _ => {
-            return Err(bad_request("answer must be accept, reject, or grace with grace_ms").into());
+            return Err(bad_request(
+                "answer must be accept, reject, end_grace, or grace with grace_ms",
+            )
+            .into());
         }
     };
     let named = request.version.as_deref().map(|text| subject.label_in(text)).transpose()?;
@@ -105,22 +108,30 @@ async fn take_answer(
         if has_a_say || caller.admin {
             check_revision(&Viewer::of(shared, caller, subject), request.revision, &stored)?;
         }
-        if let Some(version) = version_waiting_for(&release, consumer, named.as_ref())? {
+        let ends_grace = matches!(request.answer, AnswerKind::EndGrace);
+        if !ends_grace
+            && let Some(version) = version_waiting_for(&release, consumer, named.as_ref())?
+        {
             let next = release.answer(&version, consumer, answer, &request.note, now_ms())?;
-            let next = next.by(&caller.name, &request.note);
+            let next = next.last_by(&caller.name, &request.note);
             answered = Some(version);
             return Ok(next.proceed(now_ms()).unwrap_or(next));
         }
         // With nothing to answer, accepting gives up the consumer's grace.
         let Some(next) = release.end_grace(consumer, now_ms()).filter(|_| answer == Answer::Accept)
         else {
+            let detail = if ends_grace {
+                format!("{consumer} has no grace period for {}", subject.id)
+            } else {
+                format!("no such version of {} is waiting for {consumer}", subject.id)
+            };
             return Err(Refusal::conflict(
-                format!("no such version of {} is waiting for {consumer}", subject.id),
+                detail,
                 "See skillway consumer pending. An admin names the consumer with --as.",
             ));
         };
         answered = Some(release.canary.as_ref().map_or(&release.stable, |it| &it.version).clone());
-        Ok(next.by(&caller.name, ""))
+        Ok(next.last_by(&caller.name, ""))
     };
     let release = change_release(shared, subject, record).await?.release;
     let review = answered.as_ref().and_then(|version| release.reviews.get(version));

@@ -12,7 +12,9 @@ use tokio::time::timeout;
 
 use super::App;
 use crate::api::status::{Condition, FleetStatus, RegistryStatus};
-use crate::observe::{config_guards, health, prometheus};
+use crate::fleet_view::Routers;
+use crate::health;
+use crate::observe::{config_guards, prometheus};
 use crate::off_switches;
 use crate::releases::subject::Subject;
 use crate::releases::{report, unreleased};
@@ -84,7 +86,7 @@ async fn routers_without(shared: &RouterState, feature: &str, is_in_use: bool) -
 
 pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
     let table = shared.pipeline.routing.table.load_full();
-    let unwell = health::unwell(&table);
+    let unwell = Routers::read(&shared.fleet_view).await.unwell(&shared.fleet_view, &table);
     let registry = of_registry(&shared);
     let rollouts = Subject::releasing(&table).map(|subject| report::of_subject(&subject));
     let rollouts: Vec<_> =
@@ -112,7 +114,7 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
         store: Some(store),
         config_error: shared.settings.error.lock().clone(),
         skills: table.each().count(),
-        instances: health::count_instances(&table),
+        instances: health::count_instances(table.all()),
         unwell,
         rollouts,
         deployments: table.deployments.values().map(|it| report::of_deployment(it)).collect(),

@@ -86,9 +86,15 @@ pub struct CallState {
     is_recorded: bool,
 }
 
+static PROCESS: LazyLock<u64> =
+    LazyLock::new(|| std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
+
+/// How the id of every call that comes to this run of this router begins.
+pub fn call_id_prefix() -> String {
+    format!("{:08x}", *PROCESS >> 32)
+}
+
 fn next_id() -> String {
-    static PROCESS: LazyLock<u64> =
-        LazyLock::new(|| std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
     static CALLS: AtomicU64 = AtomicU64::new(0);
     format!("{:016x}{:08x}", *PROCESS, CALLS.fetch_add(1, Relaxed))
 }
@@ -110,6 +116,11 @@ impl CallState {
     pub(crate) fn make_id_unguessable(&mut self) {
         if !is_unguessable(&self.id) {
             self.id = unguessable_id();
+            // 96 random bits remain. The simulation's ids must follow from its seed alone.
+            if !cfg!(test) {
+                let prefix = call_id_prefix();
+                self.id.replace_range(..prefix.len(), &prefix);
+            }
         }
     }
 }
@@ -222,6 +233,9 @@ impl Call {
             .as_ref()
             .and_then(|version| version.published.compiled().ok()?.promised_p95);
         let label = meter.record(outcome, took, promised_p95);
+        if let Some(skill) = &state.skill {
+            skill.counters.direct_traffic.count(outcome);
+        }
         let skill_id = state.skill.as_ref().map_or("", |skill| skill.id.as_str());
         let error = outcome.is_none_or(Result::is_err).then_some(label);
         skillway_telemetry::record_call(skill_id, error, took);

@@ -3,6 +3,7 @@
 pub mod canary_stats;
 pub mod latency;
 pub mod meter;
+pub mod traffic;
 pub mod usage;
 
 pub use latency::Latency;

@@ -21,10 +21,12 @@ const MAX_PINS: usize = 8;
 #[serde(default)]
 pub struct Record {
     pub callers: BTreeMap<String, Use>,
-    /// Every team that has ever called, up to the same limit.
+    /// Every team that has ever made a call that was not refused, up to the same limit.
     pub teams: std::collections::BTreeSet<String>,
     pub calls: u64,
     pub faults: u64,
+    /// Those of `calls` that the router refused, so that the skill never saw them.
+    pub refused: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -32,6 +34,8 @@ pub struct Record {
 pub struct Use {
     pub team: String,
     pub calls: u64,
+    /// All its calls were refused. It is a consumer, but has not used the skill.
+    pub is_only_refused: bool,
     /// When it last called with no version.
     pub unpinned_ms: i64,
     /// When it last reached each version by asking for it.
@@ -49,6 +53,10 @@ pub struct Usage {
 }
 
 impl Use {
+    fn by(team: &str) -> Self {
+        Self { team: team.into(), is_only_refused: true, ..Self::default() }
+    }
+
     fn last_ms(&self) -> i64 {
         self.pinned_ms.values().copied().fold(self.unpinned_ms, i64::max)
     }
@@ -58,13 +66,18 @@ impl Record {
     pub fn add(&mut self, local: &Self, now_ms: i64) {
         self.calls += local.calls;
         self.faults += local.faults;
+        self.refused += local.refused;
         let when = |ms: i64| if ms == JUST_NOW { now_ms } else { ms };
         // Also those with nothing counted, whose calls may be on their way to the registry.
         for (name, fresh) in &local.callers {
-            if self.teams.len() < MAX_CALLERS && name != crate::identity::ANONYMOUS {
+            if self.teams.len() < MAX_CALLERS
+                && name != crate::identity::ANONYMOUS
+                && !fresh.is_only_refused
+            {
                 self.teams.insert(fresh.team.clone());
             }
-            let known = self.callers.entry(name.clone()).or_default();
+            let known = self.callers.entry(name.clone()).or_insert_with(|| Use::by(&fresh.team));
+            known.is_only_refused &= fresh.is_only_refused;
             known.team = fresh.team.clone();
             known.calls += fresh.calls;
             known.unpinned_ms = known.unpinned_ms.max(when(fresh.unpinned_ms));
@@ -93,19 +106,34 @@ impl Usage {
             return;
         }
         let record = &mut *self.unshared.lock();
+        let is_refused = matches!(
+            error,
+            Some(
+                Code::InvalidParameters
+                    | Code::TooLarge
+                    | Code::RateLimited
+                    | Code::IdempotencyConflict
+                    | Code::SkillDisabled
+                    | Code::CallPending
+                    | Code::CallDenied
+            )
+        );
         record.calls += 1;
+        record.refused += u64::from(is_refused);
         record.faults +=
             u64::from(error.is_some_and(|code| code.is_outage() || *code == Code::OutcomeUnknown));
         let has_room = record.callers.len() < 2 * MAX_CALLERS;
         let known = match record.callers.get_mut(&caller.name) {
             Some(known) => known,
-            None if has_room => record
-                .callers
-                .entry(caller.name.clone())
-                .or_insert(Use { team: caller.team.clone(), ..Use::default() }),
+            None if has_room => {
+                record.callers.entry(caller.name.clone()).or_insert(Use::by(&caller.team))
+            }
             None => return,
         };
         known.calls += 1;
+        if !is_refused && std::mem::take(&mut known.is_only_refused) {
+            self.has_news.store(true, Relaxed);
+        }
         let at = match pinned {
             Some(version) => known.pinned_ms.entry(version.clone()).or_default(),
             None => &mut known.unpinned_ms,
@@ -128,6 +156,7 @@ impl Usage {
         record.callers.retain(|_, it| it.calls > 0 || !forgets_idle);
         record.calls = 0;
         record.faults = 0;
+        record.refused = 0;
         for it in record.callers.values_mut() {
             it.calls = 0;
             for at in

@@ -180,7 +180,8 @@ impl<'a> Chain<'a> {
         }
 
         let deadline = backup.deadline_within(self.deadline);
-        let outcome = self.pipeline.run_guarded(self.call, &request, &mut backup, deadline).await;
+        let outcome =
+            self.pipeline.run_indirectly(self.call, &request, &mut backup, deadline).await;
         // A replay means that another call has done the work there.
         let is_replay = outcome.as_ref().is_ok_and(|answer| answer.meta.replayed);
         let may_go_on = !is_replay && !self.call.effects_under(&step).may_have_written();

@@ -50,8 +50,9 @@ use run_to_end::RunToEnd;
 use skillway_callstore::{CallStore, Waiting};
 use skillway_proto::MAX_ARGUMENT_BYTES;
 use skillway_registry::Registry;
-use target::SkillRequest;
+use target::{SkillRequest, Target};
 use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::call::Call;
@@ -148,6 +149,21 @@ impl Pipeline {
         let deadline = target.deadline_of(call);
         call.prepare_to_be_stored(&target, deadline);
         self.run_guarded(call, &request, &mut target, deadline).await
+    }
+
+    /// Runs a flow's step or undo, or a fallback skill, and counts it as that skill's traffic.
+    async fn run_indirectly(
+        &self,
+        call: &Call,
+        request: &SkillRequest<'_>,
+        target: &mut Target,
+        deadline: Instant,
+    ) -> Outcome {
+        let outcome = self.run_guarded(call, request, target, deadline).await;
+        if !call.is_shadow() {
+            target.skill.counters.indirect_traffic.count(Some(&outcome));
+        }
+        outcome
     }
 
     pub fn count_against_rate_limit(&self, caller: &Caller) -> Result<(), Failure> {

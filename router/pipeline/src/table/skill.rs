@@ -13,6 +13,7 @@ use super::{Deployment, Published};
 use crate::config::{Overrides, Pattern};
 use crate::counters::Meter;
 use crate::counters::canary_stats::CanaryStats;
+use crate::counters::traffic::TrafficCounter;
 use crate::counters::usage::Usage;
 use crate::fleet::Replica;
 use crate::outcome::{Code, Failure};
@@ -57,6 +58,9 @@ pub struct SkillCounters {
     pub in_flight: AtomicU32,
     /// Calls that were refused before they had a version.
     pub meter: Meter,
+    /// Callers' own calls, and those that it got as a flow's step or another skill's fallback.
+    pub direct_traffic: TrafficCounter,
+    pub indirect_traffic: TrafficCounter,
     pub usage: Usage,
     pub canary_stats: CanaryStats,
 }
@@ -74,6 +78,8 @@ impl SkillCounters {
     pub(super) fn new() -> Self {
         Self {
             meter: Meter::new(),
+            direct_traffic: TrafficCounter::default(),
+            indirect_traffic: TrafficCounter::default(),
             usage: Usage::default(),
             canary_stats: CanaryStats::default(),
             retry_budget: TpsBudget::new(Duration::from_secs(10), 10, 0.2),

@@ -95,9 +95,11 @@ pub(crate) async fn show(
 ) -> Reply<DeploymentDetails> {
     let subject = viewer::visible_deployment(&shared, &caller, &name)?;
     let named = compare_with.to.as_deref().map(|text| subject.label_in(text)).transpose()?;
+    let (history, is_history_whole) = newest_events(&shared, &caller, &subject).await;
     Ok(Json(DeploymentDetails {
         report: report::full_report(&shared, caller.clone(), subject.clone()).await?,
-        history: newest_events(&shared, &caller, &subject).await?,
+        history,
+        is_history_whole,
         comparison: shared
             .off_the_call_path(move |shared| comparison(shared, &caller, &subject, named))
             .await?,

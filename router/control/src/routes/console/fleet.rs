@@ -1,21 +1,20 @@
 //! `GET /v1/fleet`: every skill's health and traffic, trouble first.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use skillway_pipeline::fleet::BreakerState;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::table::{Skill, SkillVersion, Table};
 use skillway_registry::OffSwitch;
 
-use crate::api::console::{Fleet, FleetSkill, FleetVersion, Page, Traffic};
+use crate::api::console::{Departure, Fleet, FleetRouter, FleetSkill, FleetVersion, Page, Traffic};
 use crate::api::status::{Condition, Trouble};
 use crate::catalog;
-use crate::live_traffic::Rates;
-use crate::observe::health;
+use crate::fleet_view::{Rates, RouterReport, Routers};
+use crate::health;
 use crate::refusal::Reply;
 use crate::releases::report;
 use crate::routes::extract::{App, Parameters, Who};
@@ -38,17 +37,27 @@ fn traffic(rates: &Rates) -> Traffic {
     Traffic {
         calls_per_second: rates.calls,
         faults_per_second: rates.faults,
+        fallbacks_per_second: rates.fallbacks,
+        degraded_per_second: rates.degraded,
         p95_ms: rates.latency.p95_ms(),
+        recent: rates.recent,
+        recent_indirect: rates.recent_indirect,
     }
 }
 
-fn describe_version(version: &Arc<SkillVersion>) -> FleetVersion {
-    let breakers = version.replicas.iter().map(|replica| replica.report().breaker);
+fn describe_version(version: &Arc<SkillVersion>, problems: &[Trouble]) -> FleetVersion {
+    let is_its_breaker = |it: &&Trouble| {
+        it.last_fault_ms.is_some()
+            && it.version == version.number
+            && it.build == version.build_label()
+    };
+    let instances_with_open_breakers: HashSet<_> =
+        problems.iter().filter(is_its_breaker).map(|it| &it.instance).collect();
     FleetVersion {
         version: version.number.clone(),
         build: version.build_label(),
         instances: version.replicas.len(),
-        breakers_open: breakers.filter(|breaker| *breaker != BreakerState::Closed).count(),
+        breakers_open: instances_with_open_breakers.len(),
         flow: version.published.is_flow,
     }
 }
@@ -75,12 +84,12 @@ fn describe(row: Row, caller: &Caller) -> FleetSkill {
         id: row.id,
         published: skill.is_some(),
         state: row.state,
-        problems: row.problems.into_iter().take(MAX_PROBLEMS).collect(),
         versions: skill
             .iter()
             .flat_map(|skill| skill.current_versions())
-            .map(describe_version)
+            .map(|version| describe_version(version, &row.problems))
             .collect(),
+        problems: row.problems.into_iter().take(MAX_PROBLEMS).collect(),
         rollout: row.skill.as_ref().map(report::of_skill),
         qos: stable.map(|it| it.published.document()["qos"].clone()).unwrap_or_default(),
         traffic: traffic(&row.rates),
@@ -88,14 +97,13 @@ fn describe(row: Row, caller: &Caller) -> FleetSkill {
     }
 }
 
-fn rows(
-    shared: &RouterState,
-    table: &Table,
-    caller: &Caller,
-    mut rates: BTreeMap<String, Rates>,
-) -> Vec<Row> {
-    let mut unwell: HashMap<_, _> =
-        health::unwell(table).into_iter().map(|it| (it.id.clone(), it)).collect();
+fn rows(shared: &RouterState, table: &Table, caller: &Caller, routers: &Routers) -> Vec<Row> {
+    let mut rates = routers.rates();
+    let mut unwell: HashMap<_, _> = routers
+        .unwell(&shared.fleet_view, table)
+        .into_iter()
+        .map(|it| (it.id.clone(), it))
+        .collect();
     let published = table.each().filter(|skill| catalog::may_see(shared, caller, skill));
     let unpublished =
         table.refused.keys().filter(|id| caller.admin && table.find(id.as_str()).is_none());
@@ -112,27 +120,76 @@ fn rows(
     published.map(|skill| &skill.id).chain(unpublished).map(ToString::to_string).map(row).collect()
 }
 
+/// A router of the first release reports no total.
+fn total_of(report: &RouterReport) -> Rates {
+    report.total.clone().unwrap_or_else(|| sum(report.skills.values()))
+}
+
+fn sum<'a>(all: impl Iterator<Item = &'a Rates>) -> Rates {
+    let mut sum = Rates::default();
+    all.for_each(|rates| sum.add(rates));
+    sum
+}
+
+/// For an admin, every call counts once. Anyone else gets the sum of the skills that it may see.
+fn total_traffic(routers: &Routers, rows: &[Row], caller: &Caller) -> Traffic {
+    if caller.admin {
+        traffic(&sum(Vec::from_iter(routers.fresh().map(total_of)).iter()))
+    } else {
+        traffic(&sum(rows.iter().map(|row| &row.rates)))
+    }
+}
+
+fn router_list(routers: &Routers) -> Vec<FleetRouter> {
+    let describe = |(id, report): (&String, &RouterReport)| {
+        let identity = Some(&report.identity).filter(|it| !it.version.is_empty());
+        FleetRouter {
+            name: report.identity.name.clone(),
+            is_this_one: routers.is_own(id),
+            console_url: identity.map(|it| it.console_url.clone()),
+            version: identity.map(|it| it.version.clone()),
+            started_ms: identity.map(|it| it.started_ms),
+            traffic: report.is_fresh().then(|| traffic(&total_of(report))),
+        }
+    };
+    let mut list = Vec::from_iter(routers.reports.iter().map(describe));
+    list.sort_by(|a, b| a.name.cmp(&b.name));
+    list
+}
+
+fn departures(shared: &RouterState, rows: &[Row], caller: &Caller) -> Vec<Departure> {
+    let mut departures = shared.fleet_view.departures();
+    if !caller.admin {
+        let visible: HashSet<&String> = rows.iter().map(|row| &row.id).collect();
+        departures.iter_mut().for_each(|it| it.skills.retain(|id| visible.contains(id)));
+        departures.retain(|it| !it.skills.is_empty());
+    }
+    departures
+}
+
 pub(crate) async fn list(
     State(shared): App,
     Extension(caller): Who,
     Parameters(page): Parameters<Page>,
 ) -> Reply<Fleet> {
-    let (rates, routers) = shared.live_traffic.take().await;
+    let routers = Routers::watch(&shared.fleet_view).await;
     let list = move |shared: &RouterState| {
         let table = shared.pipeline.routing.table.load_full();
-        let mut rows = rows(shared, &table, &caller, rates);
-        let mut all_rates = Rates::default();
-        for row in &rows {
-            all_rates.add(&row.rates);
-        }
+        let mut rows = rows(shared, &table, &caller, &routers);
+        let reporting = routers.fresh().count();
+        let visible =
+            table.all().filter(|skill| caller.admin || catalog::may_see(shared, &caller, skill));
         let count = |state| rows.iter().filter(|row| row.state == state).count();
         let summary = Fleet {
             registry: status::of_registry(shared),
             config_error: shared.settings.error.lock().clone().filter(|_| caller.admin),
-            routers,
-            instances: health::count_instances(&table),
+            routers: reporting,
+            silent_routers: routers.reports.len() - reporting,
+            router_list: if caller.admin { router_list(&routers) } else { Vec::new() },
+            instances: health::count_instances(visible),
+            departures: departures(shared, &rows, &caller),
             total: rows.len(),
-            traffic: traffic(&all_rates),
+            traffic: total_traffic(&routers, &rows, &caller),
             down: count(Condition::Down),
             degraded: count(Condition::Degraded),
             warning: count(Condition::Warning),
@@ -146,8 +203,8 @@ pub(crate) async fn list(
             (
                 Reverse(row.is_disabled()),
                 row.state,
-                Reverse(row.rates.faults > 0.0),
-                Reverse(row.rates.calls > 0.0),
+                Reverse(row.rates.recent.faults + row.rates.recent.fallbacks > 0),
+                Reverse(row.rates.recent.calls > 0),
                 row.id.clone(),
             )
         });

@@ -12,8 +12,9 @@ use skillway_contracts::diff::sample_arguments;
 use skillway_contracts::{Contract, SkillId};
 use skillway_pipeline::identity::{Caller, is_a_name};
 use skillway_pipeline::outcome::Failure;
+use skillway_pipeline::table::Skill;
 
-use crate::api::console::Page;
+use crate::api::console::{Page, has_words};
 use crate::api::market::{
     Author, AuthorList, AuthoredSkill, Card, Listing, MarketAction, MarketList, NewSubmission,
 };
@@ -75,12 +76,46 @@ fn stable_contract(shared: &RouterState, id: &str) -> Option<Value> {
     Some(skill.stable_version()?.published.document())
 }
 
+fn is_published(skill: &Skill, digest: &str) -> bool {
+    skill.versions.iter().any(|version| version.published.stored.digest == digest)
+}
+
+/// A stored entry as it counts now. What was submitted before any worker had that id is left out if the skill
+/// that has come is another, since its author would get the credit for someone else's work.
+fn as_it_counts(shared: &RouterState, id: &str, stored: Option<Entry>) -> Entry {
+    let mut entry = stored.unwrap_or_default();
+    if let Some(skill) = shared.pipeline.skill(id) {
+        let is_related = entry
+            .listing
+            .iter()
+            .chain(&entry.submission)
+            .any(|it| !it.was_unserved || is_published(&skill, &it.digest));
+        if !is_related {
+            entry.listing = None;
+            entry.submission = None;
+        }
+    }
+    entry.without_own_credit()
+}
+
+async fn all_entries(shared: &RouterState) -> Result<BTreeMap<String, Entry>, Refusal> {
+    let stored = market::entries(&shared.registry).all().await?;
+    let counted =
+        |(id, entry): (String, Entry)| (id.clone(), as_it_counts(shared, &id, Some(entry)));
+    Ok(stored.into_iter().map(counted).collect())
+}
+
 async fn card(shared: &RouterState, id: &str, entry: &Entry) -> Result<Card, Refusal> {
     let usage = usage_of(shared, id).await?;
     let served = stable_contract(shared, id);
     let shown = entry.listing.as_ref().or(entry.submission.as_ref().filter(|_| served.is_none()));
     let in_contract = |key: &str| served.as_ref()?[key].as_str().map(String::from);
     let served_version = in_contract("version").and_then(|text| version_in(&text).ok());
+    let stable_digest = shared
+        .pipeline
+        .skill(id)
+        .and_then(|skill| Some(skill.stable_version()?.published.stored.digest.clone()));
+    let calls = usage.calls.saturating_sub(usage.refused);
     Ok(Card {
         id: id.into(),
         name: shown.map_or(id, |it| &it.name).into(),
@@ -88,12 +123,16 @@ async fn card(shared: &RouterState, id: &str, entry: &Entry) -> Result<Card, Ref
         version: served_version.or(shown.map(|it| it.version.clone())),
         author: entry.author().map(String::from),
         listed: entry.listing.is_some(),
+        reviewed: entry
+            .listing
+            .as_ref()
+            .is_some_and(|it| stable_digest.is_none_or(|digest| digest == it.digest)),
         in_review: entry.is_in_review(),
         served: served.is_some(),
         teams: usage.teams.len(),
         next_milestone: market::next_milestone(usage.teams.len()),
-        calls: usage.calls,
-        failure_rate: (usage.calls > 0).then(|| usage.faults as f64 / usage.calls as f64),
+        calls,
+        failure_rate: (calls > 0).then(|| usage.faults as f64 / calls as f64),
         rating: entry.average(),
         rating_count: entry.ratings.len(),
     })
@@ -109,7 +148,9 @@ fn matching_ids(
 ) -> IndexSet<String> {
     let is_found = |id: &str, entry: &Entry| {
         let mut submissions = entry.listing.iter().chain(&entry.submission);
-        submissions.any(|it| page.finds(id) || page.finds(&it.name) || page.finds(&it.description))
+        page.id.as_ref().is_none_or(|only| only == id)
+            && submissions
+                .any(|it| has_words(&format!("{id} {} {}", it.name, it.description), &page.q))
     };
     let mut submitted: Vec<_> = entries
         .iter()
@@ -139,7 +180,7 @@ pub(crate) async fn list(
     Extension(caller): Who,
     Parameters(page): Parameters<Page>,
 ) -> Reply<MarketList> {
-    let mut entries = market::entries(&shared.registry).all().await?;
+    let mut entries = all_entries(&shared).await?;
     let question = match page.q.trim() {
         "" => None,
         words => Some(shared.search_index.question(words.into()).await),
@@ -157,17 +198,44 @@ pub(crate) async fn list(
 
 async fn contract_of(
     shared: &RouterState,
-    submission: Option<&Submission>,
+    digest: Option<&String>,
 ) -> Result<Option<Value>, Refusal> {
-    let Some(submission) = submission else { return Ok(None) };
-    Ok(market::contracts(&shared.registry).get(&submission.digest).await?.map(|it| it.contract))
+    let Some(digest) = digest else { return Ok(None) };
+    Ok(market::contracts(&shared.registry).get(digest).await?.map(|it| it.contract))
 }
 
-async fn listing(shared: &Arc<RouterState>, id: &SkillId, entry: Entry) -> Reply<Listing> {
-    let submitted_contract = contract_of(shared, entry.submission.as_ref()).await?;
+fn digests_of(entry: Option<&Entry>) -> Vec<String> {
+    let submissions =
+        entry.into_iter().flat_map(|entry| entry.listing.iter().chain(&entry.submission));
+    submissions.map(|it| it.digest.clone()).collect()
+}
+
+async fn forget_unused_contracts(
+    shared: &RouterState,
+    before: &[String],
+    entry: &Entry,
+) -> Result<(), Refusal> {
+    let in_use = digests_of(Some(entry));
+    let unused = before
+        .iter()
+        .filter(|digest| !in_use.contains(digest))
+        .map(|digest| (digest.clone(), None));
+    Ok(market::contracts(&shared.registry).put_many(Vec::from_iter(unused)).await?)
+}
+
+/// `withdrawn` names a contract to show if there is no other.
+async fn listing(
+    shared: &Arc<RouterState>,
+    id: &SkillId,
+    entry: Entry,
+    withdrawn: Option<&String>,
+) -> Reply<Listing> {
+    let submitted_contract =
+        contract_of(shared, entry.submission.as_ref().map(|it| &it.digest)).await?;
     let contract = stable_contract(shared, id.as_str())
-        .or(contract_of(shared, entry.listing.as_ref()).await?)
+        .or(contract_of(shared, entry.listing.as_ref().map(|it| &it.digest)).await?)
         .or(submitted_contract.clone())
+        .or(contract_of(shared, withdrawn).await?)
         .ok_or_else(|| Refusal::not_found(format!("there is no skill {id}"), ""))?;
     let sampled = contract.clone();
     let sample = move |_: &RouterState| sample_arguments(&Contract::from_value(sampled).ok()?);
@@ -188,7 +256,7 @@ pub(crate) async fn show(
 ) -> Reply<Listing> {
     let id = id_for(&shared, &caller, &name)?;
     let entry = market::entries(&shared.registry).get(id.as_str()).await?;
-    listing(&shared, &id, entry.unwrap_or_default()).await
+    listing(&shared, &id, as_it_counts(&shared, id.as_str(), entry), None).await
 }
 
 pub(crate) async fn act(
@@ -200,16 +268,23 @@ pub(crate) async fn act(
     let id = id_for(&shared, &caller, &name)?;
     let by = signature(&caller, request.r#as.clone())?;
     let served = || shared.pipeline.find(&caller, id.as_str());
+    let mut digests_before = Vec::new();
     let change = |stored: Option<Entry>| -> Result<Entry, Refusal> {
+        digests_before = digests_of(stored.as_ref());
         if stored.is_none() {
             served()?;
         }
-        let mut entry = stored.unwrap_or_default();
+        let mut entry = as_it_counts(&shared, id.as_str(), stored);
         match action.as_str() {
             "rate" => entry.rate(&by, request.stars, &request.note)?,
             "review" => {
-                entry.review(&by, request.digest.as_deref(), request.approve, &request.note)?
+                let has_read = |it: &Submission| {
+                    request.digest.as_ref().is_none_or(|digest| *digest == it.digest)
+                        && request.submitted.is_none_or(|time| time == it.time)
+                };
+                entry.review(&by, has_read, request.approve, &request.note)?
             }
+            "withdraw" => _ = entry.withdraw(&by, caller.admin)?,
             "report-drift" => {
                 let version = version_in(&request.version)?;
                 served()?.exact_version(&version)?;
@@ -223,7 +298,7 @@ pub(crate) async fn act(
             }
             _ => {
                 return Err(bad_request(
-                    "the actions are rate, review, report-drift and confirm-fix",
+                    "the actions are rate, review, withdraw, report-drift and confirm-fix",
                 )
                 .into());
             }
@@ -231,7 +306,10 @@ pub(crate) async fn act(
         Ok(entry)
     };
     let entry = market::entries(&shared.registry).update(id.as_str(), change).await?;
-    listing(&shared, &id, entry).await
+    // A skill that nobody serves is known only by its contract, so the answer is made first.
+    let shown = listing(&shared, &id, entry.clone(), digests_before.first()).await;
+    forget_unused_contracts(&shared, &digests_before, &entry).await?;
+    shown
 }
 
 pub(crate) async fn submit(
@@ -250,34 +328,42 @@ pub(crate) async fn submit(
     if !may_see(&shared, &caller, id) {
         return Err(caller.denied(format_args!("submit {id}")).into());
     }
-    let submission =
+    let mut submission =
         Submission::new(&name, &description, &author, &contract, &report).map_err(bad_request)?;
+    let served = shared.pipeline.skill(id.as_str());
+    submission.was_unserved = served.is_none();
     let contracts = market::contracts(&shared.registry);
     if contracts.count().await? >= MAX_SUBMITTED {
         return Err(
             bad_request(format!("the marketplace holds its {MAX_SUBMITTED} contracts")).into()
         );
     }
-    let mut replaced = None;
+    let mut digests_before = Vec::new();
     let change = |stored: Option<Entry>| -> Result<Entry, Refusal> {
-        let mut entry = stored.unwrap_or_default();
-        replaced = entry.submission.as_ref().map(|it| it.digest.clone());
+        digests_before = digests_of(stored.as_ref());
+        let mut entry = as_it_counts(&shared, id.as_str(), stored);
+        // Its listed author may submit the next version before any worker has it.
+        let is_unrelated =
+            served.as_ref().is_some_and(|skill| !is_published(skill, contract.digest()));
+        if is_unrelated && entry.author() != Some(&author) {
+            let detail = format!(
+                "{id} is served, but with another contract than this; submit one of its versions, or choose another name"
+            );
+            return Err(Refusal::not_now(detail));
+        }
         entry.submit(submission.clone(), caller.admin)?;
-        Ok(entry)
+        Ok(entry.without_own_credit())
     };
     let entry = market::entries(&shared.registry).update(id.as_str(), change).await?;
-    let is_unused = |digest: &String| entry.listing.as_ref().is_none_or(|it| it.digest != *digest);
-    if let Some(digest) = replaced.filter(is_unused) {
-        contracts.put(&digest, None).await?;
-    }
+    forget_unused_contracts(&shared, &digests_before, &entry).await?;
     contracts.put(contract.digest(), Some(&Submitted { contract: contract.to_value() })).await?;
-    listing(&shared, id, entry).await
+    listing(&shared, id, entry, None).await
 }
 
 /// Points are worked out from what is stored, and teams are never forgotten, so none is ever lost.
 pub(crate) async fn authors(State(shared): App, Extension(caller): Who) -> Reply<AuthorList> {
     let mut by_name = BTreeMap::<String, Author>::new();
-    for (id, entry) in market::entries(&shared.registry).all().await? {
+    for (id, entry) in all_entries(&shared).await? {
         if let Some(name) = entry.author() {
             let teams = usage_of(&shared, &id).await?.teams.len();
             let points = market::points_for(teams);

@@ -14,7 +14,8 @@ use crate::api::console::{
     ReleaseVersion, UnderReview,
 };
 use crate::catalog;
-use crate::refusal::{Refusal, Reply};
+use crate::refusal::Reply;
+use crate::registry_reads::unless_away;
 use crate::releases::report;
 use crate::releases::subject::Subject;
 use crate::releases::viewer::Viewer;
@@ -45,15 +46,17 @@ pub(super) fn under_review(release: &Release, caller: &Caller) -> Vec<UnderRevie
     reviews.collect()
 }
 
-/// Newest first.
+/// Newest first, and whether those are all. While the registry is away, only the last one is known.
 pub(super) async fn newest_events(
     shared: &RouterState,
     caller: &Caller,
     subject: &Subject,
-) -> Result<Vec<Event>, Refusal> {
-    let events = shared.registry.history(&subject.id).await?;
+) -> (Vec<Event>, bool) {
+    let stored = unless_away(&shared.pipeline, shared.registry.history(&subject.id)).await;
+    let is_whole = stored.is_some();
+    let events = stored.unwrap_or_else(|| Vec::from_iter(subject.release.last_event.clone()));
     let viewer = Viewer::of(shared, caller, subject);
-    Ok(events.into_iter().rev().take(MAX_EVENTS).map(|event| viewer.event(event)).collect())
+    (events.into_iter().rev().take(MAX_EVENTS).map(|event| viewer.event(event)).collect(), is_whole)
 }
 
 /// Stable against what is `named`, on trial, under review or `newest`, or else the last promotion.
@@ -64,7 +67,8 @@ pub(super) fn pair_to_compare(
 ) -> Option<(Label, Label)> {
     let release = &subject.release;
     let on_trial = release.canary.as_ref().or(release.shadow.as_ref()).map(|it| &it.version);
-    let candidate = named.or(on_trial.or(release.reviews.keys().next()).or(newest).cloned());
+    let candidate =
+        named.or(on_trial.or(release.held()).or(release.reviews.keys().next()).or(newest).cloned());
     match candidate.filter(|to| *to != subject.stable()) {
         Some(to) => Some((subject.stable(), to)),
         None => Some((release.previous.clone()?, subject.stable())),
@@ -126,10 +130,12 @@ pub(crate) async fn show(
     let skill = catalog::visible(&shared, &caller, &id)?;
     let subject = Subject::skill(&skill);
     let named = compare_with.to.as_deref().map(|text| subject.label_in(text)).transpose()?;
+    let (history, is_history_whole) = newest_events(&shared, &caller, &subject).await;
     Ok(Json(ReleaseDetails {
         report: report::full_report_of_skill(&shared, caller.clone(), &skill).await?,
         versions: versions(&skill),
-        history: newest_events(&shared, &caller, &subject).await?,
+        history,
+        is_history_whole,
         comparison: shared.off_the_call_path(move |_| comparison(&subject, named)).await?,
     }))
 }

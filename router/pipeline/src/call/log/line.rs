@@ -9,7 +9,7 @@ use skillway_contracts::text::clip;
 
 use crate::call::Call;
 use crate::effects::AttemptRecord;
-use crate::outcome::{Decision, Executed, Outcome, Path, PendingState};
+use crate::outcome::{Code, Decision, Executed, Outcome, Path, PendingState};
 use crate::table::Skill;
 
 pub(super) const FORMAT: u32 = 1;
@@ -64,6 +64,12 @@ pub(super) struct Line {
     error: Option<String>,
     detail: Option<String>,
     executed: Option<Executed>,
+    /// It met a limit, or a store that was away.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    overloaded: bool,
+    /// Its caller's own timeout left the skill too little time.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    cut_short: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<PendingState>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -159,6 +165,13 @@ impl Line {
                 line.error = Some(failure.error.name().into());
                 line.detail = Some(failure.detail.clone());
                 line.executed = Some(failure.executed);
+                line.overloaded = failure.is_overload;
+                line.cut_short = call.options.timeout.is_some()
+                    && (failure.error == Code::Timeout || failure.error == Code::OutcomeUnknown)
+                    && line
+                        .attempts
+                        .iter()
+                        .all(|it| it.was_cut_short || it.outcome == "ok" || !it.counted);
                 line.state = failure.state;
                 line.undone_steps.clone_from(&failure.undone_steps);
                 line.failed_undo.clone_from(&failure.failed_undo);

@@ -42,6 +42,8 @@ struct State {
     breaker: Breaker,
     load: Load,
     last_fault: Option<Fault>,
+    last_fault_at: Option<Instant>,
+    last_answer_at: Option<Instant>,
 }
 
 impl State {
@@ -69,6 +71,9 @@ pub struct Report {
     pub capabilities: Option<Vec<String>>,
     pub breaker: BreakerState,
     pub last_fault: String,
+    /// How long ago an attempt on it last ended in a fault, and in a proper answer.
+    pub last_fault_age_ms: Option<u64>,
+    pub last_answer_age_ms: Option<u64>,
     pub registered: bool,
     pub in_flight: u32,
     pub latency_ms: Option<f64>,
@@ -119,6 +124,8 @@ impl Replica {
             breaker: Breaker::new(breaker, now),
             load: Load::new(now),
             last_fault: None,
+            last_fault_at: None,
+            last_answer_at: None,
         };
         let replica = Arc::new(Self {
             instance,
@@ -332,6 +339,7 @@ impl Replica {
             Some(trouble) => (Status::Unavailable, trouble),
             None => (state.health.status, state.health.reason.clone()),
         };
+        let age_ms = |at: Instant| at.elapsed().as_millis() as u64;
         Report {
             address: self.instance.address.clone(),
             status,
@@ -339,6 +347,8 @@ impl Replica {
             capabilities: (status == Status::Degraded).then(|| state.health.capabilities.clone()),
             breaker: state.breaker.state(),
             last_fault: state.last_fault(),
+            last_fault_age_ms: state.last_fault_at.map(age_ms),
+            last_answer_age_ms: state.last_answer_at.map(age_ms),
             registered: !state.lapsed,
             in_flight: state.load.in_flight,
             latency_ms: state.load.latency.map(|seconds| (seconds * 1e4).round() / 10.0),
@@ -405,6 +415,11 @@ impl Drop for Permit {
         };
         if let Some(succeeded) = succeeded {
             state.load.record_health(!succeeded);
+            if succeeded {
+                state.last_answer_at = Some(now);
+            } else {
+                state.last_fault_at = Some(now);
+            }
         }
         let moved = state.breaker.settle(self.pass, succeeded, now);
         if moved == Some(BreakerState::Closed) {

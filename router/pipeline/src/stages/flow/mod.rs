@@ -159,7 +159,8 @@ impl<'a> FlowRun<'a> {
         let mut target = self.pipeline.resolve(self.call, &request)?;
         let deadline = target.deadline_within(self.deadline);
         let is_inner_flow = target.is_flow();
-        let answer = self.pipeline.run_guarded(self.call, &request, &mut target, deadline).await?;
+        let answer =
+            self.pipeline.run_indirectly(self.call, &request, &mut target, deadline).await?;
 
         let result: Box<RawValue> = serde_json::from_slice(&answer.result).unwrap_or_default();
         let progress = &mut self.call.state().flow;

@@ -140,7 +140,8 @@ impl<'a> FlowRun<'a> {
         let mut target = self.pipeline.resolve(self.call, &request)?;
         self.pipeline.mark_keys_as_undone(self.call, &step_path).await;
         let deadline = Instant::now() + target.compiled.timeout;
-        let answer = self.pipeline.run_guarded(self.call, &request, &mut target, deadline).await?;
+        let answer =
+            self.pipeline.run_indirectly(self.call, &request, &mut target, deadline).await?;
         if answer.meta.replayed {
             let detail =
                 format!("it did not run, since call {} had used its key", answer.meta.call_id);

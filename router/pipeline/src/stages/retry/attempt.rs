@@ -98,6 +98,7 @@ impl RetryLoop<'_> {
             outcome: "cancelled",
             detail: String::new(),
             counted: false,
+            was_cut_short: false,
             start_ms: self.call.elapsed_ms(),
             duration_ms: None,
             action,
@@ -119,6 +120,7 @@ impl RetryLoop<'_> {
         let took_ms = self.call.elapsed_ms() - record.start_ms;
         record.action.execution = finding.execution;
         record.outcome = finding.label;
+        record.was_cut_short = matches!(finding.verdict, crate::fleet::Verdict::Abandoned);
         record.detail = std::mem::take(&mut finding.detail);
         record.counted =
             !matches!(finding.ending, Ending::Skipped { .. }) && finding.label != "not_sent";

@@ -1,18 +1,24 @@
 //! What the marketplace keeps about one skill, and the rules for changing it.
 
+mod submission;
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use skillway_contracts::text::clip;
-use skillway_contracts::{Contract, Version};
+use skillway_contracts::Version;
+use skillway_contracts::text::clip_characters;
 use skillway_registry::{Registry, Shelf};
+use submission::Review;
+pub(crate) use submission::Submission;
 
 const MAX_RATINGS: usize = 1000;
 const MAX_REPORTS: usize = 100;
-const MAX_NOTE_BYTES: usize = 500;
+const MAX_NOTE_CHARACTERS: usize = 500;
+/// Of all comments on one skill, so that its record stays within what etcd takes.
+const MAX_COMMENT_BYTES: usize = 700 << 10;
 /// Teams, and the points that the author earns when that many have adopted the skill.
 const MILESTONES: [(usize, u64); 3] = [(10, 10), (50, 50), (100, 100)];
 pub(crate) const GUARDIAN_POINTS: u64 = 20;
@@ -34,31 +40,6 @@ pub struct Entry {
     /// By caller.
     pub ratings: BTreeMap<String, Rating>,
     pub drift_reports: Vec<DriftReport>,
-}
-
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Submission {
-    pub name: String,
-    pub description: String,
-    pub author: String,
-    #[schemars(with = "String")]
-    pub time: Timestamp,
-    pub version: Version,
-    pub digest: String,
-    /// Whether its report passed, and its count of checks.
-    pub tests_pass: bool,
-    pub checks: usize,
-    pub review: Option<Review>,
-}
-
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "SubmissionReview")]
-pub struct Review {
-    by: String,
-    approved: bool,
-    note: String,
-    #[schemars(with = "String")]
-    time: Timestamp,
 }
 
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
@@ -103,56 +84,6 @@ pub(crate) fn next_milestone(teams: usize) -> Option<usize> {
     MILESTONES.iter().map(|(needed, _)| *needed).find(|needed| teams < *needed)
 }
 
-impl Submission {
-    /// `report` is what `skillway test --json` wrote.
-    pub(crate) fn new(
-        name: &str,
-        description: &str,
-        author: &str,
-        contract: &Contract,
-        report: &Value,
-    ) -> Result<Self, String> {
-        if !(1..=100).contains(&name.trim().len())
-            || !(1..=2000).contains(&description.trim().len())
-        {
-            return Err(
-                "a submission needs a name of up to 100 bytes, and a description of up to 2000"
-                    .into(),
-            );
-        }
-        let subjects = report["subjects"]
-            .as_array()
-            .filter(|_| report["tool"] == "test")
-            .ok_or("report must be the JSON that skillway test writes")?;
-        let tested = subjects.iter().find(|it| it["digest"] == contract.digest());
-        let tested = tested.ok_or_else(|| {
-            format!(
-                "the report does not cover {} {} as it is submitted",
-                contract.id(),
-                contract.version()
-            )
-        })?;
-        let outcomes: Vec<&Value> = tested["checks"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|check| &check["outcome"])
-            .collect();
-        Ok(Self {
-            name: name.trim().into(),
-            description: description.trim().into(),
-            author: author.into(),
-            time: Timestamp::now(),
-            version: contract.version().clone(),
-            digest: contract.digest().into(),
-            tests_pass: outcomes.iter().any(|it| *it == "passed")
-                && outcomes.iter().all(|it| *it != "failed"),
-            checks: outcomes.len(),
-            review: None,
-        })
-    }
-}
-
 impl Entry {
     /// Whoever was first listed for it.
     pub(crate) fn author(&self) -> Option<&str> {
@@ -163,10 +94,23 @@ impl Entry {
         self.submission.as_ref().is_some_and(|it| it.review.is_none())
     }
 
+    /// Whoever has it listed, or else has submitted it, however its review went.
+    pub(crate) fn owner(&self) -> Option<&str> {
+        self.listing.as_ref().or(self.submission.as_ref()).map(|it| it.author.as_str())
+    }
+
+    /// Drops its owner's own ratings and reports, which may date from before it was submitted.
+    pub(crate) fn without_own_credit(mut self) -> Self {
+        if let Some(owner) = self.owner().map(String::from) {
+            self.ratings.remove(&owner);
+            self.drift_reports.retain(|report| report.by != owner);
+        }
+        self
+    }
+
     pub(crate) fn average(&self) -> Option<f64> {
         let sum: f64 = self.ratings.values().map(|rating| f64::from(rating.stars)).sum();
-        (!self.ratings.is_empty())
-            .then(|| (sum / self.ratings.len() as f64 * 100.0).round() / 100.0)
+        (!self.ratings.is_empty()).then(|| sum / self.ratings.len() as f64)
     }
 
     pub(crate) fn submit(
@@ -174,37 +118,45 @@ impl Entry {
         submission: Submission,
         is_admin: bool,
     ) -> Result<(), Objection> {
-        let waiting = self
-            .submission
-            .as_ref()
-            .filter(|it| it.review.is_none() && it.tests_pass)
-            .map(|it| it.author.as_str());
         unless(
-            is_admin || self.author().or(waiting).is_none_or(|author| author == submission.author),
-            "someone else has submitted this skill",
+            is_admin || self.owner().is_none_or(|owner| owner == submission.author),
+            "someone else has submitted this skill; they or an admin can withdraw it",
         )?;
         self.submission = Some(submission);
         Ok(())
     }
 
-    /// `digest` names the contract that the reviewer has read.
+    /// Takes back what waits or was turned down, or else the listing. Returns it.
+    pub(crate) fn withdraw(&mut self, by: &str, is_admin: bool) -> Result<Submission, Objection> {
+        unless(
+            is_admin || self.owner() == Some(by),
+            "only its author or an admin can withdraw it",
+        )?;
+        self.submission
+            .take()
+            .or_else(|| self.listing.take())
+            .ok_or_else(|| Objection("nothing has been submitted".into()))
+    }
+
+    /// `has_read` says whether the submission is the one that the reviewer has read.
     pub(crate) fn review(
         &mut self,
         by: &str,
-        digest: Option<&str>,
+        has_read: impl Fn(&Submission) -> bool,
         approved: bool,
         note: &str,
     ) -> Result<(), Objection> {
+        let is_owner = self.owner() == Some(by);
         let submission = self
             .submission
             .as_mut()
             .filter(|it| it.review.is_none())
             .ok_or_else(|| Objection("no submission is waiting for a review".into()))?;
+        unless(has_read(submission), "the submission has changed; look at it again")?;
         unless(
-            digest.is_none_or(|digest| digest == submission.digest),
-            "the submission has changed; look at it again",
+            submission.author != by && !is_owner,
+            "the review must be by someone other than the author",
         )?;
-        unless(submission.author != by, "the review must be by someone other than the author")?;
         unless(
             submission.tests_pass || !approved,
             "its tests do not pass, so it cannot be listed",
@@ -212,7 +164,7 @@ impl Entry {
         submission.review = Some(Review {
             by: by.into(),
             approved,
-            note: clip(note, MAX_NOTE_BYTES).into(),
+            note: clip_characters(note, MAX_NOTE_CHARACTERS).into(),
             time: Timestamp::now(),
         });
         if let Some(listing) = self.submission.take_if(|_| approved) {
@@ -227,14 +179,23 @@ impl Entry {
     /// A caller's later rating replaces its earlier one.
     pub(crate) fn rate(&mut self, by: &str, stars: u8, comment: &str) -> Result<(), Objection> {
         unless((1..=5).contains(&stars), "stars must be from 1 to 5")?;
-        unless(self.author() != Some(by), "authors do not rate their own skills")?;
+        unless(self.owner() != Some(by), "authors do not rate their own skills")?;
         unless(
-            self.ratings.len() < MAX_RATINGS || self.ratings.contains_key(by),
+            self.ratings.contains_key(by) || self.ratings.len() < MAX_RATINGS,
             "this skill has as many ratings as can be kept",
+        )?;
+        let comment_bytes: usize = self.ratings.values().map(|rating| rating.comment.len()).sum();
+        unless(
+            comment.is_empty() || comment_bytes < MAX_COMMENT_BYTES,
+            "this skill has as many comments as can be kept",
         )?;
         self.ratings.insert(
             by.into(),
-            Rating { stars, comment: clip(comment, MAX_NOTE_BYTES).into(), time: Timestamp::now() },
+            Rating {
+                stars,
+                comment: clip_characters(comment, MAX_NOTE_CHARACTERS).into(),
+                time: Timestamp::now(),
+            },
         );
         Ok(())
     }
@@ -246,7 +207,7 @@ impl Entry {
         note: &str,
     ) -> Result<(), Objection> {
         unless(!note.trim().is_empty(), "say what broke")?;
-        unless(self.author() != Some(by), "authors earn no credit for reporting their own skills")?;
+        unless(self.owner() != Some(by), "authors earn no credit for reporting their own skills")?;
         unless(
             self.drift_reports.iter().all(|it| (it.by.as_str(), &it.version) != (by, version)),
             "you have reported this version already",
@@ -258,7 +219,7 @@ impl Entry {
         let report = DriftReport {
             by: by.into(),
             version: version.clone(),
-            note: clip(note, MAX_NOTE_BYTES).into(),
+            note: clip_characters(note, MAX_NOTE_CHARACTERS).into(),
             time: Timestamp::now(),
             fixed_by: None,
         };

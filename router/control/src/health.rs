@@ -1,8 +1,10 @@
 //! Which skills are unwell, and why.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use skillway_contracts::SkillId;
+use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::fleet::{BreakerState, Replica};
 use skillway_pipeline::table::{RefusedOffer, Skill, SkillVersion, Table};
 use skillway_registry::Status;
@@ -11,30 +13,22 @@ use crate::api::status::{Condition, Trouble, Unwell};
 
 fn refusals<'a>(table: &'a Table, id: &SkillId) -> impl Iterator<Item = Trouble> + 'a {
     table.refused.get(id).into_iter().flatten().cloned().map(|refused| Trouble {
-        version: refused.version,
         build: refused.build.map(|build| build.id),
         instance: Some(refused.address),
-        reason: refused.reason,
+        ..Trouble::new(refused.version, refused.reason)
     })
 }
 
 fn trouble_with(version: &SkillVersion, reason: String) -> Trouble {
-    Trouble {
-        version: version.number.clone(),
-        build: version.build_label(),
-        instance: None,
-        reason,
-    }
+    Trouble { build: version.build_label(), ..Trouble::new(version.number.clone(), reason) }
 }
 
 /// Where calls do not go as the release says.
 fn release_problems(skill: &Skill) -> Vec<Trouble> {
     let stable = skill.stable_version();
     let with_stable = |reason: String| Trouble {
-        version: skill.stable().clone(),
         build: stable.and_then(|it| it.build_label()),
-        instance: None,
-        reason,
+        ..Trouble::new(skill.stable().clone(), reason)
     };
     let mut problems = Vec::new();
     if let Some(stand_in) = skill.stand_in() {
@@ -87,7 +81,7 @@ fn condition_of(skill: &Skill) -> Condition {
     }
 }
 
-pub fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
+pub(crate) fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
     let mut problems = if skill.is_in_catalog() { release_problems(skill) } else { Vec::new() };
     for version in &skill.versions {
         if let Some(flaw) = version.published.compile_error() {
@@ -96,15 +90,7 @@ pub fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
                 format!("this router cannot enforce its contract: {flaw}"),
             ));
         }
-        for replica in &version.replicas {
-            let instance = || Some(replica.instance.address.clone());
-            problems.extend(
-                problem_of(replica).map(|reason| Trouble {
-                    instance: instance(),
-                    ..trouble_with(version, reason)
-                }),
-            );
-        }
+        problems.extend(version.replicas.iter().filter_map(|replica| problem_of(version, replica)));
     }
     problems.extend(refusals(table, &skill.id));
     (!problems.is_empty()).then(|| Unwell {
@@ -114,22 +100,25 @@ pub fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
     })
 }
 
-fn problem_of(replica: &Replica) -> Option<String> {
+fn problem_of(version: &SkillVersion, replica: &Replica) -> Option<Trouble> {
     let report = replica.report();
-    Some(match report.status {
+    let mut last_fault_ms = None;
+    let reason = match report.status {
         Status::Unavailable => format!("unavailable: {}", report.reason),
         _ if report.breaker != BreakerState::Closed => {
+            last_fault_ms = report.last_fault_age_ms.map(|age| now_ms() - age as i64);
             format!("breaker open after: {}", report.last_fault)
         }
         Status::Degraded => format!("degraded: {}", report.reason),
         _ if report.slower_than_promised => "taking over twice its promised p95".into(),
         _ if !report.registered => "its lease has lapsed, but it still answers".into(),
         Status::Healthy => return None,
-    })
+    };
+    Some(Trouble { instance: Some(report.address), last_fault_ms, ..trouble_with(version, reason) })
 }
 
 /// Worst first, with the skills that could not even be published.
-pub fn unwell(table: &Table) -> Vec<Unwell> {
+pub(crate) fn unwell(table: &Table) -> Vec<Unwell> {
     let mut unwell: Vec<Unwell> = table.all().filter_map(|skill| examine(skill, table)).collect();
     // What is broken only in a build that takes no calls has taken nothing down.
     let is_of_waiting_build = |refused: &RefusedOffer| {
@@ -153,8 +142,8 @@ pub fn unwell(table: &Table) -> Vec<Unwell> {
     unwell
 }
 
-pub(crate) fn count_instances(table: &Table) -> usize {
-    let replicas =
-        table.all().flat_map(|skill| &skill.versions).flat_map(|version| &version.replicas);
+/// The workers that serve any of `skills`.
+pub(crate) fn count_instances<'a>(skills: impl Iterator<Item = &'a Arc<Skill>>) -> usize {
+    let replicas = skills.flat_map(|skill| &skill.versions).flat_map(|version| &version.replicas);
     replicas.map(|replica| &replica.instance.address).collect::<HashSet<_>>().len()
 }

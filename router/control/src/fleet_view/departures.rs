@@ -1,0 +1,50 @@
+//! The workers that have left the fleet lately, so that a lost one leaves a trace.
+
+use std::collections::{HashMap, VecDeque};
+
+use skillway_contracts::SkillId;
+use skillway_pipeline::clock::now_ms;
+use skillway_pipeline::table::Table;
+
+use crate::api::console::Departure;
+
+const REMEMBERED_FOR_MS: i64 = 3_600_000;
+const MAX_DEPARTURES: usize = 100;
+const MAX_SKILLS_OF_A_WORKER: usize = 20;
+
+#[derive(Default)]
+pub(super) struct Departures {
+    /// By address, each worker's skills at the last look.
+    present: HashMap<String, Vec<SkillId>>,
+    /// Newest first.
+    departed: VecDeque<Departure>,
+}
+
+impl Departures {
+    pub(super) fn look(&mut self, table: &Table) {
+        let mut present = HashMap::<String, Vec<SkillId>>::new();
+        for replica in
+            table.all().flat_map(|skill| &skill.versions).flat_map(|version| &version.replicas)
+        {
+            let skills = present.entry(replica.instance.address.clone()).or_default();
+            if skills.len() < MAX_SKILLS_OF_A_WORKER && !skills.contains(&replica.skill) {
+                skills.push(replica.skill.clone());
+            }
+        }
+        for (address, skills) in std::mem::take(&mut self.present) {
+            if !present.contains_key(&address) {
+                let skills = skills.iter().map(SkillId::to_string).collect();
+                self.departed.push_front(Departure { address, left_ms: now_ms(), skills });
+            }
+        }
+        self.departed.retain(|it| {
+            it.left_ms > now_ms() - REMEMBERED_FOR_MS && !present.contains_key(&it.address)
+        });
+        self.departed.truncate(MAX_DEPARTURES);
+        self.present = present;
+    }
+
+    pub(super) fn recent(&self) -> Vec<Departure> {
+        self.departed.iter().cloned().collect()
+    }
+}
