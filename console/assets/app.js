@@ -13,9 +13,9 @@ import { sandboxPage } from "./pages/sandbox.js";
 import { signInPage } from "./pages/sign-in.js";
 import { skillPage } from "./pages/skill.js";
 import { submitPage } from "./pages/submit.js";
-import { credential, get, sandboxToken, session } from "./shared/api.js";
+import { credential, get, kept, sandboxToken, session } from "./shared/api.js";
 import { byId, h, render } from "./shared/dom.js";
-import { clock } from "./shared/format.js";
+import { moment } from "./shared/format.js";
 import { live, place, refresh, show } from "./shared/live.js";
 import { badge, button, empty, failure, heading, link, notice, sentence } from "./shared/ui.js";
 
@@ -46,6 +46,9 @@ const SECTIONS = {
   sandbox: "Sandbox",
 };
 const THEMES = ["auto", "light", "dark"];
+
+/** Why the router stopped taking the credential. It outlasts the reload that signs out. */
+const signOutReason = kept("sign-out-reason");
 
 /** Gives each visit elements of its own, so that nothing typed on one page turns up on the next. */
 let visit = 0;
@@ -90,9 +93,19 @@ function open(page) {
 }
 
 /** A reload is the sure way to drop all that one caller saw before the next signs in. */
-function signOut() {
+function signOut(reason = "") {
   sessionStorage.clear();
+  signOutReason.set(reason);
   location.reload();
+}
+
+/** @param {Error} refusal */
+function askToSignIn(refusal) {
+  if (session.me) return signOut(refusal.message);
+  const reason = credential.get() ? refusal.message : signOutReason.get();
+  credential.set("");
+  signOutReason.set("");
+  open(signInPage(reason, navigate));
 }
 
 const theme = () => document.documentElement.dataset.theme ?? "auto";
@@ -110,10 +123,24 @@ function togglePause() {
   draw();
 }
 
+/** @returns {[string, import("./shared/ui.js").Tone]} */
+function pulse() {
+  if (live.isPaused) return ["Paused", "plain"];
+  if (live.error) return ["Retrying", "bad"];
+  return live.isOverdue ? ["Waiting", "warn"] : ["Live", "good"];
+}
+
+/** It floats, so that nothing moves under the pointer when a slow answer comes. */
+function overdueNotice() {
+  const { isOverdue, error, data, loadedAt } = live;
+  return isOverdue && !error && h("div.overdue", {}, notice("warn",
+    "The router has not answered yet.", data != null && ` This page is as it was at ${moment(loadedAt)}.`));
+}
+
 function topBar() {
   const { me } = session;
   const section = place().route.split("/")[1] || "fleet";
-  const [pulse, tone] = live.isPaused ? ["Paused", "plain"] : live.error ? ["Retrying", "bad"] : ["Live", "good"];
+  const [state, tone] = pulse();
   return h("header.top", {},
     button("Skip to the content", () => byId("main").focus(), { class: "skip" }),
     h("a.brand", { href: "#/fleet", title: me && `Skillway ${me.version}` },
@@ -122,11 +149,11 @@ function topBar() {
     me && h("nav", { "aria-label": "Sections" }, Object.entries(SECTIONS).map(([name, label]) =>
       h("a", { href: `#/${name}`, "aria-current": name === section && "page" }, label))),
     h("div.tools", {},
-      live.page?.everyMs && button([h("span.dot", { class: tone }), pulse], togglePause,
+      live.page?.everyMs && button([h("span.dot", { class: tone }), state], togglePause,
         { class: "quiet", title: live.isPaused ? "Resume updates" : "Pause updates" }),
       button(`Theme: ${theme()}`, nextTheme, { class: "quiet" }),
       me && !me.anonymous && h("span.who", {}, me.name, me.admin && badge("admin")),
-      me && credential.get() && button("Sign out", signOut, { class: "quiet" })));
+      me && credential.get() && button("Sign out", () => signOut(), { class: "quiet" })));
 }
 
 function content() {
@@ -137,19 +164,15 @@ function content() {
   }
   return [
     error && notice("bad", sentence(error.message),
-      h("div.aside", {}, `This page is as it was at ${clock(loadedAt)}. It will catch up by itself.`)),
+      h("div.aside", {}, `This page is as it was at ${moment(loadedAt)}. It will catch up by itself.`)),
     page.view(data),
   ];
 }
 
 function draw() {
-  if (live.error?.status === 401) {
-    const refusal = credential.get() ? live.error : null;
-    if (session.me) return signOut();
-    credential.set("");
-    return open(signInPage(refusal, navigate));
-  }
-  render(byId("app"), [topBar(), h("main", { id: "main", tabindex: -1 }, h("div.stack", { key: visit }, content()))]);
+  if (live.error?.status === 401) return askToSignIn(live.error);
+  const main = h("main", { id: "main", tabindex: -1 }, h("div.stack", { key: visit }, content()));
+  render(byId("app"), [topBar(), main, overdueNotice()]);
 }
 
 addEventListener("hashchange", () => {

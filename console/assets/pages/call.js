@@ -1,22 +1,24 @@
 // One call's story: what was asked, what was repaired and tried, and why it ended as it did.
 
-import { get, me, path } from "../shared/api.js";
+import { Refusal, get, me, path } from "../shared/api.js";
 import { buildLine, deploymentLink } from "../shared/builds.js";
 import { bar } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
 import { dateAndTime, ms, plural, pretty, words } from "../shared/format.js";
 import { decisionList, isPending, undoRemarks } from "../shared/outcome.js";
 import { revealed, revealedJson } from "../shared/revealed.js";
-import { aside, badge, block, card, code, empty, facts, folded, heading, link, notice, table } from "../shared/ui.js";
+import { aside, badge, block, card, code, facts, folded, heading, link, notice, table } from "../shared/ui.js";
+import { whereToLook } from "./call-missing.js";
 import { outcomeBadge } from "./calls.js";
 
-const WHILE_PENDING_EVERY_MS = 3000;
+const WHILE_WAITING_EVERY_MS = 3000;
+const NOT_FOUND = 404;
 /** @type {[string, string]} */
 const BACK = ["#/calls", "Calls"];
 /** @type {Record<string, string>} */
 const PATHS = {
   healthy: "A healthy instance answered.",
-  degraded: "A degraded instance answered, so the result may lack something.",
+  degraded: "A backup endpoint or a degraded instance answered, so the result may lack something.",
   fallback: "No instance could answer, so the fallback chain did.",
 };
 /** @type {Record<string, string>} */
@@ -43,7 +45,9 @@ function summary(call) {
   if (!ok) {
     const ran = executed && (EXECUTED[executed] ?? "The skill may have run.");
     const text = error === "cancelled" ? "The caller left before the answer came." : detail;
-    return notice("bad", h("p", {}, text), undoRemarks(call), aside(ran, reason && ` Why: ${reason}`));
+    return notice("bad", h("p", {}, text), undoRemarks(call),
+      call.cut_short && aside("The caller's own timeout left the skill too little time."),
+      aside(ran, reason && ` Why: ${reason}`));
   }
   const text = replayed ? "It repeats an earlier call, so it got that call's answer." : PATHS[taken];
   return notice(taken === "healthy" ? "good" : "warn", h("p", {}, text), reason && aside(`Why: ${reason}`));
@@ -108,17 +112,17 @@ function story(call) {
   ];
 }
 
-const STILL_RUNNING = "A call that is still running, such as a job, appears when it ends.";
-
-const missing = () => [
-  heading("A call", { back: BACK }),
-  card("Its story", me().history
-    ? empty("There is no such call in the fleet's history",
-      "It may be older than the history, have been left out of it, or be someone else's. " + STILL_RUNNING)
-    : empty("There is no such call in this router's log",
-      "It may be older than the last 32 MiB of the log, have gone through another router, or be someone else's. " +
-      STILL_RUNNING)),
-];
+/** @param {string} id @returns {Promise<{call?: any, elsewhere: any[]}>} */
+async function find(id) {
+  try {
+    const { calls, elsewhere = [] } = await get("/v1/calls", { id });
+    return { call: calls[0], elsewhere };
+  } catch (error) {
+    // A router with no log refuses, unless it has another router to name.
+    if (error instanceof Refusal && error.status === NOT_FOUND) return { elsewhere: [] };
+    throw error;
+  }
+}
 
 /**
  * It reads only the log. The result route would say more, but reading it there counts as the caller having
@@ -127,12 +131,20 @@ const missing = () => [
  */
 export function callPage(id) {
   /** @type {import("../shared/live.js").Page} */
-  const page = { title: "A call", load, view: (call) => (call ? story(call) : missing()) };
+  const page = { title: "A call", load, view };
 
   async function load() {
-    const { calls: [call] } = await get("/v1/calls", { id });
-    page.everyMs = call && isPending(call) ? WHILE_PENDING_EVERY_MS : undefined;
-    return call;
+    const found = await find(id);
+    // Another router's line reaches the history a moment after its call ends.
+    const mayChange = found.call ? isPending(found.call) : me().history;
+    page.everyMs = mayChange ? WHILE_WAITING_EVERY_MS : undefined;
+    return found;
+  }
+
+  /** @param {{call?: any, elsewhere: any[]}} found */
+  function view({ call, elsewhere }) {
+    if (call) return story(call);
+    return [heading("A call", { back: BACK, about: code(id) }), card("Its story", whereToLook(id, elsewhere))];
   }
   return page;
 }

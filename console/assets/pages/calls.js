@@ -2,22 +2,16 @@
 
 import { get, me, path } from "../shared/api.js";
 import { buildLine } from "../shared/builds.js";
-import { columns } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
-import { clock, count, ms, percent, plural, words } from "../shared/format.js";
+import { moment, ms, plural, someOf } from "../shared/format.js";
 import { checkbox, form } from "../shared/forms.js";
 import { place, setQuery } from "../shared/live.js";
 import { isPending, verdictBadge } from "../shared/outcome.js";
-import { aside, badge, card, empty, heading, link, muted, search, table } from "../shared/ui.js";
+import { aside, badge, card, empty, heading, link, muted, table } from "../shared/ui.js";
+import { Clusters, failuresCard } from "./calls-failures.js";
+import { chosenFilter, filterControls, inPeriod } from "./calls-filter.js";
 
-/** Finding clusters reads up to 32 MiB of the log, so it is done less often than the list. */
-const MINE_EVERY_MS = 15_000;
-const CAUSES = new Map([
-  ["wrong_skill", "the wrong skill was asked"],
-  ["wrong_arguments", "the arguments were wrong"],
-  ["skill_fault", "the skill failed"],
-  ["access", "access was refused"],
-]);
+/** @typedef {import("./calls-filter.js").Filter} Filter */
 
 /** @param {any} call A line of the log. */
 export function outcomeBadge({ ok, error, path: taken, approvals }) {
@@ -25,24 +19,6 @@ export function outcomeBadge({ ok, error, path: taken, approvals }) {
   if (error === "call_denied" && approvals?.length) return verdictBadge(approvals.at(-1).verdict);
   if (!ok) return badge(error, "bad");
   return taken && taken !== "healthy" ? badge(taken, "warn") : badge("ok", "good");
-}
-
-/** @param {any} mined */
-function clusters({ calls, failures, clusters: all }) {
-  const beside = calls > 0 &&
-    muted(`${count(failures)} of ${plural(calls, "call")} failed or fell back (${percent(failures / calls)})`);
-  const what = (/** @type {any} */ it) => [
-    h("span.name", {}, it.skill), " ", badge(it.error, "bad"), aside(it.pattern),
-  ];
-  return card({ title: "Top failures", beside }, !all.length
-    ? h("p.muted", {}, "No call has failed lately. Failures that are alike will be grouped here, largest first.")
-    : table(all, [
-      ["Failure", what, "wide"],
-      ["Cause", (it) => CAUSES.get(it.cause) ?? words(it.cause)],
-      ["Count", (it) => count(it.count), "number"],
-      ["Trend", (it) => h("div.spark", {}, columns(it.history), muted(it.trend))],
-      ["Example", (it) => it.example?.call_id && link(path`#/calls/${it.example.call_id}`, "Newest")],
-    ], (it) => it.id));
 }
 
 /** @param {any} call */
@@ -69,19 +45,25 @@ function withoutPastWaits(lines) {
   return lines.filter((line) => !isPending(line) || isNewest(line));
 }
 
-/** @param {any[]} calls */
-function recent(calls) {
-  const { skill, troubled } = place().query;
+/** @param {Filter} filter @param {boolean} isOnlyTroubled */
+function noCalls(filter, isOnlyTroubled) {
+  const advice = filter.since && "A longer period may have some.";
+  if (filter.skill || filter.q || isOnlyTroubled) return empty(`No call matches ${inPeriod(filter)}`, advice);
+  return empty(`No calls ${inPeriod(filter)}`, [advice, " To see what there is to call:"], "skillway list");
+}
+
+/** @param {any[]} calls @param {Filter} filter */
+function recent(calls, filter) {
+  const { troubled } = place().query;
   const onchange = (/** @type {any} */ event) => setQuery({ troubled: event.target.checked });
   const beside = checkbox("Only troubled calls", { checked: Boolean(troubled), onchange });
-  const none = skill || troubled
-    ? empty("No call matches", "The filter takes a skill's whole id, such as weather.get.")
-    : empty("No calls yet", "Each will appear here with its story. To see what there is to call:", "skillway list");
   const name = (/** @type {any} */ it) =>
     [h("a.name", { href: path`#/calls/${it.call_id}` }, it.skill), " ", muted(it.version), buildLine(it)];
-  return card({ title: "Newest calls", beside }, !calls.length ? none : table(calls, [
+  const top = { title: "Newest calls", beside };
+  if (!calls.length) return card(top, noCalls(filter, Boolean(troubled)));
+  return card(top, table(calls, [
     ["Skill", name, "nowrap"],
-    ["Time", (it) => clock(it.time), "nowrap"],
+    ["Time", (it) => moment(it.time), "nowrap"],
     ["Caller", (it) => it.caller, "nowrap"],
     ["Outcome", outcomeBadge],
     ["Took", (it) => ms(isPending(it) ? null : it.duration_ms), "number"],
@@ -89,23 +71,33 @@ function recent(calls) {
   ], (it) => it.call_id));
 }
 
-/** @param {{calls: any[], mined: any}} data */
-function view({ calls, mined }) {
+function openById() {
   const open = (/** @type {Record<string, string>} */ { id }) => location.assign(path`#/calls/${id.trim()}`);
   const label = "Open a call by its id";
   const box = { name: "id", required: true, autocomplete: "off", placeholder: label, "aria-label": label };
+  return form(open, h("input", box));
+}
+
+/** @param {string} q */
+const noSuchSkill = (q) => card("Newest calls", empty("There is no such skill",
+  ["No id or alias on the ", link("#/fleet", "Fleet"), " page matches ", h("q", {}, q), "."]));
+
+/** @param {{filter: Filter, calls: any[], mined: any, skills?: string[]}} data */
+function view({ filter, calls, mined, skills }) {
+  const whose = me().admin ? "Everyone's" : "Your own";
+  const source = me().history ? "the whole fleet" : "this router's log only";
+  // Calls to a skill that is not there are logged too, under the name that was asked for.
+  const isUnknown = skills?.length === 0 && !calls.length && !mined.calls;
   return [
-    heading("Calls", {
-      about: `${me().admin ? "Everyone's" : "Your own"} calls, from ${me().history ? "the whole fleet" : "this router's log"}.`,
-      actions: [search("Only this skill", "skill"), form(open, h("input", box))],
-    }),
-    clusters(mined),
-    recent(calls),
+    heading("Calls", { about: `${whose} calls, from ${source}.`, actions: openById() }),
+    filterControls(),
+    skills && skills.length > 0 && aside(`Skills that match: ${someOf(skills)}`),
+    isUnknown ? noSuchSkill(filter.q) : [failuresCard(mined, filter), recent(calls, filter)],
   ];
 }
 
 const withoutLog = () => [
-  heading("Calls", {}),
+  heading("Calls", { actions: openById() }),
   card("Newest calls", empty("This router keeps no call log",
     "Start it with a log file to see each call's story, and the top failures.",
     "skillway router --call-log calls.jsonl")),
@@ -114,18 +106,13 @@ const withoutLog = () => [
 /** @returns {import("../shared/live.js").Page} */
 export function callsPage() {
   if (!me().call_log) return { title: "Calls", view: withoutLog };
-  let last = { at: 0, skill: "", mined: { failures: 0 } };
+  const clusters = new Clusters();
 
   async function load() {
-    const skill = place().query.skill?.trim() ?? "";
-    const troubled = Boolean(place().query.troubled);
-    const { calls: lines } = await get("/v1/calls", { skill, troubled });
-    const calls = withoutPastWaits(lines);
-    const isFirstFailure = !last.mined.failures && calls.some((call) => !call.ok && !isPending(call));
-    if (skill !== last.skill || isFirstFailure || Date.now() - last.at > MINE_EVERY_MS) {
-      last = { mined: await get("/v1/failures", { skill, limit: 5 }), at: Date.now(), skill };
-    }
-    return { calls, mined: last.mined };
+    const filter = chosenFilter();
+    const found = await get("/v1/calls", { ...filter, troubled: Boolean(place().query.troubled) });
+    const calls = withoutPastWaits(found.calls);
+    return { filter, calls, skills: found.matching_skills, mined: await clusters.load(filter, calls) };
   }
   return { title: "Calls", everyMs: 3000, load, view };
 }

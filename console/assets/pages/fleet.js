@@ -4,14 +4,16 @@ import { me, path } from "../shared/api.js";
 import { deploymentLink, roleBadge, roleOf, versionAndBuild } from "../shared/builds.js";
 import { chart, sparkline } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
-import { count, plural } from "../shared/format.js";
-import { EVERY_MS, WHOLE_FLEET, hasTraffic, seriesOf, watchFleet } from "../shared/traffic.js";
+import { NONE, count, plural } from "../shared/format.js";
+import { EVERY_MS, WHOLE_FLEET, recentCalls, seriesOf, watchFleet } from "../shared/traffic.js";
 import { aside, badge, card, empty, heading, link, muted, notice, pager, paging, search, table } from "../shared/ui.js";
+import { departuresCard } from "./fleet-departures.js";
+import { mainReasons } from "./fleet-problems.js";
+import { coverageBadge, isWhole, routersCard } from "./fleet-routers.js";
 import { disabledRemark, offSwitchButton } from "./off-switch.js";
 
 /** @type {Record<string, import("../shared/ui.js").Tone>} */
 const TONES = { down: "bad", unavailable: "bad", disabled: "warn", degraded: "warn", warning: "warn", healthy: "good" };
-const MAX_REASONS = 2;
 const MAX_VERSIONS = 4;
 
 /** @param {string} state Of a skill or an instance. */
@@ -23,15 +25,14 @@ export function skillBadges({ state, disabled }) {
   return [healthBadge("disabled"), state !== "healthy" && [" ", healthBadge(state)]];
 }
 
-/** @param {any} skill */
-function nameAndReasons({ id, published, problems, disabled, rollout }) {
-  const reasons = [...new Set(problems.map((/** @type {any} */ it) => it.reason))];
+/** @param {any} skill @param {any} fleet */
+function nameAndReasons({ id, published, problems, disabled, rollout, traffic }, fleet) {
   return [
     published ? h("a.name", { href: path`#/fleet/${id}` }, id) : h("span.name", {}, id),
     rollout?.deployment && muted(" in ", deploymentLink(rollout.deployment)),
     disabled && disabledRemark(disabled),
-    reasons.slice(0, MAX_REASONS).map((reason) => aside(reason)),
-    reasons.length > MAX_REASONS && aside(`and ${reasons.length - MAX_REASONS} more`),
+    mainReasons(problems, fleet),
+    traffic.recent.calls > 0 && h("div.aside.recent", {}, recentCalls(traffic)),
   ];
 }
 
@@ -58,14 +59,17 @@ function versionsOf({ versions, rollout }) {
   ];
 }
 
-/** @param {number} index Into the skill's series. */
-const trend = (index) => (/** @type {any} */ { id, qos }) =>
-  hasTraffic(id) ? sparkline(seriesOf(id, qos)[index]) : index === 0 && muted("idle");
+/** @param {number} index Into the skill's series. @param {any} fleet */
+const trend = (index, fleet) => (/** @type {any} */ { id, qos, traffic }) => {
+  if (traffic.recent.calls > 0) return sparkline(seriesOf(id, qos)[index]);
+  // A router that has not reported may be calling it.
+  return index === 0 && muted(isWhole(fleet) ? "idle" : NONE);
+};
 
 /** @param {any} fleet */
 function standing(fleet) {
   const unwell = ["disabled", "down", "degraded", "warning"].filter((state) => fleet[state] > 0);
-  if (!unwell.length) return fleet.total > 0 && badge("all healthy", "good");
+  if (!unwell.length) return fleet.total > 0 && isWhole(fleet) && badge("all healthy", "good");
   const label = (/** @type {string} */ state) =>
     state === "warning" ? plural(fleet.warning, state) : `${count(fleet[state])} ${state}`;
   return unwell.map((state) => badge(label(state), TONES[state]));
@@ -73,15 +77,15 @@ function standing(fleet) {
 
 /** @param {any} fleet */
 function skills(fleet) {
-  if (!fleet.skills.length) return empty("No skill matches", "The search looks for those letters in each skill's id.");
+  if (!fleet.skills.length) return empty("No skill matches", "The search looks for each word in a skill's id.");
   /** @type {Parameters<typeof table<any>>[1]} */
   const columns = [
-    ["Skill", nameAndReasons, "wide"],
+    ["Skill", (skill) => nameAndReasons(skill, fleet), "wide"],
     ["Health", skillBadges, "trend"],
     ["Versions × instances", versionsOf, "double"],
-    ["Calls", trend(0), "trend"],
-    ["Errors", trend(1), "trend"],
-    ["p95", trend(2), "trend"],
+    ["Calls", trend(0, fleet), "trend"],
+    ["Errors", trend(1, fleet), "trend"],
+    ["p95", trend(2, fleet), "trend"],
   ];
   if (me().admin) columns.push(["Off switch", (skill) => offSwitchButton(skill, "small"), "action"]);
   return table(fleet.skills, columns, (skill) => skill.id);
@@ -92,12 +96,14 @@ function view(fleet) {
   const about = [
     plural(fleet.total, "skill"),
     plural(fleet.instances, "instance"),
-    fleet.routers > 0 && `traffic summed over ${plural(fleet.routers, "router")}`,
+    fleet.routers > 0 && `health and traffic from ${plural(fleet.routers, "router")}`,
+    fleet.departures.length > 0 && `${plural(fleet.departures.length, "worker")} left in the last hour`,
   ];
   return [
-    heading("Fleet", { beside: standing(fleet), about: about.filter(Boolean).join(" · ") }),
+    heading("Fleet", { beside: [standing(fleet), coverageBadge(fleet)], about: about.filter(Boolean).join(" · ") }),
     !fleet.registry.up && notice("warn",
-      "The registry is out of reach. Calls go on by the last known table, and releases cannot be changed.",
+      "The registry is out of reach. Calls go on by the last known table, and releases cannot be changed. ",
+      "Health and traffic leave out any other routers.",
       aside(fleet.registry.error)),
     fleet.config_error && notice("warn",
       "The config file has an error, so the last good one is still in force.", aside(fleet.config_error)),
@@ -108,8 +114,11 @@ function view(fleet) {
         'skillway create --name greet --input "name: str" --output dict'))
       : [
         h("div.charts", {}, seriesOf(WHOLE_FLEET).map(chart)),
+        fleet.routers > 0 && h("p.recent", {}, recentCalls(fleet.traffic)),
         card({ title: "Skills", beside: search("Find a skill") }, skills(fleet), pager(fleet.matching)),
       ],
+    departuresCard(fleet.departures),
+    routersCard(fleet),
   ];
 }
 

@@ -2,14 +2,13 @@
 
 import { get, me, path, post, remove } from "../shared/api.js";
 import { h } from "../shared/dom.js";
-import { dateAndTime, plural } from "../shared/format.js";
+import { dateAndTime, plural, someOf } from "../shared/format.js";
 import { ask, field } from "../shared/forms.js";
 import { refresh } from "../shared/live.js";
 import { revealed } from "../shared/revealed.js";
 import { aside, button, code, facts, muted, notice, toast, when } from "../shared/ui.js";
 
 const MAX_TEXT_LENGTH = 500;
-const MAX_SKILLS_NAMED = 10;
 
 /** Only a switch that the config file sets has no time. @param {any} offSwitch */
 const isFromConfig = (offSwitch) => !offSwitch.since;
@@ -64,12 +63,6 @@ async function closestSwitch(id) {
   /** @type {any[]} */
   const covering = disabled.filter((/** @type {any} */ it) => !isFromConfig(it) && it.skills.includes(id));
   return covering.toSorted((a, b) => closeness(b) - closeness(a))[0];
-}
-
-/** @param {string[]} ids */
-function someOf(ids) {
-  const rest = ids.length - MAX_SKILLS_NAMED;
-  return ids.slice(0, MAX_SKILLS_NAMED).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
 }
 
 /** A switch is lifted whole, so the question names all that its pattern covers. @param {string} id */

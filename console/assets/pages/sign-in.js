@@ -3,16 +3,15 @@
 import { Refusal, credential, get, session } from "../shared/api.js";
 import { h } from "../shared/dom.js";
 import { Task, field, form } from "../shared/forms.js";
-import { failure } from "../shared/ui.js";
+import { aside, failure, notice, sentence } from "../shared/ui.js";
 
 /**
- * @param {Refusal | null} refusal Why the last one no longer serves.
+ * @param {string} reason Why the last one no longer serves, if there was one.
  * @param {() => void} proceed
  * @returns {import("../shared/live.js").Page}
  */
-export function signInPage(refusal, proceed) {
+export function signInPage(reason, proceed) {
   const task = new Task();
-  task.error = refusal;
 
   /** @param {string} written */
   async function signIn(written) {
@@ -23,7 +22,7 @@ export function signInPage(refusal, proceed) {
       session.me = await get("/v1/me");
     } catch (error) {
       credential.set("");
-      throw error instanceof Refusal ? new Refusal(error.message) : error;
+      throw error;
     }
     proceed();
   }
@@ -31,6 +30,8 @@ export function signInPage(refusal, proceed) {
   const view = () => h("section.card.sign-in", {}, form(({ key }) => task.run(() => signIn(key)),
     h("h1", {}, "Sign in"),
     h("p.muted", {}, "Use the same key or JWT as with the command line. You will see and do what that caller may."),
+    reason && !task.error &&
+      notice("bad", h("strong", {}, "You were signed out."), sentence(reason), aside("Sign in again to go on.")),
     field("Key or JWT", { name: "key", type: "password", required: true, autofocus: true },
       "It is kept in this tab only, until you sign out or close it."),
     failure(task.error),

@@ -7,6 +7,7 @@
  * @property {boolean} anonymous Whether the router has no callers configured.
  * @property {boolean} sandbox
  * @property {boolean} call_log
+ * @property {boolean} history Whether the calls are the whole fleet's, from a store.
  * @property {string | null} public_url
  * @property {number} [call_port]
  * @property {string} version

@@ -1,6 +1,7 @@
 // Figures and times in words.
 
 export const NONE = "–";
+const MAX_NAMED = 10;
 
 const whole = new Intl.NumberFormat("en");
 const rounded = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
@@ -46,14 +47,34 @@ export const shareOf = (written) => (typeof written === "string" ? parseFloat(wr
 /** @param {string | number} time */
 export const clock = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
 
-/** @param {string} time */
+/** @param {string | number} time */
 export const dateAndTime = (time) => new Date(time).toLocaleString();
 
-/** @param {string} time */
+/** The time of day, after its date unless that is today. @param {string | number} time */
+export function moment(time) {
+  const date = new Date(time);
+  if (date.toDateString() === new Date().toDateString()) return clock(time);
+  return `${date.toLocaleDateString([], { dateStyle: "medium" })}, ${clock(time)}`;
+}
+
+/** @param {string | number} time */
 export function ago(time) {
-  const seconds = (Date.parse(time) - Date.now()) / 1000;
+  const seconds = (new Date(time).getTime() - Date.now()) / 1000;
   const unit = UNITS.find(([, length]) => Math.abs(seconds) >= length);
   return unit ? relative.format(Math.round(seconds / unit[1]), unit[0]) : "just now";
+}
+
+/** Time that has passed, in its largest unit. Never negative, though clocks differ. @param {number} milliseconds */
+export function age(milliseconds) {
+  const seconds = Math.max(0, Math.floor(milliseconds / 1000));
+  const unit = UNITS.find(([, length]) => seconds >= length);
+  return unit ? plural(Math.floor(seconds / unit[1]), unit[0]) : `${seconds} s`;
+}
+
+/** The start of a list that may be long. @param {string[]} names */
+export function someOf(names) {
+  const rest = names.length - MAX_NAMED;
+  return names.slice(0, MAX_NAMED).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
 }
 
 /** @param {string} code As in `rolled_back`. */

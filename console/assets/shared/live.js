@@ -1,6 +1,6 @@
 // Keeps the page on show supplied with fresh data.
 
-import { queryOf } from "./api.js";
+import { kept, queryOf } from "./api.js";
 
 /**
  * @typedef {object} Page
@@ -11,6 +11,8 @@ import { queryOf } from "./api.js";
  */
 
 const RETRY_MS = 3000;
+/** A frozen router accepts a request and says nothing, so the request fails only much later. */
+const OVERDUE_MS = 2000;
 
 export const live = {
   page: /** @type {Page | null} */ (null),
@@ -18,22 +20,40 @@ export const live = {
   error: /** @type {import("./api.js").Refusal | null} */ (null),
   loadedAt: 0,
   isPaused: false,
+  /** Whether the router is taking too long to answer for the page to be called live. */
+  isOverdue: false,
   /** The shell puts its own here. */
   redraw() {},
 };
 
 let timer = 0;
+let overdueTimer = 0;
 let latest = 0;
+
+function noteOverdue() {
+  live.isOverdue = true;
+  live.redraw();
+}
+
+function stopWaiting() {
+  clearTimeout(overdueTimer);
+  overdueTimer = 0;
+  live.isOverdue = false;
+}
 
 /** Loads now, and again in a while. An answer that a later request has overtaken is dropped. */
 export async function refresh() {
-  const [page, turn] = [live.page, ++latest];
+  const { page } = live;
+  const turn = ++latest;
   clearTimeout(timer);
+  // The wait counts from the first request that has had no answer.
+  overdueTimer ||= setTimeout(noteOverdue, OVERDUE_MS);
   const outcome = await Promise.resolve(page?.load?.()).then(
     (data) => ({ data: data ?? null, error: null, loadedAt: Date.now() }),
     (error) => ({ error }),
   );
   if (turn !== latest) return;
+  stopWaiting();
   Object.assign(live, outcome);
   const waitMs = page?.everyMs ?? (live.error && RETRY_MS);
   if (waitMs) timer = setTimeout(refreshIfWatched, waitMs);
@@ -50,6 +70,8 @@ document.addEventListener("visibilitychange", () => {
 
 /** @param {Page} page */
 export function show(page) {
+  stopWaiting();
+  keepQuery();
   Object.assign(live, { page, data: undefined, error: null, isPaused: false });
   live.redraw();
   return refresh();
@@ -61,6 +83,18 @@ export function place() {
   return { route, query: Object.fromEntries(new URLSearchParams(query)) };
 }
 
+/** @param {string} address Without a query, as in `#/calls`. */
+const lastQuery = (address) => kept(`query ${address}`);
+
+function keepQuery() {
+  const { route, query } = place();
+  const last = lastQuery(route.length > 1 ? `#${route}` : "#/fleet");
+  if (last.get() !== queryOf(query)) last.set(queryOf(query));
+}
+
+/** A page's address with the filters that it had when it was left. @param {string} address */
+export const lastAddress = (address) => address + lastQuery(address).get();
+
 /**
  * Filters live in the address, so that a link or the Back button brings them along.
  * @param {Record<string, unknown>} changes
@@ -68,5 +102,6 @@ export function place() {
 export function setQuery(changes) {
   const { route, query } = place();
   history.replaceState(null, "", `#${route}${queryOf({ ...query, ...changes })}`);
+  keepQuery();
   refresh();
 }

@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { ago, count, dateAndTime } from "./format.js";
-import { place, setQuery } from "./live.js";
+import { lastAddress, place, setQuery } from "./live.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 /** @typedef {"good" | "warn" | "bad" | "info" | "plain"} Tone */
@@ -25,8 +25,9 @@ export const code = (text) => h("code", {}, text);
 /** @param {string} href @param {Child[]} text */
 export const link = (href, ...text) => h("a", { href }, text);
 
-/** @param {string} time */
-export const when = (time) => h("time", { datetime: time, title: dateAndTime(time) }, ago(time));
+/** @param {string | number} time */
+export const when = (time) =>
+  h("time", { datetime: new Date(time).toISOString(), title: dateAndTime(time) }, ago(time));
 
 /** @param {Child} label @param {() => unknown} onclick @param {import("./dom.js").Attributes} [more] */
 export const button = (label, onclick, more = {}) => h("button", { type: "button", onclick, ...more }, label);
@@ -38,7 +39,7 @@ export const button = (label, onclick, more = {}) => h("button", { type: "button
 export function heading(title, { about, beside, actions, back }) {
   return h("header.heading", {},
     h("div", {},
-      back && h("a.back", { href: back[0] }, `← ${back[1]}`),
+      back && h("a.back", { href: lastAddress(back[0]) }, `← ${back[1]}`),
       h("div.row", {}, h("h1", {}, title), beside),
       about && h("p.muted", {}, about)),
     actions && h("div.row", {}, actions));
@@ -137,14 +138,15 @@ let typingTimer = 0;
 
 /**
  * A search box that keeps its words in the address.
- * @param {string} label @param {string} [member] @param {string[]} [offsets] Those of the lists that it searches.
+ * @param {string} label @param {string} [member]
+ * @param {string[]} [outdated] The members that new words clear, such as the offsets of the lists that it searches.
  */
-export function search(label, member = "q", offsets = ["offset"]) {
-  const firstPages = Object.fromEntries(offsets.map((name) => [name, 0]));
+export function search(label, member = "q", outdated = ["offset"]) {
+  const cleared = Object.fromEntries(outdated.map((name) => [name, ""]));
   /** @param {{target: HTMLInputElement}} event */
   function oninput({ target }) {
     clearTimeout(typingTimer);
-    const apply = () => target.isConnected && setQuery({ [member]: target.value, ...firstPages });
+    const apply = () => target.isConnected && setQuery({ [member]: target.value, ...cleared });
     typingTimer = setTimeout(apply, TYPING_PAUSE_MS);
   }
   // Only a first value, so a slow answer cannot undo what was typed meanwhile.

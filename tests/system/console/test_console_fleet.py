@@ -61,7 +61,7 @@ def test_traffic_on_another_router_is_charted_against_the_promise(processes, vis
         expect(page.get_by_role("figure", name="Errors")).to_contain_text("over the promised 1%")
 
         page = visit(busy.page("fleet/weather.get"))
-        expect(card(page, "Version 1.0.0")).to_contain_text(re.compile("open.*Last fault: execution_failed"))
+        expect(card(page, "Version 1.0.0")).to_contain_text(re.compile("open.*Last fault.* ago: execution_failed"))
 
 
 def test_a_long_fleet_is_paged_and_searched_by_keyboard(crowd, visit):
@@ -74,7 +74,7 @@ def test_a_long_fleet_is_paged_and_searched_by_keyboard(crowd, visit):
     page.keyboard.type("skill_11")
     expect(page.locator("tbody tr")).to_have_count(10)
     # The first router to have measured is news that only a later refresh brings.
-    expect(page.get_by_text("summed over 1 router")).to_be_visible()
+    expect(page.get_by_text("traffic from 1 router")).to_be_visible()
     page.keyboard.type("7")
     expect(page.locator("tbody tr")).to_have_count(1)
     page.keyboard.press("Tab")

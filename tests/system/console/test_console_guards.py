@@ -55,7 +55,7 @@ def test_a_pending_call_is_no_failure_and_its_page_follows_it_to_its_end(router,
     call_id = router.ask_for_approval("pay.close", {"memo": MARKUP})
     page = visit(router.page("calls"), key_of("agent"))
     expect(newest_calls(page).locator(".badge.info")).to_have_text(["pending"])
-    expect(card(page, "Top failures")).to_contain_text("No call has failed")
+    expect(card(page, "Top failures")).to_contain_text("No call has ended")
     newest_calls(page).get_by_role("link").click()
     expect(page.get_by_text("This call is pending")).to_be_visible()
     expect(page.get_by_role("alert")).to_have_count(0)
