@@ -1,21 +1,18 @@
-// A skill's page in the marketplace: its contract, how to call it, its review, ratings and drift reports.
+// A skill's page in the marketplace: its contract, how to call it, its ratings and drift reports.
 
-import { get, me, path, post } from "../shared/api.js";
+import { get, me, path } from "../shared/api.js";
 import { contractView } from "../shared/contract.js";
 import { h } from "../shared/dom.js";
 import { NONE, count, percent, plural } from "../shared/format.js";
 import { Task, ask, field, form } from "../shared/forms.js";
 import { live, refresh } from "../shared/live.js";
 import {
-  aside, badge, button, card, facts, failure, figures, folded, heading, link, muted, notice, snippet, switcher,
-  toast, when,
+  aside, badge, button, card, failure, figures, heading, link, muted, snippet, switcher, toast, when,
 } from "../shared/ui.js";
-import { BACK, nameField, signature, standing } from "./market.js";
+import { submissionCard, withdrawButton } from "./listing-review.js";
+import { BACK, act, isOwn, nameField, outOfFive, signature, standing } from "./market.js";
 
 const MAX_RATINGS_SHOWN = 20;
-
-/** @param {{id: string}} skill @param {string} action @param {object} body */
-const act = ({ id }, action, body) => post(path`/v1/market/skills/${id}/${action}`, body);
 
 /** With `--admin-listen`, calls go to another port than the one that serves this page. */
 function routerUrl() {
@@ -39,37 +36,6 @@ function callsTo({ id, sample_arguments: sample }) {
   };
 }
 
-/** @param {any} skill */
-function submissionCard(skill) {
-  const { name, description, author, version, time, tests_pass, checks, review, digest } = skill.submission;
-  /** @param {boolean} approve @param {string} verb @param {string} about */
-  const offer = (approve, verb, about) => button(verb, () => ask({
-    title: `Review ${skill.id} ${version}`,
-    about,
-    fields: [nameField(), field("Note", { name: "note", rows: 3, maxlength: 500, required: !approve })],
-    verb,
-    isGrave: !approve,
-    async act(values) {
-      await act(skill, "review", { ...values, approve, digest });
-      return approve ? "It is listed." : "It is turned down.";
-    },
-  }), { class: approve && "primary" });
-  const isOwn = !me().anonymous && author === me().name;
-  const beside = !review && (isOwn ? muted("Someone else must review it.") : [
-    offer(false, "Turn down", "Say what the author should change."),
-    tests_pass && offer(true, "Approve", "It will be listed, with its author's name."),
-  ]);
-  return card({ title: review ? "Turned down" : "Waiting for a review", beside },
-    review && notice("warn", review.note, aside(`${review.by}, `, when(review.time))),
-    facts([
-      ["Submitted", [`${name}, version ${version}, by ${author}, `, when(time)]],
-      ["Description", description],
-      ["Tests", [badge(tests_pass ? "pass" : "do not pass", tests_pass ? "good" : "bad"), " ",
-        muted(`${plural(checks, "check")} in the author's report`, !tests_pass && ", so it cannot be listed")]],
-    ]),
-    skill.submitted_contract && folded("The submitted contract", contractView(skill.submitted_contract)));
-}
-
 /** @param {any} skill @param {Task} task */
 function ratingsCard(skill, task) {
   const all = Object.entries(skill.ratings).sort(([, a], [, b]) => Date.parse(b.time) - Date.parse(a.time));
@@ -87,7 +53,7 @@ function ratingsCard(skill, task) {
       " ", muted(`${by}, `, when(time))),
     comment && h("p", {}, comment));
   return card("Ratings",
-    !me().anonymous && skill.author === me().name
+    isOwn(skill)
       ? h("p.muted", {}, "Authors do not rate their own skills.")
       : form(rate,
         h("fieldset.stars", {}, h("legend", {}, "Your rating"), [1, 2, 3, 4, 5].map(star)),
@@ -127,7 +93,7 @@ function driftCard(skill) {
     h("p", {}, it.note),
     !it.fixed_by && mayConfirm &&
       h("div", {}, button("Confirm the fix", () => confirm(it, index), { class: "small" })));
-  const mayReport = skill.served && (me().anonymous || skill.author !== me().name);
+  const mayReport = skill.served && !isOwn(skill);
   return card({ title: "Drift reports", beside: mayReport && button("Report a drift", report, { class: "small" }) },
     skill.drift_reports.length
       ? h("ul.items", {}, skill.drift_reports.map(item))
@@ -137,10 +103,19 @@ function driftCard(skill) {
 /** @param {any} skill */
 function record({ teams, next_milestone: next, listed, rating, rating_count, failure_rate, calls }) {
   return h("section.card", { "aria-label": "Its record" }, figures([
-    ["Teams using it", count(teams), listed && next && `its author earns points at ${next}`],
-    ["Average rating", rating?.toFixed(1) ?? NONE, plural(rating_count, "rating")],
+    ["Teams using it", count(teams), listed && next && `its author earns points at ${plural(next, "team")}`],
+    rating == null
+      ? ["Average rating", NONE, "not rated yet"]
+      : ["Average rating", outOfFive(rating), `from ${plural(rating_count, "rating")}`],
     ["Failure rate", percent(failure_rate), `of ${plural(calls, "call")}`],
   ]));
+}
+
+/** A review vouches only for the contract that the reviewer read. @param {any} skill */
+function reviewCredit({ listing, reviewed, version }) {
+  if (reviewed) return `reviewed by ${listing.review.by}`;
+  const subject = listing.version === version ? "another contract of this version" : `version ${listing.version}`;
+  return `${listing.review.by} reviewed only ${subject}`;
 }
 
 /** @param {string} name @returns {import("../shared/live.js").Page} */
@@ -166,11 +141,13 @@ export function listingPage(name) {
     const credits = [
       skill.name === id ? `Version ${version}` : `${id} ${version}`,
       author && ` · by ${author}`,
-      listing?.review && ` · reviewed by ${listing.review.by}`,
+      listing?.review && ` · ${reviewCredit(skill)}`,
       served && [" · ", link(path`#/fleet/${id}`, "its instances and traffic")],
     ];
+    // The router withdraws a submission before the listing behind it.
+    const actions = listing && !skill.submission && withdrawButton(skill);
     return [
-      heading(skill.name, { back: BACK, beside: standing(skill), about: credits }),
+      heading(skill.name, { back: BACK, beside: standing(skill), about: credits, actions }),
       listing && h("p.lead", {}, listing.description),
       skill.submission && submissionCard(skill),
       record(skill),

@@ -1,6 +1,6 @@
 // The marketplace's search and its authors, and what its pages share.
 
-import { get, kept, me, path } from "../shared/api.js";
+import { get, kept, me, path, post } from "../shared/api.js";
 import { h } from "../shared/dom.js";
 import { count, percent, plural } from "../shared/format.js";
 import { field } from "../shared/forms.js";
@@ -10,6 +10,10 @@ import { aside, badge, card, empty, heading, link, muted, pager, paging, search,
 export const BACK = ["#/market", "Marketplace"];
 
 const ownName = kept("name");
+const oneDecimal = new Intl.NumberFormat("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
+
+/** @param {number} average */
+export const outOfFive = (average) => `${oneDecimal.format(average)} of 5`;
 
 /** A router with no callers cannot tell who is acting, so it is told. */
 export function nameField() {
@@ -21,14 +25,25 @@ export function nameField() {
 /** The name that this person's actions go under, as far as it is known. */
 export const signature = () => (me().anonymous ? ownName.get() : me().name);
 
+/** Whether this person has the skill listed, or has submitted it. An open router cannot tell. @param {any} skill */
+export const isOwn = ({ listing, submission }) => !me().anonymous && (listing ?? submission)?.author === me().name;
+
+/** @param {any} skill @param {string} action @param {object} body */
+export const act = ({ id }, action, body) => post(path`/v1/market/skills/${id}/${action}`, body);
+
 /** @param {any} skill */
-export function standing({ listed, in_review, served }) {
-  return [listed && badge("listed", "good"), in_review && badge("in review", "info"), !served && badge("not served")];
+export function standing({ listed, reviewed, in_review, served }) {
+  return [
+    listed && badge("listed", reviewed ? "good" : "plain"),
+    listed && !reviewed && badge("this version is not reviewed", "warn"),
+    in_review && badge("in review", "info"),
+    !served && badge("not served"),
+  ];
 }
 
 /** @param {any} skill */
 function tile(skill) {
-  const { id, name, description, version, author, teams, rating, rating_count, failure_rate } = skill;
+  const { id, name, description, version, author, teams, rating, rating_count, failure_rate, calls } = skill;
   return h("li.card.tile", { key: id },
     h("div.row", {}, h("a.name", { href: path`#/market/skills/${id}` }, name), standing(skill)),
     aside([name !== id && id, version, author && `by ${author}`].filter(Boolean).join(" · ")),
@@ -37,8 +52,10 @@ function tile(skill) {
       h("span", {}, plural(teams, "team")),
       h("span", {}, rating == null
         ? "not rated"
-        : [h("span.star", {}, "★ "), `${rating.toFixed(1)} (${count(rating_count)})`]),
-      h("span", {}, failure_rate == null ? "no calls yet" : `${percent(failure_rate)} fail`)));
+        : [h("span.star", {}, "★ "), `${outOfFive(rating)} (${plural(rating_count, "rating")})`]),
+      h("span", {}, failure_rate == null
+        ? "no calls yet"
+        : `${percent(failure_rate)} of ${plural(calls, "call")} failed`)));
 }
 
 /** @param {{skills: any[], matching: number}} data */

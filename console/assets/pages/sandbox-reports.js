@@ -5,6 +5,7 @@ import { h } from "../shared/dom.js";
 import { count, ms, percent, plural, pretty } from "../shared/format.js";
 import { isPending, undoRemarks } from "../shared/outcome.js";
 import { aside, badge, block, code, folded, muted, notice, snippet, table } from "../shared/ui.js";
+import { SETUP, verdictView } from "./sandbox-verdict.js";
 
 /** @type {Record<string, import("../shared/ui.js").Tone>} */
 const TONES = { passed: "good", failed: "bad", tolerated: "warn", unchecked: "plain" };
@@ -25,29 +26,31 @@ function pendingView({ state, detail }) {
 
 /** @param {any} reply */
 function outcomeView(reply) {
-  const { ok, result, error, detail, hint, meta } = reply;
+  const { ok, result, error, detail, meta } = reply;
   if (isPending(reply)) return pendingView(reply);
-  if (!ok) return notice("bad", h("p", {}, code(error), " ", detail), undoRemarks(reply), aside(hint));
+  if (!ok) return notice("bad", h("p", {}, code(error), " ", detail), undoRemarks(reply));
   return [
     h("div.row", {}, badge("ok", "good"), muted(`${meta.path} path · ${plural(meta.attempts, "attempt")}`)),
     block(pretty(result)),
   ];
 }
 
-/** @param {any} reply */
-export function replyView(reply) {
+/** @param {{reply: any, log: string}} answer */
+export function replyView({ reply, log }) {
   const { meta } = reply;
   const repair = (/** @type {any} */ it) => h("li", {}, "Repaired ", code(it.path), `: ${it.message}`);
   return h("section.stack", { "aria-label": "Reply" },
     outcomeView(reply),
+    log && [h("h3", {}, "What its code printed"), block(log)],
     meta?.repairs?.length > 0 && h("ul.lines", {}, meta.repairs.map(repair)),
     folded("The whole reply", block(pretty(reply))));
 }
 
 /** @param {any} check */
-function checkItem({ name, outcome, detail, rate }) {
+function checkItem({ name, outcome, detail, rate, too_few_calls }) {
+  const mark = too_few_calls ? badge("too few calls", "warn") : badge(outcome, TONES[outcome]);
   return h("li", {},
-    h("div.row.between", {}, h("span.name", {}, name), badge(outcome, TONES[outcome])),
+    h("div.row.between", {}, h("span.name", {}, name), mark),
     rate?.runs > 0 && bar(rate.passed / rate.runs, `${name}: ${rate.passed} of ${rate.runs} passed`,
       { tone: TONES[outcome], mark: rate.required < 1 ? rate.required : null }),
     aside(detail));
@@ -61,22 +64,16 @@ function checksByKind(checks) {
   ]);
 }
 
-/** @param {any} report @param {string} good @param {string} bad */
-function verdict({ ok, subjects }, good, bad) {
-  /** @type {string[]} */
-  const outcomes = subjects.flatMap((/** @type {any} */ it) => it.checks).map((/** @type {any} */ it) => it.outcome);
-  const counts = Object.keys(TONES).map((name) => [outcomes.filter((it) => it === name).length, name]);
-  return notice(ok ? "good" : "bad",
-    h("strong", {}, ok ? good : bad), aside(counts.filter(([n]) => n).map((pair) => pair.join(" ")).join(" · ")));
-}
-
 /** @param {any} report @param {any} subject */
-const titleOf = (report, { id, version }) => report.subjects.length > 1 && h("h2", {}, id, " ", muted(version));
+function titleOf(report, { id, version }) {
+  if (id === SETUP) return h("h2", {}, "Problems in the files");
+  return report.subjects.length > 1 && h("h2", {}, id, " ", muted(version));
+}
 
 /** @param {any} report */
 export function testView(report) {
   return h("section.stack", { "aria-label": "Test report" },
-    verdict(report, "Nothing failed", "Some checks failed"),
+    verdictView(report),
     report.subjects.map((/** @type {any} */ subject) => [titleOf(report, subject), checksByKind(subject.checks)]));
 }
 
@@ -110,5 +107,6 @@ export function chaosView(report) {
     ];
   };
   return h("section.stack", { "aria-label": "Chaos report" },
-    verdict(report, "It broke no promise", "It broke a promise"), report.subjects.map(subjectView));
+    verdictView(report),
+    report.subjects.map(subjectView));
 }

@@ -15,6 +15,8 @@ import { submitTested } from "./submit.js";
 /** @typedef {Record<string, string>} Values */
 
 const FAULTS = { errors: "Reset connections", kills: "Kill a worker", freezes: "Freeze a worker", disk: "Slow disk" };
+const FORBIDDEN = 403;
+const TOKEN_ADVICE = "Open the link that skillway dev printed after “console at”.";
 
 // All of this outlives a look at another page, and so does a run.
 const task = new Task();
@@ -32,7 +34,12 @@ function set(changes) {
 async function send(action, doing, request) {
   const [from, headers] = [files, { "X-Sandbox-Token": sandboxToken.get() }];
   set({ doing });
-  results[action] = { found: await post(path`/v1/sandbox/${action}`, { files: from, ...request }, headers), from };
+  try {
+    results[action] = { found: await post(path`/v1/sandbox/${action}`, { files: from, ...request }, headers), from };
+  } catch (error) {
+    const isTokenRefused = error instanceof Refusal && error.status === FORBIDDEN;
+    throw isTokenRefused ? new Refusal("The sandbox's token is wrong or out of date.", TOKEN_ADVICE) : error;
+  }
 }
 
 const isFresh = (/** @type {string} */ action) => results[action]?.from === files;
@@ -89,21 +96,21 @@ function callTab({ contract, sample_arguments: sample }) {
       h("div.stack", { hidden: state.asJson }, fields.view),
       h("div", { hidden: !state.asJson }, field("Arguments", json)),
       h("div.row", {}, task.submit("Send"), checkbox("Write JSON instead", { checked: state.asJson, onchange }))),
-    resultOf("call", (found) => replyView(found.reply)),
+    resultOf("call", replyView),
   ];
 }
 
 /** @param {any} skill */
 function scenariosTab({ id }) {
   const report = isFresh("test") && results.test?.found;
-  const hasPassed = report?.ok && report.subjects.some((/** @type {any} */ it) => it.id === id);
+  const hasPassed = report?.verdict === "passed" && report.subjects.some((/** @type {any} */ it) => it.id === id);
   return [
     form(() => attempt("test", "Running the scenarios…"),
       h("p.muted", {}, `The files hold ${plural(results.inspect?.found.scenarios, "scenario")}. `,
         "They go in files named NAME.scenario.yaml. Quality promises are checked under 3 seconds of load."),
       h("div.row", {},
         task.submit("Run scenarios"),
-        hasPassed && button("Submit to the marketplace", () => submitTested(id, report)))),
+        hasPassed && button("Submit to the marketplace", () => submitTested(report)))),
     resultOf("test", testView),
   ];
 }
@@ -167,7 +174,7 @@ export function sandboxPage() {
       "The sandbox exists only on your own machine. Run this there, and open the link that it prints.", "skillway dev");
   }
   if (!sandboxToken.get()) {
-    return closed("The sandbox needs its token", "Open the link that skillway dev printed after “console at”.");
+    return closed("The sandbox needs its token", TOKEN_ADVICE);
   }
   async function load() {
     await restoreFiles();

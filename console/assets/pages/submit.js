@@ -1,62 +1,105 @@
-// Submits a skill to the marketplace.
+// Submits a skill to the marketplace. Its contract comes from its test report, since Python has no contract file.
 
-import { Refusal, parseExactly, path, post, sources } from "../shared/api.js";
+import { path, post, sources } from "../shared/api.js";
 import { h } from "../shared/dom.js";
-import { pretty } from "../shared/format.js";
-import { Task, field, filePicker, form } from "../shared/forms.js";
+import { Task, field, filePicker, form, labelled, select } from "../shared/forms.js";
 import { live } from "../shared/live.js";
-import { card, failure, heading, snippet, toast } from "../shared/ui.js";
+import { aside, card, failure, heading, notice, snippet, toast } from "../shared/ui.js";
 import { BACK, nameField } from "./market.js";
+import { changeDraft, clearDraft, draft, readReport } from "./submit-draft.js";
 
-const BLANK = { name: "", description: "", contract: "", report: "" };
+/** @typedef {{report?: any, skills: any[], problem?: Error}} Reading */
 
-/** It outlives a look at another page. */
-let draft = { ...BLANK };
-
-/** Opens the form with a tested skill filled in. @param {string} id @param {object} answer The sandbox's report. */
-export function submitTested(id, answer) {
-  const report = parseExactly(sources.get(answer) ?? "");
-  const { contract } = report.subjects.find((/** @type {any} */ it) => it.id === id);
-  draft = { name: id, description: contract.description ?? "", contract: pretty(contract), report: pretty(report) };
+/** Opens the form with a tested skill filled in. @param {object} answer The sandbox's report. */
+export function submitTested(answer) {
+  clearDraft();
+  changeDraft({ report: sources.get(answer) });
   location.assign("#/market/submit");
 }
 
-/** A report holds the contracts that it covers, so with only one of them nothing need be pasted. */
-function onlyContractIn(/** @type {any} */ report) {
-  const covered = [report?.subjects].flat().filter((subject) => subject?.contract);
-  if (covered.length === 1) return covered[0].contract;
-  throw new Refusal(`The report covers ${covered.length} contracts.`, "Give the contract that you are submitting.");
+/** @param {string} text @returns {Reading} */
+function read(text) {
+  try {
+    return text.trim() ? readReport(text) : { skills: [] };
+  } catch (error) {
+    return { skills: [], problem: /** @type {Error} */ (error) };
+  }
 }
 
+/** Among several, none is chosen until the author says which. @param {any[]} skills */
+const chosenAmong = (skills) => (skills.length === 1 ? skills[0] : skills.find((it) => it.digest === draft.digest));
+
 /** @param {Record<string, string>} values */
-async function submit(values) {
-  let report;
-  try {
-    report = parseExactly(values.report);
-  } catch {
-    throw new Refusal("The test report is not JSON.", "Give the file that skillway test --report wrote.");
-  }
-  const contract = values.contract.trim() ? values.contract : onlyContractIn(report);
-  const { id } = await post("/v1/market/submissions", { ...values, contract, report });
-  draft = { ...BLANK };
+async function submit({ as, name, description }) {
+  const { report, skills } = readReport(draft.report);
+  const { contract } = chosenAmong(skills);
+  const { id } = await post("/v1/market/submissions", { as, name, description, contract, report });
+  clearDraft();
   toast("It is submitted, and waits for a review.");
   location.assign(path`#/market/skills/${id}`);
 }
 
-/** @param {keyof BLANK} name */
-function bound(name) {
-  return { name, value: draft[name], oninput: (/** @type {any} */ event) => (draft[name] = event.target.value) };
+/** @param {Parameters<typeof changeDraft>[0]} changes */
+function change(changes) {
+  changeDraft(changes);
+  live.redraw();
 }
 
-/** @param {string} label @param {"contract" | "report"} name @param {string} help */
-function fileField(label, name, help) {
-  async function take(/** @type {File[]} */ [file]) {
-    draft[name] = await file.text();
-    live.redraw();
-  }
+/** @param {keyof typeof draft} name @param {string} [offered] What it holds until something is typed. */
+function bound(name, offered = "") {
+  const oninput = (/** @type {any} */ event) => change({ [name]: event.target.value });
+  return { name, value: draft[name] ?? offered, required: true, oninput };
+}
+
+function reportField() {
+  const take = async (/** @type {File[]} */ [file]) => change({ report: await file.text() });
   return h("div.with-picker", {},
-    field(label, { ...bound(name), rows: 7, class: "mono", spellcheck: "false", required: name === "report" }, help),
-    filePicker("From a file", { accept: ".json,.yaml,.yml", "aria-label": `Choose the ${name} file` }, take));
+    field("Test report", { ...bound("report"), rows: 5, class: "mono", spellcheck: "false" },
+      "The contract is taken from it, exactly as it was tested."),
+    filePicker("From a file", { accept: ".json", "aria-label": "Choose the report file" }, take));
+}
+
+/** @param {any[]} skills @param {any} chosen */
+function skillPicker(skills, chosen) {
+  /** @type {[string, string][]} */
+  const options = skills.map(({ digest, id, version }) => [digest, `${id} ${version}`]);
+  if (skills.length > 1) options.unshift(["", "Choose one"]);
+  return labelled("Skill", select(options, { ...bound("digest"), value: chosen?.digest ?? "" }));
+}
+
+/**
+ * Says now what the reviewer would find. Failures of other skills do not count.
+ * @param {any} report @param {any} chosen
+ */
+function testWarning(report, chosen) {
+  const checksOf = (/** @type {any} */ subject) => (Array.isArray(subject?.checks) ? subject.checks : []);
+  const ofTheRun = report.subjects.filter((/** @type {any} */ subject) => !subject?.digest);
+  const failed = [chosen, ...ofTheRun].flatMap(checksOf).filter((check) => check?.outcome === "failed");
+  if (failed.length) {
+    return notice("warn",
+      h("strong", {}, "Its tests do not pass, so it cannot be listed"),
+      failed.map(({ name, detail }) => aside(name, ": ", detail)));
+  }
+  const hasPassed = checksOf(chosen).some((/** @type {any} */ check) => check?.outcome === "passed");
+  return !hasPassed && notice("warn",
+    h("strong", {}, "The report checked nothing of this skill, so it cannot be listed"),
+    aside("Add a scenario for it, and test it again."));
+}
+
+/** @param {Task} task */
+function submissionForm(task) {
+  const { report, skills, problem } = read(draft.report);
+  const chosen = chosenAmong(skills);
+  return form((values) => problem || task.run(() => submit(values)),
+    reportField(),
+    failure(problem ?? null),
+    skills.length > 0 && skillPicker(skills, chosen),
+    chosen && testWarning(report, chosen),
+    field("Name", { ...bound("name", chosen?.id), maxlength: 100 }),
+    field("Description", { ...bound("description", chosen?.contract.description), rows: 3, maxlength: 2000 }),
+    nameField(),
+    failure(task.error),
+    h("div.row", {}, task.submit("Submit")));
 }
 
 /** @returns {import("../shared/live.js").Page} */
@@ -65,17 +108,10 @@ export function submitPage() {
   const view = () => [
     heading("Submit a skill", { back: BACK }),
     h("div.split", {},
-      card("The skill", form((values) => task.run(() => submit(values)),
-        field("Name", { ...bound("name"), required: true, maxlength: 100 }),
-        field("Description", { ...bound("description"), rows: 3, required: true, maxlength: 2000 }),
-        fileField("Test report", "report", "It must cover the contract exactly as you submit it."),
-        fileField("Contract", "contract", "JSON or YAML. Leave it empty if the report covers only this skill."),
-        nameField(),
-        failure(task.error),
-        h("div.row", {}, task.submit("Submit")))),
+      card("The skill", submissionForm(task)),
       card("How a skill gets listed", h("ol.steps", {},
         h("li", {}, "Run its scenarios in its folder.", snippet("skillway test --report report.json")),
-        h("li", {}, "Submit it here. Its tests must pass."),
+        h("li", {}, "Submit that report here. Its tests must pass."),
         h("li", {}, "Someone other than you reviews it."),
         h("li", {}, "You earn points when the 10th, 50th and 100th team calls it.")))),
   ];

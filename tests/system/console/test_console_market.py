@@ -76,9 +76,9 @@ def test_a_second_rating_replaces_the_first(router, visit):
     router.post_json("/v1/market/skills/weather.rated/rate", {"stars": 5}, token=key_of("team-2"))
     page = visit(router.page("market/skills/weather.rated"), key_of("team-1"))
     rate(page, 2, "too mild")
-    expect(card(page, "Its record")).to_contain_text("3.52 ratings")
+    expect(card(page, "Its record")).to_contain_text("3.5 of 5from 2 ratings")
     rate(page, 4)
-    expect(card(page, "Its record")).to_contain_text("4.52 ratings")
+    expect(card(page, "Its record")).to_contain_text("4.5 of 5from 2 ratings")
     expect(card(page, "Ratings")).not_to_contain_text("too mild")
     for refused in ({"stars": 6}, {"stars": 5, "as": "team-3"}):
         assert router.post("/v1/market/skills/weather.rated/rate", refused, token=key_of("team-1")).is_client_error
@@ -89,7 +89,6 @@ def test_listing_takes_a_review_by_someone_else(router, visit):
     author.get_by_label("Name").fill("City weather")
     author.get_by_label("Description").fill("Always mild.")
     author.get_by_label("Test report").fill("{")
-    press(author, "Submit")
     expect(author.get_by_role("alert")).to_contain_text("not JSON")
     author.get_by_label("Choose the report file").set_input_files(router.report_on("weather.listed"))
     expect(author.get_by_label("Test report")).to_have_value(re.compile("subjects"))
@@ -173,6 +172,6 @@ def test_ratings_and_points_survive_a_restart(processes, visit, registry):
     router.start_again()
     router.wait_until_ready()
     page.reload()
-    expect(card(page, "Its record")).to_contain_text(re.compile("Teams using it10.*4.01 rating"))
+    expect(card(page, "Its record")).to_contain_text(re.compile("Teams using it10.*4.0 of 5from 1 rating"))
     expect(card(page, "Ratings")).to_contain_text("mild, as promised")
     assert points(router, "weather.get") == 10

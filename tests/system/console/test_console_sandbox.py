@@ -79,6 +79,16 @@ def pay() -> dict:
     """Pays for the seat."""
     raise SkillError("declined", "the card was declined")
 '''
+TILL = '''
+import time
+from skillway import skill
+
+@skill(domain="till", version="1.0.0", effect="write")
+def share(people: int = 0, wait: float = 0) -> float:
+    """Splits a bill."""
+    time.sleep(wait)
+    return 10 / people
+'''
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +121,19 @@ def check(report, name):
     return report.get_by_role("listitem").filter(has_text=name)
 
 
+def verdict(report, tone):
+    return report.locator(f".notice.{tone}")
+
+
+def open_on(dev, visit, files, skill, tab):
+    """The page, and its card for that skill."""
+    page = open_sandbox(dev, visit)
+    upload(page, files)
+    bench = card(page, f"{skill} 1.0.0")
+    press(bench, tab)
+    return page, bench
+
+
 def test_an_upload_goes_through_a_call_scenarios_and_chaos(dev, visit):
     page = open_sandbox(dev, visit)
     upload(page, {"greeter.py": GREETER, "greeter.scenario.yaml": SCENARIOS})
@@ -141,7 +164,8 @@ def test_an_upload_goes_through_a_call_scenarios_and_chaos(dev, visit):
     chaos = card(page, "Chaos report")
     expect(chaos.get_by_role("heading")).to_have_text(["Under delay and memory", "In the calm"])
     # The form's own 500 ms of delay is past the promise on any machine.
-    expect(check(chaos, "p95_latency_ms").first).to_contain_text(re.compile("failed.*at most 450 is promised"))
+    expect(check(chaos, "p95_latency_ms").first).to_contain_text(re.compile("failed.*at most 450 ms is promised"))
+    expect(verdict(chaos, "bad")).to_contain_text("It broke a promise")
 
 
 def test_an_edit_is_run_kept_and_submitted_with_its_report(dev, visit):
@@ -160,7 +184,7 @@ def test_an_edit_is_run_kept_and_submitted_with_its_report(dev, visit):
     expect(bench).to_contain_text("factor")
     press(bench, "Scenarios")
     press(bench, "Run scenarios")
-    expect(card(page, "Test report")).to_contain_text("Nothing failed")
+    expect(verdict(card(page, "Test report"), "good")).to_contain_text("Every check passed")
 
     press(bench, "Submit to the marketplace")
     page.get_by_label("Your name").fill("author")
@@ -169,6 +193,50 @@ def test_an_edit_is_run_kept_and_submitted_with_its_report(dev, visit):
     expect(answer_dialog(page, "Approve").get_by_role("alert")).to_contain_text("someone other than the author")
     answer_dialog(page, "Approve", {"Your name": "reviewer"})
     expect(page.get_by_text("by author · reviewed by reviewer")).to_be_visible()
+
+
+def scenario_file(skill, **arguments):
+    return json.dumps({"skill": skill, "scenarios": [{"name": f"calls {skill}", "arguments": arguments}]})
+
+
+def test_an_exception_shows_its_line(dev, visit):
+    page, bench = open_on(dev, visit, {"till.py": TILL}, "till.share", "Call")
+    press(bench, "Send")
+    expect(card(page, "Reply").locator("pre").first).to_contain_text(
+        re.compile(r'File "till.py", line 9, in share\s+return 10 / people.*ZeroDivisionError', re.DOTALL)
+    )
+
+
+def test_a_run_that_checked_nothing_is_not_green_and_cannot_be_submitted(dev, visit):
+    page, bench = open_on(dev, visit, {"till.py": TILL}, "till.share", "Scenarios")
+    press(bench, "Run scenarios")
+    expect(verdict(card(page, "Test report"), "warn")).to_contain_text("Nothing was checked")
+    expect(bench.get_by_role("button", name="Submit to the marketplace")).to_have_count(0)
+
+
+def test_a_scenario_for_an_unknown_skill_fails_the_run(dev, visit):
+    files = {
+        "till.py": TILL,
+        "right.scenario.json": scenario_file("till.share", people=2),
+        "wrong.scenario.json": scenario_file("till.shrae", people=2),
+    }
+    page, bench = open_on(dev, visit, files, "till.share", "Scenarios")
+    press(bench, "Run scenarios")
+    report = card(page, "Test report")
+    expect(verdict(report, "bad")).to_contain_text("The files have problems")
+    expect(check(report, "calls till.shrae").locator(".badge")).to_have_text("failed")
+    expect(bench.get_by_role("button", name="Submit to the marketplace")).to_have_count(0)
+
+
+def test_chaos_that_met_too_few_calls_is_not_green(dev, visit):
+    # No call can begin and end within the half second of faults.
+    files = {"till.py": TILL, "slow.scenario.json": scenario_file("till.share", people=2, wait=0.6)}
+    page, bench = open_on(dev, visit, files, "till.share", "Chaos")
+    bench.get_by_label("Seconds").fill("1")
+    press(bench, "Run chaos")
+    report = card(page, "Chaos report")
+    expect(verdict(report, "warn")).to_contain_text("Not enough calls to say")
+    expect(check(report, "availability").first.locator(".badge")).to_have_text("too few calls")
 
 
 def test_uploaded_code_is_confined_to_reading_its_own_files(dev, tmp_path):
