@@ -6,6 +6,7 @@
 | `waiting`, `ports` | Waiting for a condition; finding a free port |
 | `processes`, `cli` | Starting or running any program; running a `skillway` command |
 | `router`, `workers`, `etcd`, `postgres` | Starting each part of a fleet |
+| `nginx`, `openid` | Starting a load balancer, or an OpenID provider |
 | `client` | Calling a skill at any door of a router, and asking what the router knows |
 | `web`, `rpc`, `mcp` | The three protocols under `client` |
 | `traffic` | Calls that go on in the background |

@@ -1,12 +1,15 @@
 """An HTTP server for Skillway to talk to: a skill's backend, a webhook's target, an issuer or a model."""
 
 import json
+import ssl
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
+
+from .certificates import Identity
 
 
 @dataclass
@@ -71,18 +74,29 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class WebServer(ThreadingHTTPServer):
-    """Serves `answer` at `url` until the end of its block, and keeps what it is sent in `requests`."""
+    """Serves `answer` at `url` until the end of its block, and keeps what it is sent in `requests`.
+
+    With an `identity`, it serves https.
+    """
 
     request_queue_size = 128
 
     def __init__(
-        self, answer: Callable[[Request], Response] = lambda _: Response(), *, keeps_requests: bool = True
+        self,
+        answer: Callable[[Request], Response] = lambda _: Response(),
+        *,
+        keeps_requests: bool = True,
+        identity: Identity | None = None,
     ) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.answer = answer
         self.keeps_requests = keeps_requests
         self.requests: list[Request] = []
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if identity else 'http'}://127.0.0.1:{self.server_port}"
+        if identity:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(identity.cert, identity.key)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
