@@ -3,6 +3,8 @@
 from harness.cli import skillway_json
 from harness.router import Router
 
+VERDICTS = {0: "passed", 1: "failed", 2: "inconclusive"}
+
 
 class Report(dict):
     def checks(self, subject=None):
@@ -20,6 +22,7 @@ class Report(dict):
 def report_of(*arguments, status=0, env=None):
     report = Report(skillway_json(*arguments, status=status, env=env))
     assert report["ok"] == (status == 0)
+    assert report["verdict"] == VERDICTS[status]
     return report
 
 

@@ -100,9 +100,11 @@ def watched(module_processes):
                     seen[turns[-1]].update(now)
                 bystanders |= processes_in(other)
                 time.sleep(0.05)
-        assert chaos.returncode == 0, chaos.log.read_text()
+        assert (folder / "report.json").exists(), chaos.log.read_text()
         assert (folder / "report.json").stat().st_uid != 0
         report = Report(json.loads((folder / "report.json").read_text()))
+        # With one worker, nothing answers while that one is dead or cut off.
+        assert set(report.failed()) <= {(fault, "availability") for fault in ["errors", "kills", "freezes"]}
         until(lambda: not processes_in(folder))
         assert report["details"]["phases"]["default.scribe"].keys() == {"calm", *FAULTS}
         return seen, report["details"]["phases"]["default.scribe"], bystanders
@@ -158,7 +160,8 @@ def test_no_process_survives_an_end_in_the_middle_of_a_freeze(processes, tmp_pat
 def test_a_seed_repeats_its_schedule(tmp_path):
     def schedule(seed):
         flags = ["--seed", seed, "--duration", "1s", "--workers", "1", "--delay-ms", "1", "--json"]
-        ran = run_skillway("chaos", tmp_path, "--fault", "delay,memory,disk,errors", *flags)
+        # Turns so short have too few calls to pass.
+        ran = run_skillway("chaos", tmp_path, "--fault", "delay,memory,disk,errors", *flags, status=None)
         turns = re.findall(r"^\[\d/5\] (\w+)", ran.stderr, re.MULTILINE)
         assert turns == json.loads(ran.stdout)["details"]["schedule"]
         return turns

@@ -67,7 +67,9 @@ SKILLS = """
     def flaky() -> int:
         return 1 // (next(turns) % 2)
 
-    @skill(effect="read", fallback=[{"value": 1}], qos={"availability": "99%", "max_error_rate": "1%"})
+    # The pauses between retries would leave too few calls to judge by.
+    @skill(effect="read", retry_policy={"max_attempts": 1}, fallback=[{"value": 1}],
+           qos={"availability": "99%", "max_error_rate": "1%"})
     def propped_up() -> int:
         raise RuntimeError("down")
 
@@ -89,7 +91,7 @@ QOS = ["p95_latency_ms", "availability", "max_error_rate", "min_throughput_rps",
 def report(tmp_path_factory):
     files = {"skills.py": SKILLS, "all.scenario.yaml": SCENARIOS}
     files["broken.py"] = "import skillway, absent_module\n@skillway.skill()\ndef lost() -> int: ...\n"
-    return report_of("test", write_files(tmp_path_factory.mktemp("promises"), files), "--load", "500ms", status=1)
+    return report_of("test", write_files(tmp_path_factory.mktemp("promises"), files), "--load", "1s", status=1)
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,7 @@ def report(tmp_path_factory):
         ("flaky", "max_error_rate", "failed", "at most 1"),
         ("propped_up", "availability", "passed", "100"),
         ("propped_up", "max_error_rate", "failed", "100"),
-        *[("sound", key, "passed", "is promised") for key in QOS],
+        *[("sound", key, "unchecked", "not enough calls to say") for key in QOS],
         ("untested", "idempotent", "unchecked", "no scenario"),
         ("untested", "errors.locked", "unchecked", "no scenario"),
         ("untested", "p95_latency_ms", "unchecked", "no scenario"),
@@ -120,6 +122,13 @@ def report(tmp_path_factory):
 )
 def test_a_promise_is_kept_broken_or_unchecked(report, skill, promise, outcome, words):
     assert_check(report.check(promise, skill), outcome, words)
+
+
+def test_enough_calls_show_that_promises_hold(tmp_path):
+    # A skill that promises so little throughput is sent one call a second.
+    report = report_of("test", write_files(tmp_path, {"skills.py": SKILLS}), "--skill", "sound", "--load", "11s")
+    for key in QOS:
+        assert_check(report.check(key, "sound"), "passed", "is promised")
 
 
 LEDGER = """
