@@ -26,8 +26,10 @@ export const code = (text) => h("code", {}, text);
 export const link = (href, ...text) => h("a", { href }, text);
 
 /** @param {string | number} time */
-export const when = (time) =>
-  h("time", { datetime: new Date(time).toISOString(), title: dateAndTime(time) }, ago(time));
+export function when(time) {
+  const datetime = typeof time === "string" ? time : new Date(time).toISOString();
+  return h("time", { datetime, title: dateAndTime(time) }, ago(time));
+}
 
 /** @param {Child} label @param {() => unknown} onclick @param {import("./dom.js").Attributes} [more] */
 export const button = (label, onclick, more = {}) => h("button", { type: "button", onclick, ...more }, label);

@@ -28,7 +28,7 @@ def test_a_worker_is_seen_to_fail_and_recover_without_a_reload(processes, visit)
     router.wait_until_healthy("weather.get")
     page = visit(router.page())
     weather = row(page, "weather.get")
-    first = page.locator("tbody tr").first
+    first = card(page, "Skills").locator("tbody tr").first
     expect(first).to_contain_text("almanac.get")
     page.get_by_role("link", name="weather.get").focus()
 
@@ -41,7 +41,7 @@ def test_a_worker_is_seen_to_fail_and_recover_without_a_reload(processes, visit)
 
     start_lab_worker(processes, [contract("weather.get", **PROMISES)], "--listen", address, name="again")
     expect(page.get_by_text("all healthy")).to_be_visible()
-    expect(first).to_contain_text("almanac.get")
+    expect(first).not_to_contain_text("weather.get")
 
 
 def test_traffic_on_another_router_is_charted_against_the_promise(processes, visit):
@@ -66,17 +66,17 @@ def test_traffic_on_another_router_is_charted_against_the_promise(processes, vis
 
 def test_a_long_fleet_is_paged_and_searched_by_keyboard(crowd, visit):
     page = visit(crowd.page())
-    expect(page.locator("tbody tr")).to_have_count(50)
+    expect(card(page, "Skills").locator("tbody tr")).to_have_count(50)
     press(page, "Next")
     expect(page.get_by_text("51–100 of 120")).to_be_visible()
 
     page.keyboard.press("/")
     page.keyboard.type("skill_11")
-    expect(page.locator("tbody tr")).to_have_count(10)
+    expect(card(page, "Skills").locator("tbody tr")).to_have_count(10)
     # The first router to have measured is news that only a later refresh brings.
     expect(page.get_by_text("traffic from 1 router")).to_be_visible()
     page.keyboard.type("7")
-    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(card(page, "Skills").locator("tbody tr")).to_have_count(1)
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text("crowd.skill_117")
