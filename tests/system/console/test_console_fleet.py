@@ -72,7 +72,8 @@ def test_a_long_fleet_is_paged_and_searched_by_keyboard(crowd, visit):
 
     page.keyboard.press("/")
     page.keyboard.type("skill_11")
-    expect(card(page, "Skills").locator("tbody tr")).to_have_count(10)
+    # Each word is looked for by itself, so skill_011 is found too.
+    expect(card(page, "Skills").locator("tbody tr")).to_have_count(11)
     # The first router to have measured is news that only a later refresh brings.
     expect(page.get_by_text("traffic from 1 router")).to_be_visible()
     page.keyboard.type("7")
