@@ -1,11 +1,12 @@
 // A release's canary beside stable, and the verdict so far.
 
 import { path } from "../shared/api.js";
+import { canaryShare } from "../shared/builds.js";
 import { bar } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
 import { NONE, count, ms, percent, plural, words } from "../shared/format.js";
 import { aside, badge, card, link, muted, notice, sentence, table } from "../shared/ui.js";
-import { describe } from "./release-subject.js";
+import { choicesOf, describe } from "./release-subject.js";
 
 /** @type {Record<string, [import("../shared/ui.js").Tone, string]>} */
 const DECISIONS = { hold: ["info", "Hold"], advance: ["good", "Advance"], roll_back: ["bad", "Roll back"] };
@@ -34,28 +35,57 @@ function measures({ measures: all, stable_p95_ms, canary_p95_ms }) {
   return table(rows, names.map((name, index) => [name, (row) => row[index]]));
 }
 
+/** @param {string} role @param {string} label @param {string} remark */
+const side = (role, label, remark) => h("div", {}, muted(role), h("div.figure", {}, label), aside(remark));
+
+/** Who takes the calls now, which is not what was asked for while a side has no instance. @param {any} release */
+function sides(release) {
+  const { stable, stand_in, canary, held, shares } = release;
+  const serving = (/** @type {number} */ share, /** @type {number} */ instances) =>
+    `${share}% of calls · ${plural(instances, "instance")}`;
+  const standIn = choicesOf(release).find((it) => it.label === stand_in && it.label !== canary);
+  const canaryRole = canary === stand_in ? "Canary and stand-in" : "Canary";
+  return h("div.sides", {},
+    side("Stable", stable, serving(shares.stable, release.stable_instances)),
+    standIn && side("Stand-in", stand_in, serving(shares.stand_in, standIn.instances)),
+    canary && side(canaryRole, canary, serving(canaryShare(release), release.canary_instances)),
+    !canary && held && side("Held", held, "until its consumers agree"));
+}
+
+/** @param {any} release */
+function shortages(release) {
+  const { stand_in, canary, canary_instances, percent: planned, shares } = release;
+  return [
+    stand_in && notice("warn", `Stable has no instance, so ${describe(release, stand_in)} stands in for it.`),
+    shares.unserved > 0 &&
+      notice("bad", `Stable has no instance and no stand-in, so ${shares.unserved}% of calls fail or fall back.`),
+    canary && canary_instances === 0 &&
+      notice("warn", `The canary is set to ${planned}%, but takes no calls until it has an instance.`),
+  ];
+}
+
+/** @param {any} verdict */
+function verdictView(verdict) {
+  if (!verdict) return notice("warn", "There is no verdict while the registry is out of reach.");
+  const [tone, decision] = DECISIONS[verdict.decision];
+  return [notice(tone, h("strong", {}, `Verdict so far: ${decision}`), sentence(verdict.why)), measures(verdict)];
+}
+
+/** @param {any} release */
+function plan({ auto, percent: planned }) {
+  if (!auto) return `It stays set to ${planned}% until someone moves it.`;
+  return `It goes through ${auto.steps.join("%, ")}% by itself, ` +
+    `with at least ${plural(auto.min_calls, "call")} a side in each step.`;
+}
+
 /** @param {any} release */
 export function canaryCard(release) {
-  const { stable, stable_instances, stand_in, canary, canary_instances, percent: share, auto, held, verdict } = release;
-  const side = (/** @type {string} */ name, /** @type {string} */ label, part = 0, instances = 0) =>
-    h("div", {}, muted(name), h("div.figure", {}, label),
-      aside(`${part}% of calls · ${plural(instances, "instance")}`));
-  const [tone, decision] = DECISIONS[verdict?.decision] ?? [];
-  const plan = auto
-    ? `It goes through ${auto.steps.join("%, ")}% by itself, ` +
-      `with at least ${plural(auto.min_calls, "call")} a side in each step.`
-    : "It stays at this share until someone moves it.";
+  const { canary, verdict } = release;
+  const share = canaryShare(release);
   return card(canary ? "Canary beside stable" : "Serving",
-    h("div.sides", {},
-      side("Stable", stable, 100 - (share ?? 0), stable_instances),
-      canary && side("Canary", canary, share, canary_instances),
-      !canary && held && h("div", {}, muted("Held"), h("div.figure", {}, held), aside("until its consumers agree"))),
-    stand_in && notice("warn", `Stable has no instance, so ${describe(release, stand_in)} stands in for it.`),
-    canary && [
-      bar(share / 100, `The canary takes ${share}% of calls`, { from: 1 - share / 100 }),
-      verdict
-        ? [notice(tone, h("strong", {}, `Verdict so far: ${decision}`), sentence(verdict.why)), measures(verdict)]
-        : notice("warn", "There is no verdict while the registry is out of reach."),
-      aside(plan),
-    ]);
+    sides(release),
+    canary && bar(share / 100, `The canary takes ${share}% of calls`, { from: 1 - share / 100 }),
+    release.graces.length > 0 && aside("These shares leave out the calls of consumers in a grace period."),
+    shortages(release),
+    canary && [verdictView(verdict), aside(plan(release))]);
 }

@@ -4,7 +4,7 @@ import { h } from "../shared/dom.js";
 import { plural } from "../shared/format.js";
 import { select } from "../shared/forms.js";
 import { setQuery } from "../shared/live.js";
-import { aside, badge, block, card, code, muted, notice, sentence } from "../shared/ui.js";
+import { aside, badge, block, card, code, folded, muted, notice, sentence } from "../shared/ui.js";
 import { candidatesOf, describe } from "./release-subject.js";
 
 /** @typedef {import("../shared/dom.js").Child} Child */
@@ -46,10 +46,22 @@ function changesCard(release, verdict, ...content) {
   return card({ title: `Contract changes, ${describe(release, from)} to ${to}`, beside: [picker, verdict] }, content);
 }
 
+/** What one review asks its consumers about. @param {any} release @param {any} review */
+export function reviewedChanges(release, { skill, from, version, diff }) {
+  if (!diff) return null;
+  // A build may have dozens of these.
+  if (release.deployment) return folded(`What changes in ${skill}`, h("div.stack", {}, diffView(diff)));
+  return [h("div.row", {}, h("strong", {}, `Changes from ${from} to ${version}`), verdictBadge(diff)), diffView(diff)];
+}
+
 /** @param {any} release A skill's. */
 export function versionChangesCard(release) {
-  const { diff } = release.comparison;
-  return changesCard(release, verdictBadge(diff), diffView(diff));
+  const { from, to, diff } = release.comparison;
+  const isInReview = release.reviews.some((/** @type {any} */ it) => it.from === from && it.version === to);
+  if (!isInReview) return changesCard(release, verdictBadge(diff), diffView(diff));
+  const hasOthersToPick = candidatesOf(release).length > 1;
+  return hasOthersToPick &&
+    changesCard(release, verdictBadge(diff), h("p.muted", {}, `They are above, with the answers to ${to}.`));
 }
 
 /** @param {any} change */

@@ -2,7 +2,7 @@
 
 import { h } from "../shared/dom.js";
 import { words } from "../shared/format.js";
-import { aside, card, heading, muted, when } from "../shared/ui.js";
+import { aside, card, heading, muted, notice, when } from "../shared/ui.js";
 import { canaryCard } from "./release-canary.js";
 import { gracesCard, reviewCards } from "./release-consumers.js";
 import { moves } from "./release-moves.js";
@@ -14,20 +14,35 @@ import { stateBadge } from "./releases.js";
 /** @type {[string, string]} */
 export const BACK = ["#/releases", "Releases"];
 
-/** @param {any[]} events */
-function historyCard(events) {
-  return card("History", !events.length ? h("p.muted", {}, "Nothing has been done yet.") : h("ol.items", {},
-    events.map((it) => h("li", {},
-      h("div", {}, h("strong", {}, `${words(it.action)} ${it.version}`), " ", muted(`by ${it.by}, `, when(it.time))),
-      it.detail && aside(it.detail)))));
+/** @param {any} event */
+function eventItem({ action, version, by, time, detail }) {
+  return h("li", {},
+    h("div", {}, h("strong", {}, `${words(action)} ${version}`), " ", muted(`by ${by}, `, when(time))),
+    detail && aside(detail));
+}
+
+/** @param {any} release */
+function historyCard({ history, is_history_whole }) {
+  return card("History",
+    history.length > 0 && h("ol.items", {}, history.map(eventItem)),
+    is_history_whole
+      ? history.length === 0 && h("p.muted", {}, "Nothing has been done yet.")
+      : h("p.muted", {}, "The full history cannot be read until the registry is back."));
+}
+
+function registryNotice() {
+  return notice("warn",
+    h("strong", {}, "The registry is out of reach"),
+    h("p", {}, "This is the release as the router last knew it. It cannot be changed until the registry is back."));
 }
 
 /** @param {any} release @param {{about: Child, cards: Child}} own What only this kind of release has. */
 export function releaseLayout(release, { about, cards }) {
   return [
     heading(nameOf(release), { back: BACK, beside: stateBadge(release), about, actions: moves(release) }),
+    !release.is_history_whole && registryNotice(),
     h("div.split", {},
       h("div.stack", {}, canaryCard(release), reviewCards(release), cards),
-      h("div.stack", {}, gracesCard(release), historyCard(release.history))),
+      h("div.stack", {}, gracesCard(release), historyCard(release))),
   ];
 }

@@ -4,11 +4,14 @@ import { me } from "../shared/api.js";
 import { plural } from "../shared/format.js";
 import { ask, checkbox, field, labelled, select } from "../shared/forms.js";
 import { button, muted } from "../shared/ui.js";
-import { candidatesOf, choicesOf, describe, nameOf, sendMove } from "./release-subject.js";
+import { candidatesOf, choicesOf, describe, nameOf, sendMove, suggestedCandidate } from "./release-subject.js";
 
 /** @typedef {import("./release-subject.js").Choice} Choice */
 
-const reasonField = () => field("Reason", { name: "reason", maxlength: 300 }, "Optional. It goes into the history.");
+/** The router cuts a longer one. */
+const REASON = { name: "reason", maxlength: 500 };
+
+const reasonField = () => field("Reason", REASON, "Optional. It goes into the history.");
 
 /** @param {number} value */
 function shareField(value, help = "") {
@@ -53,11 +56,16 @@ function promote(release) {
 
 /** @param {any} release */
 function rollBack(release) {
-  const { canary, held, stable, previous } = release;
-  const [leaving, staying] = canary || held ? [canary ?? held, stable] : [stable, previous];
+  const { canary, held, stable, stand_in, previous } = release;
+  const leaving = canary ?? held ?? stable;
+  const staying = leaving === stable ? previous : stable;
+  const keepsStandIn = stand_in && staying === stable && stand_in !== leaving;
+  const destination = keepsStandIn
+    ? `${describe(release, stand_in)}, which stands in for ${describe(release, stable)}`
+    : describe(release, staying);
   ask({
     title: `Roll back ${nameOf(release)} ${describe(release, leaving)}?`,
-    about: `Calls go to ${describe(release, staying)}. ` +
+    about: `Calls go to ${destination}. ` +
       `Only callers that pin ${describe(release, leaving)} exactly will still reach it.`,
     fields: [reasonField(), forceField(release, staying, [lackOfInstances])],
     verb: "Roll back",
@@ -73,21 +81,24 @@ function rollBack(release) {
 function setShare(release) {
   ask({
     title: `Change the share of ${describe(release, release.canary)}`,
-    about: release.auto ? "The rollout will stop moving by itself." : "Stable takes the rest.",
+    about: release.auto ? "The rollout will stop moving by itself." : "The other calls go where they would without a canary.",
     fields: [shareField(release.percent), reasonField()],
     verb: "Change",
     async act({ percent, reason }) {
       await sendMove(release, "set", { to: release.canary, percent: Number(percent), reason });
-      return `The canary takes ${percent}% of calls.`;
+      return `The canary's share is set to ${percent}%.`;
     },
   });
 }
 
 /** @param {any} release @param {Choice} choice @returns {[string, string]} */
-function optionFor(release, { label, instances, hasProblems }) {
+function optionFor(release, { label, instances, hasProblems, state }) {
   const remarks = [
     plural(instances, "instance"),
+    state !== "active" && state,
     release.rolled_back.includes(label) && "rolled back",
+    label === release.previous && "previous",
+    label === release.stand_in && "standing in",
     hasProblems && "has problems",
   ];
   return [label, `${label} (${remarks.filter(Boolean).join(", ")})`];
@@ -97,11 +108,13 @@ function optionFor(release, { label, instances, hasProblems }) {
 function start(release, candidates) {
   const plans = ["5", "10", "25", "50"].map((share) => /** @type {[string, string]} */ ([share, `Hold at ${share}%`]));
   const options = candidates.map((it) => optionFor(release, it));
+  const suggested = suggestedCandidate(release)?.label ?? "";
+  if (!suggested) options.unshift(["", "Choose one"]);
   ask({
     title: `Start a rollout of ${nameOf(release)}`,
     about: "A change that may break a skill's consumers waits for their answers first.",
     fields: [
-      labelled(release.deployment ? "Build" : "Version", select(options, { name: "to" })),
+      labelled(release.deployment ? "Build" : "Version", select(options, { name: "to", value: suggested, required: true })),
       labelled("Plan", select([["", "Step up or roll back by itself"], ...plans], { name: "percent" })),
       reasonField(),
       candidates.some((it) => it.hasProblems) &&
@@ -124,7 +137,7 @@ function override(release) {
     about: "Consumers that have not accepted it may break.",
     fields: [
       shareField(5),
-      field("Reason", { name: "reason", required: true }, "It goes into the history."),
+      field("Reason", { ...REASON, required: true }, "It goes into the history."),
       forceField(release, held, [failureToLoad]),
     ],
     verb: "Release",

@@ -2,12 +2,14 @@
 // either through this.
 
 import { path, post } from "../shared/api.js";
+import { CONFLICT } from "../shared/forms.js";
 
 /**
  * @typedef {object} Choice A version or a build.
  * @property {string} label As a rollout names it.
  * @property {number} instances
  * @property {boolean} hasProblems Its workers have failed to load some skills.
+ * @property {string} state A version's, such as `draft`. A build is always `active`.
  */
 
 /** @param {any} release */
@@ -20,14 +22,39 @@ export const describe = ({ deployment }, label) => (deployment ? `build ${label}
 export function choicesOf({ deployment, builds = [], versions }) {
   if (deployment) {
     return builds.filter((/** @type {any} */ it) => it.published).map((/** @type {any} */ it) =>
-      ({ label: it.build, instances: it.instances, hasProblems: it.problems.length > 0 }));
+      ({ label: it.build, instances: it.instances, hasProblems: it.problems.length > 0, state: "active" }));
   }
   return versions.toReversed().map((/** @type {any} */ it) =>
-    ({ label: it.version, instances: it.instances, hasProblems: false }));
+    ({ label: it.version, instances: it.instances, hasProblems: false, state: it.state.state }));
 }
 
 /** Those that could be released, newest first. @param {any} release */
-export const candidatesOf = (release) => choicesOf(release).filter((it) => it.label !== release.stable);
+export function candidatesOf(release) {
+  return choicesOf(release).filter((it) => it.label !== release.stable && it.state !== "retired");
+}
+
+/**
+ * The one that an operator most likely means to release, if any is safe to suggest. Going back to an older
+ * one, or trying a draft or one that was rolled back, must be a deliberate choice.
+ * @param {any} release
+ */
+export function suggestedCandidate(release) {
+  const choices = choicesOf(release);
+  const newer = choices.slice(0, Math.max(0, choices.findIndex((it) => it.label === release.stable)));
+  return newer.find(({ label, state, instances }) =>
+    state === "active" && instances > 0 && label !== release.previous && !release.rolled_back.includes(label));
+}
+
+/** @param {import("../shared/api.js").Refusal} refusal @returns {never} */
+function rethrowWithAdvice(refusal) {
+  const isOutcomeUnknown = !refusal.status || refusal.status >= 500;
+  if (isOutcomeUnknown) {
+    refusal.advice = "The change may still have been made. Check the history before you try again.";
+  } else if (refusal.status === CONFLICT) {
+    refusal.advice = "Nothing was changed. Cancel to see how the release stands now.";
+  }
+  throw refusal;
+}
 
 /**
  * The router refuses it if the release is no longer at this revision. So pass the release that was on the page
@@ -36,11 +63,11 @@ export const candidatesOf = (release) => choicesOf(release).filter((it) => it.la
  */
 export function sendMove({ deployment, skill, revision }, action, body) {
   const base = deployment ? path`/v1/admin/deployments/${deployment}` : path`/v1/admin/rollouts/${skill}`;
-  return post(`${base}/${action}`, { ...body, revision });
+  return post(`${base}/${action}`, { ...body, revision }).catch(rethrowWithAdvice);
 }
 
 /** A consumer's answer, refused as a move is. @param {any} release @param {object} body */
 export function sendAnswer({ deployment, skill, revision }, body) {
   const url = deployment ? path`/v1/deployments/${deployment}/review` : path`/v1/reviews/${skill}`;
-  return post(url, { ...body, revision });
+  return post(url, { ...body, revision }).catch(rethrowWithAdvice);
 }

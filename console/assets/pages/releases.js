@@ -1,7 +1,7 @@
 // What is being released, and what was.
 
 import { get, path } from "../shared/api.js";
-import { deploymentAddress } from "../shared/builds.js";
+import { deploymentAddress, describeCanaryShare } from "../shared/builds.js";
 import { h } from "../shared/dom.js";
 import { plural, words } from "../shared/format.js";
 import { aside, badge, card, empty, heading, muted, pager, paging, search, table, when } from "../shared/ui.js";
@@ -18,13 +18,23 @@ export function stateBadge({ state, held, canary, auto }) {
 }
 
 /** @param {any} release */
-function candidate({ canary, percent, held, under_review: reviews, builds = [] }) {
+function stableCell({ stable, stand_in, shares }) {
+  return [
+    stable,
+    stand_in && aside(`${stand_in} stands in`),
+    shares.unserved > 0 && h("div", {}, badge(`no instance for ${shares.unserved}% of calls`, "bad")),
+  ];
+}
+
+/** @param {any} release */
+function candidate(release) {
+  const { canary, held, under_review: reviews, builds = [] } = release;
   const unreleased = builds.filter((/** @type {any} */ it) => it.role === "idle" && it.instances > 0);
   const waiting = (/** @type {any} */ it) => it.waiting_for_you
     ? h("div", {}, badge(`${it.version} needs your answer`, "warn"))
     : it.waiting > 0 && aside(it.version !== held && `${it.version} `, `waits for ${plural(it.waiting, "consumer")}`);
   return [
-    canary ? [canary, " ", muted(`at ${percent}%`)] : held,
+    canary ? [canary, " ", muted(`at ${describeCanaryShare(release)}`)] : held,
     reviews.map(waiting),
     unreleased.map((/** @type {any} */ it) => aside(`${it.build} runs, and is not released`)),
   ];
@@ -33,7 +43,7 @@ function candidate({ canary, percent, held, under_review: reviews, builds = [] }
 /** @type {Parameters<typeof table<any>>[1]} Those that follow the name, in both lists. */
 const COLUMNS = [
   ["State", stateBadge],
-  ["Stable", (it) => [it.stable, it.stand_in && aside(`${it.stand_in} stands in`)], "labels"],
+  ["Stable", stableCell, "labels"],
   ["Next", candidate, "labels"],
   ["Last change", ({ last_event: it }) =>
     it && [`${words(it.action)} ${it.version}`, aside(`by ${it.by}, `, when(it.time))], "double labels"],

@@ -39,9 +39,20 @@ export function roleOf({ version, build }, rollout) {
   return role ?? (rollout.rolled_back.includes(label) ? "rolled_back" : undefined);
 }
 
-/** @param {string | undefined} role @param {{percent: number}} rollout */
-export function roleBadge(role, { percent }) {
+/** The percentage of calls that the canary really takes, with any that it takes as the stand-in. @param {any} _ */
+export function canaryShare({ canary, stand_in, shares }) {
+  return shares.canary + (canary === stand_in ? shares.stand_in : 0);
+}
+
+/** As in `10%`, or `0%, set to 10%` while a side has no instance. @param {any} rollout */
+export function describeCanaryShare(rollout) {
+  const share = canaryShare(rollout);
+  return share === rollout.percent ? `${share}%` : `${share}%, set to ${rollout.percent}%`;
+}
+
+/** @param {string | undefined} role @param {any} rollout */
+export function roleBadge(role, rollout) {
   if (!role) return null;
   const [text, tone] = ROLES[role];
-  return badge(role === "canary" ? `${text} ${percent}%` : text, tone);
+  return badge(role === "canary" ? `${text} ${describeCanaryShare(rollout)}` : text, tone);
 }

@@ -9,7 +9,7 @@ import { aside, button, failure, toast } from "./ui.js";
 /** @typedef {import("./dom.js").Attributes} Attributes */
 /** @typedef {Record<string, string>} Values */
 
-const CONFLICT = 409;
+export const CONFLICT = 409;
 
 /** @param {Child} label @param {Child} control @param {Child} [help] */
 export function labelled(label, control, help) {

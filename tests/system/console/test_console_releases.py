@@ -85,12 +85,12 @@ def test_a_breaking_change_shows_its_witness_and_waits_for_answers(router, visit
     north = visit(router.page("releases"), key_of("north"))
     expect(row(north, "weather.breaking")).to_contain_text("2.0.0 needs your answer")
     north.get_by_role("link", name="weather.breaking").click()
-    witness = card(north, "Contract changes, 1.0.0 to 2.0.0").locator("pre").first.inner_text()
+    answers = card(north, "Consumers' answers to 2.0.0")
+    witness = answers.locator("pre").first.inner_text()
     for version, status in [("v1.0.0", 200), ("v2.0.0", 400)]:
         reply = router.post_call("weather.breaking", json.loads(witness), token=key_of("north"), headers={PIN: version})
         assert reply.status_code == status
 
-    answers = card(north, "Consumers' answers to 2.0.0")
     expect(row(answers, "south").get_by_role("button")).to_have_count(0)
     press(answers, "Reject")
     answer_dialog(north, "Reject", {"Note": "our cities have long names"})
