@@ -81,7 +81,9 @@ function rollBack(release) {
 function setShare(release) {
   ask({
     title: `Change the share of ${describe(release, release.canary)}`,
-    about: release.auto ? "The rollout will stop moving by itself." : "The other calls go where they would without a canary.",
+    about: release.auto
+      ? "The rollout will stop moving by itself."
+      : "The other calls go where they would without a canary.",
     fields: [shareField(release.percent), reasonField()],
     verb: "Change",
     async act({ percent, reason }) {
@@ -114,7 +116,8 @@ function start(release, candidates) {
     title: `Start a rollout of ${nameOf(release)}`,
     about: "A change that may break a skill's consumers waits for their answers first.",
     fields: [
-      labelled(release.deployment ? "Build" : "Version", select(options, { name: "to", value: suggested, required: true })),
+      labelled(release.deployment ? "Build" : "Version",
+        select(options, { name: "to", value: suggested, required: true })),
       labelled("Plan", select([["", "Step up or roll back by itself"], ...plans], { name: "percent" })),
       reasonField(),
       candidates.some((it) => it.hasProblems) &&

@@ -274,7 +274,7 @@ def test_shares_follow_the_instances(fleet, release, show):
     release.stop("1.1.0")
     page = show()
     expect(side(page, "Stable")).to_contain_text("100% of calls")
-    expect(side(page, "Canary")).to_contain_text("0% of calls · 0 instances")
+    expect(side(page, "Canary")).to_contain_text("1.1.00% of calls · 0 instances")
     expect(page.get_by_text("The canary is set to 30%, but takes no calls")).to_be_visible()
     assert release.versions_that_answer() == {"1.0.0"}
     press(page, "Promote")
