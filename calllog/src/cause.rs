@@ -21,7 +21,7 @@ pub enum Cause {
     Access,
     /// The caller left, or allowed too little time.
     CallerGaveUp,
-    /// A limit of the fleet or of a backend was reached, or the store was away.
+    /// A limit or a quota was reached, or the store was away.
     Capacity,
     /// The skill said no, and nothing shows that the arguments were the reason.
     Declined,

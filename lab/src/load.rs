@@ -85,7 +85,12 @@ pub(crate) async fn targets<'a>(
             }
             // In a folder, a scenario for a skill that is not there is a mistake, whichever skills are tested.
             Err(error) if rig.is_local() || only.is_empty() || only.contains(&scenario.skill) => {
-                problems.push(Check::new("semantic", &scenario.name, false, error.to_string()))
+                let cause = match error {
+                    // Its hint is meant for a model.
+                    Error::Router(skillway_client::Error::Refused { detail, .. }) => detail,
+                    other => other.to_string(),
+                };
+                problems.push(Check::new("semantic", &scenario.name, false, cause))
             }
             Err(_) => {}
         }
@@ -181,6 +186,15 @@ impl Sample {
         self.is_unanswered()
             || self.reply["meta"]["path"] == "fallback"
             || self.reply["meta"]["attempts"].as_u64() > Some(1)
+    }
+}
+
+fn unit_of(promise: &str) -> &'static str {
+    match promise {
+        "p95_latency_ms" => "ms",
+        "min_throughput_rps" => "calls a second",
+        "max_memory_mb" => "MB",
+        _ => "cores",
     }
 }
 
@@ -296,7 +310,7 @@ impl Stats {
                 if name == "availability" || name == "max_error_rate" {
                     format!("{}%", (figure * 1e6).round() / 1e4)
                 } else {
-                    format!("{}", (figure * 1e3).round() / 1e3)
+                    format!("{} {}", (figure * 1e3).round() / 1e3, unit_of(name))
                 }
             };
             Some(match measured {

@@ -43,9 +43,9 @@ def answer_approval(shop, call_id, *, approve, note=""):
     shop.post_json(f"/v1/approvals/{call_id}", {"approve": approve, "note": note}, token=key_of("manager"))
 
 
-def snippets(language):
+def snippets(language, page_name="agents.md"):
     """The manual's blocks of code in this language."""
-    page = (ROOT / "docs/agents.md").read_text()
+    page = (ROOT / "docs" / page_name).read_text()
     return re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
 
 

@@ -23,7 +23,7 @@ class Endpoint(WebServer):
         super().__init__(self.embed)
         self.fault = None
         self.closing = threading.Event()
-        [config] = [snippet for snippet in snippets("toml") if snippet.startswith("[embeddings]")]
+        [config] = [snippet for snippet in snippets("toml", "search.md") if snippet.startswith("[embeddings]")]
         self.config = config.replace("http://127.0.0.1:8080", self.url)
 
     def embed(self, request):

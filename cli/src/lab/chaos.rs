@@ -25,7 +25,7 @@ pub(crate) struct Chaos {
     #[arg(long, env = "SKILLWAY_TOGETHER", value_parser = BoolishValueParser::new())]
     together: bool,
     /// For how long, such as 2h
-    #[arg(long, env = "SKILLWAY_DURATION", value_name = "TIME", default_value = "35s", value_parser = units::duration)]
+    #[arg(long, env = "SKILLWAY_DURATION", value_name = "TIME", default_value = "70s", value_parser = units::duration)]
     duration: Duration,
     /// Decides the order, size and timing of the faults
     #[arg(long, env = "SKILLWAY_SEED", value_name = "N", default_value_t = 1)]

@@ -80,7 +80,7 @@ export function withdrawButton(skill) {
     verb: "Withdraw",
     isGrave: true,
     async act(values) {
-      await act(skill, "withdraw", { ...values, submitted: (submission ?? listing).time });
+      await act(skill, "withdraw", { ...values, submitted: (submission ?? listing).time, listed: !submission });
       // Nothing is left of such a skill for its page to show.
       if (!served && !keepsListing) location.assign(BACK[0]);
       return `The ${noun} is withdrawn.`;

@@ -232,7 +232,11 @@ async fn relay(
             .redact(String::from_utf8_lossy(&line).trim_end())
             .replace(char::is_control, " ");
         line.clear();
-        if text.trim().is_empty() || (is_workers_stderr && text.starts_with(LISTENING)) {
+        if text.trim().is_empty() {
+            continue;
+        }
+        if is_workers_stderr && text.starts_with(LISTENING) {
+            tracing::debug!("{name}: {text}");
             continue;
         }
         if let Some(cause) = text.strip_prefix(CANNOT_LOAD).filter(|_| is_workers_stderr) {

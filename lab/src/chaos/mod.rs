@@ -44,7 +44,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let (faults, time) = (Fault::ALL.into(), Duration::from_secs(35));
+        let (faults, time) = (Fault::ALL.into(), Duration::from_secs(70));
         Self {
             skills: Vec::new(),
             faults,

@@ -32,7 +32,12 @@ pub fn client() -> Result<&'static Client, String> {
 
 /// The body of a successful reply, cut off a little past `limit`.
 pub async fn read(request: RequestBuilder, limit: usize) -> Result<Vec<u8>, String> {
-    let failed = |error: reqwest::Error| error.without_url().to_string();
+    let failed = |error: reqwest::Error| {
+        let error = error.without_url();
+        let causes =
+            std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
+        causes.last().map_or_else(|| error.to_string(), ToString::to_string)
+    };
     let mut response = request.send().await.map_err(failed)?;
     let mut body = Vec::new();
     if !response.status().is_success() {

@@ -111,7 +111,7 @@ def test_a_skills_own_release_has_a_revision_too(fleet, crm):
 def test_slips_in_a_move_say_what_to_do(fleet, crm):
     crm.start("b1", crm.contract("a"))
     assert "its builds are b1" in crm.move("start", "--to", "b9", "--percent", "10", status=1).stderr
-    assert f"use --deployment {crm.name}" in fleet.cli("rollout", "promote", crm.id("a"), status=1).stderr
+    assert f"the deployment {crm.name}" in fleet.cli("rollout", "promote", crm.id("a"), status=1).stderr
     assert "no deployment" in fleet.cli("rollout", "status", "--deployment", "nothing", status=1).stderr
 
 

@@ -77,6 +77,8 @@ def test_a_bound_an_example_or_a_string_may_be_that_long(tmp_path, suffix, keywo
 
 def test_a_folder_keeps_every_digit_up_to_64_bits_and_refuses_only_the_function_past_them(processes):
     functions = f"""
+        from typing import Literal
+
         from skillway import skill
 
         @skill(domain="shop", effect="read")
@@ -84,7 +86,11 @@ def test_a_folder_keeps_every_digit_up_to_64_bits_and_refuses_only_the_function_
             return [high, low]
 
         @skill(domain="shop", effect="read")
-        def too_long(id: int = {LONG}) -> int:
+        def long_default(id: int = {LONG}) -> int:
+            return id
+
+        @skill(domain="shop", effect="read")
+        def too_long(id: Literal[{LONG}]) -> int:
             return id
     """
     flow = "{" + HEAD + ", " + in_step(f'{{"high": {LARGEST}, "low": {SMALLEST}}}') + "}"
@@ -93,7 +99,8 @@ def test_a_folder_keeps_every_digit_up_to_64_bits_and_refuses_only_the_function_
     for skill in ["shop.find", "shop.seek"]:
         router.wait_until_callable(skill)
         assert router.call(skill)["result"] == [LARGEST, SMALLEST]
-    assert router.call("shop.too_long")["ok"] is False
+    assert router.call("shop.long_default")["result"] == LONG
+    assert router.call("shop.too_long", {"id": LONG})["error"] == "skill_not_found"
     until(lambda: "past 64 bits" in router.get("/v1/admin/status").text, "the status to give the reason")
 
 

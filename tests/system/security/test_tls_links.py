@@ -192,7 +192,7 @@ def test_the_worker_token_guards_every_method(processes):
 def test_the_worker_inside_dev_takes_calls_only_from_its_router(processes, tmp_path):
     skill = 'from skillway import skill\n@skill(domain="shop", version="1.0.0")\ndef buy() -> int:\n    return 1\n'
     (tmp_path / "shop.py").write_text(skill)
-    router = Router(processes, dev=tmp_path, config=callers(admin=""), log_calls=True)
+    router = Router(processes, dev=tmp_path, config=callers(admin=""), env={"SKILLWAY_LOG": "debug"})
     router.wait_until_callable("shop.buy", token=key_of("admin"))
     child = router.process.wait_for_log(r"shop.py: worker listening on (\S+)\n")[1]
     addresses = [child, router.call("shop.buy", token=key_of("admin"))["meta"]["instance"]]

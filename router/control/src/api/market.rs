@@ -62,6 +62,8 @@ pub struct MarketAction {
     /// The `time` of the submission which the reviewer has read. Unlike `digest`, it also covers the text.
     #[schemars(with = "Option<String>")]
     pub submitted: Option<jiff::Timestamp>,
+    /// For `withdraw`: whether the sender saw it as a listing, or as a submission that is not approved.
+    pub listed: Option<bool>,
     pub version: String,
     /// The place of a drift report in its list.
     pub report: usize,

@@ -126,16 +126,24 @@ impl Entry {
         Ok(())
     }
 
-    /// Takes back what waits or was turned down, or else the listing. Returns it.
-    pub(crate) fn withdraw(&mut self, by: &str, is_admin: bool) -> Result<Submission, Objection> {
+    /// Takes back what waits or was turned down, or else the listing, if that is what `by` `has_read`.
+    pub(crate) fn withdraw(
+        &mut self,
+        by: &str,
+        is_admin: bool,
+        has_read: impl Fn(&Submission) -> bool,
+    ) -> Result<(), Objection> {
         unless(
             is_admin || self.owner() == Some(by),
             "only its author or an admin can withdraw it",
         )?;
-        self.submission
-            .take()
-            .or_else(|| self.listing.take())
-            .ok_or_else(|| Objection("nothing has been submitted".into()))
+        let newest =
+            if self.submission.is_some() { &mut self.submission } else { &mut self.listing };
+        unless(newest.is_some(), "nothing has been submitted")?;
+        unless(
+            newest.take_if(|it| has_read(it)).is_some(),
+            "the submission has changed; look at it again",
+        )
     }
 
     /// `has_read` says whether the submission is the one that the reviewer has read.

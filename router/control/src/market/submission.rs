@@ -58,7 +58,7 @@ fn checks_about<'a>(
     report: &'a Value,
 ) -> Result<(Vec<&'a Value>, Vec<&'a Value>), String> {
     let subjects = report["subjects"].as_array().filter(|_| report["tool"] == "test");
-    let subjects = subjects.ok_or("report must be the JSON that skillway test writes")?;
+    let subjects = subjects.ok_or("the report is not that of a test run")?;
     let tested = subjects.iter().find(|it| it["digest"] == contract.digest());
     let tested = tested.ok_or_else(|| {
         format!(
@@ -73,6 +73,10 @@ fn checks_about<'a>(
 }
 
 impl Submission {
+    pub(crate) fn is_approved(&self) -> bool {
+        self.review.as_ref().is_some_and(|review| review.approved)
+    }
+
     /// `report` is what `skillway test --json` wrote.
     pub(crate) fn new(
         name: &str,

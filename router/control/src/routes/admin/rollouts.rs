@@ -52,10 +52,10 @@ pub(crate) async fn change(
     let skill = shared.pipeline.find(&caller, &id)?;
     if let Some(deployment) = &skill.deployment {
         let detail = format!(
-            "{} is released with the builds of a deployment: use --deployment {}",
+            "{} is released with the builds of the deployment {}",
             skill.id, deployment.name
         );
-        return Err(Refusal::conflict(detail, ""));
+        return Err(Refusal::conflict(detail, "Name that with --deployment."));
     }
     let moved =
         requested_moves::make(&shared, &caller, &Subject::skill(&skill), &action, &request).await?;

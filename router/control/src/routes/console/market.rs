@@ -13,6 +13,7 @@ use skillway_contracts::{Contract, SkillId};
 use skillway_pipeline::identity::{Caller, is_a_name};
 use skillway_pipeline::outcome::Failure;
 use skillway_pipeline::table::Skill;
+use skillway_registry::VersionState;
 
 use crate::api::console::{Page, has_words};
 use crate::api::market::{
@@ -85,15 +86,21 @@ fn is_published(skill: &Skill, digest: &str) -> bool {
 fn as_it_counts(shared: &RouterState, id: &str, stored: Option<Entry>) -> Entry {
     let mut entry = stored.unwrap_or_default();
     if let Some(skill) = shared.pipeline.skill(id) {
-        let is_related = entry
-            .listing
-            .iter()
-            .chain(&entry.submission)
-            .any(|it| !it.was_unserved || is_published(&skill, &it.digest));
-        if !is_related {
-            entry.listing = None;
-            entry.submission = None;
+        let is_related = |it: &Submission| {
+            !it.was_unserved
+                || is_published(&skill, &it.digest)
+                || *skill.state_of(&it.version) == VersionState::Retired
+        };
+        if entry.owner().is_some() && !entry.listing.iter().chain(&entry.submission).any(is_related)
+        {
+            return Entry::default();
         }
+        // Stored with the next change, so that it holds once that version's build is forgotten.
+        entry
+            .listing
+            .iter_mut()
+            .chain(&mut entry.submission)
+            .for_each(|it| it.was_unserved = false);
     }
     entry.without_own_credit()
 }
@@ -267,24 +274,23 @@ pub(crate) async fn act(
 ) -> Reply<Listing> {
     let id = id_for(&shared, &caller, &name)?;
     let by = signature(&caller, request.r#as.clone())?;
+    let has_read = |it: &Submission| {
+        request.digest.as_ref().is_none_or(|digest| *digest == it.digest)
+            && request.submitted.is_none_or(|time| time == it.time)
+            && request.listed.is_none_or(|listed| listed == it.is_approved())
+    };
     let served = || shared.pipeline.find(&caller, id.as_str());
     let mut digests_before = Vec::new();
     let change = |stored: Option<Entry>| -> Result<Entry, Refusal> {
         digests_before = digests_of(stored.as_ref());
-        if stored.is_none() {
+        let mut entry = as_it_counts(&shared, id.as_str(), stored);
+        if entry.owner().is_none() {
             served()?;
         }
-        let mut entry = as_it_counts(&shared, id.as_str(), stored);
         match action.as_str() {
             "rate" => entry.rate(&by, request.stars, &request.note)?,
-            "review" => {
-                let has_read = |it: &Submission| {
-                    request.digest.as_ref().is_none_or(|digest| *digest == it.digest)
-                        && request.submitted.is_none_or(|time| time == it.time)
-                };
-                entry.review(&by, has_read, request.approve, &request.note)?
-            }
-            "withdraw" => _ = entry.withdraw(&by, caller.admin)?,
+            "review" => entry.review(&by, has_read, request.approve, &request.note)?,
+            "withdraw" => entry.withdraw(&by, caller.admin, has_read)?,
             "report-drift" => {
                 let version = version_in(&request.version)?;
                 served()?.exact_version(&version)?;

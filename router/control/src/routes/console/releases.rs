@@ -41,7 +41,8 @@ pub(super) fn under_review(release: &Release, caller: &Caller) -> Vec<UnderRevie
     let reviews = release.reviews.iter().map(|(version, review)| UnderReview {
         version: version.clone(),
         waiting: review.waiting_for().len(),
-        waiting_for_you: review.waiting_for().contains(&caller.name.as_str()),
+        waiting_for_you: review.from == release.stable
+            && review.waiting_for().contains(&caller.name.as_str()),
     });
     reviews.collect()
 }

@@ -165,7 +165,7 @@ impl Line {
                 line.error = Some(failure.error.name().into());
                 line.detail = Some(failure.detail.clone());
                 line.executed = Some(failure.executed);
-                line.overloaded = failure.is_overload;
+                line.overloaded = failure.is_overload || failure.is_over_quota;
                 line.cut_short = call.options.timeout.is_some()
                     && (failure.error == Code::Timeout || failure.error == Code::OutcomeUnknown)
                     && line

@@ -292,9 +292,9 @@ impl<'a> RetryLoop<'a> {
         }
         if !route.version.is_live() {
             let advice = match skill.grace_of(&self.call.caller.name, None) {
-                Some(_) => Some(
-                    "this caller has grace on it, which skillway consumer accept would end".into(),
-                ),
+                Some(_) => {
+                    Some("this caller has a grace period on it, which it can end early".into())
+                }
                 None => skill.release_advice().filter(|_| {
                     skill.stable_version().is_some_and(|it| it.is_same_as(&route.version))
                 }),
