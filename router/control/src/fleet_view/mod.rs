@@ -1,7 +1,7 @@
 //! The fleet as all of its routers see it.
 //!
 //! Each router samples its own traffic and health all the time. It shares that through the registry only while
-//! a console is looking, so that a fleet which nobody watches writes nothing.
+//! a console is looking. Otherwise it writes only who it is, once for each lease.
 
 mod departures;
 mod health;
