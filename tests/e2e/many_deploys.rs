@@ -58,21 +58,22 @@ async fn a_thousand_deploys_leave_a_bounded_registry() {
     }
 
     let store = registry.raw();
+    let versions = async || store.count("/skillway/v1/domains/crm/deployed/").await.unwrap();
     let stored_bytes = async || {
         let entries = store.list("/skillway/v1/domains/").await.unwrap().0;
         entries.iter().map(|entry| entry.key.len() + entry.value.len()).sum::<usize>()
     };
+    // Stable, the previous build and ten more have a version each, beside the one that they share.
     let tidied = async {
-        while stored_bytes().await > 6000 {
+        while versions().await != 13 || stored_bytes().await > 6000 {
             sleep(Duration::from_millis(100)).await;
         }
     };
     assert!(
         timeout(Duration::from_secs(60), tidied).await.is_ok(),
-        "{} bytes are left",
+        "{} versions and {} bytes are left",
+        versions().await,
         stored_bytes().await
     );
-    // Stable, the previous build and ten more have a version each, beside the one that they share.
-    assert_eq!(store.count("/skillway/v1/domains/crm/deployed/").await.unwrap(), 13);
     assert!(store.count("/skillway/v1/").await.unwrap() < 1200);
 }
