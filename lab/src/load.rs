@@ -264,12 +264,12 @@ impl Stats {
 
     /// By the key of `qos` that each is held to.
     fn figures(&self) -> [(&'static str, Option<f64>); 6] {
-        let (seconds, of_calls) = (self.time.as_secs_f64(), |count: u64| {
-            (self.calls > 0).then(|| count as f64 / self.calls as f64)
-        });
+        let seconds = self.time.as_secs_f64();
+        let whole = self.whole_calls();
+        let of_calls = |count: u64| (whole > 0).then(|| count as f64 / whole as f64);
         [
             ("p95_latency_ms", self.quantile_ms(0.95)),
-            ("availability", of_calls(self.calls - self.unanswered)),
+            ("availability", of_calls(whole - self.unanswered)),
             ("max_error_rate", of_calls(self.faults)),
             (
                 "min_throughput_rps",
@@ -306,8 +306,9 @@ impl Stats {
         let check = |((name, measured), promised): ((&str, Option<f64>), Option<f64>)| {
             let (promised, is_floor) =
                 (promised?, name == "availability" || name.starts_with("min_"));
+            let is_share = name == "availability" || name == "max_error_rate";
             let shown = |figure: f64| {
-                if name == "availability" || name == "max_error_rate" {
+                if is_share {
                     format!("{}%", (figure * 1e6).round() / 1e4)
                 } else {
                     format!("{} {}", (figure * 1e3).round() / 1e3, unit_of(name))
@@ -318,7 +319,7 @@ impl Stats {
                     let detail = format!(
                         "{} in {} calls; at {} {} is promised",
                         shown(measured),
-                        self.calls,
+                        if is_share { self.whole_calls() } else { self.calls },
                         if is_floor { "least" } else { "most" },
                         shown(promised)
                     );
@@ -330,8 +331,8 @@ impl Stats {
                     )
                     .resting_on(self.whole_calls())
                 }
-                None if name == "p95_latency_ms" && self.partial_calls > 0 => {
-                    Check::new(kind, name, true, "").resting_on(0)
+                None if (is_share || name == "p95_latency_ms") && self.partial_calls > 0 => {
+                    Check::with_too_few_calls(kind, name, 0)
                 }
                 None if name == "p95_latency_ms" && self.calls > 0 => {
                     Check::new(kind, name, false, "no call was answered")

@@ -128,14 +128,20 @@ impl Check {
         }
     }
 
+    pub(crate) fn with_too_few_calls(kind: &str, name: &str, calls: u64) -> Self {
+        let detail = format!(
+            "not enough calls to say: {calls} of the {MIN_CALLS} that it takes; run it for longer"
+        );
+        Self { too_few_calls: true, ..Self::new(kind, name, None, detail) }
+    }
+
     /// A few calls can break a promise, but cannot show that it holds.
-    pub(crate) fn resting_on(mut self, calls: u64) -> Self {
+    pub(crate) fn resting_on(self, calls: u64) -> Self {
         if calls < MIN_CALLS && self.outcome == Outcome::Passed {
-            self.outcome = Outcome::Unchecked;
-            self.too_few_calls = true;
-            self.detail = format!(
-                "not enough calls to say: {calls} of the {MIN_CALLS} that it takes; run it for longer"
-            );
+            return Self {
+                rate: self.rate,
+                ..Self::with_too_few_calls(&self.kind, &self.name, calls)
+            };
         }
         self
     }

@@ -20,6 +20,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(90);
 const MAX_CHAOS_MS: u64 = 30_000;
 const MAX_LOG_LINES: usize = 40;
 const LOG_DELAY: Duration = Duration::from_millis(200);
+const MAX_LOG_DELAY: Duration = Duration::from_secs(3);
 const MEMORY_MB: u64 = 2048;
 /// Its code can read its own folder and Python's, and can write nowhere and connect to nothing.
 const CONFINED: &str = "[confine]\nnetwork = false\n";
@@ -111,13 +112,21 @@ impl Sandbox {
     }
 }
 
-/// The end of what the upload's code has printed, which shows the line of an exception.
-async fn traceback(rig: &Rig, setup: &Setup) -> String {
-    // It was printed before the answer was sent, but has two pipes to pass.
-    tokio::time::sleep(LOG_DELAY).await;
+/// The end of what the upload's code has printed, which shows the line of an exception in `answer`.
+async fn traceback(rig: &Rig, setup: &Setup, answer: &Value) -> String {
     let Some(instance) = rig.instances.first() else { return String::new() };
-    let output =
-        instance.process.lock().await.output().replace(&format!("{}/", setup.dir.display()), "");
+    let output = async || instance.process.lock().await.output();
+    // It was printed before the answer was sent, but has two pipes to pass.
+    let may_have_raised = answer.to_string().contains("execution_failed");
+    let arrival = async {
+        while may_have_raised && !output().await.contains("Traceback") {
+            tokio::time::sleep(LOG_DELAY).await;
+        }
+    };
+    let _ = tokio::time::timeout(MAX_LOG_DELAY, arrival).await;
+    tokio::time::sleep(LOG_DELAY).await;
+    let output = output().await.replace(&format!("{}/", setup.dir.display()), "");
+    // The worker logs each line of a child after the name of the child's file.
     let lines = Vec::from_iter(output.lines().filter_map(|line| Some(line.split_once(".py: ")?.1)));
     lines[lines.len().saturating_sub(MAX_LOG_LINES)..].join("\n")
 }
@@ -182,16 +191,20 @@ async fn act(action: &str, request: Request, setup: &Setup) -> Result<Value, Err
                 .send()
                 .await?;
             let log = if reply.json()["error"].is_string() {
-                traceback(&rig, setup).await
+                traceback(&rig, setup, reply.json()).await
             } else {
                 String::new()
             };
             Ok(json!({"reply": reply.json(), "text": reply.text(), "log": log}))
         }
-        "test" => Ok(json!(
-            test::run(&rig, &suite, &test::Options { skills, ..Default::default() }, &|_| {})
-                .await?
-        )),
+        "test" => {
+            let options = test::Options { skills, ..Default::default() };
+            let mut report = json!(test::run(&rig, &suite, &options, &|_| {}).await?);
+            if report["verdict"] == "failed" {
+                report["log"] = traceback(&rig, setup, &report).await.into();
+            }
+            Ok(report)
+        }
         _ => Err(Error::Setup("the actions are inspect, call, test and chaos".into())),
     }
 }

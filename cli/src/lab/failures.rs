@@ -142,13 +142,7 @@ impl Failures {
                 ));
                 say(format_args!(
                     "    newest at {}, {}: {}",
-                    plain(&example["time"])
-                        .split('.')
-                        .next()
-                        .unwrap_or_default()
-                        .trim_end_matches('Z')
-                        .to_owned()
-                        + "Z",
+                    to_the_second(&example["time"]),
                     plain(&example["call_id"]),
                     clip(
                         &[plain(&example["raw_arguments"]), plain(&example["intent"])]
@@ -167,4 +161,8 @@ impl Failures {
         }
         self.reporting.write(&report)
     }
+}
+
+fn to_the_second(time: &Value) -> String {
+    plain(time).parse::<jiff::Timestamp>().map(|time| format!("{time:.0}")).unwrap_or_default()
 }

@@ -37,14 +37,13 @@ pub(super) struct Record {
 
 /// The least that is asked of a skill which promises no availability.
 fn mostly_answers(phase: &str, stats: &Stats) -> Check {
-    let answered = stats.calls - stats.unanswered;
+    let calls = stats.whole_calls();
+    let answered = calls - stats.unanswered;
     let detail = format!(
-        "{answered} of {} calls were answered, with a p95 of {:.0} ms; with no availability promised, half must be",
-        stats.calls,
+        "{answered} of {calls} calls were answered, with a p95 of {:.0} ms; with no availability promised, half must be",
         stats.quantile_ms(0.95).unwrap_or(0.0)
     );
-    Check::new(phase, "availability", 2 * answered >= stats.calls, detail)
-        .resting_on(stats.whole_calls())
+    Check::new(phase, "availability", 2 * answered >= calls, detail).resting_on(calls)
 }
 
 impl Record {

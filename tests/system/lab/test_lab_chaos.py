@@ -203,6 +203,7 @@ def test_output_cut_short_under_memory_pressure_fails_until_mended(tmp_path):
     assert_check(cut.check("whole results"), "failed", "fewer items")
 
     replace_in_file(tmp_path / "export.py", "held.append(mmap", "held.clear(), held.append(mmap")
+    command[command.index("3s")] = "6s"
     assert_check(report_of(*command).check("has every page", kind="memory"), "passed")
 
 

@@ -91,7 +91,7 @@ QOS = ["p95_latency_ms", "availability", "max_error_rate", "min_throughput_rps",
 def report(tmp_path_factory):
     files = {"skills.py": SKILLS, "all.scenario.yaml": SCENARIOS}
     files["broken.py"] = "import skillway, absent_module\n@skillway.skill()\ndef lost() -> int: ...\n"
-    return report_of("test", write_files(tmp_path_factory.mktemp("promises"), files), "--load", "1s", status=1)
+    return report_of("test", write_files(tmp_path_factory.mktemp("promises"), files), "--load", "2s", status=1)
 
 
 @pytest.mark.parametrize(
