@@ -49,6 +49,11 @@ const THEMES = ["auto", "light", "dark"];
 
 /** Why the router stopped taking the credential. It outlasts the reload that signs out. */
 const signOutReason = kept("sign-out-reason");
+/** Whose drafts and filters this tab keeps. */
+const tabOwner = kept("tab-owner");
+
+/** Set once the page reloads, though it runs on for a moment. */
+let isLeaving = false;
 
 /** Gives each visit elements of its own, so that nothing typed on one page turns up on the next. */
 let visit = 0;
@@ -69,7 +74,11 @@ function pageAt(/** @type {string} */ route) {
 /** Stands in for every page until the router has said who this is. @returns {Page} */
 function greeting() {
   async function load() {
-    session.me = await get("/v1/me");
+    const me = await get("/v1/me");
+    const owner = JSON.stringify([me.name, me.user]);
+    if (tabOwner.get() && tabOwner.get() !== owner) return forgetLastOwner();
+    tabOwner.set(owner);
+    session.me = me;
     navigate();
   }
   return { title: "Skillway", load, view: () => null };
@@ -93,15 +102,30 @@ function open(page) {
 }
 
 /** A reload is the sure way to drop all that one caller saw before the next signs in. */
-function signOut(reason = "") {
-  sessionStorage.clear();
-  signOutReason.set(reason);
+function reload() {
+  isLeaving = true;
   location.reload();
 }
 
-/** @param {Error} refusal */
+function signOut() {
+  sessionStorage.clear();
+  reload();
+}
+
+function forgetLastOwner() {
+  const ofTheNewOwner = credential.get();
+  sessionStorage.clear();
+  credential.set(ofTheNewOwner);
+  reload();
+}
+
+/** Drafts stay, for when the same caller signs in again. @param {Error} refusal */
 function askToSignIn(refusal) {
-  if (session.me) return signOut(refusal.message);
+  if (session.me) {
+    credential.set("");
+    signOutReason.set(refusal.message);
+    return reload();
+  }
   const reason = credential.get() ? refusal.message : signOutReason.get();
   credential.set("");
   signOutReason.set("");
@@ -153,7 +177,7 @@ function topBar() {
         { class: "quiet", title: live.isPaused ? "Resume updates" : "Pause updates" }),
       button(`Theme: ${theme()}`, nextTheme, { class: "quiet" }),
       me && !me.anonymous && h("span.who", {}, me.name, me.admin && badge("admin")),
-      me && credential.get() && button("Sign out", () => signOut(), { class: "quiet" })));
+      me && credential.get() && button("Sign out", signOut, { class: "quiet" })));
 }
 
 function content() {
@@ -170,6 +194,7 @@ function content() {
 }
 
 function draw() {
+  if (isLeaving) return;
   if (live.error?.status === 401) return askToSignIn(live.error);
   const main = h("main", { id: "main", tabindex: -1 }, h("div.stack", { key: visit }, content()));
   render(byId("app"), [topBar(), main, overdueNotice()]);

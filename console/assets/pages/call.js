@@ -135,8 +135,8 @@ export function callPage(id) {
 
   async function load() {
     const found = await find(id);
-    // Another router's line reaches the history a moment after its call ends.
-    const mayChange = found.call ? isPending(found.call) : me().history;
+    // A missing call may still be running, or its router may not have been heard of yet.
+    const mayChange = !found.call || isPending(found.call);
     page.everyMs = mayChange ? WHILE_WAITING_EVERY_MS : undefined;
     return found;
   }

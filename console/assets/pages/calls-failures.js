@@ -72,20 +72,29 @@ function remainder({ other_failures: others, clusters }) {
     canChange && button(more ? "Show fewer" : "Show more", () => setQuery({ more: !more }), { class: "small" }));
 }
 
-/** On a busy fleet, what was read is only the end of the period. @param {any} mined */
-function coverage({ first_call: first, last_call: last }) {
-  const limit = me().history ? "10,000 calls" : "32 MiB of the log";
-  return aside(`These calls ended between ${moment(first)} and ${moment(last)}. At most the newest ${limit} are read.`);
+/** @param {any} mined */
+function coverage({ first_call: first, last_call: last, may_be_cut }) {
+  return aside(`These calls ended between ${moment(first)} and ${moment(last)}.`,
+    may_be_cut && " There are too many to read all of the period.");
+}
+
+/** A share of a sample that favours troubled calls would be too high. @param {any} mined */
+function howMany({ calls, failures }) {
+  if (me().untroubled_share < 1) return plural(failures, "call");
+  return `${count(failures)} of ${plural(calls, "call")} (${percent(failures / calls)})`;
 }
 
 /** @param {any} mined @param {Filter} filter */
 export function failuresCard(mined, filter) {
-  const { calls, failures, clusters } = mined;
-  const period = inPeriod(filter);
-  if (!calls) return card("Top failures", h("p.muted", {}, `No call has ended ${period}.`));
-  const share = `${count(failures)} of ${plural(calls, "call")} (${percent(failures / calls)})`;
-  return card({ title: "Top failures", beside: muted(`${share} failed, fell back or were degraded ${period}`) },
-    clusters.length ? clusterTable(clusters) : h("p.muted", {}, "No call has failed."),
+  const { calls, clusters, first_call, may_be_cut } = mined;
+  if (!calls) {
+    const where = may_be_cut ? "in the newest part of the log" : inPeriod(filter);
+    return card("Top failures", h("p.muted", {}, `No call has ended ${where}.`));
+  }
+  const period = may_be_cut ? `since ${moment(first_call)}` : inPeriod(filter);
+  const beside = muted(`${howMany(mined)} failed, fell back or were degraded ${period}`);
+  return card({ title: "Top failures", beside },
+    clusters.length ? clusterTable(clusters) : h("p.muted", {}, `No call has failed ${period}.`),
     remainder(mined),
     coverage(mined));
 }

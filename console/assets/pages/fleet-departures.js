@@ -10,7 +10,7 @@ function list(departures) {
   return table(departures, [
     ["Worker", (it) => code(it.address), "address"],
     ["Left", (it) => [moment(it.left_ms), " ", muted("(", when(it.left_ms), ")")], "nowrap"],
-    ["It served", (it) => someOf(it.skills), "wide"],
+    ["It served", (it) => someOf(it.skills, it.skill_count), "wide"],
   ], (it) => it.address);
 }
 

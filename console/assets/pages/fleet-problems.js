@@ -7,13 +7,17 @@ import { aside, muted } from "../shared/ui.js";
 
 const MAX_REASONS = 2;
 const MAX_ROUTERS_NAMED = 3;
+const MAX_LISTED = 10;
+
+/** Only an open breaker has a last fault. @param {any} problem */
+export const isBreaker = (problem) => Boolean(problem.last_fault_ms);
 
 /** @param {string[]} names */
 export const routerNames = (names) =>
   names.length > MAX_ROUTERS_NAMED ? `${count(names.length)} routers` : names.join(", ");
 
 /** @param {any[]} problems Those with one reason. @param {any} fleet */
-function circumstances(problems, fleet) {
+function sinceAndSeenBy(problems, fleet) {
   const beginnings = problems.flatMap((it) => it.since_ms ?? []);
   const faults = problems.flatMap((it) => it.last_fault_ms ?? []);
   const routers = [...new Set(problems.flatMap((it) => it.routers ?? []))];
@@ -30,7 +34,7 @@ function circumstances(problems, fleet) {
 export function mainReasons(problems, fleet) {
   const reasons = [...new Set(problems.map((it) => it.reason))];
   const line = (/** @type {string} */ reason) => {
-    const more = circumstances(problems.filter((it) => it.reason === reason), fleet);
+    const more = sinceAndSeenBy(problems.filter((it) => it.reason === reason), fleet);
     return aside(reason, more && ` · ${more}`);
   };
   return [
@@ -41,8 +45,10 @@ export function mainReasons(problems, fleet) {
 
 /** @param {any[]} problems @param {any} fleet */
 export function problemList(problems, fleet) {
-  return h("ul.lines", {}, problems.map((it) => {
+  const item = (/** @type {any} */ it) => {
     const where = [versionAndBuild(it), it.instance].filter(Boolean).join(" at ");
-    return h("li", {}, it.reason, " ", muted(`(${where})`), aside(circumstances([it], fleet)));
-  }));
+    return h("li", {}, it.reason, " ", muted(`(${where})`), aside(sinceAndSeenBy([it], fleet)));
+  };
+  const rest = problems.length - MAX_LISTED;
+  return [h("ul.lines", {}, problems.slice(0, MAX_LISTED).map(item)), rest > 0 && aside(`and ${count(rest)} more`)];
 }

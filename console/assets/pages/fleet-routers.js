@@ -14,12 +14,12 @@ export function routerLink({ name, console_url: url }, route = "") {
 }
 
 /** Whether health and traffic are those of every router. @param {any} fleet */
-export const isWhole = (fleet) => fleet.registry.up && fleet.silent_routers === 0;
+export const isWhole = (fleet) => fleet.knows_all_routers && fleet.silent_routers === 0;
 
 /** Goes beside a verdict on health that does not speak for every router. @param {any} fleet */
 export function coverageBadge(fleet) {
   if (isWhole(fleet)) return null;
-  if (!fleet.registry.up) return badge("this router's view only", "warn");
+  if (!fleet.knows_all_routers) return badge("this router's view only", "warn");
   // Routers begin to report only when someone looks.
   if (fleet.routers === 0) return badge("asking the routers");
   const all = fleet.routers + fleet.silent_routers;

@@ -59,11 +59,14 @@ function versionsOf({ versions, rollout }) {
   ];
 }
 
-/** @param {number} index Into the skill's series. @param {any} fleet */
+/** Places in a skill's series. */
+const [CALLS, ERRORS, LATENCY] = [0, 1, 2];
+
+/** @param {number} index @param {any} fleet */
 const trend = (index, fleet) => (/** @type {any} */ { id, qos, traffic }) => {
   if (traffic.recent.calls > 0) return sparkline(seriesOf(id, qos)[index]);
   // A router that has not reported may be calling it.
-  return index === 0 && muted(isWhole(fleet) ? "idle" : NONE);
+  return index === CALLS && muted(isWhole(fleet) ? "idle" : NONE);
 };
 
 /** @param {any} fleet */
@@ -83,9 +86,9 @@ function skills(fleet) {
     ["Skill", (skill) => nameAndReasons(skill, fleet), "wide"],
     ["Health", skillBadges, "trend"],
     ["Versions × instances", versionsOf, "double"],
-    ["Calls", trend(0, fleet), "trend"],
-    ["Errors", trend(1, fleet), "trend"],
-    ["p95", trend(2, fleet), "trend"],
+    ["Calls", trend(CALLS, fleet), "trend"],
+    ["Errors", trend(ERRORS, fleet), "trend"],
+    ["p95", trend(LATENCY, fleet), "trend"],
   ];
   if (me().admin) columns.push(["Off switch", (skill) => offSwitchButton(skill, "small"), "action"]);
   return table(fleet.skills, columns, (skill) => skill.id);

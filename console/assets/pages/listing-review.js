@@ -6,7 +6,7 @@ import { h } from "../shared/dom.js";
 import { count, plural } from "../shared/format.js";
 import { ask, field } from "../shared/forms.js";
 import { aside, badge, button, card, facts, folded, muted, notice, when } from "../shared/ui.js";
-import { BACK, act, isOwn, nameField } from "./market.js";
+import { BACK, act as sendAction, isOwn, nameField } from "./market.js";
 
 /** The router keeps no more of a report's failed checks. */
 const MAX_FAILED_CHECKS = 20;
@@ -15,7 +15,7 @@ const MAX_FAILED_CHECKS = 20;
 const failedCheck = ({ name, detail }) => h("li", {}, h("span.name", {}, name), aside(detail));
 
 /** @param {any} submission */
-function testsOf({ tests_pass, checks, unchecked, failed_checks: failed }) {
+function testSummary({ tests_pass, checks, unchecked, failed_checks: failed }) {
   const ran = checks - unchecked;
   /** @param {string} howMany */
   const summary = (howMany) => muted(`${howMany} of ${plural(ran, "check")} in the author's report failed.`,
@@ -48,7 +48,7 @@ function askForReview(skill, approve) {
     verb: approve ? "Approve" : "Turn down",
     isGrave: !approve,
     async act(values) {
-      await act(skill, "review", { ...values, approve, digest, submitted: time });
+      await sendAction(skill, "review", { ...values, approve, digest, submitted: time });
       return approve ? "It is listed." : "It is turned down.";
     },
   });
@@ -80,7 +80,7 @@ export function withdrawButton(skill) {
     verb: "Withdraw",
     isGrave: true,
     async act(values) {
-      await act(skill, "withdraw", { ...values, submitted: (submission ?? listing).time, listed: !submission });
+      await sendAction(skill, "withdraw", { ...values, submitted: (submission ?? listing).time, listed: !submission });
       // Nothing is left of such a skill for its page to show.
       if (!served && !keepsListing) location.assign(BACK[0]);
       return `The ${noun} is withdrawn.`;
@@ -98,7 +98,7 @@ export function submissionCard(skill) {
     facts([
       ["Submitted", [`${name}, version ${version}, by ${author}, `, when(time)]],
       ["Description", description],
-      ["Tests", testsOf(skill.submission)],
+      ["Tests", testSummary(skill.submission)],
     ]),
     skill.submitted_contract && folded("The submitted contract", contractView(skill.submitted_contract)));
 }

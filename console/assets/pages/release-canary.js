@@ -6,7 +6,7 @@ import { bar } from "../shared/charts.js";
 import { h } from "../shared/dom.js";
 import { NONE, count, ms, percent, plural, words } from "../shared/format.js";
 import { aside, badge, card, link, muted, notice, sentence, table } from "../shared/ui.js";
-import { choicesOf, describe } from "./release-subject.js";
+import { choiceOf, describe, isRunning } from "./release-subject.js";
 
 /** @type {Record<string, [import("../shared/ui.js").Tone, string]>} */
 const DECISIONS = { hold: ["info", "Hold"], advance: ["good", "Advance"], roll_back: ["bad", "Roll back"] };
@@ -41,25 +41,26 @@ const side = (role, label, remark) => h("div", {}, muted(role), h("div.figure", 
 /** Who takes the calls now, which is not what was asked for while a side has no instance. @param {any} release */
 function sides(release) {
   const { stable, stand_in, canary, held, shares } = release;
-  const serving = (/** @type {number} */ share, /** @type {number} */ instances) =>
-    `${share}% of calls · ${plural(instances, "instance")}`;
-  const standIn = choicesOf(release).find((it) => it.label === stand_in && it.label !== canary);
-  const canaryRole = canary === stand_in ? "Canary and stand-in" : "Canary";
+  const serving = (/** @type {string} */ role, /** @type {string} */ label, /** @type {number} */ share) => {
+    const choice = choiceOf(release, label);
+    const runsOn = choice?.isFlow ? "a flow" : plural(choice?.instances ?? 0, "instance");
+    return side(role, label, `${share}% of calls · ${runsOn}`);
+  };
   return h("div.sides", {},
-    side("Stable", stable, serving(shares.stable, release.stable_instances)),
-    standIn && side("Stand-in", stand_in, serving(shares.stand_in, standIn.instances)),
-    canary && side(canaryRole, canary, serving(canaryShare(release), release.canary_instances)),
+    serving("Stable", stable, shares.stable),
+    stand_in && stand_in !== canary && serving("Stand-in", stand_in, shares.stand_in),
+    canary && serving(canary === stand_in ? "Canary and stand-in" : "Canary", canary, canaryShare(release)),
     !canary && held && side("Held", held, "until its consumers agree"));
 }
 
 /** @param {any} release */
 function shortages(release) {
-  const { stand_in, canary, canary_instances, percent: planned, shares } = release;
+  const { stand_in, canary, percent: planned, shares } = release;
   return [
     stand_in && notice("warn", `Stable has no instance, so ${describe(release, stand_in)} stands in for it.`),
     shares.unserved > 0 &&
       notice("bad", `Stable has no instance and no stand-in, so ${shares.unserved}% of calls fail or fall back.`),
-    canary && canary_instances === 0 &&
+    canary && !isRunning(choiceOf(release, canary)) &&
       notice("warn", `The canary is set to ${planned}%, but takes no calls until it has an instance.`),
   ];
 }

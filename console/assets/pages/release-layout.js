@@ -32,8 +32,8 @@ function historyCard({ history, is_history_whole }) {
 
 function registryNotice() {
   return notice("warn",
-    h("strong", {}, "The registry is out of reach"),
-    h("p", {}, "This is the release as the router last knew it. It cannot be changed until the registry is back."));
+    h("strong", {}, "The registry is slow or out of reach"),
+    h("p", {}, "This is the release as the router last knew it. A change may fail until the registry is back."));
 }
 
 /** @param {any} release @param {{about: Child, cards: Child}} own What only this kind of release has. */

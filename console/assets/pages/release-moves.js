@@ -4,7 +4,9 @@ import { me } from "../shared/api.js";
 import { plural } from "../shared/format.js";
 import { ask, checkbox, field, labelled, select } from "../shared/forms.js";
 import { button, muted } from "../shared/ui.js";
-import { candidatesOf, choicesOf, describe, nameOf, sendMove, suggestedCandidate } from "./release-subject.js";
+import {
+  candidatesOf, choiceOf, describe, isRunning, nameOf, sendMove, suggestedCandidate,
+} from "./release-subject.js";
 
 /** @typedef {import("./release-subject.js").Choice} Choice */
 
@@ -20,10 +22,7 @@ function shareField(value, help = "") {
 }
 
 /** @param {any} release @param {string} label */
-const choiceOf = (release, label) => choicesOf(release).find((it) => it.label === label);
-
-/** @param {any} release @param {string} label */
-const lackOfInstances = (release, label) => !choiceOf(release, label)?.instances && "has no instance";
+const lackOfInstances = (release, label) => !isRunning(choiceOf(release, label)) && "has no instance";
 
 /** @param {any} release @param {string} label */
 const failureToLoad = (release, label) => choiceOf(release, label)?.hasProblems && "has failed to load some skills";
@@ -94,9 +93,9 @@ function setShare(release) {
 }
 
 /** @param {any} release @param {Choice} choice @returns {[string, string]} */
-function optionFor(release, { label, instances, hasProblems, state }) {
+function optionFor(release, { label, instances, isFlow, hasProblems, state }) {
   const remarks = [
-    plural(instances, "instance"),
+    isFlow ? "a flow" : plural(instances, "instance"),
     state !== "active" && state,
     release.rolled_back.includes(label) && "rolled back",
     label === release.previous && "previous",

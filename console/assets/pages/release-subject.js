@@ -8,6 +8,7 @@ import { CONFLICT } from "../shared/forms.js";
  * @typedef {object} Choice A version or a build.
  * @property {string} label As a rollout names it.
  * @property {number} instances
+ * @property {boolean} isFlow It needs no instance.
  * @property {boolean} hasProblems Its workers have failed to load some skills.
  * @property {string} state A version's, such as `draft`. A build is always `active`.
  */
@@ -21,12 +22,23 @@ export const describe = ({ deployment }, label) => (deployment ? `build ${label}
 /** Newest first. @param {any} release @returns {Choice[]} */
 export function choicesOf({ deployment, builds = [], versions }) {
   if (deployment) {
-    return builds.filter((/** @type {any} */ it) => it.published).map((/** @type {any} */ it) =>
-      ({ label: it.build, instances: it.instances, hasProblems: it.problems.length > 0, state: "active" }));
+    return builds.filter((/** @type {any} */ it) => it.published).map((/** @type {any} */ it) => ({
+      label: it.build,
+      instances: it.instances,
+      isFlow: false,
+      hasProblems: it.problems.length > 0,
+      state: "active",
+    }));
   }
   return versions.toReversed().map((/** @type {any} */ it) =>
-    ({ label: it.version, instances: it.instances, hasProblems: false, state: it.state.state }));
+    ({ label: it.version, instances: it.instances, isFlow: it.flow, hasProblems: false, state: it.state.state }));
 }
+
+/** @param {Choice | undefined} choice */
+export const isRunning = (choice) => Boolean(choice && (choice.isFlow || choice.instances > 0));
+
+/** @param {any} release @param {string} label */
+export const choiceOf = (release, label) => choicesOf(release).find((it) => it.label === label);
 
 /** Those that could be released, newest first. @param {any} release */
 export function candidatesOf(release) {
@@ -41,8 +53,8 @@ export function candidatesOf(release) {
 export function suggestedCandidate(release) {
   const choices = choicesOf(release);
   const newer = choices.slice(0, Math.max(0, choices.findIndex((it) => it.label === release.stable)));
-  return newer.find(({ label, state, instances }) =>
-    state === "active" && instances > 0 && label !== release.previous && !release.rolled_back.includes(label));
+  const isUntried = (/** @type {string} */ label) => label !== release.previous && !release.rolled_back.includes(label);
+  return newer.find((it) => it.state === "active" && isRunning(it) && isUntried(it.label));
 }
 
 /** @param {import("../shared/api.js").Refusal} refusal @returns {never} */

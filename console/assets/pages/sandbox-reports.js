@@ -35,13 +35,16 @@ function outcomeView(reply) {
   ];
 }
 
+/** @param {string | undefined} log */
+const printedView = (log) => log && [h("h3", {}, "What its code printed"), block(log)];
+
 /** @param {{reply: any, log: string}} answer */
 export function replyView({ reply, log }) {
   const { meta } = reply;
   const repair = (/** @type {any} */ it) => h("li", {}, "Repaired ", code(it.path), `: ${it.message}`);
   return h("section.stack", { "aria-label": "Reply" },
     outcomeView(reply),
-    log && [h("h3", {}, "What its code printed"), block(log)],
+    printedView(log),
     meta?.repairs?.length > 0 && h("ul.lines", {}, meta.repairs.map(repair)),
     folded("The whole reply", block(pretty(reply))));
 }
@@ -74,7 +77,8 @@ function titleOf(report, { id, version }) {
 export function testView(report) {
   return h("section.stack", { "aria-label": "Test report" },
     verdictView(report),
-    report.subjects.map((/** @type {any} */ subject) => [titleOf(report, subject), checksByKind(subject.checks)]));
+    report.subjects.map((/** @type {any} */ subject) => [titleOf(report, subject), checksByKind(subject.checks)]),
+    printedView(report.log));
 }
 
 /** @param {[string, any][]} phases @param {number | undefined} promised */

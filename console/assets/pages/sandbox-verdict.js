@@ -15,7 +15,7 @@ const OUTCOMES = ["failed", "passed", "unchecked"];
 const hasFailed = (check) => check.outcome === "failed";
 
 /** @param {any} report @returns {Verdict} */
-function ofFailure({ tool, subjects }) {
+function failureVerdict({ tool, subjects }) {
   const failing = subjects.filter((/** @type {any} */ subject) => subject.checks.some(hasFailed));
   if (failing.every((/** @type {any} */ subject) => subject.id === SETUP)) {
     return { tone: "bad", title: "The files have problems", advice: "Mend them, and run it again." };
@@ -24,7 +24,7 @@ function ofFailure({ tool, subjects }) {
 }
 
 /** @param {any} report @param {any[]} checks @returns {Verdict} */
-function ofInconclusive({ tool }, checks) {
+function inconclusiveVerdict({ tool }, checks) {
   if (checks.some((check) => check.too_few_calls)) {
     const advice = tool === "chaos" ? "Run it for more seconds." : "Add a scenario that checks a result.";
     return { tone: "warn", title: "Not enough calls to say", advice };
@@ -33,7 +33,7 @@ function ofInconclusive({ tool }, checks) {
 }
 
 /** @param {any} report @param {any[]} checks @returns {Verdict} */
-function ofPass({ tool }, checks) {
+function passVerdict({ tool }, checks) {
   if (checks.some((check) => check.outcome === "unchecked")) {
     return { tone: "info", title: "What was checked passed, but not everything was checked" };
   }
@@ -42,8 +42,8 @@ function ofPass({ tool }, checks) {
 
 /** @param {any} report @param {any[]} checks */
 function verdictOf(report, checks) {
-  if (report.verdict === "passed") return ofPass(report, checks);
-  return report.verdict === "failed" ? ofFailure(report) : ofInconclusive(report, checks);
+  if (report.verdict === "passed") return passVerdict(report, checks);
+  return report.verdict === "failed" ? failureVerdict(report) : inconclusiveVerdict(report, checks);
 }
 
 /** @param {any[]} checks */

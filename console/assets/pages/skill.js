@@ -9,7 +9,7 @@ import { EVERY_MS, recentCalls, seriesOf, watchFleet } from "../shared/traffic.j
 import { aside, badge, card, code, heading, muted, notice, table } from "../shared/ui.js";
 import { healthBadge, skillBadges } from "./fleet.js";
 import { departuresCard } from "./fleet-departures.js";
-import { problemList, routerNames } from "./fleet-problems.js";
+import { isBreaker, problemList, routerNames } from "./fleet-problems.js";
 import { coverageBadge } from "./fleet-routers.js";
 import { disabledNotice, offSwitchButton } from "./off-switch.js";
 
@@ -32,10 +32,11 @@ function remarks(instance, contract) {
  */
 function breakers({ address, breaker }, { version, build }, row) {
   const isItsBreaker = (/** @type {any} */ it) =>
-    it.last_fault_ms && it.instance === address && it.version === version && (it.build ?? "") === (build ?? "");
+    isBreaker(it) && it.instance === address && it.version === version && (it.build ?? "") === (build ?? "");
+  const open = (row?.problems ?? []).filter(isItsBreaker);
   /** @type {string[]} */
-  const routers = (row?.problems ?? []).filter(isItsBreaker).flatMap((/** @type {any} */ it) => it.routers);
-  if (routers.length) return [badge("open", "bad"), aside(`on ${routerNames(routers)}`)];
+  const routers = open.flatMap((/** @type {any} */ it) => it.routers ?? []);
+  if (open.length) return [badge("open", "bad"), routers.length > 0 && aside(`on ${routerNames(routers)}`)];
   if (breaker === "closed") return muted("closed");
   if (row?.state !== "healthy") return [badge(words(breaker), "bad"), aside("on this router")];
   return [muted(`${words(breaker)} here`), aside("It has answered another router since.")];
@@ -82,7 +83,7 @@ function view({ skill: { id, stable, rollout, versions }, row, fleet }) {
     h("div.charts", {}, seriesOf(id, contract?.qos).map(chart)),
     row && fleet.routers > 0 && h("p.recent", {}, recentCalls(row.traffic)),
     versions.toReversed().map((/** @type {any} */ version) => versionCard(version, rollout, row)),
-    departuresCard(fleet.departures.filter((/** @type {any} */ it) => it.skills.includes(id))),
+    departuresCard(fleet.departures),
     aside("Health, breakers and traffic are from all routers. An instance's other figures are this router's."),
   ];
 }

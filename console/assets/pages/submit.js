@@ -41,12 +41,16 @@ async function submit({ as, name, description }) {
 
 /** @param {Parameters<typeof changeDraft>[0]} changes */
 function change(changes) {
+  const chosenId = () => chosenAmong(read(draft.report).skills)?.id;
+  const idBefore = chosenId();
   changeDraft(changes);
+  // What was typed is about the skill that was chosen then.
+  if (idBefore && chosenId() !== idBefore) changeDraft({ name: null, description: null });
   live.redraw();
 }
 
 /** @param {keyof typeof draft} name @param {string} [offered] What it holds until something is typed. */
-function bound(name, offered = "") {
+function draftInput(name, offered = "") {
   const oninput = (/** @type {any} */ event) => change({ [name]: event.target.value });
   return { name, value: draft[name] ?? offered, required: true, oninput };
 }
@@ -54,7 +58,7 @@ function bound(name, offered = "") {
 function reportField() {
   const take = async (/** @type {File[]} */ [file]) => change({ report: await file.text() });
   return h("div.with-picker", {},
-    field("Test report", { ...bound("report"), rows: 5, class: "mono", spellcheck: "false" },
+    field("Test report", { ...draftInput("report"), rows: 5, class: "mono", spellcheck: "false" },
       "The contract is taken from it, exactly as it was tested."),
     filePicker("From a file", { accept: ".json", "aria-label": "Choose the report file" }, take));
 }
@@ -64,11 +68,11 @@ function skillPicker(skills, chosen) {
   /** @type {[string, string][]} */
   const options = skills.map(({ digest, id, version }) => [digest, `${id} ${version}`]);
   if (skills.length > 1) options.unshift(["", "Choose one"]);
-  return labelled("Skill", select(options, { ...bound("digest"), value: chosen?.digest ?? "" }));
+  return labelled("Skill", select(options, { ...draftInput("digest"), value: chosen?.digest ?? "" }));
 }
 
 /**
- * Says now what the reviewer would find. Failures of other skills do not count.
+ * Says now what the router would find, by the rule of its `Submission::new`. Failures of other skills do not count.
  * @param {any} report @param {any} chosen
  */
 function testWarning(report, chosen) {
@@ -95,8 +99,8 @@ function submissionForm(task) {
     failure(problem ?? null),
     skills.length > 0 && skillPicker(skills, chosen),
     chosen && testWarning(report, chosen),
-    field("Name", { ...bound("name", chosen?.id), maxlength: 100 }),
-    field("Description", { ...bound("description", chosen?.contract.description), rows: 3, maxlength: 2000 }),
+    field("Name", { ...draftInput("name", chosen?.id), maxlength: 100 }),
+    field("Description", { ...draftInput("description", chosen?.contract.description), rows: 3, maxlength: 2000 }),
     nameField(),
     failure(task.error),
     h("div.row", {}, task.submit("Submit")));

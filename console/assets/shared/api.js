@@ -3,11 +3,13 @@
 /**
  * @typedef {object} Me
  * @property {string} name
+ * @property {string | null} user
  * @property {boolean} admin
  * @property {boolean} anonymous Whether the router has no callers configured.
  * @property {boolean} sandbox
  * @property {boolean} call_log
  * @property {boolean} history Whether the calls are the whole fleet's, from a store.
+ * @property {number} untroubled_share The share of untroubled calls that the history keeps.
  * @property {string | null} public_url
  * @property {number} [call_port]
  * @property {string} version

@@ -72,8 +72,8 @@ export function age(milliseconds) {
 }
 
 /** The start of a list that may be long. @param {string[]} names */
-export function someOf(names) {
-  const rest = names.length - MAX_NAMED;
+export function someOf(names, total = names.length) {
+  const rest = total - MAX_NAMED;
   return names.slice(0, MAX_NAMED).join(", ") + (rest > 0 ? ` and ${rest} more` : "");
 }
 

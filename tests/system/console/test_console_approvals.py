@@ -196,11 +196,12 @@ def test_a_refused_answer_keeps_its_note_and_can_be_sent_again(router, visit):
     call_id = router.ask_for_approval("pay.refund", {"amount": 900})
     page = visit(router.page("approvals"), key_of("lead"))
     note = page.get_by_label("Note")
-    note.fill("é" * 600)
+    note.evaluate("field => field.removeAttribute('maxlength')")
+    note.fill("é" * 1001)
     press(page, "Approve")
-    expect(approval(page, call_id).get_by_role("status")).to_contain_text("at most 1000 bytes")
-    expect(note).to_have_value("é" * 600)
-    note.fill("é")
+    expect(approval(page, call_id).get_by_role("status")).to_contain_text("at most 1000 characters")
+    expect(note).to_have_value("é" * 1001)
+    note.fill("é" * 1000)
     press(page, "Approve")
     assert result_of(router, call_id)["ok"]
 

@@ -10,12 +10,14 @@ from datetime import datetime, timedelta, timezone
 import pytest
 from playwright.sync_api import expect
 
-from console_support import CITY, ConsoleRouter, card, fact, press, row
+from console_support import CITY, ConsoleRouter, card, contract, fact, press, row
 from harness.callers import key_of
 from harness.cli import run_skillway, skillway_json
+from harness.etcd import Etcd
 from harness.postgres import Postgres
 from harness.router import Router
 from harness.waiting import until
+from harness.workers import start_lab_worker
 from two_routers import TwoRouters
 
 THREE_DAYS_AGO = datetime.now(timezone.utc) - timedelta(days=3)
@@ -38,7 +40,7 @@ def old_failure(number):
     return json.dumps(line) + "\n"
 
 
-def fail_in_each_way(router):
+def fail_in_each_way(router, skills):
     symbols = ("".join(letters) for letters in itertools.product(string.ascii_uppercase, repeat=3))
     calls = {
         "stock.get_quote": lambda skill: router.call(skill, {"symbol": next(symbols)}),
@@ -47,7 +49,7 @@ def fail_in_each_way(router):
         "weather.backup": lambda skill: router.call(skill, CITY, token=key_of("sailor")),
     }
     for (skill, error), (count, *_) in FAILURES.items():
-        for _ in range(count):
+        for _ in range(count if skill in skills else 0):
             reply = calls.get(skill, router.call)(skill)
             assert reply["error"] == error, reply
 
@@ -57,10 +59,11 @@ def fleet(module_processes):
     """A's log has the old failures and then `FAILURES`. Tests make their further calls through B."""
     (module_processes.folder / "a.jsonl").write_text("".join(map(old_failure, range(OLD_FAILURES))))
     fleet = TwoRouters(module_processes)
+    fail_in_each_way(fleet.a, {skill for skill, _ in FAILURES} - {"ship.track"})
     with ThreadPoolExecutor() as pool:
         only_slot = pool.submit(fleet.a.call, "ship.track", CITY)
         until(lambda: fleet.vendor.requests, "a call to take the skill's only slot")
-        fail_in_each_way(fleet.a)
+        fail_in_each_way(fleet.a, {"ship.track"})
         fleet.may_track.set()
         assert only_slot.result()["ok"]
     return fleet
@@ -117,6 +120,15 @@ def test_old_failures_show_only_in_a_longer_period_and_with_their_date(fleet, vi
     expect(card(page, "Newest calls").locator("tbody tr").last).to_contain_text(date)
 
 
+def test_a_log_too_long_to_read_is_not_said_to_cover_the_period(processes, visit):
+    padding = {"raw_arguments": json.dumps({"text": "x" * 16_000})}
+    line = json.dumps(json.loads(old_failure(0)) | padding) + "\n"
+    (processes.folder / "long.jsonl").write_text(line * 2200)
+    page = visit(ConsoleRouter(processes, name="long").page("calls?since=7d"))
+    expect(card(page, "Top failures")).to_contain_text("There are too many to read all of the period")
+    expect(card(page, "Top failures")).not_to_contain_text("in the last 7 days")
+
+
 def test_the_filter_takes_parts_any_case_and_aliases_or_says_that_there_is_no_such_skill(fleet, visit):
     page = visit(fleet.a.page("calls?skill=ship.track"), key_of("admin"))
     expect(clusters(page)).to_have_text([re.compile("ship.track")])
@@ -170,13 +182,14 @@ def test_without_a_store_the_router_that_took_a_call_is_named_and_linked(fleet, 
 
     without_log.wait_until_healthy("weather.backup")
     unlogged = without_log.call("weather.backup", CITY)["meta"]["call_id"]
-    until(lambda: fleet.b.get_json("/v1/calls", id=unlogged)["elsewhere"][0]["took_the_call"], "its introduction")
     story.goto(fleet.b.page(f"calls/{unlogged}"))
     expect(story.get_by_text(f"That router, {without_log.address}, keeps no call log")).to_be_visible()
 
 
-def test_with_a_store_any_router_tells_a_calls_story(fleet, processes, visit):
-    flags = [*fleet.etcd.flags, *Postgres(processes).flags]
+def test_with_a_store_any_router_tells_a_calls_story(processes, visit):
+    etcd = Etcd(processes)
+    start_lab_worker(processes, [contract("weather.backup")], *etcd.flags, bare=True)
+    flags = [*etcd.flags, *Postgres(processes).flags]
     asked = ConsoleRouter(processes, *flags, name="asked")
     called = ConsoleRouter(processes, *flags, name="called")
     called.wait_until_healthy("weather.backup")

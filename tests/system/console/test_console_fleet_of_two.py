@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from console_support import CITY, card, contract, row
 from harness.callers import key_of
 from harness.traffic import Traffic
+from harness.waiting import until
 from harness.workers import start_lab_worker
 from two_routers import TwoRouters
 
@@ -55,6 +56,9 @@ def test_health_is_the_fleets_and_an_idle_routers_breaker_does_not_outlast_the_f
         expect(tide.get_by_text("down", exact=True)).to_be_visible()
         reason = rf"breaker open.* · for \d+ s, last fault \d+ s ago, seen by {fleet.b.address}"
         expect(tide).to_contain_text(re.compile(reason))
+        for_sailor = fleet.a.get_json("/v1/fleet", token=key_of("sailor"))
+        assert "breaker open" in str(for_sailor)
+        assert fleet.b.address not in str(for_sailor)
         tide.get_by_role("link").click()
         expect(card(page, "Version 1.0.0")).to_contain_text(f"openon {fleet.b.address}")
 
@@ -67,6 +71,13 @@ def test_health_is_the_fleets_and_an_idle_routers_breaker_does_not_outlast_the_f
     with Traffic(lambda: fleet.b.call("tide.height"), pause=0.05):
         expect(page.locator(".heading .badge")).to_have_text(["healthy"])
     expect(card(page, "Version 1.0.0")).to_contain_text("It has answered another router since")
+
+
+def test_a_skill_whose_calls_fail_stays_unwell_between_them_and_says_since_when(fleet, visit):
+    page = visit(fleet.a.page(), key_of("admin"))
+    # One fault opens no breaker.
+    assert not fleet.b.call("stock.news")["ok"]
+    expect(skill_row(page, "stock.news")).to_contain_text(re.compile(r"latest calls failed or fell back · for [4-9] s"))
 
 
 def test_a_worker_is_counted_for_its_skills_callers_only_and_leaves_a_trace_when_lost(fleet, processes, visit):
@@ -115,3 +126,22 @@ def test_nothing_is_called_all_healthy_or_idle_while_a_router_is_silent(fleet, v
     page.get_by_role("link", name="Fleet", exact=True).click()
     expect(page.locator(".heading .badge")).to_have_text(["1 of 2 routers not reporting"])
     expect(skill_row(page, "stock.trade")).not_to_contain_text("idle")
+
+
+def test_with_etcd_frozen_one_router_does_not_speak_for_the_fleet(fleet, visit):
+    page = visit(fleet.a.page("fleet?q=stock.trade"), key_of("admin"))
+    expect(skill_row(page, "stock.trade")).to_contain_text("idle")
+    fleet.etcd.process.send_signal(signal.SIGSTOP)
+    try:
+        assert not fleet.a.get_json("/v1/fleet")["knows_all_routers"]
+        expect(page.get_by_text("this router's view only")).to_be_visible()
+        expect(skill_row(page, "stock.trade")).not_to_contain_text("idle")
+    finally:
+        fleet.etcd.process.send_signal(signal.SIGCONT)
+
+
+def test_status_knows_of_another_routers_failing_calls_with_no_console_open(processes):
+    fleet = TwoRouters(processes)
+    with Traffic(lambda: fleet.b.call("stock.news"), pause=0.05):
+        (unwell,) = until(lambda: [it for it in fleet.a.get_json("/v1/status")["unwell"] if it["state"] == "down"], "news")
+    assert (unwell["id"], unwell["problems"][0]["routers"]) == ("stock.news", [fleet.b.address])

@@ -121,7 +121,7 @@ def test_an_unrelated_contract_gives_no_claim_to_a_served_id(fleet):
     assert shown(fleet.a, "weather.served")["submission"] is None
 
 
-def test_nor_does_one_that_was_listed_before_the_id_was_served(fleet):
+def test_an_unrelated_contract_that_was_listed_before_its_id_was_served_gives_no_claim(fleet):
     submit(fleet.a, report_on_python(fleet, "weather.coming"), by="rival").raise_for_status()
     assert act(fleet.b, "weather.coming", "review", "reviewer", approve=True).json()["author"] == "rival"
     act(fleet.a, "weather.coming", "rate", "team-1", stars=1).raise_for_status()
@@ -129,6 +129,13 @@ def test_nor_does_one_that_was_listed_before_the_id_was_served(fleet):
     found = shown(fleet.b, "weather.coming")
     assert (found["author"], found["listed"], found["rating"]) == (None, False, None)
     assert "rival" not in fleet.b.get("/v1/market/authors").text
+
+
+def test_withdrawing_a_skill_that_nobody_serves_leaves_nothing_stored(fleet):
+    submit(fleet.a, report_on_python(fleet, "weather.passing")).raise_for_status()
+    assert fleet.etcd.keys("/skillway/v1/market/weather.passing")
+    act(fleet.b, "weather.passing", "withdraw", "author").raise_for_status()
+    assert fleet.etcd.keys("/skillway/v1/market/weather.passing") == []
 
 
 def test_a_review_does_not_vouch_for_a_later_version(fleet, visit):

@@ -4,6 +4,7 @@ Each release is moved through one router and shown by the other. Most tests run 
 """
 
 import itertools
+import json
 import re
 import signal
 
@@ -64,6 +65,13 @@ class Release:
     def details(self, caller="admin"):
         return self.fleet.second.get_json(self.details_path, token=key_of(caller))
 
+    def history(self, router=None):
+        def whole_details():
+            details = (router or self.fleet.second).get_json(self.details_path)
+            return details["is_history_whole"] and details
+
+        return until(whole_details, "the whole history")["history"]
+
     def run(self, *labels):
         for label in labels:
             flags = ["--deployment", self.name, "--build", label] if self.is_deployment else []
@@ -97,9 +105,12 @@ class Release:
         revision = self.fleet.first.get_json(self.details_path)["revision"]
         until(lambda: self.details()["revision"] >= revision, "the second router to learn of the change")
 
-    def versions_that_answer(self):
-        replies = [self.fleet.second.call(self.skill, CITY) for _ in range(40)]
-        return {reply["meta"]["version"] if reply["ok"] else "none" for reply in replies}
+    def wait_until_only_answered_by(self, version):
+        def versions_that_answer():
+            replies = [self.fleet.second.call(self.skill, CITY) for _ in range(40)]
+            return {reply["meta"]["version"] if reply["ok"] else "none" for reply in replies}
+
+        until(lambda: versions_that_answer() == {version}, f"{version} to answer every call")
 
 
 @pytest.fixture(scope="module")
@@ -144,14 +155,15 @@ def test_each_button_of_a_stale_tab_is_refused_with_what_changed(fleet, release,
         press(within, label)
         expect(answer_dialog(current, verb, fields)).to_be_hidden()
         release.wait_until_shared()
+        expect(card(current, "History").get_by_role("listitem")).to_have_count(len(release.history()))
 
     def assert_refused(within, label, verb, what_changed, fields=()):
-        before = release.details()["history"]
+        before = release.history()
         press(within, label)
         refusal = refusal_of(stale, verb, fields)
         expect(refusal).to_contain_text(f"The last change was {what_changed}")
         expect(refusal).to_contain_text("Nothing was changed.")
-        assert fleet.first.get_json(release.details_path)["history"] == before
+        assert release.history(fleet.first) == before
         press(stale, "Cancel")
         expect(card(stale, "History").get_by_role("listitem")).to_have_count(len(before))
 
@@ -254,7 +266,7 @@ def test_a_note_does_not_ride_on_the_notice_to_a_new_consumer(fleet, release, sh
     release.add_consumers("west")
     release.answer("north", "reject", note=NOTE)
 
-    notice = next(event for event in release.details()["history"] if event["action"] == "notify")
+    notice = next(event for event in release.history() if event["action"] == "notify")
     assert (notice["by"], notice["detail"]) == ("router", "west")
     assert NOTE in str(release.details("north"))
     for other in ("south", "west"):
@@ -268,35 +280,48 @@ def test_a_note_does_not_ride_on_the_notice_to_a_new_consumer(fleet, release, sh
     expect(page.get_by_role("main")).not_to_contain_text(NOTE)
 
 
+def test_a_flow_takes_its_share_with_no_instance(fleet, visit, tmp_path):
+    for version in ("1.0.0", "1.1.0"):
+        flow = contract("trip.plan", version, flow={"steps": [{"id": "find", "skill": "trip.find"}]})
+        (tmp_path / "plan.contract.json").write_text(json.dumps(flow))
+        run_skillway("contract", "publish", tmp_path, "--router", fleet.first.url, "--token", key_of("admin"))
+    until(lambda: len(fleet.first.instances("trip.plan")) == 2, "both versions")
+    fleet.first.post_json("/v1/admin/rollouts/trip.plan/start", {"to": "1.1.0", "percent": 30})
+    page = visit(fleet.first.page("releases/trip.plan"), key_of("admin"))
+    expect(side(page, "Stable")).to_contain_text("70% of calls · a flow")
+    expect(side(page, "Canary")).to_contain_text("30% of calls · a flow")
+    expect(page.get_by_role("main")).not_to_contain_text("instance")
+
+
 def test_shares_follow_the_instances(fleet, release, show):
     release.run("1.0.0", "1.1.0", "1.2.0")
     release.move("start", to="1.1.0", percent=30)
     release.stop("1.1.0")
     page = show()
     expect(side(page, "Stable")).to_contain_text("100% of calls")
-    expect(side(page, "Canary")).to_contain_text("1.1.00% of calls · 0 instances")
+    expect(side(page, "Canary").locator(".figure, .aside")).to_contain_text(["1.1.0", "0% of calls · 0 instances"])
     expect(page.get_by_text("The canary is set to 30%, but takes no calls")).to_be_visible()
-    assert release.versions_that_answer() == {"1.0.0"}
+    release.wait_until_only_answered_by("1.0.0")
     press(page, "Promote")
     expect(refusal_of(page, "Promote")).to_contain_text("has no instance")
     press(page, "Cancel")
 
     release.stop("1.0.0")
     page.reload()
-    expect(side(page, "Stable")).to_contain_text("1.0.00% of calls")
-    expect(side(page, "Stand-in")).to_contain_text("1.2.0100% of calls · 1 instance")
-    assert release.versions_that_answer() == {"1.2.0"}
+    expect(side(page, "Stable").locator(".figure, .aside")).to_contain_text(["1.0.0", "0% of calls"])
+    expect(side(page, "Stand-in").locator(".figure, .aside")).to_contain_text(["1.2.0", "100% of calls · 1 instance"])
+    release.wait_until_only_answered_by("1.2.0")
 
     release.run("1.1.0")
     release.stop("1.2.0")
     page.reload()
-    expect(side(page, "Canary and stand-in")).to_contain_text("1.1.0100% of calls")
-    assert release.versions_that_answer() == {"1.1.0"}
+    expect(side(page, "Canary and stand-in").locator(".figure, .aside")).to_contain_text(["1.1.0", "100% of calls"])
+    release.wait_until_only_answered_by("1.1.0")
 
     release.stop("1.1.0")
     page.reload()
     expect(page.get_by_role("alert")).to_contain_text("100% of calls fail or fall back")
-    assert release.versions_that_answer() == {"none"}
+    release.wait_until_only_answered_by("none")
     page.goto(fleet.second.page(f"releases?q={release.name}"))
     expect(row(page, release.name)).to_contain_text("no instance for 100% of calls1.1.0 at 0%, set to 30%")
 
@@ -349,14 +374,14 @@ def test_the_pages_stay_up_while_etcd_is_away(processes, visit):
     fleet.etcd.process.send_signal(signal.SIGSTOP)
     pages = [visit(fleet.second.page(release.route), key_of("admin")) for release in (skill, deployment)]
     for page in pages:
-        expect(page.get_by_text("The registry is out of reach", exact=True)).to_be_visible()
+        expect(page.get_by_text("The registry is slow or out of reach", exact=True)).to_be_visible()
         expect(side(page, "Canary")).to_contain_text("30% of calls")
         expect(card(page, "History")).to_contain_text(re.compile("start 1.1.0.*The full history cannot be read"))
 
     fleet.etcd.process.send_signal(signal.SIGCONT)
     for page in pages:
         expect(page.get_by_text("Verdict so far")).to_be_visible()
-        expect(page.get_by_text("The registry is out of reach", exact=True)).to_have_count(0)
+        expect(page.get_by_text("The registry is slow or out of reach", exact=True)).to_have_count(0)
 
     fleet.etcd.process.kill_and_wait()
     press(page, "Promote")

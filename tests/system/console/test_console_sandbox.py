@@ -207,6 +207,23 @@ def test_an_exception_shows_its_line(dev, visit):
     )
 
 
+def test_an_exception_in_a_scenario_shows_its_line(dev, visit):
+    files = {"till.py": TILL, "nobody.scenario.json": scenario_file("till.share", people=0)}
+    page, bench = open_on(dev, visit, files, "till.share", "Scenarios")
+    press(bench, "Run scenarios")
+    report = card(page, "Test report")
+    expect(verdict(report, "bad")).to_contain_text("Some checks failed")
+    expect(report.locator("pre")).to_contain_text('File "till.py", line 9, in share')
+
+
+def test_a_pass_that_left_something_unchecked_is_not_green(dev, visit):
+    declaring = TILL.replace("@skill(", '@skill(errors={"closed": {"description": "The till is closed"}}, ')
+    files = {"till.py": declaring, "two.scenario.json": scenario_file("till.share", people=2)}
+    page, bench = open_on(dev, visit, files, "till.share", "Scenarios")
+    press(bench, "Run scenarios")
+    expect(verdict(card(page, "Test report"), "info")).to_contain_text("not everything was checked")
+
+
 def test_a_run_that_checked_nothing_is_not_green_and_cannot_be_submitted(dev, visit):
     page, bench = open_on(dev, visit, {"till.py": TILL}, "till.share", "Scenarios")
     press(bench, "Run scenarios")

@@ -14,8 +14,8 @@ ISSUER = "https://login.example"
 KEY = ec.generate_private_key(ec.SECP256R1())
 
 
-def token(expires_in):
-    claims = {"iss": ISSUER, "aud": "skillway", "sub": "ada", "exp": int(time.time()) + expires_in}
+def token(expires_in, subject="ada"):
+    claims = {"iss": ISSUER, "aud": "skillway", "sub": subject, "exp": int(time.time()) + expires_in}
     return jwt.encode(claims, KEY, "ES256", {"kid": "only"})
 
 
@@ -42,3 +42,15 @@ def test_an_expired_token_is_explained_and_the_next_one_returns_to_the_page(rout
     press(page, "Sign out")
     expect(page.get_by_label("Key or JWT")).to_be_visible()
     expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_a_draft_outlasts_its_authors_token_and_reaches_nobody_else(router, visit):
+    page = visit(router.page("market/submit"), token(3600))
+    page.get_by_label("Name", exact=True).fill("Tides")
+    for subject, kept in [("ada", "Tides"), ("ben", "")]:
+        page.evaluate("(token) => sessionStorage.setItem('skillway.credential', token)", token(-3600))
+        page.reload()
+        page.get_by_label("Key or JWT").fill(token(3600, subject))
+        press(page, "Sign in")
+        expect(page.locator(".who")).to_contain_text(subject)
+        expect(page.get_by_label("Name", exact=True)).to_have_value(kept)

@@ -52,7 +52,10 @@ SKILLS = """
             raise RuntimeError("the gauge is down")
         return 3
 """
-SERVED = ["stock.get_quote", "stock.news", "weather.get", "weather.backup", "tide.height", "ship.rate", "ship.track"]
+SERVED = [
+    *["stock.get_quote", "stock.trade", "stock.forecast", "stock.news", "weather.get", "weather.backup"],
+    *["moon.rise", "tide.height", "ship.rate", "ship.track"],
+]
 LIMITS = """
 [skills."ship.track"]
 max_concurrency = 1
