@@ -190,11 +190,11 @@ impl CallStore {
         let _ = self.placement().await;
     }
 
-    /// Tells this run of this router from all others.
     pub fn presence(&self) -> &Arc<Presence> {
         &self.presence
     }
 
+    /// Tells this run of this router from all others.
     pub fn router_id(&self) -> &str {
         self.presence.id()
     }

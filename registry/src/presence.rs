@@ -15,7 +15,7 @@ use crate::{Error, Registry, random_id};
 
 const KIND: &str = "routers";
 
-/// A router of the first release says neither.
+/// A router of release 445ce4d says neither.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct RouterRecord {
@@ -56,7 +56,7 @@ impl Registry {
         Ok(self.shelf::<RouterRecord>(KIND).all().await?.into_keys().collect())
     }
 
-    /// Their names, by their ids. A router of the first release has none.
+    /// Their names, by their ids. A router of release 445ce4d has none.
     #[doc(hidden)]
     pub async fn router_names(&self) -> Result<BTreeMap<String, String>, Error> {
         let routers = self.shelf::<RouterRecord>(KIND).all().await?;

@@ -96,6 +96,22 @@ impl<T: Serialize + DeserializeOwned> Shelf<'_, T> {
         Ok(())
     }
 
+    /// Removes a record that `is_unwanted`, unless someone changes it meanwhile.
+    #[doc(hidden)]
+    pub async fn remove_if(
+        &self,
+        name: &str,
+        is_unwanted: impl Fn(&T) -> bool,
+    ) -> Result<(), Error> {
+        let key = self.key(name);
+        let Some(entry) = self.registry.store.get(&key).await? else { return Ok(()) };
+        if is_unwanted(&decode(&entry)?) {
+            let seen = Condition::unchanged(&key, Some(&entry));
+            self.registry.store.commit(vec![seen], vec![Op::Delete(key)]).await?;
+        }
+        Ok(())
+    }
+
     /// Changes a record by compare-and-swap. `change` runs again if someone else wrote first.
     pub async fn update<E: From<Error>>(
         &self,

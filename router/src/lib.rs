@@ -167,7 +167,8 @@ impl Router {
         let scheme = if options.tls.cert.is_some() { "https" } else { "http" };
         shared.fleet_view.introduce(
             scheme,
-            reachable(listeners.admin_address),
+            listeners.admin_address,
+            &host_name(),
             shared.log_path.is_some(),
         );
         let mut tasks = vec![
@@ -222,14 +223,8 @@ impl Router {
     }
 }
 
-/// An address that stands for all of the machine's is of no use in a link, so its name takes that place.
-fn reachable(address: SocketAddr) -> String {
-    match nix::unistd::gethostname() {
-        Ok(host) if address.ip().is_unspecified() => {
-            format!("{}:{}", host.to_string_lossy(), address.port())
-        }
-        _ => address.to_string(),
-    }
+fn host_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into()
 }
 
 fn open_store(registry: &Registry, options: &Options) -> Result<Arc<CallStore>, Error> {
@@ -246,8 +241,7 @@ fn open_store(registry: &Registry, options: &Options) -> Result<Arc<CallStore>, 
         previous_postgres: parse("--previous-store", &options.previous_store)?,
         ..options.config.0.store_options()
     };
-    let host = nix::unistd::gethostname().unwrap_or_default();
-    let name = format!("{} on {}", options.listen, host.to_string_lossy());
+    let name = format!("{} on {}", options.listen, host_name());
     let presence = registry.announce_router(&name, &FEATURES);
     Ok(CallStore::new(registry, presence, &store_options))
 }

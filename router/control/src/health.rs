@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use skillway_contracts::SkillId;
 use skillway_pipeline::clock::now_ms;
-use skillway_pipeline::fleet::{BreakerState, Replica};
+use skillway_pipeline::fleet::{BreakerState, Replica, Report};
 use skillway_pipeline::table::{RefusedOffer, Skill, SkillVersion, Table};
 use skillway_registry::Status;
 
@@ -34,8 +34,10 @@ fn release_problems(skill: &Skill) -> Vec<Trouble> {
     if let Some(stand_in) = skill.stand_in() {
         problems.push(with_stable(skill.standing_in(stand_in)));
     } else if !stable.is_some_and(|it| it.is_live()) {
-        let advice = skill.release_advice().map(|advice| format!("; {advice}")).unwrap_or_default();
-        problems.push(with_stable(format!("no instance{advice}")));
+        problems.push(with_stable(match skill.unreleased_alternative() {
+            Some((situation, _)) => format!("no instance; {situation}"),
+            None => "no instance".into(),
+        }));
     }
     let idle_canary = || "the canary has no instance, so stable takes its calls".to_owned();
     match (skill.canary_version(), skill.canary().and_then(|canary| canary.version.version())) {
@@ -61,16 +63,15 @@ fn release_problems(skill: &Skill) -> Vec<Trouble> {
     problems
 }
 
-fn condition_of(skill: &Skill) -> Condition {
+/// Going by the replicas that `is_usable` lets through.
+fn condition_of(skill: &Skill, is_usable: impl Fn(&SkillVersion, &Report) -> bool) -> Condition {
     let stand_in = skill.stand_in();
     let serving = stand_in.map(|it| it.version).or(skill.stable_version());
     let serving = serving.filter(|version| version.published.compile_error().is_none());
-    let reports =
-        serving.into_iter().flat_map(|version| &version.replicas).map(|replica| replica.report());
-    let best = reports
-        .filter(|report| report.breaker == BreakerState::Closed)
-        .map(|report| report.status)
-        .min();
+    let best = serving.and_then(|version| {
+        let reports = version.replicas.iter().map(|replica| replica.report());
+        reports.filter(|report| is_usable(version, report)).map(|report| report.status).min()
+    });
     match best {
         _ if !skill.is_in_catalog() || serving.is_some_and(|version| version.published.is_flow) => {
             Condition::Warning
@@ -79,6 +80,16 @@ fn condition_of(skill: &Skill) -> Condition {
         Some(Status::Healthy | Status::Degraded) => Condition::Degraded,
         _ => Condition::Down,
     }
+}
+
+/// What the instance that `problem` is about would make of its skill, if its breaker were closed.
+pub(crate) fn condition_if_closed(table: &Table, id: &str, problem: &Trouble) -> Condition {
+    let is_that_one = |version: &SkillVersion, report: &Report| {
+        version.number == problem.version
+            && version.build_label() == problem.build
+            && problem.instance.as_ref() == Some(&report.address)
+    };
+    table.find(id).map_or(Condition::Down, |skill| condition_of(skill, is_that_one))
 }
 
 pub(crate) fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
@@ -95,7 +106,7 @@ pub(crate) fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
     problems.extend(refusals(table, &skill.id));
     (!problems.is_empty()).then(|| Unwell {
         id: skill.id.to_string(),
-        state: condition_of(skill),
+        state: condition_of(skill, |_, report| report.breaker == BreakerState::Closed),
         problems,
     })
 }

@@ -81,8 +81,9 @@ pub(crate) fn filter_for(
         user: given(&asked.user),
         skills: given(&asked.skill).map(|name| vec![as_id(name)]).or_else(|| {
             let words = given(&asked.q)?;
+            let matching = matching_skills(shared, caller, &words);
             // Calls to a skill that is not there are logged under the name that was asked for.
-            Some([matching_skills(shared, caller, &words), vec![words]].concat())
+            Some(if matching.is_empty() { vec![words] } else { matching })
         }),
         since: given(&asked.since).as_deref().map(time_in).transpose()?,
         only_troubled: asked.troubled,
@@ -110,6 +111,17 @@ pub(crate) async fn find(
         )
     })?;
     Ok(shared.off_the_call_path(move |_| find_in_file(&log, &filter, limit)).await?)
+}
+
+/// Whether there may be older calls than those that [`find`] has `found`, which it did not get to.
+pub(crate) fn may_be_cut(shared: &RouterState, found: &[(Cursor, String)], limit: usize) -> bool {
+    let bytes_read = match &shared.log_path {
+        Some(log) if shared.pipeline.store.history().is_none() => {
+            skillway_calllog::files(log).filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum()
+        }
+        _ => found.iter().map(|(_, line)| line.len() as u64).sum::<u64>(),
+    };
+    found.len() >= limit || bytes_read >= MAX_LOG_BYTES
 }
 
 async fn find_in_history(

@@ -15,7 +15,7 @@ mod market;
 pub mod observe;
 mod off_switches;
 pub mod refusal;
-mod registry_reads;
+mod registry_patience;
 pub mod releases;
 pub mod routes;
 pub mod search;

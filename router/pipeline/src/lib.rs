@@ -24,5 +24,5 @@ pub const OFF_SWITCH_FEATURE: &str = "off_switch";
 pub const DEPLOYMENTS_FEATURE: &str = "deployments";
 
 pub use stages::{
-    AnswerError, CallResult, MAX_NOTE_BYTES, MAX_WAIT, Pipeline, WantedApproval, may_answer,
+    AnswerError, CallResult, MAX_NOTE_CHARACTERS, MAX_WAIT, Pipeline, WantedApproval, may_answer,
 };

@@ -245,6 +245,11 @@ impl Code {
         )
     }
 
+    /// Whether it counts against the skill in its figures.
+    pub(crate) fn is_fault(&self) -> bool {
+        self.is_outage() || *self == Self::OutcomeUnknown
+    }
+
     pub(crate) fn usual_hint(&self) -> &'static str {
         match self {
             Self::InvalidParameters => "Correct the arguments and call again.",

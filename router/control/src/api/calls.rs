@@ -113,6 +113,14 @@ pub struct OtherRouter {
     pub has_call_log: bool,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct Failures {
+    #[serde(flatten)]
+    pub mined: skillway_calllog::Mined,
+    /// The reading stopped at its limit, so the period may have older calls than these.
+    pub may_be_cut: bool,
+}
+
 #[derive(Deserialize, JsonSchema)]
 pub struct Wait {
     /// How long to wait for the call to end. By default not at all, and at most 60,000.

@@ -48,6 +48,8 @@ pub(crate) fn has_words(text: &str, words: &str) -> bool {
 #[derive(Serialize, JsonSchema)]
 pub struct Me {
     pub name: String,
+    /// Whom the caller acts for.
+    pub user: Option<String>,
     pub team: String,
     pub admin: bool,
     pub anonymous: bool,
@@ -57,6 +59,8 @@ pub struct Me {
     pub call_log: bool,
     /// Its calls are the whole fleet's.
     pub history: bool,
+    /// The share of untroubled calls that the history keeps.
+    pub untroubled_share: f64,
     pub public_url: Option<String>,
     pub version: &'static str,
 }
@@ -69,6 +73,8 @@ pub struct Fleet {
     pub routers: usize,
     /// Those that are alive but have not reported, so that figures and health leave them out.
     pub silent_routers: usize,
+    /// False if the registry did not say in time which other routers there are.
+    pub knows_all_routers: bool,
     /// Only an admin is told.
     pub router_list: Vec<FleetRouter>,
     /// Those that serve the skills which the caller may see.
@@ -104,7 +110,8 @@ pub struct Departure {
     pub address: String,
     /// In milliseconds since 1970.
     pub left_ms: i64,
-    /// Up to 20 of those that it served.
+    /// How many skills it served, and up to 20 of them.
+    pub skill_count: usize,
     pub skills: Vec<String>,
 }
 
@@ -174,6 +181,8 @@ pub struct ReleaseVersion {
     pub version: Version,
     pub state: VersionState,
     pub instances: usize,
+    /// It runs in the router, and needs no instance.
+    pub flow: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -55,13 +55,13 @@ pub struct Shares {
 }
 
 impl Rollout {
-    pub(crate) fn with_shares(mut self) -> Self {
-        let is_canary_running = self.canary_instances.is_some_and(|count| count > 0);
+    pub(crate) fn with_shares(mut self, is_running: impl Fn(&Label) -> bool) -> Self {
+        let is_canary_running = self.canary.as_ref().is_some_and(&is_running);
         let canary = self.percent.filter(|_| is_canary_running).unwrap_or(0);
         self.shares = Shares { canary, ..Shares::default() };
         let taker_of_the_rest = if self.stand_in.is_some() {
             &mut self.shares.stand_in
-        } else if self.stable_instances > 0 {
+        } else if is_running(&self.stable) {
             &mut self.shares.stable
         } else {
             &mut self.shares.unserved

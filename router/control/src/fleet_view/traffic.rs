@@ -4,6 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
 use skillway_contracts::{SkillId, Version};
+use skillway_pipeline::clock::now_ms;
 use skillway_pipeline::counters::Reading;
 use skillway_pipeline::counters::traffic::CallCounts;
 use skillway_pipeline::table::Table;
@@ -15,6 +16,8 @@ use super::Rates;
 const RECENT: Duration = Duration::from_secs(300);
 /// Counts leave the five minutes in steps of this length.
 const BUCKET: Duration = Duration::from_secs(30);
+/// Whether a skill is failing is judged over this long, so that a pause between calls does not end it.
+const LATEST: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Counts {
@@ -33,6 +36,9 @@ pub(super) struct TrafficSampler {
     sampled_at: Instant,
     /// Oldest first.
     buckets: VecDeque<Bucket>,
+    /// One for each sample, oldest first.
+    latest: VecDeque<(Instant, HashMap<SkillId, CallCounts>)>,
+    failing_since_ms: HashMap<String, i64>,
     /// For latencies, which are read only while a console is looking.
     readings: Option<Readings>,
 }
@@ -50,7 +56,13 @@ impl Rates {
 
 impl TrafficSampler {
     pub(super) fn new() -> Self {
-        Self { sampled_at: Instant::now(), buckets: VecDeque::new(), readings: None }
+        Self {
+            sampled_at: Instant::now(),
+            buckets: VecDeque::new(),
+            latest: VecDeque::new(),
+            failing_since_ms: HashMap::new(),
+            readings: None,
+        }
     }
 
     /// Returns the rates of callers' own calls over all skills, and each skill's of all the calls that it got.
@@ -68,6 +80,7 @@ impl TrafficSampler {
 
         let mut total = Rates::default();
         let mut skills = HashMap::<String, Rates>::new();
+        let mut sampled = HashMap::new();
         for skill in table.all() {
             let direct = skill.counters.direct_traffic.take();
             let indirect = skill.counters.indirect_traffic.take();
@@ -81,8 +94,14 @@ impl TrafficSampler {
             let rates = skills.entry(skill.id.to_string()).or_default();
             rates.add_rates(&direct, elapsed);
             rates.add_rates(&indirect, elapsed);
+            let mut both = direct;
+            both.add(&indirect);
+            sampled.insert(skill.id.clone(), both);
         }
         self.buckets.push_back(current);
+        self.latest.retain(|(sampled_at, _)| now - *sampled_at < LATEST);
+        self.latest.push_back((now, sampled));
+        self.judge_latest(&mut skills);
         if !is_watched {
             self.readings = None;
             return (total, skills);
@@ -100,6 +119,18 @@ impl TrafficSampler {
             skills.entry(id.to_string()).or_default().latency.add(&fresh.latency);
         }
         (total, skills)
+    }
+
+    fn judge_latest(&mut self, skills: &mut HashMap<String, Rates>) {
+        for (id, counts) in self.latest.iter().flat_map(|(_, sampled)| sampled) {
+            skills.entry(id.to_string()).or_default().latest.add(counts);
+        }
+        let before = std::mem::take(&mut self.failing_since_ms);
+        for (id, rates) in skills.iter_mut().filter(|(_, rates)| rates.is_failing()) {
+            let since_ms = before.get(id).copied().unwrap_or_else(now_ms);
+            rates.failing_since_ms = Some(since_ms);
+            self.failing_since_ms.insert(id.clone(), since_ms);
+        }
     }
 
     /// What each version's meter has counted since the sample before, if that read them too.

@@ -1,5 +1,6 @@
 //! What the marketplace keeps about one skill, and the rules for changing it.
 
+mod served;
 mod submission;
 
 use std::collections::BTreeMap;
@@ -8,6 +9,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub(crate) use served::{is_published, note_served};
 use skillway_contracts::Version;
 use skillway_contracts::text::clip_characters;
 use skillway_registry::{Registry, Shelf};

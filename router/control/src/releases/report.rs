@@ -14,7 +14,7 @@ use super::viewer::Viewer;
 use super::{evidence, reviews};
 use crate::api::releases::{BuildReport, BuildRole, Grace, Rollout, RolloutReport, Shadow, Shares};
 use crate::refusal::Refusal;
-use crate::registry_reads::unless_away;
+use crate::registry_patience::unless_away;
 use crate::state::RouterState;
 
 fn rollout(release: &Release, stable: Label, instances: impl Fn(&Label) -> usize) -> Rollout {
@@ -45,7 +45,7 @@ pub(crate) fn of_deployment(deployment: &Deployment) -> Rollout {
         stand_in: deployment.stand_in().filter(|build| deployment.instances(build) > 0).cloned(),
         ..rollout(release, release.stable.clone(), |build| deployment.instances(build))
     }
-    .with_shares()
+    .with_shares(|build| deployment.instances(build) > 0)
 }
 
 /// That of its deployment, if it is in one.
@@ -57,7 +57,7 @@ pub(crate) fn of_skill(skill: &Arc<Skill>) -> Rollout {
             stand_in,
             ..rollout(&subject.release, subject.stable(), |label| subject.instances(label))
         }
-        .with_shares()
+        .with_shares(|label| skill.versions.iter().any(|it| it.label == *label && it.is_running()))
     };
     let rollout = skill.deployment.as_deref().map_or_else(of_its_own, of_deployment);
     Rollout { skill: Some(skill.id.to_string()), ..rollout }

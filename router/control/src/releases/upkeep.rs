@@ -15,6 +15,7 @@ use tokio::time::sleep;
 
 use super::amend;
 use super::subject::Subject;
+use crate::market;
 use crate::state::RouterState;
 
 const EVERY: Duration = Duration::from_millis(500);
@@ -63,7 +64,7 @@ async fn tend(
     if tidied(&deployment.release).is_some() {
         amend(shared, &Subject::deployment(table, deployment), tidied).await?;
     }
-    forget_old_builds(shared, deployment).await
+    forget_old_builds(shared, table, deployment).await
 }
 
 /// For each skill that `stand_in` has and stable lacks, the first stand-in to have had it.
@@ -83,7 +84,11 @@ fn introducers(
     skills.filter(|skill| !deployment.has_skill(&release.stable, skill)).map(introducer).collect()
 }
 
-async fn forget_old_builds(shared: &RouterState, deployment: &Deployment) -> Result<(), Error> {
+async fn forget_old_builds(
+    shared: &RouterState,
+    table: &Table,
+    deployment: &Deployment,
+) -> Result<(), Error> {
     let mut idle: Vec<_> =
         deployment.builds.iter().filter(|(id, _)| !deployment.uses(id)).collect();
     idle.sort_by_key(|(_, build)| Reverse(build.published_ms));
@@ -99,6 +104,9 @@ async fn forget_old_builds(shared: &RouterState, deployment: &Deployment) -> Res
         }
     }
     for ((skill, version), builds) in by_contract {
+        if let Some(skill) = table.find(skill.as_str()) {
+            market::note_served(&shared.registry, skill).await?;
+        }
         shared.registry.forget_builds(skill, version, &builds).await?;
     }
     Ok(())

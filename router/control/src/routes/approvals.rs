@@ -5,7 +5,7 @@ use axum::{Extension, Json};
 use futures_util::{StreamExt, stream};
 use skillway_callstore::Waiting;
 use skillway_pipeline::outcome::Verdict;
-use skillway_pipeline::{AnswerError, MAX_NOTE_BYTES, may_answer};
+use skillway_pipeline::{AnswerError, MAX_NOTE_CHARACTERS, may_answer};
 
 use super::extract::{App, JsonBody, Parameters, Who};
 use crate::api::approvals::{
@@ -69,8 +69,11 @@ pub(super) async fn answer(
     JsonBody(answer): JsonBody<ApprovalAnswer>,
 ) -> Reply<ApprovalAnswered> {
     let note = answer.note.unwrap_or_default();
-    if note.len() > MAX_NOTE_BYTES {
-        return Err(bad_request(format!("a note may take at most {MAX_NOTE_BYTES} bytes")).into());
+    if note.chars().count() > MAX_NOTE_CHARACTERS {
+        return Err(bad_request(format!(
+            "a note may have at most {MAX_NOTE_CHARACTERS} characters"
+        ))
+        .into());
     }
     let verdict = if answer.approve { Verdict::Approved } else { Verdict::Denied };
     match shared.pipeline.answer_approval(&caller, &call_id, answer.number, verdict, &note).await {

@@ -3,11 +3,11 @@
 use axum::extract::State;
 use axum::{Extension, Json};
 use serde_json::value::RawValue;
-use skillway_calllog::{Line, Mined, Miner};
+use skillway_calllog::{Line, Miner};
 use skillway_callstore::history::Filter;
 
 use super::extract::{App, Parameters, Who};
-use crate::api::calls::{CallFilter, CallList, OtherRouter};
+use crate::api::calls::{CallFilter, CallList, Failures, OtherRouter};
 use crate::fleet_view::{Identity, RouterReport, Routers};
 use crate::history;
 use crate::refusal::Reply;
@@ -45,13 +45,14 @@ pub(super) async fn list(
     let limit = if is_by_id { 1 } else { asked.limit.unwrap_or(USUAL_PAGE).min(MAX_PAGE) };
     let whole_fleet = shared.pipeline.store.history().is_some();
     let found = history::find(&shared, filter, limit).await;
-    let mut elsewhere = Vec::new();
-    if let Some(call_id) =
-        call_id.filter(|_| !whole_fleet && !found.as_ref().is_ok_and(|it| !it.is_empty()))
-    {
-        elsewhere = routers_that_may_have(&shared, &call_id).await;
-    }
     // A router with no log of its own can still say where to look.
+    let is_missing = shared.log_path.is_none() || found.as_ref().is_ok_and(Vec::is_empty);
+    let elsewhere = match call_id {
+        Some(call_id) if is_missing && !whole_fleet => {
+            routers_that_may_have(&shared, &call_id).await
+        }
+        _ => Vec::new(),
+    };
     let found = if elsewhere.is_empty() { found? } else { Vec::new() };
     let next = found
         .last()
@@ -73,7 +74,7 @@ pub(super) async fn failures(
     State(shared): App,
     Extension(caller): Who,
     Parameters(asked): Parameters<CallFilter>,
-) -> Reply<Mined> {
+) -> Reply<Failures> {
     let filter = Filter {
         with_feedback: true,
         only_troubled: false,
@@ -82,12 +83,13 @@ pub(super) async fn failures(
     let limit =
         if shared.pipeline.store.history().is_some() { MAX_MINED_CALLS } else { usize::MAX };
     let newest_first = history::find(&shared, filter, limit).await?;
-    let mine = move |_: &RouterState| {
+    let mine = move |shared: &RouterState| {
+        let may_be_cut = history::may_be_cut(shared, &newest_first, limit);
         let mut miner = Miner::default();
         for line in newest_first.into_iter().rev().filter_map(|(_, text)| Line::parse(text)) {
             miner.add(line);
         }
-        miner.finish(asked.limit.unwrap_or(10).min(100))
+        Failures { mined: miner.finish(asked.limit.unwrap_or(10).min(100)), may_be_cut }
     };
     Ok(Json(shared.off_the_call_path(mine).await?))
 }

@@ -117,8 +117,12 @@ async fn take_answer(
             answered = Some(version);
             return Ok(next.proceed(now_ms()).unwrap_or(next));
         }
-        // With nothing to answer, accepting gives up the consumer's grace.
-        let Some(next) = release.end_grace(consumer, now_ms()).filter(|_| answer == Answer::Accept)
+        // With nothing to answer, accepting the newest version gives up the consumer's grace.
+        let newest = release.canary.as_ref().map_or(&release.stable, |it| &it.version);
+        let accepts_newest =
+            answer == Answer::Accept && named.as_ref().is_none_or(|named| named == newest);
+        let Some(next) =
+            release.end_grace(consumer, now_ms()).filter(|_| ends_grace || accepts_newest)
         else {
             let detail = if ends_grace {
                 format!("{consumer} has no grace period for {}", subject.id)
@@ -130,7 +134,7 @@ async fn take_answer(
                 "See skillway consumer pending. An admin names the consumer with --as.",
             ));
         };
-        answered = Some(release.canary.as_ref().map_or(&release.stable, |it| &it.version).clone());
+        answered = Some(newest.clone());
         Ok(next.last_by(&caller.name, ""))
     };
     let release = change_release(shared, subject, record).await?.release;

@@ -82,7 +82,7 @@ pub struct BreakerOverrides {
 }
 
 impl Overrides {
-    /// The keys that only the config file can set. A router of the first release would drop a skill's
+    /// The keys that only the config file can set. A router of release 445ce4d would drop a skill's
     /// stored overrides altogether if they held one.
     pub const ONLY_IN_THE_FILE: [&str; 6] =
         ["idempotency", "approval", "job", "max_result_bytes", "disabled", "may_call"];

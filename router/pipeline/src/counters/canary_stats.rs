@@ -65,8 +65,8 @@ impl VersionStats {
             |labels: &[&str]| attempts.iter().any(|attempt| labels.contains(&attempt.outcome));
         let error = outcome.as_ref().err().map(|failure| &failure.error);
         let is_invalid = has(&["invalid_result"]) || error == Some(&Code::InvalidResult);
-        let is_fault = has(&["fault", "broken", "timeout", "rescued"])
-            || error.is_some_and(|code| code.is_outage() || *code == Code::OutcomeUnknown);
+        let is_fault =
+            has(&["fault", "broken", "timeout", "rescued"]) || error.is_some_and(Code::is_fault);
         self.invalid_results.note(is_invalid);
         self.faults.note(is_fault && !is_invalid);
         if outcome.is_ok() {
@@ -108,7 +108,7 @@ impl Sides {
 pub struct Step {
     #[serde(flatten)]
     pub all: Sides,
-    /// The same calls, by who made them. A router of the first release does not say.
+    /// The same calls, by who made them. A router of release 445ce4d does not say.
     pub by_caller: BTreeMap<String, Sides>,
 }
 

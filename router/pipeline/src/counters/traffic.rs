@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::outcome::{Code, Outcome, Path};
+use crate::outcome::{Outcome, Path};
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -30,7 +30,8 @@ impl CallCounts {
     }
 }
 
-/// Each call adds to one counter, so that it costs one atomic operation.
+/// Each call adds to one counter, so that it costs one atomic operation. A version's meter would not do: it lacks
+/// flows' steps and fallbacks, and goes when its version does.
 #[derive(Default)]
 pub struct TrafficCounter {
     faults: AtomicU64,
@@ -44,11 +45,9 @@ impl TrafficCounter {
         let counter = match outcome {
             Some(Ok(answer)) if answer.meta.path == Some(Path::Fallback) => &self.fallbacks,
             Some(Ok(answer)) if answer.meta.path == Some(Path::Degraded) => &self.degraded,
-            Some(Err(failure))
-                if failure.error.is_outage() || failure.error == Code::OutcomeUnknown =>
-            {
-                &self.faults
-            }
+            Some(Err(failure)) if failure.error.is_fault() => &self.faults,
+            // It is counted when it ends.
+            Some(Err(failure)) if failure.is_pending() => return,
             _ => &self.others,
         };
         counter.fetch_add(1, Relaxed);

@@ -53,7 +53,7 @@ pub struct Usage {
 }
 
 impl Use {
-    fn by(team: &str) -> Self {
+    fn before_any_answer(team: &str) -> Self {
         Self { team: team.into(), is_only_refused: true, ..Self::default() }
     }
 
@@ -76,7 +76,10 @@ impl Record {
             {
                 self.teams.insert(fresh.team.clone());
             }
-            let known = self.callers.entry(name.clone()).or_insert_with(|| Use::by(&fresh.team));
+            let known = self
+                .callers
+                .entry(name.clone())
+                .or_insert_with(|| Use::before_any_answer(&fresh.team));
             known.is_only_refused &= fresh.is_only_refused;
             known.team = fresh.team.clone();
             known.calls += fresh.calls;
@@ -120,14 +123,14 @@ impl Usage {
         );
         record.calls += 1;
         record.refused += u64::from(is_refused);
-        record.faults +=
-            u64::from(error.is_some_and(|code| code.is_outage() || *code == Code::OutcomeUnknown));
+        record.faults += u64::from(error.is_some_and(Code::is_fault));
         let has_room = record.callers.len() < 2 * MAX_CALLERS;
         let known = match record.callers.get_mut(&caller.name) {
             Some(known) => known,
-            None if has_room => {
-                record.callers.entry(caller.name.clone()).or_insert(Use::by(&caller.team))
-            }
+            None if has_room => record
+                .callers
+                .entry(caller.name.clone())
+                .or_insert(Use::before_any_answer(&caller.team)),
             None => return,
         };
         known.calls += 1;

@@ -41,7 +41,7 @@ mod versions;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use approval::{AnswerError, MAX_NOTE_BYTES, WantedApproval, may_answer};
+pub use approval::{AnswerError, MAX_NOTE_CHARACTERS, WantedApproval, may_answer};
 use cache::Cache;
 pub use durable::{CallResult, MAX_WAIT};
 use futures_util::FutureExt;

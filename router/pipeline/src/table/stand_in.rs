@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use skillway_contracts::diff::Verdict;
 use skillway_contracts::{Selector, is_compatible};
+use skillway_registry::Label;
 
 use super::roles::allows;
 use super::{Deployment, Skill, SkillVersion};
@@ -72,18 +73,21 @@ impl Skill {
         review.is_some_and(|review| review.is_about(&self.id) && !review.waiting_for().is_empty())
     }
 
-    /// For when stable has no instance and no stand-in: what an operator could run to end the outage.
-    pub fn release_advice(&self) -> Option<String> {
+    /// For when stable has no instance and no stand-in: what runs in its place, in words and by its label.
+    pub fn unreleased_alternative(&self) -> Option<(String, &Label)> {
         let stable = self.stable_version().map(|it| &it.label);
         let other = self.in_service().find(|it| Some(&it.label) != stable && it.is_running());
-        let (situation, label) = match other {
-            Some(other) => (format!("{other} is running but not released"), &other.label),
-            None => {
-                let deployment = self.deployment.as_ref()?;
-                let build = deployment.stand_in().filter(|it| deployment.instances(it) > 0)?;
-                (format!("build {build} stands in, and does not serve this skill"), build)
-            }
-        };
+        if let Some(other) = other {
+            return Some((format!("{other} is running but not released"), &other.label));
+        }
+        let deployment = self.deployment.as_ref()?;
+        let build = deployment.stand_in().filter(|it| deployment.instances(it) > 0)?;
+        Some((format!("build {build} stands in, and does not serve this skill"), build))
+    }
+
+    /// The same, with what an operator could run to end the outage.
+    pub(crate) fn release_advice(&self) -> Option<String> {
+        let (situation, label) = self.unreleased_alternative()?;
         let id = self.routing_release_id();
         Some(format!(
             "{situation}. To release it: {}, then skillway rollout promote {}",

@@ -23,7 +23,7 @@ use crate::state::RouterState;
 
 /// All of them are one record, which has to stay within what etcd takes.
 const MAX_SWITCHES: usize = 200;
-const MAX_TEXT_BYTES: usize = 500;
+const MAX_TEXT_CHARACTERS: usize = 500;
 const TABLE_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) async fn list(State(shared): App) -> Json<DisabledList> {
@@ -42,8 +42,12 @@ fn check(request: &Disable) -> Result<(), Failure> {
         ("message", request.message.as_ref()),
     ];
     for (name, text) in texts {
-        if text.is_some_and(|text| text.trim().is_empty() || text.len() > MAX_TEXT_BYTES) {
-            return Err(bad_request(format!("the {name} must have 1 to {MAX_TEXT_BYTES} bytes")));
+        if text.is_some_and(|text| {
+            text.trim().is_empty() || text.chars().count() > MAX_TEXT_CHARACTERS
+        }) {
+            return Err(bad_request(format!(
+                "the {name} must have 1 to {MAX_TEXT_CHARACTERS} characters"
+            )));
         }
     }
     Pattern::try_from(request.pattern.clone()).map_err(bad_request)?;

@@ -21,7 +21,8 @@ use crate::routes::extract::{App, Parameters, Who};
 use crate::routes::status;
 use crate::state::RouterState;
 
-const MAX_PROBLEMS: usize = 10;
+const MAX_PROBLEMS_IN_A_LIST: usize = 10;
+const MAX_PROBLEMS_OF_ONE_SKILL: usize = 1000;
 
 /// What is cheap to know of every skill. Only those on the page are described in full.
 struct Row {
@@ -77,7 +78,12 @@ impl Row {
     }
 }
 
-fn describe(row: Row, caller: &Caller) -> FleetSkill {
+fn describe(mut row: Row, caller: &Caller, max_problems: usize) -> FleetSkill {
+    if !caller.admin {
+        for problem in &mut row.problems {
+            problem.routers.clear();
+        }
+    }
     let skill = row.skill.as_deref();
     let stable = skill.and_then(|skill| skill.stable_version());
     FleetSkill {
@@ -89,7 +95,7 @@ fn describe(row: Row, caller: &Caller) -> FleetSkill {
             .flat_map(|skill| skill.current_versions())
             .map(|version| describe_version(version, &row.problems))
             .collect(),
-        problems: row.problems.into_iter().take(MAX_PROBLEMS).collect(),
+        problems: row.problems.into_iter().take(max_problems).collect(),
         rollout: row.skill.as_ref().map(report::of_skill),
         qos: stable.map(|it| it.published.document()["qos"].clone()).unwrap_or_default(),
         traffic: traffic(&row.rates),
@@ -120,7 +126,7 @@ fn rows(shared: &RouterState, table: &Table, caller: &Caller, routers: &Routers)
     published.map(|skill| &skill.id).chain(unpublished).map(ToString::to_string).map(row).collect()
 }
 
-/// A router of the first release reports no total.
+/// A router of release 445ce4d reports no total.
 fn total_of(report: &RouterReport) -> Rates {
     report.total.clone().unwrap_or_else(|| sum(report.skills.values()))
 }
@@ -157,14 +163,11 @@ fn router_list(routers: &Routers) -> Vec<FleetRouter> {
     list
 }
 
-fn departures(shared: &RouterState, rows: &[Row], caller: &Caller) -> Vec<Departure> {
-    let mut departures = shared.fleet_view.departures();
-    if !caller.admin {
-        let visible: HashSet<&String> = rows.iter().map(|row| &row.id).collect();
-        departures.iter_mut().for_each(|it| it.skills.retain(|id| visible.contains(id)));
-        departures.retain(|it| !it.skills.is_empty());
-    }
-    departures
+fn departures(shared: &RouterState, rows: &[Row], caller: &Caller, page: &Page) -> Vec<Departure> {
+    let visible: HashSet<&str> = rows.iter().map(|row| row.id.as_str()).collect();
+    shared.fleet_view.departures(|id| {
+        (caller.admin || visible.contains(id)) && page.id.as_ref().is_none_or(|only| only == id)
+    })
 }
 
 pub(crate) async fn list(
@@ -185,9 +188,10 @@ pub(crate) async fn list(
             config_error: shared.settings.error.lock().clone().filter(|_| caller.admin),
             routers: reporting,
             silent_routers: routers.reports.len() - reporting,
+            knows_all_routers: routers.is_complete,
             router_list: if caller.admin { router_list(&routers) } else { Vec::new() },
             instances: health::count_instances(visible),
-            departures: departures(shared, &rows, &caller),
+            departures: departures(shared, &rows, &caller, &page),
             total: rows.len(),
             traffic: total_traffic(&routers, &rows, &caller),
             down: count(Condition::Down),
@@ -208,9 +212,11 @@ pub(crate) async fn list(
                 row.id.clone(),
             )
         });
+        let max_problems =
+            if page.id.is_some() { MAX_PROBLEMS_OF_ONE_SKILL } else { MAX_PROBLEMS_IN_A_LIST };
         Fleet {
             matching: rows.len(),
-            skills: page.of(rows).map(|row| describe(row, &caller)).collect(),
+            skills: page.of(rows).map(|row| describe(row, &caller, max_problems)).collect(),
             ..summary
         }
     };

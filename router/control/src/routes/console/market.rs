@@ -12,14 +12,12 @@ use skillway_contracts::diff::sample_arguments;
 use skillway_contracts::{Contract, SkillId};
 use skillway_pipeline::identity::{Caller, is_a_name};
 use skillway_pipeline::outcome::Failure;
-use skillway_pipeline::table::Skill;
-use skillway_registry::VersionState;
 
 use crate::api::console::{Page, has_words};
 use crate::api::market::{
     Author, AuthorList, AuthoredSkill, Card, Listing, MarketAction, MarketList, NewSubmission,
 };
-use crate::market::{Entry, Submission, Submitted};
+use crate::market::{Entry, Submission, Submitted, is_published};
 use crate::refusal::{Refusal, Reply, bad_request, version_in};
 use crate::releases::usage;
 use crate::routes::extract::{App, JsonBody, Parameters, Who};
@@ -77,38 +75,13 @@ fn stable_contract(shared: &RouterState, id: &str) -> Option<Value> {
     Some(skill.stable_version()?.published.document())
 }
 
-fn is_published(skill: &Skill, digest: &str) -> bool {
-    skill.versions.iter().any(|version| version.published.stored.digest == digest)
-}
-
-/// A stored entry as it counts now. What was submitted before any worker had that id is left out if the skill
-/// that has come is another, since its author would get the credit for someone else's work.
-fn as_it_counts(shared: &RouterState, id: &str, stored: Option<Entry>) -> Entry {
-    let mut entry = stored.unwrap_or_default();
-    if let Some(skill) = shared.pipeline.skill(id) {
-        let is_related = |it: &Submission| {
-            !it.was_unserved
-                || is_published(&skill, &it.digest)
-                || *skill.state_of(&it.version) == VersionState::Retired
-        };
-        if entry.owner().is_some() && !entry.listing.iter().chain(&entry.submission).any(is_related)
-        {
-            return Entry::default();
-        }
-        // Stored with the next change, so that it holds once that version's build is forgotten.
-        entry
-            .listing
-            .iter_mut()
-            .chain(&mut entry.submission)
-            .for_each(|it| it.was_unserved = false);
-    }
-    entry.without_own_credit()
+fn current(shared: &RouterState, id: &str, stored: Option<Entry>) -> Entry {
+    stored.unwrap_or_default().beside(shared.pipeline.skill(id).as_deref())
 }
 
 async fn all_entries(shared: &RouterState) -> Result<BTreeMap<String, Entry>, Refusal> {
     let stored = market::entries(&shared.registry).all().await?;
-    let counted =
-        |(id, entry): (String, Entry)| (id.clone(), as_it_counts(shared, &id, Some(entry)));
+    let counted = |(id, entry): (String, Entry)| (id.clone(), current(shared, &id, Some(entry)));
     Ok(stored.into_iter().map(counted).collect())
 }
 
@@ -263,7 +236,7 @@ pub(crate) async fn show(
 ) -> Reply<Listing> {
     let id = id_for(&shared, &caller, &name)?;
     let entry = market::entries(&shared.registry).get(id.as_str()).await?;
-    listing(&shared, &id, as_it_counts(&shared, id.as_str(), entry), None).await
+    listing(&shared, &id, current(&shared, id.as_str(), entry), None).await
 }
 
 pub(crate) async fn act(
@@ -283,7 +256,7 @@ pub(crate) async fn act(
     let mut digests_before = Vec::new();
     let change = |stored: Option<Entry>| -> Result<Entry, Refusal> {
         digests_before = digests_of(stored.as_ref());
-        let mut entry = as_it_counts(&shared, id.as_str(), stored);
+        let mut entry = current(&shared, id.as_str(), stored);
         if entry.owner().is_none() {
             served()?;
         }
@@ -315,6 +288,10 @@ pub(crate) async fn act(
     // A skill that nobody serves is known only by its contract, so the answer is made first.
     let shown = listing(&shared, &id, entry.clone(), digests_before.first()).await;
     forget_unused_contracts(&shared, &digests_before, &entry).await?;
+    if shared.pipeline.skill(id.as_str()).is_none() {
+        let is_nobodys = |entry: &Entry| entry.owner().is_none();
+        market::entries(&shared.registry).remove_if(id.as_str(), is_nobodys).await?;
+    }
     shown
 }
 
@@ -347,7 +324,7 @@ pub(crate) async fn submit(
     let mut digests_before = Vec::new();
     let change = |stored: Option<Entry>| -> Result<Entry, Refusal> {
         digests_before = digests_of(stored.as_ref());
-        let mut entry = as_it_counts(&shared, id.as_str(), stored);
+        let mut entry = current(&shared, id.as_str(), stored);
         // Its listed author may submit the next version before any worker has it.
         let is_unrelated =
             served.as_ref().is_some_and(|skill| !is_published(skill, contract.digest()));

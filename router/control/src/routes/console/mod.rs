@@ -39,8 +39,10 @@ pub(super) async fn me(
     Extension(sandbox): Extension<Option<Sandbox>>,
 ) -> Json<Me> {
     let has_history = shared.pipeline.store.history().is_some();
+    let config = shared.settings.config.borrow().clone();
     Json(Me {
         name: caller.name.clone(),
+        user: caller.user.clone(),
         team: caller.team.clone(),
         admin: caller.admin,
         anonymous: caller.is_anonymous(),
@@ -48,7 +50,12 @@ pub(super) async fn me(
         sandbox: sandbox.is_some(),
         call_log: shared.log_path.is_some() || has_history,
         history: has_history,
-        public_url: shared.settings.config.borrow().public_url.clone(),
+        untroubled_share: config
+            .history
+            .untroubled_share
+            .filter(|_| has_history)
+            .map_or(1.0, |share| share.0),
+        public_url: config.public_url.clone(),
         version: env!("CARGO_PKG_VERSION"),
     })
 }

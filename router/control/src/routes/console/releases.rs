@@ -15,7 +15,7 @@ use crate::api::console::{
 };
 use crate::catalog;
 use crate::refusal::Reply;
-use crate::registry_reads::unless_away;
+use crate::registry_patience::unless_away;
 use crate::releases::report;
 use crate::releases::subject::Subject;
 use crate::releases::viewer::Viewer;
@@ -29,6 +29,7 @@ fn versions(skill: &Skill) -> Vec<ReleaseVersion> {
         version: version.number.clone(),
         state: skill.state_of(&version.number).clone(),
         instances: version.replicas.len(),
+        flow: version.published.is_flow,
     };
     skill.current_versions().map(describe).collect()
 }

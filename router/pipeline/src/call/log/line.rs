@@ -166,12 +166,15 @@ impl Line {
                 line.detail = Some(failure.detail.clone());
                 line.executed = Some(failure.executed);
                 line.overloaded = failure.is_overload || failure.is_over_quota;
-                line.cut_short = call.options.timeout.is_some()
-                    && (failure.error == Code::Timeout || failure.error == Code::OutcomeUnknown)
-                    && line
-                        .attempts
-                        .iter()
-                        .all(|it| it.was_cut_short || it.outcome == "ok" || !it.counted);
+                let own_limits = [call.options.timeout, call.options.hangs_up_after];
+                line.cut_short =
+                    own_limits.into_iter().flatten().any(|limit| call.started.elapsed() >= limit)
+                        && (failure.error == Code::Timeout
+                            || failure.error == Code::OutcomeUnknown)
+                        && line
+                            .attempts
+                            .iter()
+                            .all(|it| it.was_cut_short || it.outcome == "ok" || !it.counted);
                 line.state = failure.state;
                 line.undone_steps.clone_from(&failure.undone_steps);
                 line.failed_undo.clone_from(&failure.failed_undo);

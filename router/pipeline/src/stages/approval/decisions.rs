@@ -14,7 +14,7 @@ use crate::stages::Pipeline;
 use crate::stages::durable::TIME_TO_STOP;
 use crate::stages::store::ask_store;
 
-pub const MAX_NOTE_BYTES: usize = 1000;
+pub const MAX_NOTE_CHARACTERS: usize = 1000;
 
 /// All that an approver is shown.
 pub struct WantedApproval {

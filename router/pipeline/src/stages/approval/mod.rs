@@ -11,7 +11,7 @@ mod twins;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-pub use decisions::{AnswerError, MAX_NOTE_BYTES, WantedApproval, may_answer};
+pub use decisions::{AnswerError, MAX_NOTE_CHARACTERS, WantedApproval, may_answer};
 pub(super) use redaction::{redacted, render_redacted};
 use serde_json::value::RawValue;
 use skillway_callstore::{NoRoom, Waiting};

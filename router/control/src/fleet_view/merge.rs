@@ -1,7 +1,7 @@
 //! Puts the routers' views of each skill's health together.
 //!
-//! A breaker is one router's own, and moves only when that router makes calls. So an open one counts for the
-//! whole fleet while it is fresh, and not at all once another router has been answered there since.
+//! A breaker is one router's own, and moves only when that router makes calls. So that of a router which has
+//! stopped calling a skill counts while it is fresh, and not at all once another has been answered there since.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -21,6 +21,15 @@ const MAX_IN_DOUBT: usize = 500;
 
 fn key_of(skill: &str, problem: &Trouble) -> String {
     replica_key(skill, &problem.version, problem.instance.as_deref().unwrap_or_default())
+}
+
+fn is_of_old_fault(problem: &Trouble) -> bool {
+    problem.last_fault_ms.is_some_and(|ms| ms < now_ms() - OLD_FAULT_MS)
+}
+
+/// Whether other routers could not see this for themselves.
+pub(super) fn is_news(problem: &Trouble) -> bool {
+    problem.last_fault_ms.is_some() && !is_of_old_fault(problem)
 }
 
 /// When this router first saw each problem that it still sees.
@@ -72,8 +81,19 @@ pub(super) fn last_answers(table: &Table, in_doubt: &BTreeSet<String>) -> BTreeM
     answers
 }
 
-/// One router's view of a skill, without what other routers know to be over.
-fn corrected(mut skill: Unwell, reports: &[&RouterReport]) -> Option<Unwell> {
+/// What a skill's condition would be if the breaker of this problem were closed.
+type IfClosed<'a> = &'a dyn Fn(&str, &Trouble) -> Condition;
+
+/// The view that `seen_by` has of a skill, without what other routers know to be over.
+fn corrected(
+    mut skill: Unwell,
+    seen_by: &RouterReport,
+    reports: &[&RouterReport],
+    if_closed: IfClosed,
+) -> Option<Unwell> {
+    if seen_by.skills.get(&skill.id).is_some_and(|rates| rates.latest.calls > 0) {
+        return Some(skill);
+    }
     let is_outdated = |problem: &Trouble| {
         let Some(fault_ms) = problem.last_fault_ms else { return false };
         let key = key_of(&skill.id, problem);
@@ -82,10 +102,8 @@ fn corrected(mut skill: Unwell, reports: &[&RouterReport]) -> Option<Unwell> {
             .filter_map(|it| it.answered_ms.get(&key))
             .any(|ms| *ms > fault_ms + CLEARLY_LATER_MS)
     };
-    let is_old =
-        |problem: &Trouble| problem.last_fault_ms.is_some_and(|ms| ms < now_ms() - OLD_FAULT_MS);
-    if skill.problems.iter().any(|problem| is_outdated(problem) || is_old(problem)) {
-        skill.state = skill.state.max(Condition::Warning);
+    for problem in skill.problems.iter().filter(|it| is_outdated(it) || is_of_old_fault(it)) {
+        skill.state = skill.state.max(if_closed(&skill.id, problem));
     }
     skill.problems.retain(|problem| !is_outdated(problem));
     (!skill.problems.is_empty()).then_some(skill)
@@ -113,10 +131,12 @@ impl Unwell {
 
 /// No breaker opens for a flow, or for a few slow calls, but such a skill is not healthy either.
 fn failing_by_its_traffic(table: &Table, id: &str, rates: &Rates) -> Option<Unwell> {
-    let is_failing = rates.calls > 0.0 && 2.0 * (rates.faults + rates.fallbacks) >= rates.calls;
-    let skill = table.find(id).filter(|_| is_failing)?;
-    let problem =
-        Trouble::new(skill.stable().clone(), "most of its latest calls failed or fell back".into());
+    let skill = table.find(id).filter(|_| rates.is_failing())?;
+    let reason = "most of its latest calls failed or fell back".into();
+    let problem = Trouble {
+        since_ms: rates.failing_since_ms,
+        ..Trouble::new(skill.stable().clone(), reason)
+    };
     Some(Unwell { id: id.into(), state: Condition::Warning, problems: vec![problem] })
 }
 
@@ -125,10 +145,12 @@ pub(super) fn merge(
     table: &Table,
     reports: &[&RouterReport],
     rates: &BTreeMap<String, Rates>,
+    if_closed: IfClosed,
 ) -> Vec<Unwell> {
     let mut merged = BTreeMap::<String, Unwell>::new();
     for report in reports {
-        for seen in report.unwell.iter().filter_map(|skill| corrected(skill.clone(), reports)) {
+        let correct = |skill: &Unwell| corrected(skill.clone(), report, reports, if_closed);
+        for seen in report.unwell.iter().filter_map(correct) {
             let empty =
                 || Unwell { id: seen.id.clone(), state: Condition::Healthy, problems: Vec::new() };
             merged.entry(seen.id.clone()).or_insert_with(empty).absorb(&report.identity.name, seen);
@@ -165,7 +187,8 @@ mod tests {
     }
 
     fn is_merged_as(reports: [&RouterReport; 2], expected: Condition) -> bool {
-        let merged = merge(&Table::default(), &reports, &BTreeMap::new());
+        let merged =
+            merge(&Table::default(), &reports, &BTreeMap::new(), &|_, _| Condition::Warning);
         merged.first().map_or(Condition::Healthy, |skill| skill.state) == expected
     }
 
@@ -176,6 +199,20 @@ mod tests {
         assert!(is_merged_as([&answered_by("worker:1", 20_000), &open], Condition::Down));
         assert!(is_merged_as([&answered_by("worker:2", 0), &open], Condition::Down));
         assert!(is_merged_as([&answered_by("worker:1", 0), &open], Condition::Healthy));
+    }
+
+    #[test]
+    fn the_breaker_of_a_router_that_still_calls_counts_whoever_else_is_answered() {
+        let mut open = with_open_breaker(10_000);
+        open.skills.entry("shop.price".into()).or_default().latest.calls = 1;
+        assert!(is_merged_as([&answered_by("worker:1", 0), &open], Condition::Down));
+    }
+
+    #[test]
+    fn an_old_fault_lifts_nothing_if_its_instance_would_not_serve_anyway() {
+        let open = with_open_breaker(540_000);
+        let merged = merge(&Table::default(), &[&open], &BTreeMap::new(), &|_, _| Condition::Down);
+        assert!(merged[0].state == Condition::Down);
     }
 
     #[test]
