@@ -6,6 +6,8 @@ import { count, percent, plural } from "../shared/format.js";
 import { field } from "../shared/forms.js";
 import { aside, badge, card, empty, heading, link, muted, pager, paging, search, table } from "../shared/ui.js";
 
+const ABOUT_FIGURES = "figures come from real calls, and those of other routers may be 5 minutes late";
+
 /** @type {[string, string]} */
 export const BACK = ["#/market", "Marketplace"];
 
@@ -69,7 +71,7 @@ function shelves({ skills, matching }) {
     ? empty("No skill matches", "Try other words for the job that you want done.")
     : empty("The marketplace is empty", "Every skill that you may call appears here, and so does each submission.");
   return [
-    heading("Marketplace", { about: `${plural(matching, "skill")} · figures come from real calls`, actions }),
+    heading("Marketplace", { about: `${plural(matching, "skill")} · ${ABOUT_FIGURES}`, actions }),
     skills.length ? h("ul.tiles", { "aria-label": "Skills" }, skills.map(tile)) : h("div.card", {}, none),
     pager(matching),
   ];

@@ -1,6 +1,6 @@
 // Asks for a key or a JWT, on a router that has callers.
 
-import { Refusal, credential, get, session } from "../shared/api.js";
+import { Refusal, credential, get } from "../shared/api.js";
 import { h } from "../shared/dom.js";
 import { Task, field, form } from "../shared/forms.js";
 import { aside, failure, notice, sentence } from "../shared/ui.js";
@@ -19,7 +19,7 @@ export function signInPage(reason, proceed) {
     if (!/^[ -~]+$/.test(key)) throw new Refusal("A key has only plain ASCII characters.");
     credential.set(key);
     try {
-      session.me = await get("/v1/me");
+      await get("/v1/me");
     } catch (error) {
       credential.set("");
       throw error;

@@ -143,5 +143,7 @@ def test_with_etcd_frozen_one_router_does_not_speak_for_the_fleet(fleet, visit):
 def test_status_knows_of_another_routers_failing_calls_with_no_console_open(processes):
     fleet = TwoRouters(processes)
     with Traffic(lambda: fleet.b.call("stock.news"), pause=0.05):
-        (unwell,) = until(lambda: [it for it in fleet.a.get_json("/v1/status")["unwell"] if it["state"] == "down"], "news")
+        (unwell,) = until(
+            lambda: [it for it in fleet.a.get_json("/v1/admin/status")["unwell"] if it["state"] == "down"], "news"
+        )
     assert (unwell["id"], unwell["problems"][0]["routers"]) == ("stock.news", [fleet.b.address])

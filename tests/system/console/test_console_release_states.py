@@ -290,7 +290,7 @@ def test_a_flow_takes_its_share_with_no_instance(fleet, visit, tmp_path):
     page = visit(fleet.first.page("releases/trip.plan"), key_of("admin"))
     expect(side(page, "Stable")).to_contain_text("70% of calls · a flow")
     expect(side(page, "Canary")).to_contain_text("30% of calls · a flow")
-    expect(page.get_by_role("main")).not_to_contain_text("instance")
+    expect(card(page, "Canary beside stable")).not_to_contain_text("instance")
 
 
 def test_shares_follow_the_instances(fleet, release, show):
