@@ -75,7 +75,9 @@ class Arguments:
         try:
             model = self._validator.validate_json(arguments or b"{}")
         except ValidationError as error:
-            problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors()[:10])
+            # There may be one for each item of a large list, so the parts that are not shown are left out.
+            found = error.errors(include_url=False, include_context=False, include_input=False)
+            problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in found[:10])
             raise SkillError("invalid_parameters", "; ".join(problems), not_started=True) from None
         values = {name: getattr(model, key) for key, name in self._names_by_field.items()}
         return values | dict.fromkeys(self._call_names, call)

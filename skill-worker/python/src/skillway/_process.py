@@ -6,12 +6,13 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 log = logging.getLogger("skillway")
 
 STRAY_THREADS_S = 0.5
+EXIT_HANDLERS_S = 5.0
 
 
 def run_to_end(work: Coroutine[Any, Any, None]) -> None:
@@ -29,11 +30,18 @@ def run_to_end(work: Coroutine[Any, Any, None]) -> None:
 
 def limit_wait_for_threads() -> None:
     """Python waits for every thread before it exits. This ends the process if that takes more than a moment."""
-    timer = threading.Timer(STRAY_THREADS_S, _leave_threads_behind)
-    timer.daemon = True
-    timer.start()
+    # An exit handler may wait for a stuck thread, or for a lock that one holds.
+    _start_timer(STRAY_THREADS_S + EXIT_HANDLERS_S, lambda: os._exit(0))
+    timer = _start_timer(STRAY_THREADS_S, _leave_threads_behind)
     # Exit handlers run once the threads have ended, and this one, being the newest, runs first.
     atexit.register(timer.cancel)
+
+
+def _start_timer(seconds: float, action: Callable[[], None]) -> threading.Timer:
+    timer = threading.Timer(seconds, action)
+    timer.daemon = True
+    timer.start()
+    return timer
 
 
 def _leave_threads_behind() -> None:

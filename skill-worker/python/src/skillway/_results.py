@@ -24,6 +24,11 @@ _ADVICE = "return plain values, a dataclass, a pydantic model, skillway.Image or
 _STREAMS = (abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
 
 
+class ResultTooLarge(Fault):
+    def __init__(self) -> None:
+        super().__init__(f"the result is over the limit of {MAX_RESULT_BYTES} bytes")
+
+
 class Results:
     def __init__(self, signature: Signature, has_stated_schema: bool) -> None:
         self.schema: dict[str, Any] = {}
@@ -44,6 +49,9 @@ class Results:
         attachments = Attachments()
         value = self._as_json(result, attachments)
         encoded = json_bytes(value)
+        # The searches below are slow, and would be wasted.
+        if len(encoded) > MAX_RESULT_BYTES:
+            raise ResultTooLarge
         if _unsendable.may_have_odd_numbers(encoded):
             _unsendable.refuse_odd_numbers(value, value)
         # In a model's untyped field, pydantic has already written NaN as null.
@@ -52,7 +60,7 @@ class Results:
             if _unsendable.may_hide_odd_numbers(dumped):
                 _unsendable.refuse_odd_numbers(dumped, value)
         if not (attachments.blocks_by_mark or self._is_always_content):
-            return _within_limit(result=encoded)
+            return {"result": encoded}
         blocks = attachments.as_blocks(value)
         if self._has_schema:
             # A type such as `list` has promised a shape, so the result keeps it, and the blocks go beside it.
@@ -120,7 +128,6 @@ def _adapter_for(hint: Any) -> TypeAdapter[Any]:
 
 
 def _within_limit(**fields: bytes) -> dict[str, Any]:
-    size = sum(len(field) for field in fields.values())
-    if size > MAX_RESULT_BYTES:
-        raise Fault(f"the result has {size} bytes; the limit is {MAX_RESULT_BYTES}")
+    if sum(len(field) for field in fields.values()) > MAX_RESULT_BYTES:
+        raise ResultTooLarge
     return fields

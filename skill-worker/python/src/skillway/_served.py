@@ -11,9 +11,11 @@ from pydantic_core import from_json
 from ._arguments import Arguments
 from ._call import Call, Fault, Health, SkillError
 from ._json import json_bytes
+from ._large_arguments import LARGE_BYTES, turn_to_decode
+from ._occupancy import Occupancy
 from ._paths import Confinement, Root, confine
 from ._redaction import sendable, without_groups, without_secrets
-from ._results import Results
+from ._results import Results, ResultTooLarge
 from ._running import run
 from ._signature import Signature, is_async
 from ._skill import Declared
@@ -44,13 +46,15 @@ class Served:
         self.id = f"{contract['domain']}.{contract['name']}"
         self.version: str = contract["version"]
         self.health = Health.unavailable("starting") if declared.health else Health.healthy()
-        self.running: set[asyncio.Task[Any]] = set()
         self._capabilities: list[str] = contract.get("capabilities", [])
         self._confinement = Confinement(contract, self._arguments.parameter_names)
-        runs_on_loop = is_async(declared.function)
+        self._runs_on_loop = is_async(declared.function)
         # A thread cannot be interrupted, and a write must not be.
-        self.may_be_cancelled = runs_on_loop and contract["effect"] != "write"
-        self.limit = MAX_TASKS if runs_on_loop else MAX_THREADS
+        self.may_be_cancelled = self._runs_on_loop and contract["effect"] != "write"
+        if self._runs_on_loop:
+            self.occupancy = Occupancy(self.id, contract, MAX_TASKS, "tasks")
+        else:
+            self.occupancy = Occupancy(self.id, contract, MAX_THREADS, "threads")
         # Each skill has its own threads, so that a slow one starves no other. One more is for its check.
         self._threads = ThreadPoolExecutor(MAX_THREADS + 1, thread_name_prefix=self.id)
 
@@ -64,6 +68,7 @@ class Served:
             status=f"STATUS_{health.status.upper()}",
             reason=sendable(health.reason, 300),
             capabilities=self.capabilities(health),
+            max_concurrency=self.occupancy.limit,
         )
 
     async def _run(self, function: Callable[[], Any]) -> Any:
@@ -83,12 +88,24 @@ class Served:
                 self.health = Health.unavailable("its health check did not return a Health")
             await asyncio.sleep(CHECK_EVERY_S)
 
+    async def _decode(self, arguments: bytes, call: Call) -> dict[str, Any]:
+        if len(arguments) < LARGE_BYTES:
+            return self._arguments.decode(arguments, call)
+        async with turn_to_decode():
+            if call.cancelled.is_set():
+                raise Fault("the call was cancelled, or ran out of time, before it started")
+            # The validators of an async function may count on its event loop.
+            if self._runs_on_loop:
+                return self._arguments.decode(arguments, call)
+            decoded: dict[str, Any] = await self._run(lambda: self._arguments.decode(arguments, call))
+            return decoded
+
     async def answer(self, arguments: bytes, call: Call) -> dict[str, Any]:
         """The fields of an InvokeResponse that carry the result or the error."""
         has_started = False
         roots: dict[str, Root] = {}
         try:
-            decoded = self._arguments.decode(arguments, call)
+            decoded = await self._decode(arguments, call)
 
             def resolve_paths() -> None:
                 roots.update(self._confinement.roots(from_json(arguments or b"{}")))
@@ -102,6 +119,8 @@ class Served:
             has_started = True
             function = self._arguments.bind(self._declared.function, decoded)
             return await run(function, self._threads, finish=self._results.encode)
+        except ResultTooLarge as too_large:
+            return {"error": _on_wire(too_large, has_started, "result_too_large")}
         except BaseException as raised:
             # Of several errors, one that the author did not plan for matters most.
             error = min(without_groups(raised), key=lambda each: isinstance(each, SkillError))

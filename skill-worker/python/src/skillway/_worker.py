@@ -5,6 +5,7 @@ import hmac
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,18 @@ GOODBYE_S = 2.0
 PROGRESS_BACKLOG = 64
 # A host drops a file's old process once the new one listens, so a set-up gets this long to finish before that.
 SET_UP_WAIT_S = 5.0
+
+_NO_LIMIT = 2**31 - 1
+_SERVER_OPTIONS = [
+    # Otherwise a second worker on the same port would silently get half the connections.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # Past these limits grpcio cancels calls that wait for the event loop, and a router cannot tell that they never
+    # ran. Routers bound that queue themselves, by each skill's `max_concurrency`.
+    ("grpc.server.max_pending_requests", _NO_LIMIT),
+    ("grpc.server.max_pending_requests_hard_limit", _NO_LIMIT),
+    ("grpc.server_max_unrequested_time_in_server", _NO_LIMIT),
+]
 
 
 class Worker:
@@ -62,8 +75,7 @@ class Worker:
                 grpc.method_handlers_generic_handler("skillway.v1.SkillWorkerProgress", {"Invoke": streaming}),
                 grpc.method_handlers_generic_handler("skillway.v1.SkillWorkerRecall", {"Recall": recall}),
             ],
-            # Otherwise a second worker on the same port would silently get half the connections.
-            options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)],
+            options=_SERVER_OPTIONS,
         )
         port = (
             server.add_secure_port(listen, certificates.credentials())
@@ -77,12 +89,16 @@ class Worker:
 
         await terminated.wait()
         self._is_draining = True
-        if running := [task for skill in self._skills for task in skill.running]:
-            await asyncio.wait(running, timeout=drain_s)
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._drained(), drain_s)
         await server.stop(GOODBYE_S)
         tending.cancel()
         await self._upkeep.tear_down()
         self._tracing.flush()
+
+    async def _drained(self) -> None:
+        for skill in self._skills:
+            await skill.occupancy.drained()
 
     async def _tend(self) -> None:
         """Health checks come after the set-up, since they may use what it makes."""
@@ -92,7 +108,7 @@ class Worker:
 
     def _health(self, skill: Served) -> Health:
         problem = "draining" if self._is_draining else self._upkeep.problem
-        return Health.unavailable(problem) if problem else skill.health
+        return Health.unavailable(problem) if problem else skill.occupancy.health(skill.health)
 
     def _find(self, request: Any) -> Served | None:
         named = (skill for skill in self._skills if skill.id == request.skill)
@@ -154,7 +170,7 @@ class Worker:
         unwell = None if health.status == "healthy" else skill.report(health)
         is_enough = request.accept_degraded and capabilities.issuperset(request.required_capabilities)
         is_able = health.status == "healthy" or (health.status == "degraded" and is_enough)
-        if not is_able or len(skill.running) >= skill.limit:
+        if not is_able or skill.occupancy.is_full:
             return response(refused=skill.report(health), health=unwell)
 
         call = Call(
@@ -176,13 +192,13 @@ class Worker:
                 task.cancel()
 
         task = asyncio.create_task(respond())
-        skill.running.add(task)
-        task.add_done_callback(skill.running.discard)
+        time_left = context.time_remaining()
+        skill.occupancy.add(task, call.id, time_left)
         if request.attempt_id:
             answer = asyncio.create_task(_answer_even_if_cancelled(task))
             self._recent.keep(request.attempt_id, answer, cancel)
             # Another router may come for the answer, so only the deadline or a router's word cancels this call.
-            if (time_left := context.time_remaining()) is not None:
+            if time_left is not None:
                 timer = asyncio.get_running_loop().call_later(time_left, cancel)
                 task.add_done_callback(lambda _: timer.cancel())
             return await asyncio.shield(answer)
