@@ -7,7 +7,6 @@ from pathlib import Path
 from string import Template
 
 from harness.etcd import Etcd
-from harness.paths import TOOLS
 from harness.ports import free_port
 from harness.postgres import Postgres
 from harness.processes import Process, Processes, Variables, Word
@@ -17,9 +16,9 @@ from harness.servers import Request, Response, WebServer
 from . import calls
 from .cores import ON_PROXY_CORE
 from .failure import Failure
+from .programs import PROGRAMS, envoy_command
 
 HERE = Path(__file__).parent
-PROGRAMS = TOOLS / "bench/bin"
 ALL_CALLS = r"calls_total\{.*\}"
 SUCCESSFUL_CALLS = rf'calls_total\{{skill="{calls.SKILL}",[^}}]*outcome="healthy"\}}'
 
@@ -127,9 +126,8 @@ def configured(processes: Processes, template: str, port: int, backend: Backend)
 
 def envoy(processes: Processes, name: str, backend: Backend) -> Proxy:
     port = free_port()
-    flags = ["--concurrency", "1", "--disable-hot-restart", "--log-level", "warn"]
     config = configured(processes, "envoy.yaml", port, backend)
-    return start_other_proxy(processes, name, port, PROGRAMS / "envoy", "--config-path", config, *flags)
+    return start_other_proxy(processes, name, port, *envoy_command(config))
 
 
 def haproxy(processes: Processes, name: str, backend: Backend) -> Proxy:

@@ -5,6 +5,7 @@ from statistics import median
 
 from .contenders import CONTENDERS
 from .load import Burst, Latency
+from .markdown import section
 
 BASELINES = {"envoy": "Envoy", "grpc": "gRPC"}
 # A paced run that falls further behind than this measured a queue, not the proxy.
@@ -40,7 +41,7 @@ def table(heading: str, results: dict[str, Figures]) -> str:
     columns = ["Contender", "CPU µs/call", *(f"× {BASELINES[name]}" for name in baselines)]
     columns += ["Calls/s", "Core busy", "Fixed rate", *(f"CPU × {BASELINES[name]} at it" for name in baselines)]
     columns += ["p50 µs", "p99 µs", "Peak MB"]
-    rows = [columns, ["---"] + ["---:"] * (len(columns) - 1)]
+    rows = []
     for name, figures in results.items():
         rows.append(
             [
@@ -56,7 +57,5 @@ def table(heading: str, results: dict[str, Figures]) -> str:
                 f"{figures.peak_megabytes:.1f}",
             ]
         )
-    widths = [max(len(row[column]) for row in rows) for column in range(len(columns))]
-    lines = [f"| {' | '.join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])} |" for row in rows]
-    notes = [f"- {CONTENDERS[name].title} {note}." for name, figures in results.items() for note in figures.notes()]
-    return "\n\n".join(filter(None, [f"### {heading}", "\n".join(lines), "\n".join(notes)])) + "\n"
+    notes = [f"{CONTENDERS[name].title} {note}." for name, figures in results.items() for note in figures.notes()]
+    return section(heading, columns, rows, notes)
