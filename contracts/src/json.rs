@@ -182,17 +182,6 @@ pub(crate) fn tokens(pointer: &str) -> Vec<String> {
     pointer.split('/').skip(1).map(|token| token.replace("~1", "/").replace("~0", "~")).collect()
 }
 
-/// The text of the value at `path`.
-pub(crate) fn get<'a>(raw: &'a RawValue, path: &[String]) -> Option<&'a RawValue> {
-    path.iter().try_fold(raw, |raw, step| match raw.get().starts_with('[') {
-        true => serde_json::from_str::<Vec<&RawValue>>(raw.get())
-            .ok()?
-            .get(step.parse::<usize>().ok()?)
-            .copied(),
-        false => serde_json::from_str::<Members>(raw.get()).ok()?.get(step).copied(),
-    })
-}
-
 /// A path, and the JSON to put there. With `None`, an object's member is removed.
 pub(crate) type Edit<'a> = (&'a [String], Option<&'a str>);
 

@@ -8,6 +8,9 @@ use serde_json::value::RawValue;
 
 use crate::json;
 
+/// Each takes far more memory than its text.
+const MAX_VALUES: usize = 2_000_000;
+
 /// An object with members such as `input` and `steps`, and who is calling.
 pub struct Scope<'a> {
     pub(crate) data: Arc<Value>,
@@ -21,7 +24,7 @@ impl<'a> Scope<'a> {
     /// Reads `data`, which is JSON.
     pub fn new(data: &'a [u8], caller: &'a str) -> Result<Self, serde_json::Error> {
         Ok(Self {
-            data: json::parse(data)?.into(),
+            data: json::parse_within(data, MAX_VALUES)?.into(),
             text: serde_json::from_slice(data)?,
             caller,
             user: None,

@@ -2,19 +2,19 @@
 //!
 //! Both are found when the template is compiled, so data that looks like one stays data.
 
+mod output;
+mod path;
+
 use indexmap::IndexMap;
+use output::Output;
+use path::Path;
 use serde::de::Error as _;
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json_path::JsonPath;
 
 use crate::redact::HIDDEN;
 use crate::scope::Reference;
-use crate::text::clip;
 use crate::{Expression, Scope, json};
-
-/// The parser recurses once per bracket, and takes exponential time on nested filters.
-const MAX_PATH_NESTING: usize = 6;
 
 /// A compiled template.
 #[derive(Debug)]
@@ -23,10 +23,7 @@ pub struct Template(Node);
 #[derive(Debug)]
 enum Node {
     Literal(Value),
-    /// Names one place, and stands for what is there.
-    One(JsonPath),
-    /// May match many places, and stands for the list of them.
-    Many(JsonPath),
+    Path(Path),
     Expression(Expression),
     Array(Vec<Node>),
     Object(IndexMap<String, Node>),
@@ -118,26 +115,7 @@ impl Node {
     }
 
     fn path(text: &str) -> Result<Self, BadPath> {
-        let bad =
-            |cause: String| BadPath(format!("{:?} is not a JSONPath: {cause}", clip(text, 80)));
-        let unquoted: String = text.split(['\'', '"']).step_by(2).collect();
-        let depths = unquoted.chars().scan(0usize, |depth, c| {
-            *depth = depth.saturating_add_signed(
-                isize::from("[(".contains(c)) - isize::from("])".contains(c)),
-            );
-            Some(*depth)
-        });
-        if text.len() > 500 || depths.max() > Some(MAX_PATH_NESTING) {
-            return Err(bad(format!(
-                "the limits are 500 bytes and {MAX_PATH_NESTING} levels of brackets"
-            )));
-        }
-        let path = JsonPath::parse(text).map_err(|error| bad(error.to_string()))?;
-        Ok(if unquoted.contains(['*', '?', ':', ',']) || unquoted.contains("..") {
-            Self::Many(path)
-        } else {
-            Self::One(path)
-        })
+        Path::new(text).map(Self::Path)
     }
 
     fn render_hiding(&self, scope: &Scope, redacted: &Scope) -> Option<Box<RawValue>> {
@@ -150,7 +128,7 @@ impl Node {
             }
             leaf => {
                 let plain = leaf.render(scope).ok()??;
-                let is_path = matches!(leaf, Self::One(_) | Self::Many(_));
+                let is_path = matches!(leaf, Self::Path(_));
                 let is_true =
                     |shown: &str| shown == plain.get() || (is_path && shown.contains(HIDDEN));
                 let shown = leaf.render(redacted).ok().flatten().filter(|it| is_true(it.get()));
@@ -159,52 +137,49 @@ impl Node {
         }
     }
 
+    /// Whether it is a path to one place, at which there is nothing.
+    fn is_absent(&self, scope: &Scope) -> Result<bool, serde_json::Error> {
+        Ok(
+            matches!(self, Self::Path(path) if !path.may_match_many && path.find(&scope.data)?.is_empty()),
+        )
+    }
+
     fn render(&self, scope: &Scope) -> Result<Option<Box<RawValue>>, serde_json::Error> {
-        let Scope { data, text, .. } = scope;
-        let found = |path: &JsonPath| -> Result<Vec<Box<RawValue>>, serde_json::Error> {
-            let matches = path.query_located(data);
-            let copy = |node: &serde_json_path::LocatedNode| {
-                // Finding a match in the text costs a pass over it, so that is kept for when digits are at stake.
-                let place = may_be_rounded(node.node())
-                    .then(|| json::tokens(&node.location().to_json_pointer()));
-                place
-                    .and_then(|place| json::get(text, &place))
-                    .map_or_else(|| to_raw_value(node.node()), to_raw_value)
-            };
-            matches.iter().map(copy).collect()
-        };
+        if self.is_absent(scope)? {
+            return Ok(None);
+        }
+        let mut output = Output::new(scope);
+        self.write(scope, &mut output)?;
+        output.finish().map(Some)
+    }
+
+    fn write(&self, scope: &Scope, output: &mut Output) -> Result<(), serde_json::Error> {
         match self {
-            Self::Literal(value) => to_raw_value(value).map(Some),
-            Self::One(path) => Ok(found(path)?.pop()),
-            Self::Many(path) => to_raw_value(&found(path)?).map(Some),
+            Self::Literal(value) => output.value(value),
+            Self::Path(path) if path.may_match_many => output.list(path.find(&scope.data)?),
+            Self::Path(path) => output.value(path.find(&scope.data)?.pop().unwrap_or(&Value::Null)),
             Self::Expression(expression) => {
-                let value = expression.evaluate(scope).map_err(serde_json::Error::custom)?;
-                to_raw_value(&value).map(Some)
+                output.value(&expression.evaluate(scope).map_err(serde_json::Error::custom)?)
             }
             Self::Array(items) => {
-                let items: Vec<_> =
-                    items.iter().map(|item| item.render(scope)).collect::<Result<_, _>>()?;
-                to_raw_value(&items).map(Some)
+                output.punctuation(b'[')?;
+                for item in items {
+                    output.separate()?;
+                    item.write(scope, output)?;
+                }
+                output.punctuation(b']')
             }
             Self::Object(members) => {
-                let mut filled = IndexMap::new();
-                for (key, node) in members {
-                    filled.extend(node.render(scope)?.map(|value| (key, value)));
+                output.punctuation(b'{')?;
+                for (key, member) in members {
+                    if !member.is_absent(scope)? {
+                        output.key(key)?;
+                        member.write(scope, output)?;
+                    }
                 }
-                to_raw_value(&filled).map(Some)
+                output.punctuation(b'}')
             }
         }
-    }
-}
-
-fn may_be_rounded(value: &Value) -> bool {
-    match value {
-        Value::Number(number) => {
-            number.is_f64() && number.as_f64().is_some_and(|float| float.abs() >= 9e15)
-        }
-        Value::Array(items) => items.iter().any(may_be_rounded),
-        Value::Object(members) => members.values().any(may_be_rounded),
-        _ => false,
     }
 }
 
@@ -230,6 +205,26 @@ mod tests {
         let data = r#"{"x": {"euros": 2.5, "note": {"$expr": "1 + 1"}}}"#;
         let expected = r#"{"cents":250,"as_sent":{"$expr":"1 + 1"},"query":{"$expr":{"$gt":1}}}"#;
         assert_eq!(render(template, data), expected);
+    }
+
+    #[test]
+    fn each_of_many_long_integers_keeps_its_own_digits() {
+        let ids: Vec<String> = (0..50_000).map(|row| format!("1{row:020}")).collect();
+        let rows: Vec<String> = ids.iter().map(|id| format!(r#"{{"z":1.5,"id":{id}}}"#)).collect();
+        let data = format!(r#"{{"rows":[{}]}}"#, rows.join(","));
+        assert_eq!(render(json!("$.rows[*].id"), &data), format!("[{}]", ids.join(",")));
+    }
+
+    #[test]
+    fn a_path_that_would_multiply_its_data_is_refused() {
+        let leaves = vec!["1"; 100_000].join(",");
+        let data = format!(r#"{{"a":{}[{leaves}]{}}}"#, "[".repeat(120), "]".repeat(120));
+        let refusal =
+            |path| Template::path(path).unwrap().render(data.as_bytes()).unwrap_err().to_string();
+        assert!(refusal("$..*").contains("gives over 16777216 bytes"));
+        for path in ["$..*..*", "$..[?@..x]", "$..[?count($..*) > 1]", "$.a[0,0,0][0,0,0][0,0,0]"] {
+            assert!(refusal(path).contains("more than 16 times"), "{path}");
+        }
     }
 
     #[test]
