@@ -109,6 +109,11 @@ impl Registry {
         self.store.clone()
     }
 
+    /// Why the embedded registry's file takes no writes, while it does not.
+    pub fn disk_error(&self) -> Option<String> {
+        self.store.disk_error()
+    }
+
     /// Whether etcd has raised its NOSPACE alarm.
     pub async fn is_full(&self) -> Result<bool, Error> {
         self.store.is_full().await

@@ -1,8 +1,10 @@
 //! The embedded store's file, `registry.redb`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use redb::{Database, ReadableTable, TableDefinition, WriteTransaction};
 
 use super::{LeaseId, Op};
@@ -15,7 +17,15 @@ const ENTRIES: TableDefinition<&str, (i64, &[u8])> = TableDefinition::new("entri
 /// When each lease ends, in Unix milliseconds.
 const LEASES: TableDefinition<i64, i64> = TableDefinition::new("leases");
 
-pub(super) struct Disk(Database);
+/// Why the file takes no writes. It can be read without waiting for one.
+pub(super) type DiskError = Arc<Mutex<Option<String>>>;
+
+pub(super) struct Disk {
+    path: PathBuf,
+    /// `None` after a failed write, since redb takes no more until it is opened again.
+    database: Option<Database>,
+    pub(super) error: DiskError,
+}
 
 /// What the file held.
 #[derive(Default)]
@@ -32,32 +42,54 @@ impl Disk {
             Error::Setup(format!("cannot use {}: {cause}", path.display()))
         };
         std::fs::create_dir_all(folder).map_err(|error| unusable(&error))?;
-        let disk = Self(Database::create(&path).map_err(|error| unusable(&error))?);
-        let format = disk.write(|txn| {
+        let database = Database::create(&path).map_err(|error| unusable(&error))?;
+        let format = transact(&database, |txn| {
             let mut meta = txn.open_table(META)?;
             let format = meta.get("format")?.map_or(FORMAT, |stored| stored.value());
             meta.insert("format", format)?;
             Ok(format)
         });
         match format.map_err(|error| unusable(&error))? {
-            FORMAT => disk.write(load).map(|saved| (disk, saved)).map_err(|error| unusable(&error)),
+            FORMAT => {
+                let saved = transact(&database, load).map_err(|error| unusable(&error))?;
+                Ok((Self { path, database: Some(database), error: Arc::default() }, saved))
+            }
             other => Err(unusable(&format_args!(
                 "it has format {other}, and this release reads {FORMAT}; upgrade"
             ))),
         }
     }
 
-    fn write<T>(
-        &self,
-        work: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>,
-    ) -> Result<T, redb::Error> {
-        let txn = self.0.begin_write()?;
-        let outcome = work(&txn)?;
-        txn.commit()?;
-        Ok(outcome)
+    fn write(
+        &mut self,
+        work: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>,
+    ) -> Result<(), Error> {
+        if let Some(database) = &self.database {
+            let Err(error) = transact(database, work) else { return Ok(()) };
+            tracing::error!(%error, "cannot write {}", self.path.display());
+            *self.error.lock() = Some(error.to_string());
+            self.database = None;
+        }
+        Err(Error::Away(self.error.lock().clone().unwrap_or_default()))
     }
 
-    pub(super) fn apply(&self, ops: &[Op]) -> Result<(), Error> {
+    /// Opens the file again after a failed write, if it takes one now. Returns whether it is usable.
+    pub(super) fn recover(&mut self) -> bool {
+        if self.database.is_none()
+            && let Ok(database) = Database::open(&self.path)
+            && transact(&database, |txn| {
+                Ok(txn.open_table(META)?.insert("format", FORMAT).map(drop)?)
+            })
+            .is_ok()
+        {
+            tracing::info!("{} takes writes again", self.path.display());
+            *self.error.lock() = None;
+            self.database = Some(database);
+        }
+        self.database.is_some()
+    }
+
+    pub(super) fn apply(&mut self, ops: &[Op]) -> Result<(), Error> {
         self.write(|txn| {
             let mut entries = txn.open_table(ENTRIES)?;
             for op in ops {
@@ -70,11 +102,10 @@ impl Disk {
             }
             Ok(())
         })
-        .map_err(|error| Error::Away(error.to_string()))
     }
 
     /// Records a new lease, or with no `ttl` forgets one.
-    pub(super) fn set_lease(&self, id: LeaseId, ttl: Option<Duration>) -> Result<(), Error> {
+    pub(super) fn set_lease(&mut self, id: LeaseId, ttl: Option<Duration>) -> Result<(), Error> {
         self.write(|txn| {
             let mut leases = txn.open_table(LEASES)?;
             match ttl {
@@ -83,8 +114,17 @@ impl Disk {
             };
             Ok(())
         })
-        .map_err(|error| Error::Away(error.to_string()))
     }
+}
+
+fn transact<T>(
+    database: &Database,
+    work: impl FnOnce(&WriteTransaction) -> Result<T, redb::Error>,
+) -> Result<T, redb::Error> {
+    let txn = database.begin_write()?;
+    let outcome = work(&txn)?;
+    txn.commit()?;
+    Ok(outcome)
 }
 
 fn load(txn: &WriteTransaction) -> Result<Saved, redb::Error> {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tokio::time::{Instant, timeout};
 
-use super::disk::Disk;
+use super::disk::{Disk, DiskError};
 use super::{Condition, Entry, Event, HEARTBEAT, LeaseId, Op, Store, Watch};
 use crate::Error;
 
@@ -20,7 +20,8 @@ const EXPIRY_CHECK: Duration = Duration::from_millis(500);
 
 pub(crate) struct Embedded {
     state: Arc<Mutex<State>>,
-    on_disk: bool,
+    /// `None` if it has no file.
+    disk_error: Option<DiskError>,
 }
 
 struct State {
@@ -61,8 +62,9 @@ impl Embedded {
             state.disk = Some(disk);
             state.expire()?;
         }
-        let store = Self { state: Arc::new(Mutex::new(state)), on_disk: folder.is_some() };
-        tokio::spawn(expire_leases(Arc::downgrade(&store.state), store.on_disk));
+        let disk_error = state.disk.as_ref().map(|disk| disk.error.clone());
+        let store = Self { state: Arc::new(Mutex::new(state)), disk_error };
+        tokio::spawn(keep_up(Arc::downgrade(&store.state), store.disk_error.clone()));
         Ok(store)
     }
 
@@ -70,7 +72,7 @@ impl Embedded {
         &self,
         work: impl FnOnce(&mut State) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        if !self.on_disk {
+        if self.disk_error.is_none() {
             return work(&mut self.state.lock());
         }
         // The lock may be held through an fsync. A blocking task also cannot be cancelled halfway.
@@ -81,11 +83,15 @@ impl Embedded {
     }
 }
 
-async fn expire_leases(state: Weak<Mutex<State>>, on_disk: bool) {
+/// Expires leases, and brings the file back after a failed write.
+async fn keep_up(state: Weak<Mutex<State>>, disk_error: Option<DiskError>) {
     loop {
         tokio::time::sleep(EXPIRY_CHECK).await;
         let Some(state) = state.upgrade() else { return };
-        if let Err(error) = (Embedded { state, on_disk }).with(State::expire).await {
+        let tend = |state: &mut State| {
+            if state.disk.as_mut().is_none_or(Disk::recover) { state.expire() } else { Ok(()) }
+        };
+        if let Err(error) = (Embedded { state, disk_error: disk_error.clone() }).with(tend).await {
             tracing::warn!("could not expire leases: {error}");
         }
     }
@@ -96,7 +102,7 @@ impl State {
         if ops.iter().any(|op| matches!(op, Op::Put { lease: Some(lease), .. } if !self.leases.contains_key(lease))) {
             return Err(Error::LeaseGone);
         }
-        if let Some(disk) = &self.disk {
+        if let Some(disk) = &mut self.disk {
             disk.apply(&ops)?;
         }
         self.revision += 1;
@@ -128,7 +134,7 @@ impl State {
         let keys = &self.leases.get(&id).ok_or(Error::LeaseGone)?.keys;
         self.apply(keys.iter().cloned().map(Op::Delete).collect())?;
         self.leases.remove(&id);
-        self.disk.as_ref().map_or(Ok(()), |disk| disk.set_lease(id, None))
+        self.disk.as_mut().map_or(Ok(()), |disk| disk.set_lease(id, None))
     }
 
     fn expire(&mut self) -> Result<(), Error> {
@@ -152,6 +158,10 @@ impl State {
 
 #[async_trait::async_trait]
 impl Store for Embedded {
+    fn disk_error(&self) -> Option<String> {
+        self.disk_error.as_ref()?.lock().clone()
+    }
+
     async fn get_many(&self, keys: &[String]) -> Result<Vec<Entry>, Error> {
         let keys = keys.to_vec();
         self.with(move |state| {
@@ -202,7 +212,7 @@ impl Store for Embedded {
     async fn grant(&self, ttl: Duration) -> Result<LeaseId, Error> {
         self.with(move |state| {
             let id = fastrand::i64(1..);
-            state.disk.as_ref().map_or(Ok(()), |disk| disk.set_lease(id, Some(ttl)))?;
+            state.disk.as_mut().map_or(Ok(()), |disk| disk.set_lease(id, Some(ttl)))?;
             state.leases.insert(id, Lease::new(ttl));
             Ok(id)
         })

@@ -123,6 +123,10 @@ pub trait Store: Send + Sync {
 
     async fn revoke(&self, lease: LeaseId) -> Result<(), Error>;
 
+    fn disk_error(&self) -> Option<String> {
+        None
+    }
+
     async fn is_full(&self) -> Result<bool, Error> {
         Ok(false)
     }

@@ -86,6 +86,10 @@ impl Store for Namespaced {
         self.store.revoke(lease).await
     }
 
+    fn disk_error(&self) -> Option<String> {
+        self.store.disk_error()
+    }
+
     async fn is_full(&self) -> Result<bool, Error> {
         self.store.is_full().await
     }
