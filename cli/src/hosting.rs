@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use skillway_contracts::Contract;
@@ -17,6 +17,9 @@ use crate::saves;
 /// join when they are ready.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(3);
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What a folder's programs get for closing their pools, even after a drain that took all of its time.
+const TEAR_DOWN: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct FolderFlags {
@@ -68,6 +71,7 @@ pub(crate) struct Hosting {
     pub(crate) host: Host,
     pub(crate) serving: Serving,
     reloads: bool,
+    drain_within: Duration,
     /// Everything in the folder has come up or failed once, or a file has been saved.
     has_started: bool,
     contracts: Option<Vec<Contract>>,
@@ -89,6 +93,7 @@ impl Hosting {
             host,
             serving,
             reloads,
+            drain_within: Duration::from_millis(worker.drain_ms),
             has_started: false,
             contracts: None,
             problems: BTreeMap::new(),
@@ -127,8 +132,11 @@ impl Hosting {
     }
 
     pub(crate) async fn stop(self) {
+        let began = Instant::now();
         self.serving.drain().await;
-        self.host.stop().await;
+        let time_left = self.drain_within.saturating_sub(began.elapsed());
+        // Whatever still runs then is killed as this process ends.
+        let _ = tokio::time::timeout(time_left.max(TEAR_DOWN), self.host.stop()).await;
     }
 
     async fn update(&mut self) {

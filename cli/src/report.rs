@@ -213,6 +213,11 @@ fn store_trouble(status: &FleetStatus) -> Vec<String> {
     if status.registry.full {
         lines.push(format!("{}.", skillway_registry::Error::Full));
     }
+    lines.extend(status.registry.disk_error.iter().map(|error| {
+        format!(
+            "The state cannot be saved, so calls with a key and all changes are refused: {error}"
+        )
+    }));
     if let Some(store) = &status.store {
         lines.extend(
             store.error.iter().map(|error| format!("Calls with a key are refused: {error}")),
@@ -232,7 +237,10 @@ fn rows(skill: &Unwell) -> Vec<[String; 5]> {
             .last_fault_ms
             .or(problem.since_ms)
             .map(|ms| (jiff::Timestamp::now().as_millisecond() - ms) / 1000);
-        if let Some(age_s @ 60..) = age_s {
+        if !problem.callers.is_empty() {
+            let callers = problem.callers.join(", ");
+            reason += &format!(" (by {callers}, for {} s)", age_s.unwrap_or_default());
+        } else if let Some(age_s @ 60..) = age_s {
             let what = if problem.last_fault_ms.is_some() { "last fault" } else { "began" };
             reason += &format!(" ({what} {} min ago)", age_s / 60);
         }

@@ -6,6 +6,7 @@ mod environment;
 mod folder;
 mod host;
 mod http_skill;
+mod large_replies;
 mod mcp;
 mod oauth;
 pub mod openapi;

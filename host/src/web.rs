@@ -15,6 +15,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Client, Response};
 
 use crate::environment::{Secrets, is_unset_credential};
+use crate::large_replies::{Claim, Places};
 
 /// Skills share clients, since each holds a pool and a copy of the root certificates.
 pub(crate) fn client(connect_timeout_ms: u64, follows_redirects: bool) -> reqwest::Result<Client> {
@@ -87,16 +88,29 @@ pub(crate) struct Body {
 
 impl Body {
     /// `None` if it takes over `limit` bytes.
-    pub(crate) async fn read(
+    pub(crate) async fn read(response: Response, limit: usize) -> reqwest::Result<Option<Self>> {
+        Self::read_claiming(response, limit, &Places::for_one_skill(), &mut Claim::default()).await
+    }
+
+    /// The same, for whoever keeps the `claim` for as long as it works on the body.
+    pub(crate) async fn read_claiming(
         mut response: Response,
         limit: usize,
+        places: &Places,
+        claim: &mut Claim,
     ) -> reqwest::Result<Option<Self>> {
-        let mut bytes = Vec::new();
+        let announced = response.content_length().unwrap_or(0) as usize;
+        if announced > limit {
+            return Ok(None);
+        }
+        claim.grow_to(announced, places).await;
+        let mut bytes = Vec::with_capacity(announced);
         while let Some(chunk) = response.chunk().await? {
             if bytes.len() + chunk.len() > limit {
                 return Ok(None);
             }
-            bytes.extend(chunk);
+            claim.grow_to(bytes.len() + chunk.len(), places).await;
+            bytes.extend_from_slice(&chunk);
         }
         // The client has undone, and removed, the usual spellings.
         let encoding =

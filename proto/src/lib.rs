@@ -43,6 +43,12 @@ pub const NOT_SERVED: &str = "not served here";
 /// The `reason` of a worker whose own child has gone silent. Calls that wait on it may move elsewhere.
 pub const NOT_ANSWERING: &str = "not answering";
 
+/// How the `reason` of a worker begins when only a new process can mend it. A host then starts one.
+pub const STUCK: &str = "stuck:";
+
+/// The `error_class` of a call that ran, and whose result is over [`MAX_RESULT_BYTES`].
+pub const RESULT_TOO_LARGE: &str = "result_too_large";
+
 const CALL_ERROR_TYPE: &str = "type.googleapis.com/skillway.v1.CallError";
 
 impl v1::CallError {
@@ -63,6 +69,19 @@ impl v1::CallError {
         let details = rpc::Status::decode(status.details()).ok()?.details;
         let error = details.iter().find(|any| any.type_url == CALL_ERROR_TYPE)?;
         Self::decode(error.value.as_slice()).ok()
+    }
+}
+
+impl v1::SkillError {
+    /// For a result over [`MAX_RESULT_BYTES`]. It is a fault only to routers that do not know its class.
+    pub fn result_too_large() -> Self {
+        Self {
+            code: "execution_failed".into(),
+            detail: format!("the result is over the limit of {MAX_RESULT_BYTES} bytes"),
+            fault: true,
+            error_class: RESULT_TOO_LARGE.into(),
+            ..Self::default()
+        }
     }
 }
 

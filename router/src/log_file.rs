@@ -2,7 +2,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use skillway_calllog::numbered;
@@ -13,6 +13,8 @@ pub(crate) struct LogFile {
     file: File,
     max_bytes: u64,
     keep: u64,
+    /// After a start or a failed write, the file may end in the middle of a line.
+    may_be_torn: bool,
 }
 
 fn open(path: &Path) -> io::Result<File> {
@@ -24,7 +26,17 @@ impl LogFile {
     pub(crate) fn open(path: &Path, config: &LogConfig) -> io::Result<Self> {
         let max_bytes = config.max_mb.map_or(256, |mb| mb.0) << 20;
         let keep = config.keep.map_or(4, |files| files.0);
-        Ok(Self { path: path.into(), file: open(path)?, max_bytes, keep })
+        Ok(Self { path: path.into(), file: open(path)?, max_bytes, keep, may_be_torn: true })
+    }
+
+    fn ends_within_a_line(&self) -> io::Result<bool> {
+        let metadata = self.file.metadata()?;
+        let Some(end) = metadata.len().checked_sub(1).filter(|_| metadata.is_file()) else {
+            return Ok(false);
+        };
+        let mut last = [0];
+        File::open(&self.path)?.read_exact_at(&mut last, end)?;
+        Ok(last != *b"\n")
     }
 
     fn rotate_if_due(&mut self) -> io::Result<()> {
@@ -52,7 +64,14 @@ impl Write for LogFile {
 
     fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.rotate_if_due()?;
-        self.file.write_all(bytes)
+        if std::mem::replace(&mut self.may_be_torn, true)
+            && self.ends_within_a_line().unwrap_or(false)
+        {
+            self.file.write_all(b"\n")?;
+        }
+        self.file.write_all(bytes)?;
+        self.may_be_torn = false;
+        Ok(())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -22,6 +22,7 @@ pub(crate) struct Served {
     pub(crate) handler: Step<Vec<u8>>,
     pub(crate) guards: Vec<Step<()>>,
     pub(crate) slots: Arc<Semaphore>,
+    max_concurrency: u32,
     pub(crate) is_checked: bool,
     pub(crate) base: std::path::PathBuf,
     version: String,
@@ -78,6 +79,7 @@ impl Catalog {
                 guards: skill.guards,
                 base: skill.base,
                 slots: Semaphore::new(skill.max_concurrency.min(Semaphore::MAX_PERMITS)).into(),
+                max_concurrency: skill.max_concurrency.try_into().unwrap_or(u32::MAX),
                 is_checked: skill.check.is_some(),
                 version,
                 health: health.into(),
@@ -111,6 +113,14 @@ impl Catalog {
         match self.draining.load(SeqCst) {
             true => Health::unavailable(DRAINING).on_wire(&served.contract).into(),
             false => served.health.load_full(),
+        }
+    }
+
+    /// What a probe is told.
+    pub(crate) fn report_on(&self, served: &Served) -> wire::Health {
+        wire::Health {
+            max_concurrency: served.max_concurrency,
+            ..(*self.health_of(served)).clone()
         }
     }
 

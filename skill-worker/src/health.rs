@@ -47,6 +47,7 @@ impl Health {
                 .filter(|name| !self.lost.contains(name))
                 .cloned()
                 .collect(),
+            ..Default::default()
         }
     }
 }

@@ -114,13 +114,10 @@ impl SkillWorker for Service {
         self.authenticate(&request)?;
         let wire::ProbeRequest { skill, version } = request.into_inner();
         let health = match self.catalog.find(&skill, &version) {
-            Some(served) => vec![(*self.catalog.health_of(&served)).clone()],
-            None if skill.is_empty() => self
-                .catalog
-                .all()
-                .iter()
-                .map(|served| (*self.catalog.health_of(served)).clone())
-                .collect(),
+            Some(served) => vec![self.catalog.report_on(&served)],
+            None if skill.is_empty() => {
+                self.catalog.all().iter().map(|served| self.catalog.report_on(served)).collect()
+            }
             None => vec![not_served(skill, version)],
         };
         Ok(Response::new(wire::ProbeResponse {
@@ -277,10 +274,7 @@ async fn answer(call: Call) -> wire::InvokeResponse {
         }
         match (call.0.skill.handler)(call.clone()).await? {
             result if result.len() <= MAX_RESULT_BYTES => Ok(result),
-            result => Err(SkillError::fault(format!(
-                "the result has {} bytes; the limit is {MAX_RESULT_BYTES}",
-                result.len()
-            ))),
+            _ => Err(SkillError(wire::SkillError::result_too_large())),
         }
     };
     // The panic's own message goes to stderr. It may hold anything, so the caller is spared it.

@@ -167,7 +167,7 @@ impl Skill {
         Self { base: folder.into(), ..self }
     }
 
-    /// The most calls that may run here at once, 1,024 by default. Further ones go elsewhere.
+    /// The most calls that may run here at once, 1,024 by default. Further ones go elsewhere, or wait in the router.
     pub fn max_concurrency(self, calls: usize) -> Self {
         Self { max_concurrency: calls, ..self }
     }

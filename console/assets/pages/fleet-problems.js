@@ -22,7 +22,9 @@ function sinceAndSeenBy(problems, fleet) {
   const faults = problems.flatMap((it) => it.last_fault_ms ?? []);
   const routers = [...new Set(problems.flatMap((it) => it.routers ?? []))];
   const all = fleet.routers + fleet.silent_routers;
+  const callers = [...new Set(problems.flatMap((it) => it.callers ?? []))];
   const parts = [
+    callers.length > 0 && `by ${callers.join(", ")}`,
     beginnings.length > 0 && `for ${age(Date.now() - Math.min(...beginnings))}`,
     faults.length > 0 && `last fault ${age(Date.now() - Math.max(...faults))} ago`,
     all > 1 && routers.length > 0 && `seen by ${routers.length >= all ? "every router" : routerNames(routers)}`,

@@ -18,14 +18,29 @@ use super::env_file;
 use crate::environment::Secrets;
 
 /// Leads the group, and kills it when its input closes. The kernel closes that even if this process
-/// gets SIGKILL, and unlike a parent-death signal it reaches grandchildren too.
-const WATCHDOG: &str = "trap '' TERM INT HUP; read _; kill -s KILL 0";
+/// gets SIGKILL, and unlike a parent-death signal it reaches grandchildren too. Those that have left the
+/// group are found by the mark in their environment, where there is a `/proc`.
+const WATCHDOG: &str = r#"
+trap '' TERM INT HUP
+read _
+for file in $(grep -lsF "$1" /proc/[0-9]*/environ); do
+    folder=${file%/environ}
+    kill -s KILL "${folder#/proc/}"
+done
+kill -s KILL 0"#;
+const MARK: &str = "SKILLWAY_PROCESS_TREE";
 const MAX_LINE_BYTES: u64 = 4096;
 /// How the Python SDK begins the line that says why a file cannot be served. The host reports that itself, and
 /// once, however often the child is started again.
 const CANNOT_LOAD: &str = "cannot load: ";
 /// Nobody but the host has any use for a child's port.
 const LISTENING: &str = "worker listening on ";
+
+pub(super) fn random_name() -> Result<String, String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| error.to_string())?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
+}
 
 fn is_basic(name: &str) -> bool {
     let whole = [
@@ -125,9 +140,11 @@ impl Process {
             Stdio::null()
         });
 
+        let mark = random_name()?;
+        command.env(MARK, &mark);
         let mut watchdog = Command::new("/bin/sh");
         watchdog
-            .args(["-c", WATCHDOG])
+            .args(["-c", WATCHDOG, "watchdog", &format!("{MARK}={mark}")])
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -160,6 +177,12 @@ impl Process {
         }
     }
 
+    /// The watchdog does the rest within moments.
+    fn kill_all(&mut self) {
+        let _ = self.child.start_kill();
+        self.watchdog.stdin = None;
+    }
+
     /// Waits for it to end, and says how it did. Every caller may be shown that, so its last words are
     /// left out once it `has_had_calls`, whose values they may quote.
     pub(crate) async fn ended(&mut self, has_had_calls: &AtomicBool) -> String {
@@ -169,7 +192,7 @@ impl Process {
             .await
             .map_or_else(|error| error.to_string(), |status| status.to_string());
         // Its own children may be holding the pipe open.
-        self.signal(Signal::SIGKILL);
+        self.kill_all();
         let said = match self.last_words.as_mut() {
             Some(relay) => timeout(Duration::from_secs(1), relay)
                 .await
@@ -196,12 +219,14 @@ impl Process {
     pub(crate) async fn stop(mut self, patience: Duration) {
         self.signal(Signal::SIGTERM);
         let _ = timeout(patience, self.child.wait()).await;
+        self.kill_all();
+        let _ = timeout(Duration::from_secs(1), self.watchdog.wait()).await;
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.signal(Signal::SIGKILL);
+        self.kill_all();
     }
 }
 

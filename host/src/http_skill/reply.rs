@@ -10,11 +10,12 @@ use serde_json::{Value, json};
 use skillway_contracts::Contract;
 use skillway_contracts::model::Reply;
 use skillway_contracts::text::clip;
-use skillway_proto::MAX_RESULT_BYTES;
+use skillway_proto::{MAX_RESULT_BYTES, v1 as wire};
 use skillway_worker::{Call, SkillError};
 
 use super::source::Source;
 use crate::environment::Secrets;
+use crate::large_replies::{Claim, Places};
 use crate::oauth::{SendError, Sent};
 use crate::peer_json;
 use crate::web::{self, Body, cause_of};
@@ -33,6 +34,25 @@ const TEXT_SUBTYPES: [&str; 10] = [
     "graphql",
 ];
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Cause {
+    Source,
+    /// The source took longer than it was given.
+    Timeout,
+    /// These three say nothing of the source.
+    Arguments,
+    ReplyTooLarge,
+    NoRoom,
+}
+
+/// A reply that has been read, and not yet looked into.
+pub(super) struct Received {
+    status: StatusCode,
+    pub(super) body: Body,
+    secrets: Secrets,
+    _claim: Claim,
+}
+
 /// A source did not answer properly.
 pub(super) struct Failure {
     /// It becomes the skill's health, which every caller sees. So it holds no URL, no secret and
@@ -41,8 +61,7 @@ pub(super) struct Failure {
     /// For this call's own caller.
     particulars: Option<String>,
     pub(super) never_sent: bool,
-    /// It says nothing of the source.
-    pub(super) is_about_this_call: bool,
+    pub(super) cause: Cause,
     /// The `host:port` that could not be reached.
     pub(super) unreachable: Option<String>,
     retry_after: Option<Duration>,
@@ -57,7 +76,10 @@ impl Failure {
         };
         let reasons: Vec<String> = failures.iter().map(in_full).collect();
         let soonest = failures.iter().map(|failure| failure.retry_after.unwrap_or_default()).min();
-        if failures.iter().all(|failure| failure.is_about_this_call) {
+        if failures.iter().all(|failure| failure.cause == Cause::ReplyTooLarge) {
+            return SkillError::from_wire(wire::SkillError::result_too_large());
+        }
+        if failures.iter().all(|failure| failure.cause == Cause::Arguments) {
             return SkillError::new("invalid_parameters", reasons.join("; ")).not_started();
         }
         let fault = SkillError::fault(reasons.join("; ")).retry_after(soonest.unwrap_or_default());
@@ -79,7 +101,7 @@ impl Reader<'_> {
             reason,
             particulars: None,
             never_sent: false,
-            is_about_this_call: false,
+            cause: Cause::Source,
             unreachable: None,
             retry_after: None,
         }
@@ -93,7 +115,7 @@ impl Reader<'_> {
 
     pub(super) fn unmappable(&self, cause: String) -> Failure {
         let failure = self.bad_reply("cannot be given these arguments", cause);
-        Failure { never_sent: true, is_about_this_call: true, ..failure }
+        Failure { never_sent: true, cause: Cause::Arguments, ..failure }
     }
 
     fn broken(&self, error: reqwest::Error) -> Failure {
@@ -107,16 +129,22 @@ impl Reader<'_> {
                 ..self.failure(format_args!("cannot be reached: {}", cause_of(&error)))
             }
         } else if error.is_timeout() {
-            self.failure("timed out")
+            Failure { cause: Cause::Timeout, ..self.failure("timed out") }
         } else {
             self.failure(format_args!("broke off: {}", cause_of(&error)))
         }
     }
 
-    pub(super) async fn read(
+    fn too_large(&self) -> Failure {
+        let failure = self.failure(format_args!("answered with over {MAX_RESULT_BYTES} bytes"));
+        Failure { cause: Cause::ReplyTooLarge, ..failure }
+    }
+
+    pub(super) async fn receive(
         &self,
         sent: Result<Sent, SendError>,
-    ) -> Result<Result<Vec<u8>, SkillError>, Failure> {
+        places: &Places,
+    ) -> Result<Received, Failure> {
         let Sent { response, secrets } = sent.map_err(|error| match error {
             SendError::Http(error) => self.broken(error),
             SendError::NoToken(cause) => Failure {
@@ -131,18 +159,32 @@ impl Reader<'_> {
             let retry_after = web::retry_after(&response);
             return Err(Failure { retry_after, ..self.failure(format_args!("answered {status}")) });
         }
-        let too_large =
-            || self.failure(format_args!("answered with over {MAX_RESULT_BYTES} bytes"));
-        let body =
-            Body::read(response, MAX_RESULT_BYTES).await.map_err(|error| self.broken(error))?;
-        let body = body.ok_or_else(too_large)?;
+        let mut claim = Claim::default();
+        let body = match Body::read_claiming(response, MAX_RESULT_BYTES, places, &mut claim).await {
+            Ok(body) => body.ok_or_else(|| self.too_large())?,
+            Err(_) if claim.has_waited => {
+                let failure = self.failure("answered, but other large replies took all the room");
+                return Err(Failure { cause: Cause::NoRoom, ..failure });
+            }
+            Err(error) => return Err(self.broken(error)),
+        };
+        Ok(Received { status, body, secrets, _claim: claim })
+    }
+
+    /// The inner result is the source's answer, which may be the skill's own error.
+    pub(super) fn interpret(
+        &self,
+        received: &Received,
+    ) -> Result<Result<Vec<u8>, SkillError>, Failure> {
+        let Received { status, body, secrets, .. } = received;
         let text = secrets.redact(&body.text());
-        if is_refusal {
-            return Ok(Err(self.own_error(status, &text)));
+        if !status.is_success() {
+            return Ok(Err(self.own_error(*status, &text)));
         }
-        let reply = self.as_json(&body, &text)?;
+        let reply = self.as_json(body, &text)?;
+        drop(text);
         match self.source.mapping.result(self.call, reply.into()) {
-            Ok(Some(result)) if result.len() > MAX_RESULT_BYTES => Err(too_large()),
+            Ok(Some(result)) if result.len() > MAX_RESULT_BYTES => Err(self.too_large()),
             Ok(Some(result)) => Ok(Ok(result)),
             Ok(None) => Err(self.failure("answered with nothing at the endpoint's result path")),
             Err(error) => Err(self.bad_reply("answered with JSON that cannot be used", error)),

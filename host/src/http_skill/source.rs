@@ -46,6 +46,8 @@ pub(super) struct Source {
 struct State {
     failed_check: Option<String>,
     failed_call: Option<FailedCall>,
+    /// A hurried call's time, which it has overrun, and when. That makes it no worse for other calls.
+    too_slow_for: Option<(Duration, Instant)>,
 }
 
 struct FailedCall {
@@ -146,8 +148,14 @@ impl Source {
     }
 
     /// Whether it is well, or due for a trial, which this call then is.
-    pub(super) fn is_worth_trying(&self) -> bool {
+    pub(super) fn is_worth_trying(&self, share: Option<Duration>) -> bool {
         match &mut *self.state.lock() {
+            State { too_slow_for: Some((time, at)), .. }
+                if at.elapsed() < FORGET_AFTER
+                    && share.is_some_and(|share| share <= time.mul_f64(1.25)) =>
+            {
+                false
+            }
             State { failed_check: Some(_), .. } => false,
             State { failed_call: Some(failed), .. } if failed.at.elapsed() < TRIAL_EVERY => false,
             State { failed_call, .. } => {
@@ -155,6 +163,14 @@ impl Source {
                 true
             }
         }
+    }
+
+    pub(super) fn has_own_timeout(&self) -> bool {
+        self.timeout.is_some()
+    }
+
+    pub(super) fn note_too_slow_for(&self, time: Duration) {
+        self.state.lock().too_slow_for = Some((time, Instant::now()));
     }
 
     pub(super) fn note_answer(&self) {

@@ -116,7 +116,7 @@ fn error_of(shared: &Shared, method: &str, failure: &Failure) -> SkillError {
         }
         Failure::Refused { message, .. } => SkillError::new("server_error", shared.redact(message)),
         // One resource that is too large says nothing of the others.
-        Failure::Unreadable(_) => {
+        Failure::Unreadable(_) | Failure::TooLong => {
             SkillError::new("server_error", shared.redact(&failure.to_string()))
         }
         _ => shared.error_of(failure),

@@ -124,6 +124,9 @@ impl Shared {
             Failure::Refused { .. } | Failure::Status(_) | Failure::Unreadable(_) => {
                 SkillError::fault(detail)
             }
+            Failure::TooLong => {
+                SkillError::from_wire(skillway_proto::v1::SkillError::result_too_large())
+            }
             Failure::NotSent(_) | Failure::Lost(_) => {
                 self.announcements.tools.notify_one();
                 let fault = SkillError::fault(format!("the MCP server was lost: {detail}"));

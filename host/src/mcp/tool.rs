@@ -79,7 +79,9 @@ impl Bound {
             progress: call.wants_progress().then_some(&call),
         };
         let answer = self.shared.ask(&call, request).await?;
-        self.read_result(&call, &answer.map_err(|failure| self.shared.error_of(&failure))?)
+        let answer = answer.map_err(|failure| self.shared.error_of(&failure))?;
+        let bytes = answer.get().len();
+        skillway_offload::compute(bytes, move || self.read_result(&call, &answer)).await
     }
 
     fn arguments(&self, call: &Call) -> Result<Map<String, Value>, SkillError> {

@@ -73,7 +73,9 @@ fn warn_of_misspelt_names(shared: &Shared, names: &IndexSet<String>) {
 /// A server that declares no tools is asked all the same, since some have them, but it need not answer well.
 async fn list_tools(client: &Client, introduction: &Introduction) -> Result<List, Failure> {
     match lists::read(client, "tools/list", Map::new()).await {
-        Err(Failure::Refused { .. } | Failure::Unreadable(_)) if !introduction.has("tools") => {
+        Err(Failure::Refused { .. } | Failure::Unreadable(_) | Failure::TooLong)
+            if !introduction.has("tools") =>
+        {
             Ok(List::default())
         }
         listed => listed,
@@ -107,7 +109,10 @@ pub(super) async fn follow_tools(
                 match (&listing, failure) {
                     (None, _) => return reason,
                     // It has answered, so it is there, and its tools most likely still are.
-                    (Some(known), Failure::Refused { .. } | Failure::Unreadable(_)) => {
+                    (
+                        Some(known),
+                        Failure::Refused { .. } | Failure::Unreadable(_) | Failure::TooLong,
+                    ) => {
                         tracing::warn!("{}: {reason}; the last list stays", shared.server.domain);
                         known.publish(shared, client);
                     }

@@ -11,6 +11,8 @@ use skillway_registry::Status;
 
 use crate::api::status::{Condition, Trouble, Unwell};
 
+pub(crate) const OVERLOADED: &str = "overloaded: calls wait long or are refused";
+
 fn refusals<'a>(table: &'a Table, id: &SkillId) -> impl Iterator<Item = Trouble> + 'a {
     table.refused.get(id).into_iter().flatten().cloned().map(|refused| Trouble {
         build: refused.build.map(|build| build.id),
@@ -103,6 +105,11 @@ pub(crate) fn examine(skill: &Skill, table: &Table) -> Option<Unwell> {
         }
         problems.extend(version.replicas.iter().filter_map(|replica| problem_of(version, replica)));
     }
+    problems.extend(skill.counters.queue.overload().map(|overload| Trouble {
+        since_ms: Some(overload.since_ms),
+        callers: overload.callers,
+        ..Trouble::new(skill.stable().clone(), OVERLOADED.into())
+    }));
     problems.extend(refusals(table, &skill.id));
     (!problems.is_empty()).then(|| Unwell {
         id: skill.id.to_string(),

@@ -116,9 +116,10 @@ pub(crate) async fn find(
 /// Whether there may be older calls than those that [`find`] has `found`, which it did not get to.
 pub(crate) fn may_be_cut(shared: &RouterState, found: &[(Cursor, String)], limit: usize) -> bool {
     let bytes_read = match &shared.log_path {
-        Some(log) if shared.pipeline.store.history().is_none() => {
-            skillway_calllog::files(log).filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum()
-        }
+        Some(log) if shared.pipeline.store.history().is_none() => skillway_calllog::files(log)
+            .filter_map(|file| file.metadata().ok())
+            .map(|it| it.len())
+            .sum(),
         _ => found.iter().map(|(_, line)| line.len() as u64).sum::<u64>(),
     };
     found.len() >= limit || bytes_read >= MAX_LOG_BYTES

@@ -10,6 +10,7 @@ pub mod fleet;
 pub mod identity;
 pub mod memory_budget;
 pub mod outcome;
+pub mod queue;
 pub mod quota;
 #[cfg(test)]
 mod simulation;

@@ -9,9 +9,6 @@ use std::sync::Arc;
 use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-/// For the deepest value against the longest chain of references. Only what is used takes memory.
-const STACK_BYTES: usize = 16 << 20;
-
 /// Dropping it ends the threads, and whatever runs on them.
 pub(crate) struct CallThreads {
     /// Each connection holds a clone of its core's.
@@ -29,7 +26,7 @@ impl CallThreads {
             call_threads.handles.push(runtime.handle().clone().into());
             std::thread::Builder::new()
                 .name("calls".into())
-                .stack_size(STACK_BYTES)
+                .stack_size(skillway_offload::STACK_BYTES)
                 .spawn(move || runtime.block_on(stopped))?;
         }
         Ok(call_threads.into())

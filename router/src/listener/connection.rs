@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -22,9 +22,11 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 
 use super::CallThreads;
-use super::port::Port;
+use super::port::{Port, is_health_check};
 
 const MAX_CONNECTIONS: usize = 10_000;
+/// Past that, so many more get one request each, which is served only if it is a health check.
+const MAX_SPARE_CONNECTIONS: usize = 256;
 const MAX_STREAMS_PER_CONNECTION: u32 = 2048;
 const MAX_HEADER_BYTES: usize = 64 << 10;
 const FIRST_REQUEST_WITHIN: Duration = Duration::from_secs(10);
@@ -54,6 +56,7 @@ pub(super) async fn accept(
         .map_or(u64::MAX, |limits| limits.0);
     let limit = MAX_CONNECTIONS.min((descriptors / 2) as usize);
     let places = Arc::new(Semaphore::new(limit));
+    let spare_places = Arc::new(Semaphore::new(MAX_SPARE_CONNECTIONS.min(limit / 4)));
     while let Some(accepted) = port.shared.closing.run_until_cancelled(listener.accept()).await {
         match (accepted, places.clone().try_acquire_owned()) {
             (Ok((socket, _)), Ok(place)) => {
@@ -71,6 +74,15 @@ pub(super) async fn accept(
                     );
                 }
             }
+            (Ok((socket, _)), Err(_))
+                if let Ok(place) = spare_places.clone().try_acquire_owned() =>
+            {
+                let serving = tokio::time::timeout(TICK, serve_health_check(port.clone(), socket));
+                connections.spawn(async move {
+                    let _place = place;
+                    let _ = serving.await;
+                });
+            }
             (Ok((socket, _)), Err(_)) => {
                 let _ =
                     socket.into_std().map(|mut socket| std::io::Write::write(&mut socket, FULL));
@@ -82,6 +94,25 @@ pub(super) async fn accept(
             }
         }
     }
+}
+
+async fn serve_health_check(port: Arc<Port>, socket: TcpStream) {
+    let service = hyper::service::service_fn(|request| async {
+        if is_health_check(&request) {
+            return Ok::<_, Infallible>(port.handle(request, &[]).await);
+        }
+        let retry_after = [(http::header::RETRY_AFTER, "1")];
+        Ok((http::StatusCode::SERVICE_UNAVAILABLE, retry_after).into_response())
+    });
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder.keep_alive(false).header_read_timeout(None).max_buf_size(MAX_HEADER_BYTES);
+    let _ = match &port.tls {
+        None => builder.serve_connection(TokioIo::new(socket), service).await,
+        Some(tls) => {
+            let Ok(stream) = tls.accept(socket).await else { return };
+            builder.serve_connection(TokioIo::new(stream), service).await
+        }
+    };
 }
 
 async fn serve_socket(port: Arc<Port>, socket: std::net::TcpStream, is_crowded: impl Fn() -> bool) {

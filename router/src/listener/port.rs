@@ -27,6 +27,12 @@ use crate::doors::{grpc, http, mcp};
 /// Over all connections.
 const MAX_REQUESTS: usize = 32_768;
 
+/// A full router still answers these, or it would be restarted when it is needed most.
+pub(super) fn is_health_check(request: &Request<Incoming>) -> bool {
+    [Method::GET, Method::HEAD].contains(request.method())
+        && ["/healthz", "/readyz", "/metrics"].contains(&request.uri().path())
+}
+
 pub(super) struct Port {
     pub(super) shared: Arc<RouterState>,
     pub(super) tls: Option<skillway_tls::Server>,
@@ -109,7 +115,7 @@ impl Port {
             public_url: directory.public_url(),
         }
         .check(request)?;
-        if self.shared.pipeline.work.len() > MAX_REQUESTS {
+        if self.shared.pipeline.work.len() > MAX_REQUESTS && !is_health_check(request) {
             Err(Failure::overloaded(format!("{MAX_REQUESTS} requests are under way")))
         } else {
             Ok(())
@@ -185,7 +191,10 @@ impl Port {
             Ok(body) => body,
             Err(failure) => return Refusal::from(failure).into_response(),
         };
-        match PlainCall::read(&head.headers, &body) {
+        let bytes = body.len();
+        let read = move || (PlainCall::read(&head.headers, &body), head, body);
+        let (plain_call, head, body) = skillway_offload::compute(bytes, read).await;
+        match plain_call {
             Some(call) => call.answer(&self.shared, caller, head.headers).await,
             None => self.route(Ok(caller), None, head, body.into()).await,
         }

@@ -19,7 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use super::inbox::Inbox;
-use super::lines::{Events, line_feeds_only, too_long};
+use super::lines::{Events, line_feeds_only};
 use super::{Failure, STATELESS_REVISION, spawn};
 use crate::environment::Secrets;
 use crate::oauth::{self, SendError, Sent, Tokens};
@@ -208,7 +208,7 @@ impl Http {
                     body.media_type.map_or("untyped".into(), |it| it.essence_str().to_owned());
                 Failure::Unreadable(format!("its {media_type} body holds no answer to the request"))
             }
-            Ok(None) => Failure::Unreadable(too_long()),
+            Ok(None) => Failure::TooLong,
             Err(error) => broke_off(&error),
         }
     }

@@ -137,17 +137,19 @@ impl Inbox {
             Ok(message) if start == 0 || !message.contains_key("method") => {
                 self.take_message(&message)
             }
-            Err(error) if start == 0 => self.fail_request_named_in(&text, &error.to_string()),
+            Err(error) if start == 0 => {
+                self.fail_request_named_in(&text, Failure::Unreadable(error.to_string()))
+            }
             _ => {}
         }
     }
 
     /// For a message that cannot be read, so that its own request fails at once, and no other.
-    pub(super) fn fail_request_named_in(&self, text: &str, cause: &str) {
+    pub(super) fn fail_request_named_in(&self, text: &str, failure: Failure) {
         let mut ids = ID.captures_iter(text).filter_map(|found| found[1].parse().ok());
         let is_an_answer = text.contains("\"result\"") || text.contains("\"error\"");
         if let Some(id) = ids.find(|id| is_an_answer && self.is_waiting_for(*id)) {
-            self.answer(id, Err(Failure::Unreadable(cause.into())));
+            self.answer(id, Err(failure));
         }
     }
 

@@ -6,6 +6,7 @@ use skillway_proto::MAX_MESSAGE_BYTES;
 use tokio::io::{self, AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio_util::bytes::Bytes;
 
+use super::Failure;
 use super::inbox::Inbox;
 
 /// A message's id is at its start or its end, so this much of each is kept of one that is too long.
@@ -38,7 +39,7 @@ impl<R: AsyncBufRead + Unpin> Lines<R> {
             is_whole = self.read_piece(&mut line).await?;
             line.drain(KEPT_OF_A_LONG_LINE..line.len() - KEPT_OF_A_LONG_LINE);
         }
-        inbox.fail_request_named_in(&String::from_utf8_lossy(&line), &too_long());
+        inbox.fail_request_named_in(&String::from_utf8_lossy(&line), Failure::TooLong);
         Ok(Some(String::new()))
     }
 }

@@ -41,6 +41,8 @@ pub(super) enum Failure {
     Status(::http::StatusCode),
     /// It has answered with something that cannot be read.
     Unreadable(String),
+    /// It has answered with more than a result may hold.
+    TooLong,
     /// The request has certainly not been carried out.
     NotSent(String),
     /// It may have been carried out.
@@ -54,6 +56,7 @@ impl std::fmt::Display for Failure {
                 text.fmt(f)
             }
             Self::Status(status) => write!(f, "it answered HTTP {status}"),
+            Self::TooLong => write!(f, "its answer cannot be read: {}", lines::too_long()),
             Self::Unreadable(cause) => write!(f, "its answer cannot be read: {cause}"),
         }
     }

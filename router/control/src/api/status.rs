@@ -73,6 +73,9 @@ pub struct RegistryStatus {
     /// etcd has raised its NOSPACE alarm, and takes no writes.
     #[serde(default)]
     pub full: bool,
+    /// Why the `--state` file takes no writes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk_error: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -128,6 +131,9 @@ pub struct Trouble {
     /// The names of the routers that see it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub routers: Vec<String>,
+    /// For an overload: the callers whose calls wait or are refused most.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callers: Vec<String>,
 }
 
 impl Trouble {
@@ -140,6 +146,7 @@ impl Trouble {
             since_ms: None,
             last_fault_ms: None,
             routers: Vec::new(),
+            callers: Vec::new(),
         }
     }
 }

@@ -29,7 +29,8 @@ fn is_of_old_fault(problem: &Trouble) -> bool {
 
 /// Whether other routers could not see this for themselves.
 pub(super) fn is_news(problem: &Trouble) -> bool {
-    problem.last_fault_ms.is_some() && !is_of_old_fault(problem)
+    problem.reason == health::OVERLOADED
+        || (problem.last_fault_ms.is_some() && !is_of_old_fault(problem))
 }
 
 /// When this router first saw each problem that it still sees.
@@ -43,8 +44,11 @@ impl FirstSeen {
         for skill in &mut unwell {
             for problem in &mut skill.problems {
                 let key = (key_of(&skill.id, problem), problem.reason.clone());
-                let first_seen =
-                    before.get(&key).copied().or(problem.last_fault_ms).unwrap_or_else(now_ms);
+                let first_seen = problem
+                    .since_ms
+                    .or(before.get(&key).copied())
+                    .or(problem.last_fault_ms)
+                    .unwrap_or_else(now_ms);
                 problem.since_ms = Some(first_seen);
                 self.0.insert(key, first_seen);
             }
@@ -122,6 +126,11 @@ impl Unwell {
                     known.since_ms = known.since_ms.into_iter().chain(problem.since_ms).min();
                     known.last_fault_ms = known.last_fault_ms.max(problem.last_fault_ms);
                     known.routers.push(router.into());
+                    for caller in problem.callers {
+                        if !known.callers.contains(&caller) {
+                            known.callers.push(caller);
+                        }
+                    }
                 }
                 None => self.problems.push(Trouble { routers: vec![router.into()], ..problem }),
             }

@@ -86,8 +86,9 @@ fn sample(view: &FleetView, traffic: &mut TrafficSampler, request: Option<&Watch
         unwell.truncate(MAX_UNWELL);
         let problems_for_each = MAX_PROBLEMS / unwell.len().max(1);
         for skill in &mut unwell {
-            // Breakers are what other routers cannot see for themselves.
-            skill.problems.sort_by_key(|problem| problem.last_fault_ms.is_none());
+            skill
+                .problems
+                .sort_by_key(|problem| (!merge::is_news(problem), problem.last_fault_ms.is_none()));
             skill.problems.truncate(problems_for_each);
         }
         report.at_ms = now_ms();

@@ -1,13 +1,15 @@
 //! `/metrics`. Labels come from the catalog alone, and a version has series only once it has been called.
 
 use std::fmt::Write;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use skillway_pipeline::counters::latency::BOUNDS_MS;
 use skillway_pipeline::counters::meter::OUTCOMES;
-use skillway_pipeline::counters::{Reading, UNROUTED};
+use skillway_pipeline::counters::{Latency, Reading, UNROUTED};
 use skillway_pipeline::fleet::BreakerState;
 use skillway_pipeline::quota::QuotaReading;
+use skillway_pipeline::table::Skill;
 
 use crate::api::status::Condition;
 use crate::health;
@@ -31,14 +33,19 @@ impl Page {
 
     fn store(&mut self, shared: &RouterState) {
         let store = shared.pipeline.store.status();
-        let is_registry_full = shared.is_registry_full.load(Relaxed);
+        let has_disk_error = shared.registry.disk_error().is_some();
+        let is_registry_full = shared.is_registry_full.load(Relaxed) || has_disk_error;
         let dropped = shared.log.as_ref().map_or(0, |log| log.dropped_from_history());
         self.single(
             "registry_full",
-            "Whether etcd has raised its NOSPACE alarm.",
+            "Whether etcd has raised its NOSPACE alarm, or the state file takes no writes.",
             u8::from(is_registry_full),
         );
-        self.single("store_up", "Whether this router can store calls.", u8::from(store.up));
+        self.single(
+            "store_up",
+            "Whether this router can store calls.",
+            u8::from(store.up && !has_disk_error),
+        );
         self.single(
             "store_full",
             "Whether the store answers but takes no writes.",
@@ -100,18 +107,53 @@ impl Page {
             "Time from a call's arrival to its answer.",
         );
         for (labels, Reading { latency, micros, .. }) in readings {
-            let bounds = BOUNDS_MS.iter().map(|ms| (*ms as f64 / 1e3).to_string());
-            let mut total = 0;
-            for (bound, count) in bounds.chain(["+Inf".into()]).zip(&latency.0) {
-                total += count;
-                self.sample(
-                    "call_duration_seconds_bucket",
-                    &format!("{labels},le=\"{bound}\""),
-                    total,
-                );
+            self.histogram("call_duration_seconds", labels, latency, *micros as f64 / 1e6);
+        }
+    }
+
+    fn histogram(&mut self, name: &str, labels: &str, counts: &Latency, total_seconds: f64) {
+        let bounds = BOUNDS_MS.iter().map(|ms| (*ms as f64 / 1e3).to_string());
+        let mut total = 0;
+        for (bucket, bound) in bounds.chain(["+Inf".into()]).enumerate() {
+            total += counts.0.get(bucket).unwrap_or(&0);
+            self.sample(&format!("{name}_bucket"), &format!("{labels},le=\"{bound}\""), total);
+        }
+        self.sample(&format!("{name}_sum"), labels, total_seconds);
+        self.sample(&format!("{name}_count"), labels, total);
+    }
+
+    /// A skill has these once one of its calls has waited or been refused.
+    fn queues(&mut self, skills: &[&Arc<Skill>]) {
+        let read = |skill: &&Arc<Skill>| {
+            let labels = format!("skill=\"{}\"", skill.id);
+            Some((labels, Arc::clone(skill), skill.counters.queue.counts()?))
+        };
+        let queues: Vec<_> = skills.iter().filter_map(read).collect();
+        self.family("queue_length", "gauge", "Calls that wait for an instance.");
+        for (labels, skill, _) in &queues {
+            self.sample("queue_length", labels, skill.counters.queue.length());
+        }
+        self.family("queue_wait_seconds", "histogram", "Time that calls waited for an instance.");
+        for (labels, _, counts) in &queues {
+            let total_seconds = counts.total_wait.as_secs_f64();
+            self.histogram("queue_wait_seconds", labels, &counts.waits, total_seconds);
+        }
+        self.family(
+            "concurrency_limit",
+            "gauge",
+            "The calls that this router now sends a skill's instances at once.",
+        );
+        for (labels, skill, _) in &queues {
+            let replicas = skill.versions.iter().flat_map(|version| &version.replicas);
+            let limit: u64 = replicas.map(|it| u64::from(it.report().concurrency_limit)).sum();
+            self.sample("concurrency_limit", labels, limit);
+        }
+        self.family("overload_refusals_total", "counter", "Calls refused for overload, by cause.");
+        for (labels, _, counts) in &queues {
+            for (cause, count) in &counts.refusals {
+                let labels = format!("{labels},cause=\"{}\"", cause.name());
+                self.sample("overload_refusals_total", &labels, count);
             }
-            self.sample("call_duration_seconds_sum", labels, *micros as f64 / 1e6);
-            self.sample("call_duration_seconds_count", labels, total);
         }
     }
 }
@@ -193,6 +235,7 @@ pub fn page(shared: &RouterState) -> String {
     let mut readings = Vec::from_iter(UNROUTED.read().map(|reading| (labels("", ""), reading)));
     let mut with_unreleased: Vec<_> = table.all().collect();
     with_unreleased.sort_unstable_by_key(|skill| &skill.id);
+    page.queues(&with_unreleased);
     for skill in with_unreleased {
         readings.extend(
             skill.counters.meter.read().map(|reading| (labels(skill.id.as_str(), ""), reading)),

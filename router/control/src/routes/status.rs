@@ -32,6 +32,8 @@ pub(super) async fn ready(State(shared): App) -> (StatusCode, &'static str) {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
     } else if !shared.pipeline.routing.is_loaded() {
         (StatusCode::SERVICE_UNAVAILABLE, "the registry has not been read yet\n")
+    } else if shared.registry.disk_error().is_some() {
+        (StatusCode::SERVICE_UNAVAILABLE, "the state cannot be saved\n")
     } else {
         (StatusCode::OK, "ready\n")
     }
@@ -48,6 +50,7 @@ pub(super) fn of_registry(shared: &RouterState) -> RegistryStatus {
         table_age_ms: freshness.confirmed_at.map(|at| at.elapsed().as_millis() as u64),
         error: freshness.outage,
         full: shared.is_registry_full.load(Relaxed),
+        disk_error: shared.registry.disk_error(),
     }
 }
 
@@ -105,6 +108,7 @@ pub(super) async fn report(State(shared): App) -> Json<FleetStatus> {
     Json(FleetStatus {
         ok: registry.up
             && !registry.full
+            && registry.disk_error.is_none()
             && store.up
             && store.older_routers.is_empty()
             && routers_without_off_switch.is_empty()

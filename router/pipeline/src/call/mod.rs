@@ -23,6 +23,7 @@ pub(crate) use request::StoredRequest;
 use skillway_callstore::Ticket;
 use skillway_contracts::SkillId;
 use skillway_contracts::text::clip;
+use skillway_offload::Weight;
 use skillway_telemetry::Span;
 pub(crate) use stored::{Durable, HeldKey, Obstacle, Orphan, SentAttempt, StoredCall};
 use tokio::sync::OnceCell;
@@ -57,6 +58,8 @@ pub struct Call {
     pub(crate) record: OnceCell<Ticket>,
     /// For a job: when its caller is told that it is pending.
     pub(crate) answer_by: OnceLock<Instant>,
+    /// Keeps the work on its large values off the threads that serve small calls.
+    pub(crate) weight: Weight,
     log: Option<CallLog>,
 }
 
@@ -150,6 +153,7 @@ impl Call {
             is_stored: AtomicBool::new(false),
             record: OnceCell::new(),
             answer_by: OnceLock::new(),
+            weight: Weight::default(),
             log,
         }
     }
@@ -279,6 +283,12 @@ impl Call {
             meta.version = version.number.to_string();
             meta.build = version.build_id().into();
         }
+    }
+}
+
+impl AsRef<Weight> for Call {
+    fn as_ref(&self) -> &Weight {
+        &self.weight
     }
 }
 

@@ -21,6 +21,8 @@ pub(super) struct Class {
     pub(super) degraded: bool,
     /// It has missed a probe, or is on trial when this call has no attempts to spare.
     pub(super) doubtful: bool,
+    /// It is at its learnt limit. A call would rather wait for it than go to one that is worse in other ways.
+    pub(super) full: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -145,9 +147,9 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
-        fn the_choice_is_always_of_the_best_class(flags in prop::collection::vec(any::<Option<[bool; 4]>>(), 0..40), seed: u64) {
+        fn the_choice_is_always_of_the_best_class(flags in prop::collection::vec(any::<Option<[bool; 5]>>(), 0..40), seed: u64) {
             let now = Instant::now();
-            let class = |index: usize| flags[index].map(|[out, tried, degraded, doubtful]| Class { out, tried, degraded, doubtful });
+            let class = |index: usize| flags[index].map(|[out, tried, degraded, doubtful, full]| Class { out, tried, degraded, doubtful, full });
             let candidate_at = |index| class(index).map(|class| Candidate { class, load: Load::new(now), wants_trial: false });
             let chosen = choose(flags.len(), candidate_at, now, &mut fastrand::Rng::with_seed(seed));
             prop_assert_eq!(chosen.and_then(|(index, _)| class(index)), (0..flags.len()).filter_map(class).min());

@@ -7,10 +7,13 @@ mod balance;
 mod breaker;
 mod fault;
 mod instance;
+mod limit;
 mod load;
 
 pub use breaker::{BreakerSettings, BreakerState};
 pub use fault::Fault;
 pub(crate) use instance::replica::health_from_wire;
-pub use instance::replica::{Need, Permit, Replica, Report, Verdict};
+pub(crate) use instance::replica::{Choice, Need};
+pub use instance::replica::{Permit, Replica, Report, Verdict};
 pub use instance::{Instance, Probing};
+pub(crate) use limit::{Sample, SampleKind};

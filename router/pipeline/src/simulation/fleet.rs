@@ -200,6 +200,7 @@ impl Fleet {
                 let replicas = skill.versions.iter().flat_map(|version| &version.replicas);
                 let permits: u32 = replicas.map(|replica| replica.permits_out()).sum();
                 assert_eq!(permits, 0, "{}", skill.id);
+                assert_eq!(skill.counters.queue.length(), 0, "{}", skill.id);
                 assert_eq!(skill.counters.in_flight.load(Relaxed), 0, "{}", skill.id);
             }
         }

@@ -200,7 +200,7 @@ impl Worker {
             version: version.into(),
             status: status.into(),
             reason: reason.into(),
-            capabilities: Vec::new(),
+            ..Default::default()
         }
     }
 

@@ -125,7 +125,7 @@ impl Pipeline {
     pub async fn call(self: &Arc<Self>, call: Call) -> Outcome {
         let call = Arc::new(call);
         let running = self.clone().answer_and_record(call.clone());
-        RunToEnd::new(running, &call, self).await
+        skillway_offload::follow(RunToEnd::new(running, call.clone(), self.clone()), call).await
     }
 
     async fn answer_and_record(self: Arc<Self>, call: Arc<Call>) -> Outcome {
@@ -140,6 +140,7 @@ impl Pipeline {
 
     async fn answer(&self, call: &Call) -> Outcome {
         self.check_limits(call)?;
+        call.weight.carry(call.arguments.len()).await;
         let request = SkillRequest::of(call);
         let skill = self.find_allowed(call, &request)?;
         if let Some(key) = &call.options.idempotency_key {

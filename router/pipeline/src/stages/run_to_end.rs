@@ -17,20 +17,20 @@ use crate::call::Call;
 use crate::outcome::Outcome;
 
 /// A running call, which gets a task of its own only if it is dropped and must go on.
-pub(super) struct RunToEnd<'a> {
+pub(super) struct RunToEnd {
     /// `None` once it has ended.
     running: Option<BoxFuture<'static, Outcome>>,
-    call: &'a Arc<Call>,
-    pipeline: &'a Arc<Pipeline>,
+    call: Arc<Call>,
+    pipeline: Arc<Pipeline>,
     /// A job's, from when it has a record.
     patience: Option<Pin<Box<Sleep>>>,
 }
 
-impl<'a> RunToEnd<'a> {
+impl RunToEnd {
     pub(super) fn new(
         running: impl Future<Output = Outcome> + Send + 'static,
-        call: &'a Arc<Call>,
-        pipeline: &'a Arc<Pipeline>,
+        call: Arc<Call>,
+        pipeline: Arc<Pipeline>,
     ) -> Self {
         Self { running: Some(running.boxed()), call, pipeline, patience: None }
     }
@@ -43,7 +43,7 @@ impl<'a> RunToEnd<'a> {
     }
 }
 
-impl Future for RunToEnd<'_> {
+impl Future for RunToEnd {
     type Output = Outcome;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Outcome> {
@@ -65,7 +65,7 @@ impl Future for RunToEnd<'_> {
     }
 }
 
-impl Drop for RunToEnd<'_> {
+impl Drop for RunToEnd {
     fn drop(&mut self) {
         if let Some(running) = self.running.take()
             && !std::thread::panicking()
@@ -73,7 +73,8 @@ impl Drop for RunToEnd<'_> {
             && Handle::try_current().is_ok()
         {
             self.call.state().stored.has_lost_its_caller = true;
-            self.pipeline.go_on_without_caller(self.call, running);
+            let running = skillway_offload::follow(running, self.call.clone()).boxed();
+            self.pipeline.go_on_without_caller(&self.call, running);
         }
     }
 }

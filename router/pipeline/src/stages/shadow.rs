@@ -34,7 +34,7 @@ fn comparable(outcome: &Outcome) -> Option<drift::Answer> {
 /// One answered call, and the two versions that it is to be repeated on.
 struct Comparison {
     skill: Arc<Skill>,
-    call: Call,
+    call: Arc<Call>,
     stable: Version,
     shadow: Version,
     shadow_since_ms: i64,
@@ -62,7 +62,7 @@ impl Comparison {
         copy.arguments = state.checked_arguments.clone()?;
         Some(Self {
             skill: skill.clone(),
-            call: copy,
+            call: copy.into(),
             stable: answered_by.clone(),
             shadow: shadow.version.version()?.clone(),
             shadow_since_ms: shadow.since_ms,
@@ -71,6 +71,8 @@ impl Comparison {
     }
 
     async fn run(&self, pipeline: &Pipeline) {
+        let result_bytes = self.first_outcome.as_ref().map_or(0, |answer| answer.result.len());
+        self.call.weight.carry(result_bytes.max(self.call.arguments.len())).await;
         let Some(first) = comparable(&self.first_outcome) else { return };
         let Some(new) = comparable(&self.repeat_on(&self.shadow, pipeline).await) else { return };
         // The old version goes last, so that whatever changes meanwhile counts as noise.
@@ -101,9 +103,11 @@ impl Pipeline {
         let Some(comparison) = Comparison::of(call, outcome) else { return };
         let Ok(slot) = self.shadow_calls.clone().try_acquire_owned() else { return };
         let pipeline = self.clone();
-        tokio::spawn(async move {
+        let copy = comparison.call.clone();
+        let comparing = async move {
             let _slot = slot;
             comparison.run(&pipeline).await;
-        });
+        };
+        tokio::spawn(skillway_offload::follow(Box::pin(comparing), copy));
     }
 }

@@ -17,8 +17,10 @@ use crate::counters::traffic::TrafficCounter;
 use crate::counters::usage::Usage;
 use crate::fleet::Replica;
 use crate::outcome::{Code, Failure};
+use crate::queue::{Cause, Queue};
 
-const DEFAULT_MAX_CONCURRENCY: u32 = 1024;
+/// More than the queue holds, which is the fairer limit.
+const DEFAULT_MAX_CONCURRENCY: u32 = 16_384;
 
 #[derive(Clone)]
 pub struct Skill {
@@ -56,6 +58,7 @@ pub struct SkillCounters {
     /// Retries and hedges: 20% of recent calls, plus 10 a second.
     pub retry_budget: TpsBudget,
     pub in_flight: AtomicU32,
+    pub queue: Queue,
     /// Calls that were refused before they had a version.
     pub meter: Meter,
     /// Callers' own calls, and those that it got as a flow's step or another skill's fallback.
@@ -66,11 +69,12 @@ pub struct SkillCounters {
 }
 
 /// One of the calls that a skill may have under way.
-pub(crate) struct Slot<'a>(&'a AtomicU32);
+pub(crate) struct Slot<'a>(&'a SkillCounters);
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
+        self.0.in_flight.fetch_sub(1, Relaxed);
+        self.0.queue.note_place_freed();
     }
 }
 
@@ -84,17 +88,19 @@ impl SkillCounters {
             canary_stats: CanaryStats::default(),
             retry_budget: TpsBudget::new(Duration::from_secs(10), 10, 0.2),
             in_flight: 0.into(),
+            queue: Queue::default(),
         }
     }
 }
 
 impl Skill {
-    pub(crate) fn enter(&self) -> Result<Slot<'_>, Failure> {
+    pub(crate) fn enter(&self, caller: &str) -> Result<Slot<'_>, Failure> {
         let limit =
             self.overrides.max_concurrency.map_or(DEFAULT_MAX_CONCURRENCY, |limit| limit.0 as u32);
         let before = self.counters.in_flight.fetch_add(1, Relaxed);
-        let slot = Slot(&self.counters.in_flight);
+        let slot = Slot(&self.counters);
         (before < limit).then_some(slot).ok_or_else(|| {
+            self.counters.queue.note_refusal(caller, Cause::MaxConcurrency);
             Failure::overloaded(format!("{} is at its limit of {limit} calls at once", self.id))
         })
     }

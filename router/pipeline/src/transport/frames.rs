@@ -17,15 +17,11 @@ impl Default for Frames {
     }
 }
 
-pub(super) fn over_the_limit() -> LinkError {
-    LinkError::Broken(format!("its reply is over the limit of {MAX_MESSAGE_BYTES} bytes"))
-}
-
 /// The length of the message that `bytes` begin with, header included, once the header is whole.
 fn length(bytes: &[u8]) -> Result<Option<usize>, LinkError> {
     let Some(&[_, a, b, c, d]) = bytes.first_chunk() else { return Ok(None) };
     match u32::from_be_bytes([a, b, c, d]) as usize {
-        length if length > MAX_MESSAGE_BYTES => Err(over_the_limit()),
+        length if length > MAX_MESSAGE_BYTES => Err(LinkError::ReplyTooLarge),
         length => Ok(Some(HEADER_BYTES + length)),
     }
 }

@@ -31,6 +31,8 @@ pub enum LinkError {
     /// It is certain that the worker takes no request of this size.
     #[error("{0}")]
     TooLarge(String),
+    #[error("its reply is over the limit")]
+    ReplyTooLarge,
     /// The worker answered, and this router has no room for so much now.
     #[error("there is no room for its reply")]
     NoRoom,

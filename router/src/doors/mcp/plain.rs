@@ -138,7 +138,11 @@ impl PlainCall {
                             Err(failure) => self.reply_to_failure(&failure),
                         }
                     }
-                    None => self.reply_to_answer(&answer),
+                    None => {
+                        let bytes = answer.result.len();
+                        skillway_offload::compute(bytes, move || self.reply_to_answer(&answer))
+                            .await
+                    }
                 }
             }
             Err(failure) => self.reply_to_failure(&failure),

@@ -82,6 +82,7 @@ fn describe(mut row: Row, caller: &Caller, max_problems: usize) -> FleetSkill {
     if !caller.admin {
         for problem in &mut row.problems {
             problem.routers.clear();
+            problem.callers.clear();
         }
     }
     let skill = row.skill.as_deref();

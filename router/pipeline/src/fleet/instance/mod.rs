@@ -159,8 +159,8 @@ impl Instance {
         };
         let started = Instant::now();
         let heard = self.heard.load(Relaxed);
-        let reason = match timeout(self.probing.timeout, self.link.probe(request)).await {
-            Ok(Ok(reply)) => {
+        let reason = match within_own_time(self.probing.timeout, self.link.probe(request)).await {
+            Some(Ok(reply)) => {
                 self.note_reply();
                 if self.is_down() {
                     self.set_reachability(Reachability::Answering);
@@ -168,12 +168,12 @@ impl Instance {
                 confirm(replicas, &reply.health);
                 return Ok(());
             }
-            Ok(Err(LinkError::Unreachable(reason))) => {
+            Some(Err(LinkError::Unreachable(reason))) => {
                 self.note_unreachable(reason.clone());
                 return Err(reason);
             }
-            Ok(Err(error)) => clip(&error.to_string(), 300).into_owned(),
-            Err(_) => "it does not answer probes".into(),
+            Some(Err(error)) => clip(&error.to_string(), 300).into_owned(),
+            None => "it does not answer probes".into(),
         };
         // A worker that answered something else meanwhile is busy, not gone.
         if self.heard.load(Relaxed) == heard {
@@ -207,6 +207,18 @@ impl Instance {
     }
 }
 
+/// A timeout towards which a stall of this router counts for little, so that no worker is blamed for one.
+async fn within_own_time<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    const SLICES: u32 = 10;
+    let mut work = std::pin::pin!(work);
+    for _ in 0..SLICES {
+        if let Ok(output) = timeout(limit / SLICES, &mut work).await {
+            return Some(output);
+        }
+    }
+    None
+}
+
 fn confirm(replicas: &[Arc<Replica>], reports: &[wire::Health]) {
     let by_name: HashMap<_, _> = reports
         .iter()
@@ -214,6 +226,9 @@ fn confirm(replicas: &[Arc<Replica>], reports: &[wire::Health]) {
         .collect();
     for replica in replicas {
         let report = by_name.get(&(replica.skill.as_str(), replica.version.as_str()));
+        if let Some(report) = report.filter(|report| report.max_concurrency > 0) {
+            replica.declare(report.max_concurrency);
+        }
         replica.confirm(report.map_or_else(
             || Health::new(Status::Unavailable, NOT_SERVED, Vec::new()),
             |health| health_from_wire(health),

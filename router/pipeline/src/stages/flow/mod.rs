@@ -70,7 +70,8 @@ struct FlowRun<'a> {
 impl<'a> FlowRun<'a> {
     async fn run(mut self) -> Outcome {
         let Target { skill, compiled, .. } = self.target;
-        let _slot = self.call.waive_if_admitted(self.request.step, skill.enter())?;
+        let _slot =
+            self.call.waive_if_admitted(self.request.step, skill.enter(&self.call.caller.name))?;
         self.begin()?;
         if let Some(failure) = self.failure_being_undone() {
             return Err(self.undo(failure).await);
@@ -81,10 +82,15 @@ impl<'a> FlowRun<'a> {
                 Err(pending) if pending.is_pending() => return Err(pending),
                 Err(failure) => return Err(self.fail_at(step, failure).await),
             }
+            self.call.weight.carry(self.result_bytes()).await;
         }
         self.answer().map_err(|why| {
             self.stopped_at(None, Failure::new(Code::InvalidResult, why).executed(Executed::Yes))
         })
+    }
+
+    fn result_bytes(&self) -> usize {
+        self.results.values().map(|result| result.get().len()).sum()
     }
 
     fn path_of(&self, step: &Step) -> String {
@@ -156,6 +162,7 @@ impl<'a> FlowRun<'a> {
             self.check_still_enabled(&path)?;
         }
         let request = self.request_for(&step.skill, &compiled.mapping, &path)?;
+        self.call.weight.carry(request.arguments.len()).await;
         let mut target = self.pipeline.resolve(self.call, &request)?;
         let deadline = target.deadline_within(self.deadline);
         let is_inner_flow = target.is_flow();
@@ -208,8 +215,7 @@ impl<'a> FlowRun<'a> {
         if arguments.len() > MAX_ARGUMENT_BYTES {
             return Err(too_large());
         }
-        let result_bytes: usize = self.results.values().map(|result| result.get().len()).sum();
-        if result_bytes > MAX_RESULT_BYTES {
+        if self.result_bytes() > MAX_RESULT_BYTES {
             let detail = format!("the results before it take over {MAX_RESULT_BYTES} bytes");
             return Err(Failure::new(Code::TooLarge, detail));
         }

@@ -5,18 +5,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
+use prost::Message;
 use skillway_proto::v1 as wire;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::RetryLoop;
 use super::interpret::{Ending, Event, Finding};
 use crate::effects::{Action, AttemptRecord, Execution};
-use crate::fleet::{Permit, Replica};
+use crate::fleet::{Permit, Replica, Sample, SampleKind, Verdict};
 use crate::outcome::Failure;
 use crate::quota::Turn;
 use crate::transport::LinkError;
 
 const LOOK_FOR_RESCUE_EVERY: Duration = Duration::from_millis(250);
+/// A timer that is this late shows that the router was not running.
+const STALL: Duration = Duration::from_millis(500);
 
 impl RetryLoop<'_> {
     /// `has_spare` says that another attempt could follow this one.
@@ -52,7 +55,13 @@ impl RetryLoop<'_> {
             Err(not_sent) => not_sent,
         };
 
-        let mut finding = self.interpret(event, &permit, sent_at.elapsed());
+        let took = sent_at.elapsed();
+        let has_timed_out = matches!(event, Event::TimedOut);
+        if let Event::Replied(response) = &event {
+            self.call.weight.carry(response.encoded_len()).await;
+        }
+        let mut finding = self.interpret(event, &permit, took);
+        permit.sample = self.sample_of(&finding.verdict, has_timed_out, took);
         self.close_record(index, &mut finding);
         permit.verdict = finding.verdict;
         if let Ending::Answered(Err(failure)) | Ending::Failed { failure, .. } = &mut finding.ending
@@ -61,6 +70,17 @@ impl RetryLoop<'_> {
             failure.meta = self.meta_of(&replica);
         }
         finding.ending
+    }
+
+    fn sample_of(&self, verdict: &Verdict, has_timed_out: bool, took: Duration) -> Option<Sample> {
+        let kind = match verdict {
+            Verdict::Served { .. } | Verdict::Answered => SampleKind::Answered,
+            Verdict::Faulted(_) if has_timed_out => SampleKind::TimedOut,
+            Verdict::Abandoned if has_timed_out => SampleKind::CutShort,
+            _ => return None,
+        };
+        let compiled = &self.target.compiled;
+        Some(Sample { kind, took, timeout: compiled.attempt_timeout.unwrap_or(compiled.timeout) })
     }
 
     /// Returns the attempt's id, which is empty unless it is stored.
@@ -120,7 +140,7 @@ impl RetryLoop<'_> {
         let took_ms = self.call.elapsed_ms() - record.start_ms;
         record.action.execution = finding.execution;
         record.outcome = finding.label;
-        record.was_cut_short = matches!(finding.verdict, crate::fleet::Verdict::Abandoned);
+        record.was_cut_short = matches!(finding.verdict, Verdict::Abandoned);
         record.detail = std::mem::take(&mut finding.detail);
         record.counted =
             !matches!(finding.ending, Ending::Skipped { .. }) && finding.label != "not_sent";
@@ -156,7 +176,7 @@ impl RetryLoop<'_> {
         tokio::select! {
             biased;
             reply = reply => event_of(reply, replica),
-            () = self.time_up(until) => Event::TimedOut,
+            () = self.time_up(until) => if until.elapsed() < STALL { Event::TimedOut } else { Event::Overslept },
             Some(stop) = OptionFuture::from(cancelled) => Event::Cancelled(stop),
             () = self.rescue(replica, has_spare), if compiled.effect.is_retry_safe() => Event::WentSilent,
         }
@@ -206,8 +226,12 @@ impl RetryLoop<'_> {
     async fn rescue(&self, replica: &Arc<Replica>, has_spare: bool) {
         loop {
             replica.silence().await;
-            let has_other_replica =
-                has_spare && self.replicas().iter().any(|other| other.could_serve(&self.required));
+            let has_other_replica = has_spare
+                && self
+                    .latest_version()
+                    .replicas
+                    .iter()
+                    .any(|other| other.could_serve(&self.required));
             if has_other_replica || self.has_stored_fallback() || self.another_could_serve() {
                 return;
             }
@@ -223,6 +247,7 @@ fn event_of(reply: Result<wire::InvokeResponse, LinkError>, replica: &Replica) -
         Err(LinkError::Status(code, message)) => Event::Status(code, message),
         Err(LinkError::TooLarge(message)) => Event::TooLarge(message),
         Err(LinkError::NoRoom) => Event::NoRoom,
+        Err(LinkError::ReplyTooLarge) => Event::ReplyTooLarge,
         Err(LinkError::NeverSent(cause)) => Event::NotSent(cause),
         Err(LinkError::Unreachable(cause)) => {
             replica.instance.note_unreachable(cause.clone());

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use skillway_contracts::text::clip;
-use skillway_proto::v1 as wire;
 use skillway_proto::v1::invoke_response::Outcome as Reply;
+use skillway_proto::{MAX_RESULT_BYTES, RESULT_TOO_LARGE, v1 as wire};
 use skillway_registry::{Health, Status};
 
 use super::{RetryLoop, worker_error};
@@ -31,9 +31,12 @@ pub(super) enum Event {
     /// The worker's gRPC layer answered with an error.
     Status(tonic::Code, String),
     TooLarge(String),
+    ReplyTooLarge,
     NoRoom,
     WentSilent,
     TimedOut,
+    /// The time ran out while the router itself was stalled, and the reply may be waiting unread.
+    Overslept,
 }
 
 /// What the retry loop is to do next.
@@ -62,7 +65,7 @@ impl Finding {
             label,
             detail,
             execution: Execution::NotStarted,
-            verdict: Verdict::Unused,
+            verdict: if is_full { Verdict::Busy } else { Verdict::Unused },
             ending: Ending::Skipped { is_full },
         }
     }
@@ -115,7 +118,11 @@ impl RetryLoop<'_> {
                 let failure = Failure::new(Code::Unavailable, detail);
                 let finding =
                     Finding::fault("broken", failure, "connection_lost", Execution::InDoubt);
-                if self.replicas().len() > 1 { finding.without_backoff() } else { finding }
+                if self.latest_version().replicas.len() > 1 {
+                    finding.without_backoff()
+                } else {
+                    finding
+                }
             }
             Event::Status(code, message) => {
                 let detail =
@@ -128,6 +135,7 @@ impl RetryLoop<'_> {
                 let failure = Failure::new(Code::TooLarge, detail);
                 Finding { detail: message, ..Finding::error(failure, Execution::NotStarted) }
             }
+            Event::ReplyTooLarge => self.result_too_large(),
             Event::NoRoom => Finding::error(RESULTS.refusal(), Execution::Completed),
             Event::WentSilent => {
                 let detail = format!("the worker for {name} stopped answering");
@@ -136,7 +144,20 @@ impl RetryLoop<'_> {
                     .without_backoff()
             }
             Event::TimedOut => self.interpret_timeout(took),
+            Event::Overslept => {
+                Finding { verdict: Verdict::Unused, ..self.interpret_timeout(took) }
+            }
         }
+    }
+
+    /// Another try would compute the same result again.
+    fn result_too_large(&self) -> Finding {
+        let name = &self.target.skill.id;
+        let detail =
+            format!("{name} ran, and its result is over the limit of {MAX_RESULT_BYTES} bytes");
+        let failure = Failure::new(Code::TooLarge, detail)
+            .hint("Ask for less, such as fewer rows or a shorter period.");
+        Finding { verdict: Verdict::Answered, ..Finding::error(failure, Execution::Completed) }
     }
 
     fn interpret_timeout(&self, took: Duration) -> Finding {
@@ -198,6 +219,9 @@ impl RetryLoop<'_> {
     fn interpret_error(&self, error: &wire::SkillError) -> Finding {
         let unless_not_started =
             |execution| if error.not_started { Execution::NotStarted } else { execution };
+        if error.error_class == RESULT_TOO_LARGE {
+            return self.result_too_large();
+        }
         if error.fault {
             let class = if error.error_class.is_empty() { &error.code } else { &error.error_class };
             let execution = unless_not_started(Execution::InDoubt);

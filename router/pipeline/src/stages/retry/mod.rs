@@ -2,6 +2,7 @@
 
 mod attempt;
 mod interpret;
+mod place;
 mod stored;
 mod worker_error;
 
@@ -9,19 +10,21 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{Either, join_all, select};
+use futures_util::future::{Either, select};
 use interpret::Ending;
 use skillway_contracts::model::Fallback;
 use skillway_contracts::text::list;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 use tower::retry::budget::Budget;
 
 use super::Pipeline;
 use super::target::{SkillRequest, Target};
 use crate::call::Call;
-use crate::fleet::{Need, Permit, Replica};
+use crate::fleet::{Permit, Replica};
 use crate::outcome::{Code, Failure, Outcome};
+use crate::queue::Cause;
 use crate::quota::Turn;
+use crate::table::SkillVersion;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(25);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
@@ -46,6 +49,7 @@ struct Tries {
     attempts: u32,
     skips: u32,
     tried: Vec<Arc<Replica>>,
+    /// Those with a fixed limit that have refused the call as busy. Others are waited for.
     full: Vec<Arc<Replica>>,
     has_asked_around: bool,
     last_fault: Option<Failure>,
@@ -115,15 +119,33 @@ impl<'a> RetryLoop<'a> {
             && self.chain().iter().any(|entry| entry.cache.is_some() || entry.value.is_some())
     }
 
+    /// As they were when the call began.
     fn replicas(&self) -> &[Arc<Replica>] {
         &self.target.route.version.replicas
     }
 
+    /// The same version, with the instances that it has now.
+    fn latest_version(&self) -> Arc<SkillVersion> {
+        let version = &self.target.route.version;
+        let is_the_same = |other: &&Arc<SkillVersion>| {
+            other.is_same_as(version)
+                && other.published.stored.digest == version.published.stored.digest
+        };
+        let skill = self.pipeline.skill(self.target.skill.id.as_str());
+        let latest = skill.as_ref().and_then(|skill| skill.versions.iter().find(is_the_same));
+        latest.unwrap_or(version).clone()
+    }
+
     pub(super) async fn run(self) -> Outcome {
-        let _slot = self.call.waive_if_admitted(self.request.step, self.target.skill.enter())?;
+        let _slot = self.call.waive_if_admitted(
+            self.request.step,
+            self.target.skill.enter(&self.call.caller.name),
+        )?;
         self.target.skill.counters.retry_budget.deposit();
         let earlier_attempts = self.call.state().effects.attempts.len();
-        self.retry_until_answered().await.map_err(|failure| {
+        let outcome = self.retry_until_answered().await;
+        self.call.weight.carry(0).await;
+        outcome.map_err(|failure| {
             failure.executed(self.call.state().effects.since(earlier_attempts).any_skill)
         })
     }
@@ -136,11 +158,19 @@ impl<'a> RetryLoop<'a> {
         }
         let mut tries = Tries::default();
         while tries.skips < MAX_SKIPS && Instant::now() < self.deadline {
+            self.call.weight.set_down();
             let turn = match self.turn_before_choosing().await {
                 Ok(turn) => turn,
                 Err(refusal) => return Err(tries.last_fault.unwrap_or(refusal)),
             };
-            let Some(permit) = self.choose(&mut tries).await else { break };
+            let permit = match self.find_place(&mut tries).await {
+                Ok(Some(permit)) => permit,
+                Ok(None) => break,
+                Err(refusal) if refusal.is_overload => {
+                    return Err(tries.last_fault.unwrap_or(refusal));
+                }
+                Err(stop) => return Err(stop),
+            };
             match self.race(permit, turn, &mut tries).await {
                 Ending::Answered(outcome) => return outcome,
                 Ending::Skipped { .. } => {}
@@ -156,16 +186,8 @@ impl<'a> RetryLoop<'a> {
         Err(tries.last_fault.unwrap_or_else(|| self.nothing_usable()))
     }
 
-    fn pick(&self, tries: &Tries, barred: &[Arc<Replica>]) -> Option<Permit> {
-        Replica::pick(
-            self.replicas(),
-            &Need { required: &self.required, tried: &tries.tried, barred },
-            &mut fastrand::Rng::new(),
-        )
-    }
-
     fn pick_for_hedge(&self, tries: &Tries, barred: &[Arc<Replica>]) -> Option<(Permit, Turn)> {
-        let permit = self.pick(tries, barred)?;
+        let permit = self.free_place(tries, barred)?;
         if !self.target.skill.counters.retry_budget.withdraw() {
             return None;
         }
@@ -178,25 +200,12 @@ impl<'a> RetryLoop<'a> {
         let quotas = &self.pipeline.quotas;
         let skill = &self.target.skill.id;
         if quotas.cover(skill)
+            && self.target.skill.counters.queue.length() == 0
             && self.replicas().iter().any(|replica| replica.could_serve(&self.required))
         {
             return quotas.wait_for_turn(skill, self.deadline).await.map(Some);
         }
         Ok(None)
-    }
-
-    async fn choose(&self, tries: &mut Tries) -> Option<Permit> {
-        let chosen = self.pick(tries, &tries.full);
-        if chosen.is_some() || std::mem::replace(&mut tries.has_asked_around, true) {
-            return chosen;
-        }
-        // Before giving up on old news, ask. A silent worker would only waste the caller's time.
-        let stale = self
-            .replicas()
-            .iter()
-            .filter(|replica| !replica.instance.is_silent() && !replica.is_fresh());
-        let _ = timeout_at(self.deadline, join_all(stale.take(4).map(Replica::handshake))).await;
-        self.pick(tries, &tries.full)
     }
 
     /// One attempt, joined by a second on another instance if it is a hedged call and takes too long.
@@ -264,7 +273,8 @@ impl<'a> RetryLoop<'a> {
         let is_untried =
             |replica: &&Arc<Replica>| !tries.tried.iter().any(|tried| Arc::ptr_eq(tried, replica));
         let has_fresh = || {
-            self.replicas()
+            self.latest_version()
+                .replicas
                 .iter()
                 .filter(is_untried)
                 .any(|replica| replica.could_serve(&self.required))
@@ -282,22 +292,23 @@ impl<'a> RetryLoop<'a> {
 
     /// The failure of a call that reached no instance.
     fn nothing_usable(&self) -> Failure {
-        let Target { skill, route, .. } = self.target;
-        let name = format!("{} {}", skill.id, route.version);
+        let skill = &self.target.skill;
+        let version = self.latest_version();
+        let name = format!("{} {version}", skill.id);
         if Instant::now() >= self.deadline {
             return Failure::new(
                 Code::Timeout,
                 format!("the deadline passed before any instance of {name} took the call"),
             );
         }
-        if !route.version.is_live() {
+        if !version.is_live() {
             let advice = match skill.grace_of(&self.call.caller.name, None) {
                 Some(_) => {
                     Some("this caller has a grace period on it, which it can end early".into())
                 }
-                None => skill.release_advice().filter(|_| {
-                    skill.stable_version().is_some_and(|it| it.is_same_as(&route.version))
-                }),
+                None => skill
+                    .release_advice()
+                    .filter(|_| skill.stable_version().is_some_and(|it| it.is_same_as(&version))),
             };
             let detail = format!(
                 "{name} has no instance{}",
@@ -305,13 +316,14 @@ impl<'a> RetryLoop<'a> {
             );
             return Failure::new(Code::Unavailable, detail).retry_after(Duration::from_secs(1));
         }
-        let obstacles: Option<Vec<String>> = self
-            .replicas()
+        let obstacles: Option<Vec<String>> = version
+            .replicas
             .iter()
             .take(32)
             .map(|replica| replica.obstacle(&self.required))
             .collect();
         let Some(mut obstacles) = obstacles else {
+            skill.counters.queue.note_refusal(&self.call.caller.name, Cause::InstancesBusy);
             return Failure::overloaded(format!("every usable instance of {name} is busy"));
         };
         obstacles.sort();
@@ -326,12 +338,18 @@ impl<'a> RetryLoop<'a> {
 }
 
 impl Tries {
+    fn is_first(&self) -> bool {
+        self.attempts == 0 && self.skips == 0 && !self.has_asked_around
+    }
+
     fn note(&mut self, replica: Arc<Replica>, ending: Ending) -> Ending {
         match ending {
             Ending::Answered(_) => {}
             Ending::Skipped { is_full: true } => {
                 self.skips += 1;
-                self.full.push(replica);
+                if replica.has_fixed_limit() {
+                    self.full.push(replica);
+                }
             }
             Ending::Skipped { is_full: false } => {
                 self.skips += 1;

@@ -192,7 +192,12 @@ impl RetryLoop<'_> {
                 Ok(Ok(Some(answer))) => return Ok(answer),
                 Ok(
                     Ok(None)
-                    | Err(LinkError::Unreachable(_) | LinkError::Status(..) | LinkError::TooLarge(_)),
+                    | Err(
+                        LinkError::Unreachable(_)
+                        | LinkError::Status(..)
+                        | LinkError::TooLarge(_)
+                        | LinkError::ReplyTooLarge,
+                    ),
                 ) => {
                     return Err(Silence::ForGood);
                 }
@@ -220,13 +225,19 @@ impl RetryLoop<'_> {
         finding.ending
     }
 
-    /// Completes if the call is cancelled. A stored attempt outlives its request, so the worker is told.
-    pub(super) async fn cancellation(&self, replica: &Arc<Replica>, attempt_id: String) -> Failure {
+    /// Completes if the call is cancelled.
+    pub(super) async fn stopped(&self) -> Failure {
         if let Some(mut durable) = self.call.durable() {
             let _ = durable.cancellation.wait_for(Option::is_some).await;
         }
         let stop = self.call.state().stored.reason_to_stop(self.request.step);
         let Some(stop) = stop else { return std::future::pending().await };
+        stop
+    }
+
+    /// The same during an attempt. A stored one outlives its request, so the worker is told.
+    pub(super) async fn cancellation(&self, replica: &Arc<Replica>, attempt_id: String) -> Failure {
+        let stop = self.stopped().await;
         let instance = replica.instance.clone();
         tokio::spawn(timeout(
             CANCEL_PATIENCE,

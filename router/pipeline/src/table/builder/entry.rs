@@ -15,8 +15,6 @@ use crate::fleet::{BreakerSettings, Instance, Probing, Replica};
 use crate::table::{Published, RefusedOffer, SkillCounters, SkillVersion};
 use crate::transport::Connector;
 
-const DEFAULT_MAX_PER_INSTANCE: u32 = 512;
-
 pub(super) struct Entry {
     pub(super) counters: Arc<SkillCounters>,
     pub(super) overrides: Arc<Overrides>,
@@ -309,14 +307,6 @@ fn new_replica(
         open: Duration::from_millis(set.breaker.open_ms.map_or(500, |ms| ms.0)),
         max_open: Duration::from_millis(set.breaker.max_open_ms.map_or(8_000, |ms| ms.0)),
     };
-    let max_in_flight =
-        set.max_concurrency_per_instance.map_or(DEFAULT_MAX_PER_INSTANCE, |limit| limit.0 as u32);
-    Replica::new(
-        instance,
-        skill.clone(),
-        version.to_string(),
-        build.clone(),
-        breaker,
-        max_in_flight,
-    )
+    let fixed_limit = set.max_concurrency_per_instance.map(|limit| limit.0 as u32);
+    Replica::new(instance, skill.clone(), version.to_string(), build.clone(), breaker, fixed_limit)
 }

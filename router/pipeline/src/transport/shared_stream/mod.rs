@@ -17,7 +17,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::LinkError;
-use super::frames::{Frames, over_the_limit};
+use super::frames::Frames;
 use crate::memory_budget::{BudgetedBuffer, RESULTS};
 
 /// Dropping it ends the stream.
@@ -204,7 +204,7 @@ impl State {
         let answer = if before == 0 && !more {
             Ok(piece)
         } else if before + piece.len() > MAX_MESSAGE_BYTES {
-            Err(over_the_limit())
+            Err(LinkError::ReplyTooLarge)
         } else if waiter.pieces.push(&piece).is_err() {
             Err(LinkError::NoRoom)
         } else if more {

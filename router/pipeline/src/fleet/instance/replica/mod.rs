@@ -1,11 +1,13 @@
 //! One skill version on one instance.
 
+mod permit;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
+pub use permit::{Permit, Verdict};
 use schemars::JsonSchema;
 use serde::Serialize;
 use skillway_contracts::SkillId;
@@ -15,8 +17,9 @@ use tokio::time::Instant;
 
 use super::Instance;
 use crate::fleet::balance::{Candidate, Class};
-use crate::fleet::breaker::{Breaker, Pass};
+use crate::fleet::breaker::Breaker;
 use crate::fleet::fault::Fault;
+use crate::fleet::limit::Limit;
 use crate::fleet::load::Load;
 use crate::fleet::{BreakerSettings, BreakerState, balance};
 
@@ -25,7 +28,8 @@ pub struct Replica {
     pub skill: SkillId,
     pub version: String,
     build: Option<Build>,
-    max_in_flight: u32,
+    /// The operator's, in place of the learnt one. No call waits for a replica that is at it.
+    fixed_limit: Option<u32>,
     state: Mutex<State>,
     /// The probe that waiting calls share.
     probing: Mutex<Option<SharedProbe>>,
@@ -41,6 +45,7 @@ struct State {
     lapsed: bool,
     breaker: Breaker,
     load: Load,
+    limit: Limit,
     last_fault: Option<Fault>,
     last_fault_at: Option<Instant>,
     last_answer_at: Option<Instant>,
@@ -53,12 +58,30 @@ impl State {
 }
 
 /// What a call asks of a replica.
-pub struct Need<'a> {
-    pub required: &'a [String],
+pub(crate) struct Need<'a> {
+    pub(crate) required: &'a [String],
     /// To be used again only if there is no other.
-    pub tried: &'a [Arc<Replica>],
+    pub(crate) tried: &'a [Arc<Replica>],
     /// Not to be used.
-    pub barred: &'a [Arc<Replica>],
+    pub(crate) barred: &'a [Arc<Replica>],
+    /// Otherwise it takes a worse replica that has room, such as a degraded one.
+    pub(crate) can_wait: bool,
+}
+
+pub(crate) enum Choice {
+    Taken(Permit),
+    /// The best replicas are at their learnt limits.
+    Full,
+    Nothing,
+}
+
+impl Choice {
+    pub(crate) fn permit(self) -> Option<Permit> {
+        match self {
+            Self::Taken(permit) => Some(permit),
+            Self::Full | Self::Nothing => None,
+        }
+    }
 }
 
 /// A replica, as reports show it.
@@ -76,6 +99,8 @@ pub struct Report {
     pub last_answer_age_ms: Option<u64>,
     pub registered: bool,
     pub in_flight: u32,
+    /// The most calls that this router now sends it at once.
+    pub concurrency_limit: u32,
     pub latency_ms: Option<f64>,
     pub slower_than_promised: bool,
 }
@@ -113,7 +138,7 @@ impl Replica {
         version: String,
         build: Option<Build>,
         breaker: BreakerSettings,
-        max_in_flight: u32,
+        fixed_limit: Option<u32>,
     ) -> Arc<Self> {
         let now = Instant::now();
 
@@ -123,6 +148,7 @@ impl Replica {
             lapsed: false,
             breaker: Breaker::new(breaker, now),
             load: Load::new(now),
+            limit: Limit::new(now),
             last_fault: None,
             last_fault_at: None,
             last_answer_at: None,
@@ -132,7 +158,7 @@ impl Replica {
             skill,
             version,
             build,
-            max_in_flight,
+            fixed_limit,
             state: state.into(),
             probing: Mutex::default(),
         });
@@ -141,25 +167,48 @@ impl Replica {
     }
 
     /// Takes a place on the best of `replicas`, if any can take the call.
-    pub(crate) fn pick(
-        replicas: &[Arc<Self>],
-        need: &Need,
-        rng: &mut fastrand::Rng,
-    ) -> Option<Permit> {
+    pub(crate) fn pick(replicas: &[Arc<Self>], need: &Need, rng: &mut fastrand::Rng) -> Choice {
         let now = Instant::now();
         // Another call can take the last place between the look and the claim.
         for _ in 0..4 {
-            let (index, chosen) = balance::choose(
-                replicas.len(),
-                |index| replicas[index].candidate_for(need, now),
-                now,
-                rng,
-            )?;
+            let candidate_at = |index: usize| replicas[index].candidate_for(need, now);
+            let Some((index, chosen)) = balance::choose(replicas.len(), candidate_at, now, rng)
+            else {
+                return Choice::Nothing;
+            };
+            if chosen.class.full {
+                break;
+            }
             if let Some(permit) = replicas[index].claim(chosen.class.out, now) {
-                return Some(permit);
+                return Choice::Taken(permit);
             }
         }
-        None
+        Choice::Full
+    }
+
+    fn has_room(&self, state: &mut State, now: Instant) -> bool {
+        match self.fixed_limit {
+            Some(limit) => state.load.in_flight < limit,
+            None => state.limit.has_room(state.load.in_flight, now),
+        }
+    }
+
+    pub(crate) fn has_fixed_limit(&self) -> bool {
+        self.fixed_limit.is_some()
+    }
+
+    pub(super) fn declare(&self, max_concurrency: u32) {
+        self.state.lock().limit.declare(max_concurrency);
+    }
+
+    /// Its latency in seconds and the most calls that it may finish in one, once it has answered any.
+    pub(crate) fn speed(&self) -> Option<(f64, f64)> {
+        let state = self.state.lock();
+        let latency = state
+            .limit
+            .latency()
+            .or(state.load.latency.filter(|_| state.last_answer_at.is_some()))?;
+        Some((latency, state.limit.per_second(latency)))
     }
 
     fn candidate_for(self: &Arc<Self>, need: &Need, now: Instant) -> Option<Candidate> {
@@ -167,10 +216,12 @@ impl Replica {
         if self.instance.is_down() || is_among(need.barred) {
             return None;
         }
-        let state = self.state.lock();
-        if state.load.in_flight >= self.max_in_flight
-            || shortfall(&state.health, need.required).is_some()
-        {
+        let mut state = self.state.lock();
+        if shortfall(&state.health, need.required).is_some() {
+            return None;
+        }
+        let full = !self.has_room(&mut state, now);
+        if full && (self.has_fixed_limit() || !need.can_wait) {
             return None;
         }
         let out = !state.breaker.would_admit(false, now);
@@ -181,6 +232,7 @@ impl Replica {
             tried: is_among(need.tried),
             degraded: state.health.status == Status::Degraded,
             doubtful,
+            full,
         };
         (!out || state.breaker.would_admit(true, now)).then_some(Candidate {
             class,
@@ -191,7 +243,7 @@ impl Replica {
 
     fn claim(self: &Arc<Self>, last_resort: bool, now: Instant) -> Option<Permit> {
         let mut state = self.state.lock();
-        if state.load.in_flight >= self.max_in_flight {
+        if !self.has_room(&mut state, now) {
             return None;
         }
         let pass = state.breaker.admit(last_resort, now)?;
@@ -203,13 +255,17 @@ impl Replica {
             pass,
             taken_at: now,
             verdict: Verdict::Abandoned,
+            sample: None,
         })
     }
 
     /// Whether a call that goes elsewhere would find this replica worth going to.
     pub(crate) fn could_serve(self: &Arc<Self>, required: &[String]) -> bool {
-        self.candidate_for(&Need { required, tried: &[], barred: &[] }, Instant::now())
-            .is_some_and(|candidate| !candidate.class.out)
+        self.candidate_for(
+            &Need { required, tried: &[], barred: &[], can_wait: true },
+            Instant::now(),
+        )
+        .is_some_and(|candidate| !candidate.class.out)
     }
 
     /// Why it cannot take such a call now. `None` if nothing is wrong, except perhaps that it is full.
@@ -351,6 +407,7 @@ impl Replica {
             last_answer_age_ms: state.last_answer_at.map(age_ms),
             registered: !state.lapsed,
             in_flight: state.load.in_flight,
+            concurrency_limit: self.fixed_limit.unwrap_or(state.limit.current()),
             latency_ms: state.load.latency.map(|seconds| (seconds * 1e4).round() / 10.0),
             slower_than_promised: state.load.breaks_promise,
         }
@@ -360,92 +417,5 @@ impl Replica {
     pub(crate) fn permits_out(&self) -> u32 {
         let state = self.state.lock();
         state.load.in_flight + state.breaker.trials_out()
-    }
-}
-
-/// What an attempt showed about its replica.
-pub enum Verdict {
-    /// It gave a good result, this long after the request was sent.
-    Served {
-        took: Duration,
-        promised_p95: Option<Duration>,
-    },
-    /// It gave a proper answer that is not a result.
-    Answered,
-    Faulted(Fault),
-    /// Nothing, except that it had not answered yet.
-    Abandoned,
-    /// Nothing at all.
-    Unused,
-}
-
-/// A place on a replica. Dropping it gives the place back, so that cancellation cannot leak one.
-pub struct Permit {
-    pub replica: Arc<Replica>,
-    /// It was chosen knowing that it is degraded.
-    pub accepts_degraded: bool,
-    pub verdict: Verdict,
-    pass: Pass,
-    taken_at: Instant,
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        let now = Instant::now();
-        let Replica { skill, version, build, instance, state, .. } = &*self.replica;
-        let mut state = state.lock();
-        state.load.in_flight -= 1;
-        let mut newly_slow = false;
-        let succeeded = match &mut self.verdict {
-            Verdict::Served { took, promised_p95 } => {
-                state.load.record_latency(*took);
-                newly_slow = promised_p95.is_some_and(|promised| state.load.judge(*took, promised));
-                Some(true)
-            }
-            Verdict::Answered => Some(true),
-            Verdict::Faulted(fault) => {
-                state.last_fault = Some(fault.clone());
-                Some(false)
-            }
-            Verdict::Abandoned => {
-                state.load.record_at_least(now - self.taken_at);
-                None
-            }
-            Verdict::Unused => None,
-        };
-        if let Some(succeeded) = succeeded {
-            state.load.record_health(!succeeded);
-            if succeeded {
-                state.last_answer_at = Some(now);
-            } else {
-                state.last_fault_at = Some(now);
-            }
-        }
-        let moved = state.breaker.settle(self.pass, succeeded, now);
-        if moved == Some(BreakerState::Closed) {
-            state.load.cold_at = now;
-            state.load.fault_rate = 0.0;
-        }
-        if newly_slow {
-            // The next call asks the worker how it is.
-            state.confirmed_at = None;
-        }
-        let fault = moved.map(|_| state.last_fault());
-        drop(state);
-
-        let instance = &instance.address;
-        let build = build.as_ref().map(|build| build.id.as_str());
-        match moved.zip(fault) {
-            Some((BreakerState::Closed, _)) => {
-                tracing::info!(%skill, %version, build, %instance, "the breaker closed")
-            }
-            Some((_, fault)) => tracing::warn!(
-                %skill, %version, build, %instance, %fault, "the breaker opened"
-            ),
-            None if newly_slow => tracing::warn!(
-                %skill, %version, build, %instance, "a skill takes over twice its promised p95"
-            ),
-            None => {}
-        }
     }
 }
