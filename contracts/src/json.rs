@@ -172,6 +172,12 @@ fn write_canonical(
     Ok(())
 }
 
+/// The items of an array, or the members of an object.
+pub(crate) fn inside(value: &Value) -> impl Iterator<Item = &Value> {
+    let members = value.as_object().into_iter().flat_map(|members| members.values());
+    value.as_array().into_iter().flatten().chain(members)
+}
+
 /// One step of a JSON Pointer, escaped.
 pub(crate) fn escape(token: &str) -> String {
     token.replace('~', "~0").replace('/', "~1")

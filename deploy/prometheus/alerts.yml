@@ -17,7 +17,7 @@ groups:
         expr: max(skillway_registry_full) == 1
         labels: { severity: critical }
         annotations:
-          summary: "etcd has raised its NOSPACE alarm and takes no writes. Compact it, defragment it and disarm the alarm."
+          summary: "The registry takes no writes. For etcd: compact it, defragment it and disarm its alarm. For --state: free its disk."
       - alert: SkillwayConfigRefused
         expr: skillway_config_valid == 0
         for: 2m

@@ -172,13 +172,30 @@ fn build_in(probe: &wire::ProbeResponse) -> Result<Option<Build>, tonic::Status>
     build.map(Some).map_err(|error| tonic::Status::invalid_argument(error.to_string()))
 }
 
+/// Also says whether this process stood still meanwhile, in which case a timeout proves nothing.
+async fn noting_stalls<T>(work: impl Future<Output = T>) -> (T, bool) {
+    const LOOK_EVERY: Duration = Duration::from_millis(250);
+    let mut work = std::pin::pin!(work);
+    let mut has_stalled = false;
+    loop {
+        let began = Instant::now();
+        let finished = tokio::time::timeout(LOOK_EVERY, &mut work).await;
+        has_stalled |= began.elapsed() > 4 * LOOK_EVERY;
+        if let Ok(output) = finished {
+            return (output, has_stalled);
+        }
+    }
+}
+
 impl Watcher {
     async fn run(mut self, mut publishing: Publishing) {
         let (mut misses, mut answered_at) = (0u32, Instant::now());
         loop {
             sleep(POLL_EVERY).await;
             let mut next = publishing.offerings.borrow().clone();
-            match self.poll().await {
+            let (polled, has_stalled) = noting_stalls(self.poll()).await;
+            match polled {
+                Err(_) if has_stalled => continue,
                 Ok(found) => (next, misses, answered_at) = (found, 0, Instant::now()),
                 Err(status) => {
                     misses = misses.saturating_add(1);
@@ -205,7 +222,7 @@ impl Watcher {
                         );
                         next.iter_mut().for_each(|offering| offering.health = silent.clone());
                     }
-                    if answered_at.elapsed() > GONE_AFTER {
+                    if misses >= 2 && answered_at.elapsed() > GONE_AFTER {
                         next.clear();
                     }
                 }

@@ -40,6 +40,9 @@ pub(crate) fn client(connect_timeout_ms: u64, follows_redirects: bool) -> reqwes
         .user_agent(concat!("skillway/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_millis(connect_timeout_ms))
         .redirect(redirects)
+        // Large replies that wait unread must not use up the window of those that share their connection.
+        .http2_initial_stream_window_size(512 << 10)
+        .http2_initial_connection_window_size(1 << 30)
         .retry(reqwest::retry::never())
         .build()?;
     clients.insert((connect_timeout_ms, follows_redirects), client.clone());
@@ -89,7 +92,8 @@ pub(crate) struct Body {
 impl Body {
     /// `None` if it takes over `limit` bytes.
     pub(crate) async fn read(response: Response, limit: usize) -> reqwest::Result<Option<Self>> {
-        Self::read_claiming(response, limit, &Places::for_one_skill(), &mut Claim::default()).await
+        static OF_ALL_OTHERS: LazyLock<Places> = LazyLock::new(Places::for_one_skill);
+        Self::read_claiming(response, limit, &OF_ALL_OTHERS, &mut Claim::default()).await
     }
 
     /// The same, for whoever keeps the `claim` for as long as it works on the body.

@@ -1,7 +1,7 @@
 //! Internal, with no stable API: threads for work on large values, so that it holds up no small call.
 //!
 //! Use [`compute`] for one step. A future whose large steps are many runs under [`follow`], and says by its
-//! [`Weight`] where it belongs.
+//! [`Offload`] where it belongs.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -32,7 +32,9 @@ fn give_way() {
     let _ = rustix::process::nice(10);
 }
 
-async fn on_those_threads<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+async fn on_offload_threads<T: Send + 'static>(
+    work: impl Future<Output = T> + Send + 'static,
+) -> T {
     let Some(threads) = &*THREADS else { return work.await };
     let finished = AbortOnDropHandle::new(threads.spawn(work)).await;
     finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
@@ -46,32 +48,42 @@ pub async fn compute<T: Send + 'static>(
     if bytes < LARGE_BYTES {
         return work();
     }
-    Box::pin(on_those_threads(async { work() })).await
+    Box::pin(on_offload_threads(async { work() })).await
 }
 
 /// Where a future under [`follow`] is to run.
 #[derive(Default)]
-pub struct Weight {
+pub struct Offload {
     most_bytes: AtomicUsize,
-    is_carried: AtomicBool,
+    is_away: AtomicBool,
 }
 
-impl Weight {
+impl Offload {
     /// Moves to the threads for large values, if this or any earlier size was large.
-    pub async fn carry(&self, bytes: usize) {
+    pub async fn if_large(&self, bytes: usize) {
         let most_bytes = self.most_bytes.fetch_max(bytes, Relaxed).max(bytes);
-        if most_bytes >= LARGE_BYTES && !self.is_carried.swap(true, Relaxed) {
+        if most_bytes >= LARGE_BYTES && !self.is_away.swap(true, Relaxed) {
             tokio::task::yield_now().await;
         }
     }
 
-    /// Moves back at the next wait. Use it before waiting for something that has to be timed.
-    pub fn set_down(&self) {
-        self.is_carried.store(false, Relaxed);
+    /// The same, with no new value.
+    pub async fn if_ever_large(&self) {
+        self.if_large(0).await
     }
 
-    fn is_carried(&self) -> bool {
-        self.is_carried.load(Relaxed)
+    /// Whether it may be on those threads now.
+    pub fn has_been_large(&self) -> bool {
+        self.most_bytes.load(Relaxed) >= LARGE_BYTES
+    }
+
+    /// Moves back at the next wait. Use it before waiting for something that has to be timed.
+    pub fn come_back(&self) {
+        self.is_away.store(false, Relaxed);
+    }
+
+    fn is_away(&self) -> bool {
+        self.is_away.load(Relaxed)
     }
 }
 
@@ -112,23 +124,23 @@ async fn run_until<F: Future + Unpin>(
     .await
 }
 
-/// Runs `future` here or on the threads for large values, as the weight of `owner` says at each wait.
+/// Runs `future` here or on the threads for large values, as the [`Offload`] of `owner` says at each wait.
 pub async fn follow<F, O>(mut future: F, owner: Arc<O>) -> F::Output
 where
     F: Future<Output: Send> + Unpin + Send + 'static,
-    O: AsRef<Weight> + Send + Sync + 'static,
+    O: AsRef<Offload> + Send + Sync + 'static,
 {
     loop {
-        if let Some(output) = run_until(&mut future, || (*owner).as_ref().is_carried()).await {
+        if let Some(output) = run_until(&mut future, || (*owner).as_ref().is_away()).await {
             return output;
         }
         let mut away = Away { future: Some(future), home: Handle::current() };
         let owner = owner.clone();
         let running = async move {
-            let output = run_until(&mut away, || !(*owner).as_ref().is_carried()).await;
+            let output = run_until(&mut away, || !(*owner).as_ref().is_away()).await;
             output.ok_or(away)
         };
-        match Box::pin(on_those_threads(running)).await {
+        match Box::pin(on_offload_threads(running)).await {
             Ok(output) => return output,
             Err(mut away) => future = away.future.take().expect("only this takes it"),
         }
@@ -141,7 +153,7 @@ mod tests {
 
     use super::*;
 
-    impl AsRef<Self> for Weight {
+    impl AsRef<Self> for Offload {
         fn as_ref(&self) -> &Self {
             self
         }
@@ -154,19 +166,19 @@ mod tests {
         assert!(compute(100, is_at_home).await);
         assert!(!compute(LARGE_BYTES, is_at_home).await);
 
-        let weight = Arc::new(Weight::default());
-        let owner = weight.clone();
+        let offload = Arc::new(Offload::default());
+        let owner = offload.clone();
         let places = async move {
-            weight.carry(100).await;
+            offload.if_large(100).await;
             let when_small = is_at_home();
-            weight.carry(LARGE_BYTES).await;
+            offload.if_large(LARGE_BYTES).await;
             let when_large = is_at_home();
             let of_its_task = tokio::spawn(async move { is_at_home() }).await.unwrap();
-            weight.set_down();
+            offload.come_back();
             tokio::task::yield_now().await;
-            let when_set_down = is_at_home();
-            weight.carry(0).await;
-            [when_small, when_large, of_its_task, when_set_down, is_at_home()]
+            let when_back = is_at_home();
+            offload.if_large(0).await;
+            [when_small, when_large, of_its_task, when_back, is_at_home()]
         };
         assert_eq!(follow(places.boxed(), owner).await, [true, false, true, true, false]);
     }

@@ -104,6 +104,10 @@ function view(fleet) {
   ];
   return [
     heading("Fleet", { beside: [standing(fleet), coverageBadge(fleet)], about: about.filter(Boolean).join(" · ") }),
+    fleet.registry.disk_error && notice("bad",
+      h("strong", {}, "The state cannot be saved."),
+      "Calls with a key, and all changes, are refused until it can.",
+      aside(fleet.registry.disk_error)),
     !fleet.registry.up && notice("warn",
       "The registry is out of reach. Calls go on by the last known table, and releases cannot be changed. ",
       "Health and traffic leave out any other routers.",

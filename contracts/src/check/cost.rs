@@ -7,12 +7,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
+use crate::json::inside;
 
-fn inside(value: &Value) -> impl Iterator<Item = &Value> {
-    let members = value.as_object().into_iter().flat_map(|members| members.values());
-    value.as_array().into_iter().flatten().chain(members)
-}
+const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
 
 pub(super) fn is_deeper(value: &Value, levels: usize) -> bool {
     inside(value).any(|inner| levels == 0 || is_deeper(inner, levels - 1))

@@ -218,11 +218,18 @@ mod tests {
     #[test]
     fn a_path_that_would_multiply_its_data_is_refused() {
         let leaves = vec!["1"; 100_000].join(",");
-        let data = format!(r#"{{"a":{}[{leaves}]{}}}"#, "[".repeat(120), "]".repeat(120));
+        let nested = format!("{}[{leaves}]{}", "[".repeat(120), "]".repeat(120));
+        let data = format!(r#"{{"a":{nested},"text":"{}"}}"#, "x".repeat(10_000));
         let refusal =
             |path| Template::path(path).unwrap().render(data.as_bytes()).unwrap_err().to_string();
         assert!(refusal("$..*").contains("gives over 16777216 bytes"));
-        for path in ["$..*..*", "$..[?@..x]", "$..[?count($..*) > 1]", "$.a[0,0,0][0,0,0][0,0,0]"] {
+        for path in [
+            "$..*..*",
+            "$..[?@..x]",
+            "$..[?count($..*) > 1]",
+            "$..[?length($.text) > 1]",
+            "$.a[0,0,0][0,0,0][0,0,0]",
+        ] {
             assert!(refusal(path).contains("more than 16 times"), "{path}");
         }
     }

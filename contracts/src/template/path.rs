@@ -1,10 +1,14 @@
 //! A JSONPath whose cost is known before it runs, since the library cannot be stopped once it does.
 
+use std::collections::HashSet;
+
+use indexmap::IndexSet;
 use serde::de::Error as _;
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
 use super::BadPath;
+use crate::json::inside;
 use crate::text::clip;
 
 const MAX_BYTES: usize = 500;
@@ -12,7 +16,8 @@ const MAX_BYTES: usize = 500;
 const MAX_NESTING: usize = 6;
 /// A path may visit each value of its data this often on average, or else make this many visits in all.
 const MAX_VISITS_PER_VALUE: f64 = 16.0;
-const FREE_VISITS: f64 = 200_000.0;
+const FREE_VISITS: f64 = 2_000_000.0;
+const BYTES_PER_VISIT: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Path {
@@ -25,28 +30,47 @@ pub(super) struct Path {
 /// What lets a path visit one value more than once.
 #[derive(Debug, Default, PartialEq)]
 struct FanOut {
-    /// The product of the numbers of selectors in each bracket, which may all select the same.
+    /// The product of the numbers of selectors in the brackets whose selectors may overlap.
     selectors: f64,
     /// Each `..` after the first visits a value once more for each of its ancestors.
     further_descents: i32,
     /// Each query of many places from the root, in a filter, runs again for every value that is filtered.
     repeated_queries: i32,
+    /// So does each function that reads through a string from the root.
+    repeated_scans: usize,
 }
 
+/// Each string becomes a word, which is the same for equal strings. One with an escape becomes `#`, since it
+/// may equal any other. Spaces are dropped.
 fn without_strings(path: &str) -> String {
     let mut kept = String::new();
-    let mut quote = None;
+    let mut strings = IndexSet::new();
     let mut characters = path.chars();
     while let Some(character) = characters.next() {
-        match (quote, character) {
-            (None, '\'' | '"') => quote = Some(character),
-            (None, _) => kept.push(character),
-            (Some(_), '\\') => drop(characters.next()),
-            (Some(opening), _) if opening == character => quote = None,
-            (Some(_), _) => {}
+        if !['\'', '"'].contains(&character) {
+            kept.extend(Some(character).filter(|it| !it.is_ascii_whitespace()));
+            continue;
+        }
+        let mut string = String::new();
+        while let Some(inside) = characters.next().filter(|it| *it != character) {
+            string.push(inside);
+            if inside == '\\' {
+                characters.next();
+            }
+        }
+        if string.contains('\\') {
+            kept.push('#');
+        } else {
+            kept += &format!("s{}", strings.insert_full(string).0);
         }
     }
     kept
+}
+
+/// Distinct names and indices never select the same value.
+fn are_distinct(selectors: &str) -> bool {
+    let mut seen = HashSet::new();
+    selectors.split(',').all(|it| it.chars().all(|c| c.is_ascii_alphanumeric()) && seen.insert(it))
 }
 
 fn may_match_many(query: &str) -> bool {
@@ -66,14 +90,19 @@ fn first_query(text: &str) -> &str {
 impl FanOut {
     /// Also returns how deep the brackets nest.
     fn of(unquoted: &str) -> (Self, usize) {
-        let mut open: Vec<(char, f64)> = Vec::new();
+        // For each bracket that is open: its kind, where it began, and its selectors so far.
+        let mut open: Vec<(char, usize, f64)> = Vec::new();
         let mut nesting = 0;
         let mut selectors = 1.0;
-        for character in unquoted.chars() {
+        for (at, character) in unquoted.char_indices() {
             match (character, open.last_mut()) {
-                ('[' | '(', _) => open.push((character, 1.0)),
-                (',', Some(('[', count))) => *count += 1.0,
-                (']' | ')', _) => selectors *= open.pop().map_or(1.0, |(_, count)| count),
+                ('[' | '(', _) => open.push((character, at + 1, 1.0)),
+                (',', Some(('[', _, count))) => *count += 1.0,
+                (']' | ')', _) => {
+                    let closed =
+                        open.pop().filter(|(_, start, _)| !are_distinct(&unquoted[*start..at]));
+                    selectors *= closed.map_or(1.0, |(_, _, count)| count);
+                }
                 _ => {}
             }
             nesting = nesting.max(open.len());
@@ -84,29 +113,36 @@ impl FanOut {
             selectors,
             further_descents: unquoted.matches("..").skip(1).count() as i32,
             repeated_queries: from_root.filter(|query| may_match_many(query)).count() as i32,
+            repeated_scans: ["length($", "match($", "search($"]
+                .iter()
+                .map(|call| unquoted.matches(call).count())
+                .sum(),
         };
         (fan_out, nesting)
     }
 
     fn is_affordable(&self, data: &Value) -> bool {
-        if self.selectors <= MAX_VISITS_PER_VALUE
-            && self.further_descents + self.repeated_queries == 0
-        {
+        let repeats = self.further_descents + self.repeated_queries > 0 || self.repeated_scans > 0;
+        if self.selectors <= MAX_VISITS_PER_VALUE && !repeats {
             return true;
         }
         let values = sum_over_depths(data, 1.0, 0);
         let visits = sum_over_depths(data, 1.0, self.further_descents)
             * self.selectors
-            * values.powi(self.repeated_queries);
+            * values.powi(self.repeated_queries)
+            * (1 + self.repeated_scans * longest_string(data) / BYTES_PER_VISIT) as f64;
         visits <= FREE_VISITS.max(MAX_VISITS_PER_VALUE * values)
     }
 }
 
 /// Each value counts as its depth to the power of `exponent`.
 fn sum_over_depths(value: &Value, depth: f64, exponent: i32) -> f64 {
-    let members = value.as_object().into_iter().flat_map(|members| members.values());
-    let inside = value.as_array().into_iter().flatten().chain(members);
-    depth.powi(exponent) + inside.map(|it| sum_over_depths(it, depth + 1.0, exponent)).sum::<f64>()
+    let of_inner = |inner| sum_over_depths(inner, depth + 1.0, exponent);
+    depth.powi(exponent) + inside(value).map(of_inner).sum::<f64>()
+}
+
+fn longest_string(value: &Value) -> usize {
+    value.as_str().map(str::len).or_else(|| inside(value).map(longest_string).max()).unwrap_or(0)
 }
 
 impl Path {
@@ -142,12 +178,13 @@ mod tests {
     #[test]
     fn what_multiplies_a_paths_work_is_found_outside_its_strings() {
         let of = |path| {
-            let FanOut { selectors, further_descents, repeated_queries } =
+            let FanOut { selectors, further_descents, repeated_queries, .. } =
                 Path::new(path).unwrap().fan_out;
             (selectors, further_descents, repeated_queries)
         };
         assert_eq!(of("$.rows[?@.id == $.input.id && match(@.name, 'a,b..$')]..id"), (1.0, 0, 0));
         assert_eq!(of(r#"$['it\'s', "a\"'"][0,0,0]"#), (6.0, 0, 0));
+        assert_eq!(of("$.rows[0, 1]['a', 'b', 'c']['d', \"d\"]"), (2.0, 0, 0));
         assert_eq!(of("$..a[?@..b]..c"), (1.0, 2, 0));
         assert_eq!(of("$.rows[?count($.rows[*]) > 1]"), (1.0, 0, 1));
     }

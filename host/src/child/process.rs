@@ -19,10 +19,12 @@ use crate::environment::Secrets;
 
 /// Leads the group, and kills it when its input closes. The kernel closes that even if this process
 /// gets SIGKILL, and unlike a parent-death signal it reaches grandchildren too. Those that have left the
-/// group are found by the mark in their environment, where there is a `/proc`.
+/// group are found by the mark in their environment, where there is a `/proc`. Reading that can
+/// hang, so the group has two seconds at most.
 const WATCHDOG: &str = r#"
 trap '' TERM INT HUP
 read _
+(sleep 2; kill -s KILL 0) &
 for file in $(grep -lsF "$1" /proc/[0-9]*/environ); do
     folder=${file%/environ}
     kill -s KILL "${folder#/proc/}"

@@ -22,8 +22,9 @@ const PROBE_EVERY: Duration = Duration::from_millis(250);
 const START_WITHIN: Duration = Duration::from_secs(900);
 /// A child that is silent for this long, with no call to work on, is started again.
 const MAX_SILENCE: Duration = Duration::from_secs(60);
-/// A child that is stuck from its start is not replaced in a tight loop.
-const MIN_AGE_TO_REPLACE: Duration = Duration::from_secs(5);
+/// How long a stuck child is kept at least, so that none is replaced in a tight loop.
+const KEEP_WHEN_NEW: Duration = Duration::from_secs(5);
+const KEEP_AFTER_FAILURE: Duration = Duration::from_secs(30);
 const DRAIN: Duration = Duration::from_secs(32);
 
 /// One run of the child.
@@ -68,15 +69,25 @@ async fn serve(name: &str, launch: &Launch, shared: &Arc<Shared>) -> String {
     shared.reporter.waiting("starting; it does not serve on SKILLWAY_LISTEN yet");
     let mut retiring = JoinSet::new();
     let mut outcome = run.take_over(shared).await;
+    let mut keep_for = KEEP_WHEN_NEW;
     while outcome.is_ok() {
-        match run.watch(shared).await {
+        match run.watch(shared, keep_for).await {
             Ending::Over(reason) => outcome = Err(reason),
             Ending::Stuck(reason) => {
                 tracing::warn!("{name} gets a new process, since {reason}");
-                outcome = replacement(name, launch, shared).await.map(|next| {
-                    while retiring.try_join_next().is_some() {}
-                    retiring.spawn(std::mem::replace(&mut run, next).retire(stop.clone()));
-                });
+                match run.start_successor(name, launch, shared).await {
+                    Ok(next) => {
+                        while retiring.try_join_next().is_some() {}
+                        retiring.spawn(std::mem::replace(&mut run, next).retire(stop.clone()));
+                        keep_for = KEEP_WHEN_NEW;
+                    }
+                    Err(reason) => {
+                        tracing::warn!(
+                            "{name} keeps its process, since a new one did not start: {reason}"
+                        );
+                        keep_for = KEEP_AFTER_FAILURE;
+                    }
+                }
             }
         }
     }
@@ -88,11 +99,6 @@ async fn serve(name: &str, launch: &Launch, shared: &Arc<Shared>) -> String {
         retiring.detach_all();
     }
     outcome.err().unwrap_or_default()
-}
-
-async fn replacement(name: &str, launch: &Launch, shared: &Arc<Shared>) -> Result<Run, String> {
-    let mut next = Run::start(name, launch)?;
-    next.take_over(shared).await.map(|()| next)
 }
 
 impl Run {
@@ -130,11 +136,26 @@ impl Run {
         }
     }
 
-    async fn watch(&mut self, shared: &Shared) -> Ending {
+    async fn watch(&mut self, shared: &Shared, keep_for: Duration) -> Ending {
         tokio::select! {
             reason = Self::ended(&mut self.process, &self.connection, &shared.reporter.stop) => Ending::Over(reason),
-            ending = follow_health(&self.connection, shared) => ending,
+            ending = follow_health(&self.connection, shared, keep_for) => ending,
         }
+    }
+
+    /// This one serves its other skills, and is watched, until the next has taken over.
+    async fn start_successor(
+        &mut self,
+        name: &str,
+        launch: &Launch,
+        shared: &Arc<Shared>,
+    ) -> Result<Self, String> {
+        let mut next = Self::start(name, launch)?;
+        tokio::select! {
+            outcome = next.take_over(shared) => outcome?,
+            _ = self.watch(shared, Duration::MAX) => return Err("the old one has ended".into()),
+        }
+        Ok(next)
     }
 
     /// Ends it once the calls that it has are over.
@@ -175,7 +196,7 @@ async fn provide_skills(connection: &Connection, shared: &Arc<Shared>) -> Result
     Ok(())
 }
 
-async fn follow_health(connection: &Connection, shared: &Shared) -> Ending {
+async fn follow_health(connection: &Connection, shared: &Shared, keep_for: Duration) -> Ending {
     let started = Instant::now();
     let mut excused_at = started;
     while excused_at.elapsed() < MAX_SILENCE {
@@ -192,7 +213,7 @@ async fn follow_health(connection: &Connection, shared: &Shared) -> Ending {
         if health.is_some() || !connection.has_answered.load(Ordering::SeqCst) {
             *shared.health.lock() = health;
         }
-        if let Some(reason) = stuck.filter(|_| started.elapsed() >= MIN_AGE_TO_REPLACE) {
+        if let Some(reason) = stuck.filter(|_| started.elapsed() >= keep_for) {
             return Ending::Stuck(reason);
         }
     }

@@ -116,8 +116,9 @@ impl HttpSkill {
     }
 
     fn note_failure(&self, source: &Source, failure: &Failure, share: Option<Duration>) {
-        let timeout =
-            Duration::from_millis(self.contract.spec().timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS));
+        let stated_ms =
+            self.contract.retry_policy().attempt_timeout_ms.or(self.contract.spec().timeout_ms);
+        let timeout = Duration::from_millis(stated_ms.unwrap_or(DEFAULT_TIMEOUT_MS));
         let fair_share = timeout / (2 * self.sources.len() as u32);
         let unfair_share = share.filter(|share| *share < fair_share && !source.has_own_timeout());
         match (failure.cause, unfair_share) {

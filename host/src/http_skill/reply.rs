@@ -187,6 +187,8 @@ impl Reader<'_> {
             Ok(Some(result)) if result.len() > MAX_RESULT_BYTES => Err(self.too_large()),
             Ok(Some(result)) => Ok(Ok(result)),
             Ok(None) => Err(self.failure("answered with nothing at the endpoint's result path")),
+            // Only a template's output can fail to be written.
+            Err(error) if error.is_io() => Err(self.too_large()),
             Err(error) => Err(self.bad_reply("answered with JSON that cannot be used", error)),
         }
     }

@@ -18,13 +18,13 @@ const ENTRIES: TableDefinition<&str, (i64, &[u8])> = TableDefinition::new("entri
 const LEASES: TableDefinition<i64, i64> = TableDefinition::new("leases");
 
 /// Why the file takes no writes. It can be read without waiting for one.
-pub(super) type DiskError = Arc<Mutex<Option<String>>>;
+pub(super) type DiskHealth = Arc<Mutex<Option<String>>>;
 
 pub(super) struct Disk {
     path: PathBuf,
     /// `None` after a failed write, since redb takes no more until it is opened again.
     database: Option<Database>,
-    pub(super) error: DiskError,
+    pub(super) error: DiskHealth,
 }
 
 /// What the file held.
@@ -77,10 +77,7 @@ impl Disk {
     pub(super) fn recover(&mut self) -> bool {
         if self.database.is_none()
             && let Ok(database) = Database::open(&self.path)
-            && transact(&database, |txn| {
-                Ok(txn.open_table(META)?.insert("format", FORMAT).map(drop)?)
-            })
-            .is_ok()
+            && probe(&database).is_ok()
         {
             tracing::info!("{} takes writes again", self.path.display());
             *self.error.lock() = None;
@@ -115,6 +112,15 @@ impl Disk {
             Ok(())
         })
     }
+}
+
+/// A small write could fit into free pages while the disk is still full.
+fn probe(database: &Database) -> Result<(), redb::Error> {
+    const PROBE: TableDefinition<u8, &[u8]> = TableDefinition::new("probe");
+    transact(database, |txn| {
+        Ok(txn.open_table(PROBE)?.insert(0, &vec![1; 1 << 19][..]).map(drop)?)
+    })?;
+    transact(database, |txn| Ok(txn.delete_table(PROBE).map(drop)?))
 }
 
 fn transact<T>(

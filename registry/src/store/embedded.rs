@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 use tokio::time::{Instant, timeout};
 
-use super::disk::{Disk, DiskError};
+use super::disk::{Disk, DiskHealth};
 use super::{Condition, Entry, Event, HEARTBEAT, LeaseId, Op, Store, Watch};
 use crate::Error;
 
@@ -21,7 +21,7 @@ const EXPIRY_CHECK: Duration = Duration::from_millis(500);
 pub(crate) struct Embedded {
     state: Arc<Mutex<State>>,
     /// `None` if it has no file.
-    disk_error: Option<DiskError>,
+    disk_health: Option<DiskHealth>,
 }
 
 struct State {
@@ -62,9 +62,9 @@ impl Embedded {
             state.disk = Some(disk);
             state.expire()?;
         }
-        let disk_error = state.disk.as_ref().map(|disk| disk.error.clone());
-        let store = Self { state: Arc::new(Mutex::new(state)), disk_error };
-        tokio::spawn(keep_up(Arc::downgrade(&store.state), store.disk_error.clone()));
+        let disk_health = state.disk.as_ref().map(|disk| disk.error.clone());
+        let store = Self { state: Arc::new(Mutex::new(state)), disk_health };
+        tokio::spawn(keep_up(Arc::downgrade(&store.state), store.disk_health.clone()));
         Ok(store)
     }
 
@@ -72,7 +72,7 @@ impl Embedded {
         &self,
         work: impl FnOnce(&mut State) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        if self.disk_error.is_none() {
+        if self.disk_health.is_none() {
             return work(&mut self.state.lock());
         }
         // The lock may be held through an fsync. A blocking task also cannot be cancelled halfway.
@@ -84,14 +84,15 @@ impl Embedded {
 }
 
 /// Expires leases, and brings the file back after a failed write.
-async fn keep_up(state: Weak<Mutex<State>>, disk_error: Option<DiskError>) {
+async fn keep_up(state: Weak<Mutex<State>>, disk_health: Option<DiskHealth>) {
     loop {
         tokio::time::sleep(EXPIRY_CHECK).await;
         let Some(state) = state.upgrade() else { return };
         let tend = |state: &mut State| {
             if state.disk.as_mut().is_none_or(Disk::recover) { state.expire() } else { Ok(()) }
         };
-        if let Err(error) = (Embedded { state, disk_error: disk_error.clone() }).with(tend).await {
+        if let Err(error) = (Embedded { state, disk_health: disk_health.clone() }).with(tend).await
+        {
             tracing::warn!("could not expire leases: {error}");
         }
     }
@@ -159,7 +160,7 @@ impl State {
 #[async_trait::async_trait]
 impl Store for Embedded {
     fn disk_error(&self) -> Option<String> {
-        self.disk_error.as_ref()?.lock().clone()
+        self.disk_health.as_ref()?.lock().clone()
     }
 
     async fn get_many(&self, keys: &[String]) -> Result<Vec<Entry>, Error> {

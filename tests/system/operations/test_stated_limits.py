@@ -124,10 +124,10 @@ def test_a_result_with_too_many_values_is_a_fault(router):
 
 
 @at_each_door
-def test_a_result_over_16_mib_is_a_fault_that_names_the_limit(router, door):
+def test_a_result_over_16_mib_is_refused_with_the_limit(router, door):
     assert len(router.call("t.text", {"size": 5 * MIB}, door)["result"]) == 5 * MIB
     reply = router.call("t.text", {"size": 16 * MIB}, door)
-    assert_refused(reply, "execution_failed")
+    assert_refused(reply, "too_large")
     assert "16777216" in reply["detail"] or "16 MiB" in reply["detail"]
 
 

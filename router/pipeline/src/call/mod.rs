@@ -23,7 +23,7 @@ pub(crate) use request::StoredRequest;
 use skillway_callstore::Ticket;
 use skillway_contracts::SkillId;
 use skillway_contracts::text::clip;
-use skillway_offload::Weight;
+use skillway_offload::Offload;
 use skillway_telemetry::Span;
 pub(crate) use stored::{Durable, HeldKey, Obstacle, Orphan, SentAttempt, StoredCall};
 use tokio::sync::OnceCell;
@@ -59,7 +59,7 @@ pub struct Call {
     /// For a job: when its caller is told that it is pending.
     pub(crate) answer_by: OnceLock<Instant>,
     /// Keeps the work on its large values off the threads that serve small calls.
-    pub(crate) weight: Weight,
+    pub(crate) offload: Offload,
     log: Option<CallLog>,
 }
 
@@ -153,7 +153,7 @@ impl Call {
             is_stored: AtomicBool::new(false),
             record: OnceCell::new(),
             answer_by: OnceLock::new(),
-            weight: Weight::default(),
+            offload: Offload::default(),
             log,
         }
     }
@@ -286,9 +286,9 @@ impl Call {
     }
 }
 
-impl AsRef<Weight> for Call {
-    fn as_ref(&self) -> &Weight {
-        &self.weight
+impl AsRef<Offload> for Call {
+    fn as_ref(&self) -> &Offload {
+        &self.offload
     }
 }
 

@@ -185,19 +185,20 @@ impl Call {
         self.durable().is_none().then_some(deadline)
     }
 
+    pub(crate) fn was_admitted(&self, step: &str) -> bool {
+        let state = self.state();
+        state.stored.orphan.is_some()
+            || (state.stored.durable.is_some() && state.flow.has_begun_under(step))
+    }
+
     /// Limits protect skills, and neither asking what became of an orphan nor carrying a flow on adds a call.
     pub(crate) fn waive_if_admitted<T>(
         &self,
         step: &str,
         limit: Result<T, Failure>,
     ) -> Result<Option<T>, Failure> {
-        let was_admitted = || {
-            let state = self.state();
-            state.stored.orphan.is_some()
-                || (state.stored.durable.is_some() && state.flow.has_begun_under(step))
-        };
         match limit {
-            Err(_) if was_admitted() => Ok(None),
+            Err(_) if self.was_admitted(step) => Ok(None),
             limit => limit.map(Some),
         }
     }

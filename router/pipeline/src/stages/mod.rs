@@ -46,7 +46,7 @@ use cache::Cache;
 pub use durable::{CallResult, MAX_WAIT};
 use futures_util::FutureExt;
 use futures_util::future::join3;
-use run_to_end::RunToEnd;
+use run_to_end::{PromptNotice, RunToEnd};
 use skillway_callstore::{CallStore, Waiting};
 use skillway_proto::MAX_ARGUMENT_BYTES;
 use skillway_registry::Registry;
@@ -125,7 +125,8 @@ impl Pipeline {
     pub async fn call(self: &Arc<Self>, call: Call) -> Outcome {
         let call = Arc::new(call);
         let running = self.clone().answer_and_record(call.clone());
-        skillway_offload::follow(RunToEnd::new(running, call.clone(), self.clone()), call).await
+        let running = RunToEnd::new(running, call.clone(), self.clone());
+        PromptNotice::new(skillway_offload::follow(running, call.clone()), &call, self).await
     }
 
     async fn answer_and_record(self: Arc<Self>, call: Arc<Call>) -> Outcome {
@@ -140,7 +141,7 @@ impl Pipeline {
 
     async fn answer(&self, call: &Call) -> Outcome {
         self.check_limits(call)?;
-        call.weight.carry(call.arguments.len()).await;
+        call.offload.if_large(call.arguments.len()).await;
         let request = SkillRequest::of(call);
         let skill = self.find_allowed(call, &request)?;
         if let Some(key) = &call.options.idempotency_key {

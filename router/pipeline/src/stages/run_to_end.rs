@@ -78,3 +78,54 @@ impl Drop for RunToEnd {
         }
     }
 }
+
+/// While a call is on the threads for large values, its [`RunToEnd`] learns only later that the caller has left.
+/// A repeat could come meanwhile, so this keeps the answer of a write with no key as soon as it is dropped.
+pub(super) struct PromptNotice<'a> {
+    /// `None` once it has ended.
+    running: Option<BoxFuture<'static, Outcome>>,
+    call: &'a Arc<Call>,
+    pipeline: &'a Arc<Pipeline>,
+}
+
+impl<'a> PromptNotice<'a> {
+    pub(super) fn new(
+        running: impl Future<Output = Outcome> + Send + 'static,
+        call: &'a Arc<Call>,
+        pipeline: &'a Arc<Pipeline>,
+    ) -> Self {
+        Self { running: Some(running.boxed()), call, pipeline }
+    }
+
+    fn is_due(&self) -> bool {
+        let state = self.call.state();
+        self.call.offload.has_been_large()
+            && !self.call.is_stored()
+            && state.unkeyed_write_until.is_some()
+            && state.effects.under("").may_have_written()
+    }
+}
+
+impl Future for PromptNotice<'_> {
+    type Output = Outcome;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Outcome> {
+        let Some(running) = &mut self.running else { return Poll::Pending };
+        let outcome = ready!(running.poll_unpin(context));
+        self.running = None;
+        Poll::Ready(outcome)
+    }
+}
+
+impl Drop for PromptNotice<'_> {
+    fn drop(&mut self) {
+        if let Some(running) = self.running.take()
+            && !std::thread::panicking()
+            && self.is_due()
+            && Handle::try_current().is_ok()
+        {
+            self.call.state().stored.has_lost_its_caller = true;
+            self.pipeline.go_on_without_caller(self.call, running);
+        }
+    }
+}

@@ -72,7 +72,7 @@ impl Comparison {
 
     async fn run(&self, pipeline: &Pipeline) {
         let result_bytes = self.first_outcome.as_ref().map_or(0, |answer| answer.result.len());
-        self.call.weight.carry(result_bytes.max(self.call.arguments.len())).await;
+        self.call.offload.if_large(result_bytes.max(self.call.arguments.len())).await;
         let Some(first) = comparable(&self.first_outcome) else { return };
         let Some(new) = comparable(&self.repeat_on(&self.shadow, pipeline).await) else { return };
         // The old version goes last, so that whatever changes meanwhile counts as noise.

@@ -49,13 +49,16 @@ class Occupancy:
         self._stuck.add(task)
         self._changed.set()
 
+    def _is_mostly_stuck(self) -> bool:
+        return 2 * len(self._stuck) >= self.limit
+
     def health(self, checked: Health) -> Health:
         """What the skill's own check says, made worse if too many calls are stuck.
 
         A folder's host replaces the process when a reason begins with `stuck:`. The reasons hold no running count,
         because each new reason is published as a change of health.
         """
-        if 2 * len(self._stuck) < self.limit:
+        if not self._is_mostly_stuck():
             return checked
         if len(self._stuck) >= self.limit:
             return Health.unavailable(f"stuck: all {self.limit} {self._unit} are in calls that never ended")
@@ -65,8 +68,8 @@ class Occupancy:
         return Health.degraded(reason, checked.lost)
 
     async def drained(self) -> None:
-        """Returns once every call has ended or is stuck."""
-        while self._live:
+        """Returns once every call has ended. A few that are overdue may still end, but not so many."""
+        while self._live or (self._stuck and not self._is_mostly_stuck()):
             self._changed.clear()
             await self._changed.wait()
 

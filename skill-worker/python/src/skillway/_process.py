@@ -31,7 +31,7 @@ def run_to_end(work: Coroutine[Any, Any, None]) -> None:
 def limit_wait_for_threads() -> None:
     """Python waits for every thread before it exits. This ends the process if that takes more than a moment."""
     # An exit handler may wait for a stuck thread, or for a lock that one holds.
-    _start_timer(STRAY_THREADS_S + EXIT_HANDLERS_S, lambda: os._exit(0))
+    _start_timer(STRAY_THREADS_S + EXIT_HANDLERS_S, _leave_exit_handlers_behind)
     timer = _start_timer(STRAY_THREADS_S, _leave_threads_behind)
     # Exit handlers run once the threads have ended, and this one, being the newest, runs first.
     atexit.register(timer.cancel)
@@ -42,6 +42,12 @@ def _start_timer(seconds: float, action: Callable[[], None]) -> threading.Timer:
     timer.daemon = True
     timer.start()
     return timer
+
+
+def _leave_exit_handlers_behind() -> None:
+    # Not through logging, whose lock the handler may hold.
+    os.write(2, b"ending without waiting any longer for exit handlers\n")
+    os._exit(0)
 
 
 def _leave_threads_behind() -> None:

@@ -21,8 +21,10 @@ const LOWEST: u32 = 2;
 const FIRST: u32 = 32;
 /// Unless the worker declares less.
 const HIGHEST: u32 = 512;
-/// A slow skill shows nothing for a long time, so a limit that is only a guess doubles this often.
+/// A slow skill shows nothing for a long time, so a limit that is only a guess doubles this often, or this many
+/// times within the skill's timeout if that is sooner.
 const GUESS_AGAIN_AFTER: Duration = Duration::from_millis(250);
+const GUESSES_PER_TIMEOUT: u32 = 16;
 /// What was learnt is out of date once the limit has not been reached for this long.
 const FORGET_AFTER: Duration = Duration::from_secs(30);
 /// In seconds. A shorter delay harms nobody, and may be the router's own.
@@ -62,6 +64,7 @@ enum Purpose {
 struct Cut {
     purpose: Purpose,
     limit_before: u32,
+    bound_before: Bound,
     best_per_second: f64,
 }
 
@@ -84,8 +87,10 @@ pub(super) struct Limit {
     cut: Option<Cut>,
     has_searched: bool,
     guessed_at: Option<Instant>,
-    reached_at: Option<Instant>,
-    relieved_at: Option<Instant>,
+    /// When it was last reached, or lowered.
+    mattered_at: Option<Instant>,
+    /// When a call was last answered late among many.
+    congested_at: Option<Instant>,
     refusals_in_a_row: u32,
     paused_until: Option<Instant>,
 }
@@ -103,8 +108,8 @@ impl Limit {
             cut: None,
             has_searched: false,
             guessed_at: None,
-            reached_at: None,
-            relieved_at: None,
+            mattered_at: None,
+            congested_at: None,
             refusals_in_a_row: 0,
             paused_until: None,
         }
@@ -122,25 +127,26 @@ impl Limit {
         *self = Self { current: self.current.max(FIRST), highest: self.highest, ..Self::new(now) };
     }
 
-    /// Asking shows that there is demand, which is what lets the limit grow.
-    pub(super) fn has_room(&mut self, in_flight: u32, now: Instant) -> bool {
-        if self.paused_until.is_some_and(|until| now < until) {
-            return false;
-        }
+    pub(super) fn has_room(&self, in_flight: u32, now: Instant) -> bool {
+        in_flight < self.current() && self.paused_until.is_none_or(|until| now >= until)
+    }
+
+    /// A call wants a place. The limit grows only while it is in the way.
+    pub(super) fn note_demand(&mut self, in_flight: u32, timeout: Duration, now: Instant) {
         if in_flight < self.current() {
-            return true;
+            return;
         }
-        if self.reached_at.is_some_and(|at| now - at > FORGET_AFTER) {
+        if self.mattered_at.is_some_and(|at| now - at > FORGET_AFTER) {
             self.forget(now);
         }
-        self.reached_at = Some(now);
+        self.mattered_at = Some(now);
         self.round.has_reached_limit = true;
-        let is_time_to_guess = now - *self.guessed_at.get_or_insert(now) >= GUESS_AGAIN_AFTER;
+        let pause = GUESS_AGAIN_AFTER.min(timeout / GUESSES_PER_TIMEOUT);
+        let is_time_to_guess = now - *self.guessed_at.get_or_insert(now) >= pause;
         if is_time_to_guess && self.bound != Bound::Latency && self.delay_share() < GROW_BELOW {
             self.grow_to(2.0 * f64::from(self.current()));
             self.guessed_at = Some(now);
         }
-        in_flight < self.current()
     }
 
     /// The worker was busy, with `others` of this router's calls there. Other routers may hold the rest.
@@ -159,27 +165,35 @@ impl Limit {
     }
 
     pub(super) fn record(&mut self, sample: Sample, in_flight: u32, now: Instant) {
-        // A caller's own impatience says nothing, unless the call was late by any measure.
-        let is_late =
-            || self.share_of_allowed_delay(sample.took.as_secs_f64(), sample.timeout) > 1.0;
-        if sample.kind == SampleKind::CutShort && !is_late() {
-            return;
+        let is_late = self.share_of_allowed_delay(sample.took.as_secs_f64(), sample.timeout) > 1.0;
+        match sample.kind {
+            // A caller's own impatience says nothing.
+            SampleKind::CutShort if !is_late => return,
+            SampleKind::Answered if is_late && in_flight >= self.crowd() => {
+                self.congested_at = Some(now)
+            }
+            _ => {}
         }
         self.refusals_in_a_row = 0;
         self.round.add(sample, in_flight, now);
         let is_urgent = self.own_latency.is_none()
             || (self.bound != Bound::Latency && self.delay_share() > 1.0);
         if self.round.is_over(is_urgent) {
-            self.adjust(now);
+            let before = self.current;
+            self.adjust();
+            if self.current < before {
+                self.mattered_at = Some(now);
+            }
             self.last_latency = Some(self.round.latency());
             self.last_per_second = self.round.per_second();
             self.round = self.round.next(now);
         }
     }
 
-    /// Whether a call that has timed out was sent while the replica was known to have too many.
+    /// Whether a call that has timed out was sent while the replica had too many. One that hangs
+    /// gives no late answers, and is not excused.
     pub(super) fn explains_timeout(&self, sent_at: Instant, timeout: Duration) -> bool {
-        self.relieved_at.is_some_and(|at| sent_at < at + timeout)
+        self.congested_at.is_some_and(|at| sent_at < at + timeout)
     }
 
     /// In seconds.
@@ -207,54 +221,85 @@ impl Limit {
         self.share_of_allowed_delay(self.round.latency() - self.round.margin(), self.round.timeout)
     }
 
-    fn adjust(&mut self, now: Instant) {
+    fn adjust(&mut self) {
         let round = self.round;
-        let in_use = f64::from(self.current().min(round.most_in_flight));
         if round.has_mostly_timed_out() {
             self.cut = None;
-            return self.lower_to(in_use / 2.0);
+            return self.lower_to(self.in_use() / 2.0);
         }
+        let at_most = round.latency() + round.margin();
         let Some(own) = &mut self.own_latency else {
-            self.own_latency = Some(round.latency() + round.margin());
+            self.own_latency = Some(at_most);
             return;
         };
-        *own = own.min(round.latency() + round.margin());
-        let aimed_latency = *own + AIM_AT * Self::allowed_delay(*own, round.timeout);
-        // By Little's law.
-        let aimed_limit = round.per_second() * aimed_latency;
-
+        *own = own.min(at_most);
         match self.cut.take() {
-            Some(cut) if cut.has_cost_throughput(&round) => self.take_back(cut),
-            // Calls from before the cut are still being answered.
-            Some(cut) if round.most_in_flight > self.current() => self.cut = Some(cut),
-            Some(cut) if cut.purpose == Purpose::Search => {
-                self.search_lower(cut.best_per_second.max(round.per_second()))
-            }
-            earlier if self.delay_share() > 1.0 && self.is_crowded() => {
-                self.cut = Some(Cut {
-                    purpose: Purpose::Relief,
-                    limit_before: earlier.map_or(self.current(), |cut| cut.limit_before),
-                    best_per_second: earlier
-                        .map_or(0.0, |cut| cut.best_per_second)
-                        .max(round.per_second()),
-                });
-                self.lower_to(aimed_limit.max(in_use / 4.0));
-                self.relieved_at = Some(now);
-            }
-            _ if self.is_search_due() => self.search_lower(round.per_second()),
-            _ if round.has_reached_limit && self.delay_share() < GROW_BELOW => {
-                self.grow_to(aimed_limit.max(LEAST_GROWTH * in_use))
-            }
-            _ => {}
+            Some(cut) => self.judge(cut),
+            None => self.choose_change(),
         }
     }
 
-    fn is_crowded(&self) -> bool {
-        self.round.has_timeouts() || self.round.most_in_flight >= CROWD.min(self.current())
+    fn judge(&mut self, mut cut: Cut) {
+        if cut.has_cost_throughput(&self.round) {
+            return self.take_back(cut);
+        }
+        let has_calls_from_before = self.round.most_in_flight > self.current();
+        if cut.purpose == Purpose::Relief || !has_calls_from_before {
+            cut.best_per_second = cut.best_per_second.max(self.round.per_second());
+        }
+        if has_calls_from_before {
+            self.cut = Some(cut);
+        } else if cut.purpose == Purpose::Search {
+            self.search_lower(cut.best_per_second);
+        } else if self.needs_relief() {
+            self.relieve(cut);
+        } else {
+            self.choose_change();
+        }
     }
 
+    fn choose_change(&mut self) {
+        if self.needs_relief() {
+            self.relieve(self.new_cut(Purpose::Relief, self.round.per_second()));
+        } else if self.is_search_due() {
+            self.search_lower(self.round.per_second());
+        } else if self.round.has_reached_limit && self.delay_share() < GROW_BELOW {
+            self.grow_to(self.aimed_limit().max(LEAST_GROWTH * self.in_use()));
+        }
+    }
+
+    /// By Little's law, the calls at once that would give this throughput at the latency that is aimed at.
+    fn aimed_limit(&self) -> f64 {
+        let own = self.own_latency.unwrap_or_default();
+        self.round.per_second() * (own + AIM_AT * Self::allowed_delay(own, self.round.timeout))
+    }
+
+    fn in_use(&self) -> f64 {
+        self.current().min(self.round.most_in_flight).into()
+    }
+
+    fn crowd(&self) -> u32 {
+        CROWD.min(self.current())
+    }
+
+    fn needs_relief(&self) -> bool {
+        let is_crowded = self.round.has_timeouts() || self.round.most_in_flight >= self.crowd();
+        is_crowded && self.delay_share() > 1.0
+    }
+
+    fn new_cut(&self, purpose: Purpose, best_per_second: f64) -> Cut {
+        Cut { purpose, limit_before: self.current(), bound_before: self.bound, best_per_second }
+    }
+
+    fn relieve(&mut self, cut: Cut) {
+        self.cut = Some(cut);
+        self.lower_to(self.aimed_limit().max(self.in_use() / 4.0));
+    }
+
+    /// A worker that declares a small limit is taken at its word.
     fn is_search_due(&self) -> bool {
-        let has_stopped_growing = self.bound == Bound::Latency || self.current >= self.highest;
+        let is_at_a_high_ceiling = self.current >= self.highest && self.highest > CROWD;
+        let has_stopped_growing = self.bound == Bound::Latency || is_at_a_high_ceiling;
         self.round.has_reached_limit && has_stopped_growing && !self.has_searched
     }
 
@@ -262,7 +307,7 @@ impl Limit {
         let limit_before = self.current();
         self.has_searched = true;
         if limit_before > LOWEST && self.round.latency() > HARMLESS_DELAY {
-            self.cut = Some(Cut { purpose: Purpose::Search, limit_before, best_per_second });
+            self.cut = Some(self.new_cut(Purpose::Search, best_per_second));
             self.lower_to((SEARCH_STEP * f64::from(limit_before)).floor());
         }
     }
@@ -272,6 +317,8 @@ impl Limit {
         if cut.purpose == Purpose::Relief {
             self.own_latency = Some(self.round.latency() / LATENCY_OVER_OWN);
             self.has_searched = false;
+        } else {
+            self.bound = cut.bound_before;
         }
     }
 

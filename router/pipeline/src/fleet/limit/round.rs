@@ -11,6 +11,7 @@ const LONG_ENOUGH: f64 = 1.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum SampleKind {
+    /// With a result. A skill's own errors often come at once, and would make it look fast.
     Answered,
     TimedOut,
     /// Its caller allowed it less than a fair time.

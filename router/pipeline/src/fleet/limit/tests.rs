@@ -43,7 +43,11 @@ impl Bench {
     fn send(&mut self, work_ms: impl Fn(&mut Rng) -> f64) {
         for (router, limit) in self.limits.iter_mut().enumerate() {
             let mut in_flight = self.running.iter().filter(|it| it.router == router).count() as u32;
-            while limit.has_room(in_flight, self.now) {
+            loop {
+                limit.note_demand(in_flight, TIMEOUT, self.now);
+                if !limit.has_room(in_flight, self.now) {
+                    break;
+                }
                 in_flight += 1;
                 let work_left_ms = work_ms(&mut self.rng);
                 self.running.push(Running { router, sent_at: self.now, work_left_ms });
@@ -160,4 +164,23 @@ fn a_limit_that_is_a_guess_is_out_of_the_way_within_a_second() {
     bench.run(1, |_| 20_000.0);
     bench.send(|_| 20_000.0);
     assert_eq!(bench.running.len(), 512);
+}
+
+#[test]
+fn a_hang_is_not_taken_for_overload_and_its_low_limit_is_forgotten() {
+    let start = Instant::now();
+    let mut limit = Limit::new(start);
+    let quick =
+        Sample { kind: SampleKind::Answered, took: Duration::from_millis(10), timeout: TIMEOUT };
+    let hung = Sample { kind: SampleKind::TimedOut, took: TIMEOUT, timeout: TIMEOUT };
+    for (sample, in_flight, now) in [(quick, 1, start), (hung, 30, start + TIMEOUT)] {
+        for _ in 0..8 {
+            limit.record(sample, in_flight, now);
+        }
+    }
+    assert!(!limit.explains_timeout(start, TIMEOUT));
+    assert_eq!(limit.current(), 15);
+
+    limit.note_demand(15, TIMEOUT, start + TIMEOUT + 2 * FORGET_AFTER);
+    assert_eq!(limit.current(), FIRST);
 }

@@ -65,7 +65,9 @@ impl Pipeline {
                 && record.needs_a_router()
                 && let Some(call) = self.take_over(record, log).await
             {
-                self.work.spawn(self.clone().answer_and_record(call.into()));
+                let call = Arc::new(call);
+                let running = Box::pin(self.clone().answer_and_record(call.clone()));
+                self.work.spawn(skillway_offload::follow(running, call));
             }
         };
         stream::iter(keys).for_each_concurrent(TAKE_OVERS_AT_ONCE, take_over).await;

@@ -82,7 +82,7 @@ impl<'a> FlowRun<'a> {
                 Err(pending) if pending.is_pending() => return Err(pending),
                 Err(failure) => return Err(self.fail_at(step, failure).await),
             }
-            self.call.weight.carry(self.result_bytes()).await;
+            self.call.offload.if_large(self.result_bytes()).await;
         }
         self.answer().map_err(|why| {
             self.stopped_at(None, Failure::new(Code::InvalidResult, why).executed(Executed::Yes))
@@ -162,7 +162,7 @@ impl<'a> FlowRun<'a> {
             self.check_still_enabled(&path)?;
         }
         let request = self.request_for(&step.skill, &compiled.mapping, &path)?;
-        self.call.weight.carry(request.arguments.len()).await;
+        self.call.offload.if_large(request.arguments.len()).await;
         let mut target = self.pipeline.resolve(self.call, &request)?;
         let deadline = target.deadline_within(self.deadline);
         let is_inner_flow = target.is_flow();

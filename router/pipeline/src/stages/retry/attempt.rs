@@ -58,7 +58,7 @@ impl RetryLoop<'_> {
         let took = sent_at.elapsed();
         let has_timed_out = matches!(event, Event::TimedOut);
         if let Event::Replied(response) = &event {
-            self.call.weight.carry(response.encoded_len()).await;
+            self.call.offload.if_large(response.encoded_len()).await;
         }
         let mut finding = self.interpret(event, &permit, took);
         permit.sample = self.sample_of(&finding.verdict, has_timed_out, took);
@@ -74,7 +74,7 @@ impl RetryLoop<'_> {
 
     fn sample_of(&self, verdict: &Verdict, has_timed_out: bool, took: Duration) -> Option<Sample> {
         let kind = match verdict {
-            Verdict::Served { .. } | Verdict::Answered => SampleKind::Answered,
+            Verdict::Served { .. } => SampleKind::Answered,
             Verdict::Faulted(_) if has_timed_out => SampleKind::TimedOut,
             Verdict::Abandoned if has_timed_out => SampleKind::CutShort,
             _ => return None,

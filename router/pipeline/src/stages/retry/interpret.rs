@@ -60,14 +60,19 @@ pub(super) struct Finding {
 }
 
 impl Finding {
-    fn skipped(label: &'static str, detail: String, is_full: bool) -> Self {
+    fn skipped(label: &'static str, detail: String) -> Self {
         Self {
             label,
             detail,
             execution: Execution::NotStarted,
-            verdict: if is_full { Verdict::Busy } else { Verdict::Unused },
-            ending: Ending::Skipped { is_full },
+            verdict: Verdict::Unused,
+            ending: Ending::Skipped { is_full: false },
         }
+    }
+
+    fn busy() -> Self {
+        let ending = Ending::Skipped { is_full: true };
+        Self { verdict: Verdict::Busy, ending, ..Self::skipped("refused", "busy".into()) }
     }
 
     /// A failure that counts against the replica. `class` is all that other callers learn of it.
@@ -104,7 +109,7 @@ impl RetryLoop<'_> {
     pub(super) fn interpret(&self, event: Event, permit: &Permit, took: Duration) -> Finding {
         let name = &self.target.skill.id;
         match event {
-            Event::NotSent(reason) => Finding::skipped("not_sent", reason, false),
+            Event::NotSent(reason) => Finding::skipped("not_sent", reason),
             Event::HeldBack(failure) => {
                 Finding { label: "not_sent", ..Finding::error(failure, Execution::NotStarted) }
             }
@@ -188,7 +193,7 @@ impl RetryLoop<'_> {
         if let Some(Reply::Refused(_)) = response.outcome
             && let Err(reason) = replica.suits(permit.accepts_degraded, &self.required)
         {
-            return Finding::skipped("refused", reason, false);
+            return Finding::skipped("refused", reason);
         }
         self.interpret_answer(response, replica, took)
     }
@@ -201,7 +206,7 @@ impl RetryLoop<'_> {
     ) -> Finding {
         let health = health_in(&response);
         match response.outcome {
-            Some(Reply::Refused(_)) => Finding::skipped("refused", "busy".into(), true),
+            Some(Reply::Refused(_)) => Finding::busy(),
             Some(Reply::Error(error)) => self.interpret_error(&error),
             Some(Reply::Result(result)) => {
                 let content = Content::of(response.content, response.result_is_content);

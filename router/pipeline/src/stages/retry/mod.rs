@@ -144,7 +144,7 @@ impl<'a> RetryLoop<'a> {
         self.target.skill.counters.retry_budget.deposit();
         let earlier_attempts = self.call.state().effects.attempts.len();
         let outcome = self.retry_until_answered().await;
-        self.call.weight.carry(0).await;
+        self.call.offload.if_ever_large().await;
         outcome.map_err(|failure| {
             failure.executed(self.call.state().effects.since(earlier_attempts).any_skill)
         })
@@ -158,7 +158,7 @@ impl<'a> RetryLoop<'a> {
         }
         let mut tries = Tries::default();
         while tries.skips < MAX_SKIPS && Instant::now() < self.deadline {
-            self.call.weight.set_down();
+            self.call.offload.come_back();
             let turn = match self.turn_before_choosing().await {
                 Ok(turn) => turn,
                 Err(refusal) => return Err(tries.last_fault.unwrap_or(refusal)),

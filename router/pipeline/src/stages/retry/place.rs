@@ -7,9 +7,10 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 
 use super::{RetryLoop, Tries};
+use crate::call::is_undo;
 use crate::fleet::{Choice, Need, Permit, Replica};
 use crate::outcome::Failure;
-use crate::queue::{Cause, Pace, Party, Patience, Refusal, Waiter, Wish};
+use crate::queue::{Cause, FairnessKey, LineKey, Pace, Refusal, WaitBudget, Waiter};
 
 /// For a call that stable or a fallback could answer.
 const MAX_WAIT_WITH_ALTERNATIVE: Duration = Duration::from_secs(2);
@@ -32,7 +33,13 @@ impl RetryLoop<'_> {
     }
 
     fn need<'n>(&'n self, tries: &'n Tries) -> Need<'n> {
-        Need { required: &self.required, tried: &tries.tried, barred: &tries.full, can_wait: true }
+        Need {
+            required: &self.required,
+            tried: &tries.tried,
+            barred: &tries.full,
+            can_wait: true,
+            timeout: Some(self.target.compiled.timeout),
+        }
     }
 
     fn pick_among_latest(&self, need: &Need) -> Choice {
@@ -91,21 +98,24 @@ impl RetryLoop<'_> {
         let caller = &self.call.caller;
         // A caller that names its users or sessions must not multiply its turns.
         let member = if caller.is_anonymous() {
-            caller.user.clone().or_else(|| self.call.options.session.clone())
+            self.call.options.session.clone()
         } else {
             caller.user.clone().filter(|_| caller.is_an_end_user())
         };
-        let has_alternative = self.has_stored_fallback() || self.another_could_serve();
+        let is_admitted = is_undo(self.request.step) || self.call.was_admitted(self.request.step);
+        let has_alternative =
+            !is_admitted && (self.has_stored_fallback() || self.another_could_serve());
         Waiter {
-            party: Party { caller: caller.name.clone(), member },
-            wish: Wish {
+            fairness_key: FairnessKey { caller: caller.name.clone(), member },
+            line_key: LineKey {
                 version: self.target.route.version.to_string(),
                 required: self.required.clone(),
                 is_retry: !tries.tried.is_empty(),
             },
             came_at: self.call.started,
+            is_admitted,
             bytes: self.target.arguments.len(),
-            patience: Patience {
+            budget: WaitBudget {
                 from: Instant::now(),
                 deadline: self.deadline,
                 max_wait: if has_alternative { MAX_WAIT_WITH_ALTERNATIVE } else { Duration::MAX },
@@ -118,10 +128,10 @@ impl RetryLoop<'_> {
         let version = self.latest_version();
         let usable: Vec<_> =
             version.replicas.iter().filter(|replica| replica.could_serve(&self.required)).collect();
-        let speeds: Vec<(f64, f64)> = usable.iter().filter_map(|replica| replica.speed()).collect();
+        let speeds: Vec<_> = usable.iter().filter_map(|replica| replica.speed()).collect();
         let known = speeds.len().max(1) as f64;
-        let latency = speeds.iter().map(|(latency, _)| latency).sum::<f64>() / known;
-        let per_second = speeds.iter().map(|(_, per_second)| per_second).sum::<f64>() / known;
+        let latency = speeds.iter().map(|speed| speed.latency_seconds).sum::<f64>() / known;
+        let per_second = speeds.iter().map(|speed| speed.per_second).sum::<f64>() / known;
         Pace {
             latency: Duration::from_secs_f64(latency),
             per_second: per_second * usable.len() as f64,
@@ -131,9 +141,10 @@ impl RetryLoop<'_> {
     fn refuse(&self, refusal: &Refusal) -> Failure {
         let skill = &self.target.skill;
         skill.counters.queue.note_refusal(&self.call.caller.name, refusal.cause);
-        let why = match refusal.cause {
-            Cause::QueueFull => "too many of this caller's calls wait for it already",
-            _ => "this call could not have started in time to finish",
+        let why = if refusal.cause == Cause::QueueFull {
+            "too many calls wait already"
+        } else {
+            "this call could not have started in time to finish"
         };
         Failure::overloaded(format!("{} is overloaded, and {why}", skill.id))
             .hint("Wait for retry_after_ms, then call again, with fewer calls at once.")

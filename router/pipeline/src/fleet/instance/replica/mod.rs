@@ -3,6 +3,7 @@
 mod permit;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -66,6 +67,14 @@ pub(crate) struct Need<'a> {
     pub(crate) barred: &'a [Arc<Replica>],
     /// Otherwise it takes a worse replica that has room, such as a degraded one.
     pub(crate) can_wait: bool,
+    /// The contract's. `None` for a mere look, which shows no demand.
+    pub(crate) timeout: Option<Duration>,
+}
+
+pub(crate) struct Speed {
+    pub(crate) latency_seconds: f64,
+    /// The most calls that it may be able to finish.
+    pub(crate) per_second: f64,
 }
 
 pub(crate) enum Choice {
@@ -186,7 +195,7 @@ impl Replica {
         Choice::Full
     }
 
-    fn has_room(&self, state: &mut State, now: Instant) -> bool {
+    fn has_room(&self, state: &State, now: Instant) -> bool {
         match self.fixed_limit {
             Some(limit) => state.load.in_flight < limit,
             None => state.limit.has_room(state.load.in_flight, now),
@@ -201,14 +210,14 @@ impl Replica {
         self.state.lock().limit.declare(max_concurrency);
     }
 
-    /// Its latency in seconds and the most calls that it may finish in one, once it has answered any.
-    pub(crate) fn speed(&self) -> Option<(f64, f64)> {
+    /// `None` until it has answered.
+    pub(crate) fn speed(&self) -> Option<Speed> {
         let state = self.state.lock();
         let latency = state
             .limit
             .latency()
             .or(state.load.latency.filter(|_| state.last_answer_at.is_some()))?;
-        Some((latency, state.limit.per_second(latency)))
+        Some(Speed { latency_seconds: latency, per_second: state.limit.per_second(latency) })
     }
 
     fn candidate_for(self: &Arc<Self>, need: &Need, now: Instant) -> Option<Candidate> {
@@ -220,7 +229,11 @@ impl Replica {
         if shortfall(&state.health, need.required).is_some() {
             return None;
         }
-        let full = !self.has_room(&mut state, now);
+        if let Some(timeout) = need.timeout {
+            let in_flight = state.load.in_flight;
+            state.limit.note_demand(in_flight, timeout, now);
+        }
+        let full = !self.has_room(&state, now);
         if full && (self.has_fixed_limit() || !need.can_wait) {
             return None;
         }
@@ -243,7 +256,7 @@ impl Replica {
 
     fn claim(self: &Arc<Self>, last_resort: bool, now: Instant) -> Option<Permit> {
         let mut state = self.state.lock();
-        if !self.has_room(&mut state, now) {
+        if !self.has_room(&state, now) {
             return None;
         }
         let pass = state.breaker.admit(last_resort, now)?;
@@ -262,7 +275,7 @@ impl Replica {
     /// Whether a call that goes elsewhere would find this replica worth going to.
     pub(crate) fn could_serve(self: &Arc<Self>, required: &[String]) -> bool {
         self.candidate_for(
-            &Need { required, tried: &[], barred: &[], can_wait: true },
+            &Need { required, tried: &[], barred: &[], can_wait: true, timeout: None },
             Instant::now(),
         )
         .is_some_and(|candidate| !candidate.class.out)

@@ -29,13 +29,13 @@ impl Pace {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Patience {
+pub(crate) struct WaitBudget {
     pub(crate) from: Instant,
     pub(crate) deadline: Instant,
     pub(crate) max_wait: Duration,
 }
 
-impl Patience {
+impl WaitBudget {
     /// A write that starts too late has an unknown outcome, so the time that is kept is generous: three times
     /// the latency if that leaves some to wait in, and at least a fifth of all.
     pub(super) fn latest_start(self, pace: Pace) -> Instant {

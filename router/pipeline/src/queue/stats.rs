@@ -58,12 +58,12 @@ struct Episode {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Stats {
     pub(super) counts: Counts,
     episode: Option<Episode>,
 }
 
-impl Tally {
+impl Stats {
     pub(super) fn note_refusal(&mut self, caller: &str, cause: Cause) {
         *self.counts.refusals.entry(cause).or_default() += 1;
         self.note_overload(caller, Duration::ZERO);
