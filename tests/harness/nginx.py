@@ -8,6 +8,7 @@ from .client import RouterClient
 from .files import json_lines
 from .ports import free_address
 from .processes import Processes
+from .servers import WebServer
 
 # What nginx sends as the Host, unless it is told otherwise.
 UPSTREAM = "routers"
@@ -55,7 +56,7 @@ class Passed(NamedTuple):
 
 
 class Nginx:
-    """Gives requests under `url` to the routers in turn. With an `identity` it ends TLS.
+    """Gives requests under `url` to the routers in turn. With an `identity` it ends TLS, and may offer `http2`.
 
     `address` is for a test whose routers must know it before they start.
     """
@@ -63,10 +64,11 @@ class Nginx:
     def __init__(
         self,
         processes: Processes,
-        routers: Sequence[RouterClient],
+        routers: Sequence[RouterClient | WebServer],
         *,
         address: str | None = None,
         identity: Identity | None = None,
+        http2: bool = False,
         prefix: str = "",
         settings: str = USUAL_SETTINGS,
     ) -> None:
@@ -77,7 +79,8 @@ class Nginx:
 
         listen = f"listen {address};"
         if identity:
-            listen = f"listen {address} ssl; ssl_certificate {identity.cert}; ssl_certificate_key {identity.key};"
+            options = "ssl http2" if http2 else "ssl"
+            listen = f"listen {address} {options}; ssl_certificate {identity.cert}; ssl_certificate_key {identity.key};"
         servers = " ".join(f"server {router.address};" for router in routers)
         config = processes.folder / f"{name}.conf"
         config.write_text(

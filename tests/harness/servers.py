@@ -92,7 +92,8 @@ class WebServer(ThreadingHTTPServer):
         self.answer = answer
         self.keeps_requests = keeps_requests
         self.requests: list[Request] = []
-        self.url = f"{'https' if identity else 'http'}://127.0.0.1:{self.server_port}"
+        self.address = f"127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if identity else 'http'}://{self.address}"
         if identity:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(identity.cert, identity.key)

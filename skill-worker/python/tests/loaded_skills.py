@@ -64,6 +64,11 @@ def wait_for_go(value=None):
     return value
 
 
+@skill(timeout_ms=1)
+def overdue() -> str:
+    return wait_for_go("late")
+
+
 @skill
 async def block_loop() -> None:
     wait_for_go()

@@ -1,4 +1,4 @@
-"""Calls that never end show in a skill's health, and do not hold up its worker's exit."""
+"""Calls that never end show in a skill's health, and many of them do not hold up its worker's exit."""
 
 import pytest
 
@@ -101,11 +101,22 @@ def test_async_writes_that_hang_are_stuck_too(worker):
     until(lambda: state(worker, "async_write") == ("unavailable", reason))
 
 
-@pytest.mark.parametrize("skill", ["brief", "async_write", "blocks_exit"])
-def test_a_drain_finishes_a_live_call_and_leaves_a_stuck_one(worker, skill):
-    [stuck] = hang(worker, skill, 1)
-    wait_until_stuck(worker, skill, 1)
-    stuck.cancel()
+def test_a_drain_waits_for_a_single_stuck_call(worker):
+    overdue = worker.start("overdue", {}, timeout=None)
+    wait_until_stuck(worker, "overdue", 1)
+    worker.process.terminate()
+    until(lambda: state(worker, "overdue") == ("unavailable", "draining"))
+    (worker.folder / "go").touch()
+    assert overdue.result().result == b'"late"'
+    assert worker.process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize(("skill", "half"), [("brief", 32), ("async_write", 512), ("blocks_exit", 32)])
+def test_a_drain_finishes_a_live_call_and_leaves_stuck_ones_that_take_half_of_the_limit(worker, skill, half):
+    stuck = hang(worker, skill, half)
+    wait_until_stuck(worker, skill, half)
+    for call in stuck:
+        call.cancel()
     live = worker.start("slow_to_decode", {"text": "x" * 100_000})
     until((worker.folder / "waiting").exists)
     worker.process.terminate()
@@ -115,10 +126,10 @@ def test_a_drain_finishes_a_live_call_and_leaves_a_stuck_one(worker, skill):
     assert worker.process.wait(PATIENCE) == 0
 
 
-def test_a_drain_ends_when_its_last_call_becomes_stuck(worker):
-    def has_begun():
-        hang(worker, "brief", 1, timeout=1)
-        return count_begun(worker, "brief")
+def test_a_drain_ends_when_its_calls_become_stuck_in_half_of_the_threads(worker):
+    def half_have_begun():
+        hang(worker, "brief", 32, timeout=1)
+        return count_begun(worker, "brief") >= 32
 
-    until(has_begun)
+    until(half_have_begun)
     assert worker.process.stop() == 0

@@ -8,17 +8,22 @@ from pathlib import Path
 
 import pytest
 
+from harness.certificates import LOOPBACK, Authority
 from harness.contracts import contract, skill_id
+from harness.etcd import Etcd
 from harness.files import write_files
+from harness.nginx import Nginx
 from harness.router import Router
 from harness.servers import Response, WebServer
 from harness.traffic import Traffic
 from harness.waiting import PATIENCE, until
-from harness.workers import start_folder_worker, start_lab_worker
+from harness.workers import start_folder_worker, start_lab_worker, start_python_worker
 from isolation_support import (
+    GATED_SKILLS,
     LONGER_THAN_ANY_TEST_MS,
     MIB,
     Caller,
+    GatedRouter,
     assert_all_succeed,
     assert_no_breaker_is_open,
     problems_of,
@@ -122,6 +127,51 @@ def test_a_folder_worker_reads_only_a_few_large_replies_at_once(processes):
     with small_calls_beside(router):
         replies = replies_to([caller.start("t.large", {}) for _ in range(count)])
     assert {reply["error"] for reply in replies} == {"http_404"}
+
+
+def test_large_replies_that_wait_unread_do_not_block_their_http2_connection(processes, tmp_path):
+    count = 12
+    text = "x" * (4 * MIB)
+    all_have_asked = threading.Barrier(count, timeout=PATIENCE)
+
+    def answer(request):
+        if request.path == "/small":
+            return Response({})
+        all_have_asked.wait()
+        return Response(text.encode(), headers={"content-type": "text/plain"})
+
+    source = processes.enter_context(WebServer(answer))
+    ca = Authority(tmp_path, "ca")
+    settings = 'proxy_set_header X-Connection "$server_protocol $connection";'
+    nginx = Nginx(processes, [source], identity=ca.issue("nginx", LOOPBACK), http2=True, settings=settings)
+    contracts = [read(f"t.{name}", endpoints=[{"url": f"{nginx.url}/{name}"}]) for name in ("small", "large")]
+    router = Router(processes, dev=write_contracts(processes, contracts), env={"SSL_CERT_FILE": str(ca.file)})
+    # This opens the connection. Otherwise each call would open its own.
+    router.wait_until_callable("t.small")
+    router.wait_until_healthy("t.large")
+
+    caller = Caller(router)
+    replies = replies_to([caller.start("t.large", {}) for _ in range(count)])
+    assert [reply.get("detail") for reply in replies if not reply["ok"]] == []
+    assert all(text in json.dumps(reply["result"]) for reply in replies)
+    connections = [request.headers["x-connection"] for request in source.requests if request.path == "/large"]
+    assert connections == [connections[0]] * count
+    assert connections[0].startswith("HTTP/2")
+
+
+def test_a_large_write_with_no_key_whose_caller_hangs_up_is_replayed(processes):
+    etcd = Etcd(processes)
+    router = GatedRouter(processes, *etcd.flags, workers=[start_python_worker(processes, GATED_SKILLS)])
+    arguments = {"label": "x" * (MIB // 4)}
+    abandoned = Caller(router).start("t.write", arguments)
+    router.wait_until_started(1)
+
+    abandoned.cancel()
+    until(lambda: etcd.keys("/skillway/v1/unanswered/"), "the router to see that the caller has left")
+    router.open_gate()
+    reply = router.call("t.write", arguments)
+    assert reply["ok"] and reply["meta"].get("replayed"), reply["meta"]
+    assert len(router.started()) == 1
 
 
 def cpu_ticks_by_thread_name(process):

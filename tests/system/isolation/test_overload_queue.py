@@ -5,16 +5,20 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.callers import callers, key_of
+from harness.contracts import contract
+from harness.files import write_files
 from harness.waiting import until
-from harness.workers import start_python_worker
+from harness.workers import start_folder_worker, start_python_worker
 from isolation_support import (
     GATED_SKILLS,
+    LONGER_THAN_ANY_TEST_MS,
     MIB,
     THREADS,
     Caller,
     GatedRouter,
     assert_all_succeed,
     assert_no_breaker_is_open,
+    gated_folder,
     replies_to,
 )
 
@@ -171,25 +175,57 @@ def test_a_write_whose_caller_leaves_while_it_waits_never_runs(router, door):
     assert_never_runs(router, "abandoned", holders)
 
 
-def test_one_callers_backlog_is_bounded_and_leaves_room_for_another(router):
-    holders = router.fill("t.read")
-    greedy = Caller(router, headers={"x-session-id": "greedy"})
+def use_up_share(router, caller, skill):
+    """Gives the large calls that wait, and the reply to the first that was refused."""
     padded = b'{"label": "large"' + b" " * (3 * MIB) + b"}"
     calls = []
 
     def is_refused():
-        calls.append(greedy.start("t.read", padded))
-        until(lambda: calls[-1].done() or router.skill_metric("queue_length", "t.read") == len(calls), pause=0.01)
+        calls.append(caller.start(skill, padded))
+        until(lambda: calls[-1].done() or router.skill_metric("queue_length", skill) == len(calls), pause=0.01)
         return calls[-1].done()
 
     assert any(is_refused() for _ in range(32))
     [reply] = replies_to([calls.pop()])
+    return calls, reply
+
+
+def test_one_callers_backlog_is_bounded_and_leaves_room_for_another(router):
+    holders = router.fill("t.read")
+    calls, reply = use_up_share(router, Caller(router, headers={"x-session-id": "greedy"}), "t.read")
     assert reply["error"] == "unavailable" and "t.read is overloaded" in reply["detail"], reply
     assert router.refusals("t.read", "queue_full") == 1
 
     calls.append(Caller(router, headers={"x-session-id": "modest"}).start("t.read", {"label": "small"}))
     router.wait_for_queue("t.read", len(calls))
     assert not any(call.done() for call in holders + calls)
+
+
+def test_an_undo_waits_in_a_queue_that_refuses_its_callers_other_calls(processes):
+    undo = {"skill": "t.write", "arguments": {"label": "undo"}}
+    steps = [
+        {"id": "done", "skill": "t.first", "arguments": {"label": "done"}, "undo": undo},
+        {"id": "failing", "skill": "t.second", "arguments": {"label": "$.input.label"}},
+    ]
+    flow = contract("t.flow", timeout_ms=LONGER_THAN_ANY_TEST_MS, flow={"steps": steps})
+    folder = write_files(gated_folder(processes), {"flow.contract.json": flow})
+    router = GatedRouter(processes, workers=[start_folder_worker(processes, folder)])
+    router.wait_until_healthy("t.flow")
+    holders = router.fill("t.write")
+    caller = Caller(router)
+    backlog, _ = use_up_share(router, caller, "t.write")
+    [ordinary] = replies_to([caller.start("t.write", {"label": "same"})])
+    assert ordinary["error"] == "unavailable", ordinary
+
+    # The second step takes no number.
+    failing_flow = caller.start("t.flow", {"label": 1})
+    until(lambda: failing_flow.done() or router.skill_metric("queue_length", "t.write") > len(backlog), "the undo")
+    router.open_gate()
+    [reply] = replies_to([failing_flow])
+    assert "earlier steps were undone" in reply["hint"], reply
+    assert router.started().count("undo") == 1
+    assert router.refusals("t.write", "queue_full") == 2
+    assert_all_succeed(holders + backlog)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,8 @@ SKILLS = """
     from skillway import skill
 
     HERE = Path(__file__).parent
+    if (HERE / "broken").exists():
+        raise RuntimeError("this file no longer starts")
 
     @skill(domain="t", version="1", effect="read", timeout_ms=200)
     def frail(hangs: bool = False) -> int:
@@ -109,6 +111,20 @@ def test_a_stuck_functions_process_is_replaced_and_its_other_calls_finish(proces
     assert replies_to([write]) == [{"ok": True, "result": old_process}]
     until(lambda: not is_running(old_process), "the old process to end")
     assert until(lambda: router.call("t.frail").get("result")) == new_process
+
+
+def test_a_stuck_process_whose_successor_cannot_start_keeps_serving_its_other_skills(processes, folder):
+    worker = start_folder_worker(processes, folder)
+    router = router_for(processes, worker)
+    write, old_process = start_long_write(router, folder)
+    (folder / "broken").touch()
+    _hung = hang_every_thread(processes, worker)
+
+    worker.wait_for_log("keeps its process")
+    (folder / "finish").touch()
+    assert replies_to([write]) == [{"ok": True, "result": old_process}]
+    reply = router.call("t.long_write")
+    assert reply.get("result") == old_process, reply
 
 
 def test_a_long_write_does_not_keep_a_folder_worker_past_its_drain(processes, folder):
