@@ -1,13 +1,15 @@
 //! Many calls on one stream.
 
 use std::collections::HashMap;
+use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use http::{HeaderMap, HeaderName};
 use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
 use skillway_proto::STREAMED_BYTES;
 use skillway_proto::v1::invoke_response::Outcome;
 use skillway_proto::v1::skill_worker_stream_server::SkillWorkerStream;
@@ -20,8 +22,17 @@ use tonic::{Request, Response, Status, Streaming};
 use crate::SkillError;
 use crate::service::Service;
 
-/// Pieces that wait for the connection. It is all that a large answer can put before a small one.
+/// Messages that wait for the connection, in each lane.
 const BACKLOG: usize = 64;
+/// The number of `InvokeResponse.result`.
+const RESULT_FIELD: u32 = 1;
+
+/// An answer that fits into one message passes all pieces of larger ones.
+#[derive(Clone)]
+struct Lanes {
+    small: mpsc::Sender<StreamResponse>,
+    large: mpsc::Sender<StreamResponse>,
+}
 
 #[tonic::async_trait]
 impl SkillWorkerStream for Service {
@@ -32,20 +43,23 @@ impl SkillWorkerStream for Service {
         request: Request<Streaming<StreamRequest>>,
     ) -> Result<Response<Self::InvokeStream>, Status> {
         self.authenticate(&request)?;
-        let (replies, mut outgoing) = mpsc::channel(BACKLOG);
-        tokio::spawn(carry(self.clone(), request.into_inner(), replies));
-        Ok(Response::new(
-            stream::poll_fn(move |context| outgoing.poll_recv(context)).map(Ok).boxed(),
-        ))
+        let (small, mut small_ones) = mpsc::channel(BACKLOG);
+        let (large, mut large_ones) = mpsc::channel(BACKLOG);
+        tokio::spawn(carry(self.clone(), request.into_inner(), Lanes { small, large }));
+        let outgoing = stream::poll_fn(move |context| match small_ones.poll_recv(context) {
+            Poll::Ready(Some(answer)) => Poll::Ready(Some(answer)),
+            Poll::Ready(None) => large_ones.poll_recv(context),
+            Poll::Pending => match large_ones.poll_recv(context) {
+                Poll::Ready(None) => Poll::Pending,
+                piece => piece,
+            },
+        });
+        Ok(Response::new(outgoing.map(Ok).boxed()))
     }
 }
 
 /// Returning drops the calls, which cancels them just as a reset stream would.
-async fn carry(
-    service: Service,
-    mut requests: Streaming<StreamRequest>,
-    replies: mpsc::Sender<StreamResponse>,
-) {
+async fn carry(service: Service, mut requests: Streaming<StreamRequest>, replies: Lanes) {
     let (mut calls, mut by_id) = (JoinSet::new(), HashMap::new());
     let mut stopping = std::pin::pin!(service.stopping.cancelled());
     loop {
@@ -72,14 +86,12 @@ async fn carry(
             return;
         }
     }
-    let _ = replies.send(StreamResponse { goodbye: true, ..Default::default() }).await;
+    // Every small answer is on its way once the whole lane can be had.
+    let _ = replies.small.reserve_many(BACKLOG).await;
+    let _ = replies.large.send(StreamResponse { goodbye: true, ..Default::default() }).await;
 }
 
-async fn serve(
-    service: Service,
-    message: StreamRequest,
-    replies: mpsc::Sender<StreamResponse>,
-) -> u64 {
+async fn serve(service: Service, message: StreamRequest, replies: Lanes) -> u64 {
     let StreamRequest { id, request, timeout_ms, traceparent, tracestate } = message;
     let trace: HeaderMap = [("traceparent", traceparent), ("tracestate", tracestate)]
         .into_iter()
@@ -93,14 +105,32 @@ async fn serve(
         Ok(Err(status)) => fault(status.message()),
         Err(_) => fault("the deadline passed"),
     };
-    let mut rest = Bytes::from(response.encode_to_vec());
-    loop {
-        let piece = rest.split_to(rest.len().min(STREAMED_BYTES));
-        let message = StreamResponse { id, piece, more: !rest.is_empty(), goodbye: false };
-        if replies.send(message).await.is_err() || rest.is_empty() {
-            return id;
+    if response.encoded_len() <= STREAMED_BYTES {
+        let piece = response.encode_to_vec().into();
+        let _ = replies.small.send(StreamResponse { id, piece, ..Default::default() }).await;
+        return id;
+    }
+    let mut rest = encode_without_copying(response);
+    while rest.has_remaining() {
+        let piece = rest.copy_to_bytes(rest.chunk().len().min(STREAMED_BYTES));
+        let message = StreamResponse { id, piece, more: rest.has_remaining(), goodbye: false };
+        if replies.large.send(message).await.is_err() {
+            break;
         }
     }
+    id
+}
+
+/// Fields may come in any order, so the result goes last, as it is. Copying megabytes would hold up other calls.
+fn encode_without_copying(mut response: InvokeResponse) -> impl Buf {
+    let outcome = response.outcome.take_if(|outcome| matches!(outcome, Outcome::Result(_)));
+    let mut head = response.encode_to_vec();
+    let Some(Outcome::Result(result)) = outcome else {
+        return Bytes::from(head).chain(Bytes::new());
+    };
+    encode_key(RESULT_FIELD, WireType::LengthDelimited, &mut head);
+    encode_varint(result.len() as u64, &mut head);
+    Bytes::from(head).chain(result)
 }
 
 fn fault(detail: &str) -> InvokeResponse {

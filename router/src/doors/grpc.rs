@@ -147,7 +147,7 @@ pub(crate) async fn call(
         caller,
     );
     match doors::run(shared, call, headers, ready(request.map(|request| request.arguments))).await {
-        Ok(answer) => success(answer),
+        Ok(answer) => skillway_offload::compute(answer.result.len(), || success(answer)).await,
         Err(failure) => refusal(&failure),
     }
 }

@@ -37,5 +37,7 @@ pub(crate) async fn call(
                 .finish(Err(failure))
         }
     };
-    answers::response(outcome, || prefers_async(headers))
+    let bytes = outcome.as_ref().map_or(0, |answer| answer.result.len());
+    let expects_pending = outcome.is_err() && prefers_async(headers);
+    skillway_offload::compute(bytes, move || answers::response(outcome, || expects_pending)).await
 }
