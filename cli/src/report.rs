@@ -233,6 +233,7 @@ fn store_trouble(status: &FleetStatus) -> Vec<String> {
 fn rows(skill: &Unwell) -> Vec<[String; 5]> {
     let row = |problem: &Trouble| {
         let mut reason = problem.reason.replace('\n', " ");
+        reason.extend(problem.remedy.iter().map(|remedy| format!(". {remedy}")));
         let age_s = problem
             .last_fault_ms
             .or(problem.since_ms)

@@ -91,7 +91,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical }
             exp_annotations:
-              summary: "etcd has raised its NOSPACE alarm and takes no writes. Compact it, defragment it and disarm the alarm."
+              summary: "The registry takes no writes. For etcd: compact it, defragment it and disarm its alarm. For --state: free its disk."
       - { alertname: SkillwayStoreShareNearlyFull, eval_time: 1m }
       - alertname: SkillwayStoreShareNearlyFull
         eval_time: 3m

@@ -68,7 +68,8 @@ def echoes(module_processes):
     contracts = [
         *(echo_contract(name, url, schema) for name, (schema, _) in DISPUTED.items()),
         echo_contract("keywords", url, NAMED_LIKE_KEYWORDS),
-        echo_contract("enforced", url, digits),
+        # With retries, the clients' calls together would open its breaker.
+        echo_contract("enforced", url, digits, retry_policy={"max_attempts": 1}),
         echo_contract("reported", url, digits, result_check="report"),
     ]
     files = {f"{contract['name']}.contract.json": contract for contract in contracts}

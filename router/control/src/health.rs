@@ -36,10 +36,13 @@ fn release_problems(skill: &Skill) -> Vec<Trouble> {
     if let Some(stand_in) = skill.stand_in() {
         problems.push(with_stable(skill.standing_in(stand_in)));
     } else if !stable.is_some_and(|it| it.is_live()) {
-        problems.push(with_stable(match skill.unreleased_alternative() {
-            Some((situation, _)) => format!("no instance; {situation}"),
-            None => "no instance".into(),
-        }));
+        problems.push(match skill.unreleased_alternative() {
+            Some((situation, label)) => Trouble {
+                remedy: Some(skill.how_to_release(label)),
+                ..with_stable(format!("no instance; {situation}"))
+            },
+            None => with_stable("no instance".into()),
+        });
     }
     let idle_canary = || "the canary has no instance, so stable takes its calls".to_owned();
     match (skill.canary_version(), skill.canary().and_then(|canary| canary.version.version())) {

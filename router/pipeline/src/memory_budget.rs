@@ -62,7 +62,12 @@ impl MemoryBudget {
 impl BudgetedBuffer {
     /// Spares copying as it grows to `length`. It is bounded, since the bytes may never come.
     pub fn expect(&mut self, length: usize) {
-        self.bytes.reserve_exact(length.min(128 << 10).saturating_sub(self.bytes.len()));
+        self.reserve(length.min(128 << 10));
+    }
+
+    /// Makes room for `length` bytes in all. Only what is written takes memory.
+    pub(crate) fn reserve(&mut self, length: usize) {
+        self.bytes.reserve_exact(length.saturating_sub(self.bytes.len()));
     }
 
     pub fn push(&mut self, chunk: &[u8]) -> Result<(), Full> {

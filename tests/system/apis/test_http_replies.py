@@ -100,7 +100,7 @@ def test_a_compressed_refusal_is_readable(router):
 @pytest.mark.parametrize(
     ("name", "reason"),
     [
-        ("gzip_too_large", f"over {MAX_RESULT_BYTES} bytes"),
+        ("gzip_too_large", f"over the limit of {MAX_RESULT_BYTES} bytes"),
         ("gzip_cut_short", "broke off"),
         ("deep_with_repeated_key", "JSON that cannot be used"),
         ("login_page", "did not answer with JSON"),

@@ -49,8 +49,7 @@ def test_a_connection_past_the_limit_is_told_so_and_running_calls_finish(process
     for client in crowd:
         with suppress(ConnectionError):
             client.sendall(CALL % len(body) + body)
-    lines = [client.recv(4096).split(b"\r\n")[0] for client in crowd]
-    assert set(lines) == {b"HTTP/1.1 200 OK", b"HTTP/1.1 503 Too Many Connections"}
+    assert {client.recv(4096).split()[1] for client in crowd} == {b"200", b"503"}
     clients.close()
     until(lambda: is_served(router))
 

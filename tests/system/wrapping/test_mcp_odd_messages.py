@@ -117,8 +117,12 @@ def test_an_unknown_block_reaches_an_mcp_client_as_text_beside_the_others(router
 def test_an_unreadable_answer_fails_its_call_with_that_reason(router, transport, case):
     before = result_of(router, f"{transport}.inspect")
     reply = call(router, f"{transport}.say", UNREADABLE[case])
-    assert reply["error"] == "outcome_unknown"
-    assert "its answer cannot be read" in reply["detail"]
+    if case == "too long":
+        assert (reply["error"], reply["executed"], reply["retryable"]) == ("too_large", "yes", False)
+        assert "Ask for less" not in reply["hint"]
+    else:
+        assert reply["error"] == "outcome_unknown"
+        assert "its answer cannot be read" in reply["detail"]
     assert result_of(router, f"{transport}.say", SAY_HELLO) == HELLO
     assert result_of(router, f"{transport}.inspect")["pid"] == before["pid"]
 

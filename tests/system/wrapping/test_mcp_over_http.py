@@ -118,7 +118,7 @@ def test_the_server_is_served(router, server):
 @pytest.mark.parametrize("server", ["gzip", "gzip_events"])
 def test_the_size_limit_holds_after_decoding(router, server):
     arguments = answer_with(json.dumps(text_content("$PADDING"))) | {"padding": MAX_RESULT_BYTES + (1 << 20)}
-    assert "it takes over" in call(router, f"{server}.say", arguments)["detail"]
+    assert "over the limit of 16777216 bytes" in call(router, f"{server}.say", arguments)["detail"]
     assert result_of(router, f"{server}.say", SAY_HELLO) == HELLO
 
 

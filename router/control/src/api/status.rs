@@ -134,6 +134,9 @@ pub struct Trouble {
     /// For an overload: the callers whose calls wait or are refused most.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub callers: Vec<String>,
+    /// What an operator could run to end it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
 }
 
 impl Trouble {
@@ -147,6 +150,7 @@ impl Trouble {
             last_fault_ms: None,
             routers: Vec::new(),
             callers: Vec::new(),
+            remedy: None,
         }
     }
 }

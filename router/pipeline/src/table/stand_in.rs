@@ -88,11 +88,15 @@ impl Skill {
     /// The same, with what an operator could run to end the outage.
     pub(crate) fn release_advice(&self) -> Option<String> {
         let (situation, label) = self.unreleased_alternative()?;
+        Some(format!("{situation}. {}", self.how_to_release(label)))
+    }
+
+    pub fn how_to_release(&self, label: &Label) -> String {
         let id = self.routing_release_id();
-        Some(format!(
-            "{situation}. To release it: {}, then skillway rollout promote {}",
+        format!(
+            "To release it: {}, then skillway rollout promote {}",
             id.start_command(label, 100),
             id.as_argument()
-        ))
+        )
     }
 }

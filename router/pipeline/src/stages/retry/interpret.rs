@@ -160,8 +160,12 @@ impl RetryLoop<'_> {
         let name = &self.target.skill.id;
         let detail =
             format!("{name} ran, and its result is over the limit of {MAX_RESULT_BYTES} bytes");
-        let failure = Failure::new(Code::TooLarge, detail)
-            .hint("Ask for less, such as fewer rows or a shorter period.");
+        let hint = if self.target.counts_as_write() {
+            "It has taken effect, so do not call again. Tell the user that its result cannot be shown."
+        } else {
+            "Ask for less, such as fewer rows or a shorter period."
+        };
+        let failure = Failure::new(Code::TooLarge, detail).hint(hint);
         Finding { verdict: Verdict::Answered, ..Finding::error(failure, Execution::Completed) }
     }
 

@@ -20,6 +20,9 @@ use super::LinkError;
 use super::frames::Frames;
 use crate::memory_budget::{BudgetedBuffer, RESULTS};
 
+/// A buffer is copied as it grows. Past this size, that would hold up the other calls on the stream.
+const MAX_COPIED_BYTES: usize = 1 << 20;
+
 /// Dropping it ends the stream.
 pub(super) struct SharedStream {
     shared: Arc<Shared>,
@@ -201,6 +204,9 @@ impl State {
         // With no waiter, the answer has crossed its cancellation.
         let Some(mut waiter) = self.waiting.remove(&id) else { return Ok(()) };
         let before = waiter.pieces.as_ref().len();
+        if before >= MAX_COPIED_BYTES {
+            waiter.pieces.reserve(MAX_MESSAGE_BYTES);
+        }
         let answer = if before == 0 && !more {
             Ok(piece)
         } else if before + piece.len() > MAX_MESSAGE_BYTES {
