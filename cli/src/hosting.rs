@@ -159,7 +159,8 @@ impl Hosting {
             saves::describe(&inventory.reloaded, &before.unwrap_or_default(), &inventory.contracts)
         {
             // Whoever reads the line will call next.
-            let _ = tokio::time::timeout(PUBLISH_TIMEOUT, self.serving.published()).await;
+            let handed_over = self.host.finish_hand_over(&self.serving);
+            let _ = tokio::time::timeout(PUBLISH_TIMEOUT, handed_over).await;
             note(line);
         }
     }

@@ -39,8 +39,9 @@ impl HandOver {
         !self.replaced.is_empty()
     }
 
-    /// For when the current skills are published.
-    pub(super) fn finish(&mut self) {
+    /// For when the current skills are published. Returns them.
+    pub(super) fn finish(&mut self) -> Vec<Skill> {
         self.replaced.clear();
+        self.current.iter().map(|(_, skill)| skill.clone()).collect()
     }
 }

@@ -197,10 +197,19 @@ impl Host {
         inventory
     }
 
+    /// Waits until routers can know of what is served, and then stops serving the versions that it replaces.
+    pub async fn finish_hand_over(&mut self, serving: &Serving) {
+        serving.published().await;
+        if self.hand_over.is_under_way() {
+            // These very skills were accepted when the hand-over began.
+            let _ = serving.replace(self.hand_over.finish());
+        }
+    }
+
     /// Waits until it is time to call [`Host::serve`] again.
     pub async fn changed(&mut self, serving: &Serving) {
         tokio::select! {
-            () = serving.published(), if self.hand_over.is_under_way() => self.hand_over.finish(),
+            () = serving.published(), if self.hand_over.is_under_way() => drop(self.hand_over.finish()),
             () = self.units_or_files_changed() => {}
         }
     }
