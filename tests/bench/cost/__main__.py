@@ -1,19 +1,17 @@
 """Puts proxies in turn before the same worker, and prints what a call costs through each."""
 
 import argparse
-import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
-from harness.paths import default_to_release_build
 from harness.processes import Processes
 from harness.waiting import GaveUp
 
 from . import backends
 from .calls import arguments_of
+from .command import run_benchmark
 from .contenders import CONTENDERS, Backend
 from .cores import move_to_load_core
 from .failure import Failure
@@ -107,9 +105,7 @@ def series(names: list[str], backend: Backend, setting: str, flags: argparse.Nam
 
 def main() -> None:
     flags = parse_flags()
-    default_to_release_build()
     move_to_load_core()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     # A fleet takes CPU just to keep its leases, so it runs apart, with a baseline of its own under the same noise.
     alone = [name for name in dict.fromkeys(flags.contenders) if name != "fleet"]
@@ -123,9 +119,4 @@ def main() -> None:
             series(["grpc", "fleet"], backends.fleet(processes, flags.instances), setting, flags)
 
 
-try:
-    main()
-except (Failure, GaveUp) as failure:
-    sys.exit(f"FAILED: {failure}")
-except KeyboardInterrupt:
-    sys.exit(130)
+run_benchmark(main)

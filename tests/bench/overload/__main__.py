@@ -1,12 +1,8 @@
 """Overloads a router and a worker on default settings, and prints what that costs each caller."""
 
 import argparse
-import signal
-import sys
 
-from cost.failure import Failure
-from harness.paths import default_to_release_build
-from harness.waiting import GaveUp
+from cost.command import run_benchmark
 
 from . import burst, capacity, large
 from .contenders import CONTENDERS
@@ -47,8 +43,6 @@ def parse_flags() -> argparse.Namespace:
 def main() -> None:
     flags = parse_flags()
     parts = flags.parts or PARTS
-    default_to_release_build()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     if "capacity" in parts:
         for bound in flags.bounds:
@@ -59,9 +53,4 @@ def main() -> None:
         print(large.tables(flags.cases, flags.scale, flags.quiet_seconds, flags.memory_mib), flush=True)
 
 
-try:
-    main()
-except (Failure, GaveUp) as failure:
-    sys.exit(f"FAILED: {failure}")
-except KeyboardInterrupt:
-    sys.exit(130)
+run_benchmark(main)
