@@ -116,7 +116,7 @@ fn main() -> std::io::Result<ExitCode> {
     // As much stack as the router gives its own threads, since MCP calls can be checked here too.
     Ok(tokio::runtime::Builder::new_multi_thread()
         .enable_all()
-        .thread_stack_size(16 << 20)
+        .thread_stack_size(skillway_offload::STACK_BYTES)
         .build()?
         .block_on(run()))
 }

@@ -1,12 +1,11 @@
 //! Many calls on one stream.
 
 use std::collections::HashMap;
-use std::task::Poll;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::{self, BoxStream, PollNext};
 use http::{HeaderMap, HeaderName};
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint};
@@ -46,14 +45,11 @@ impl SkillWorkerStream for Service {
         let (small, mut small_ones) = mpsc::channel(BACKLOG);
         let (large, mut large_ones) = mpsc::channel(BACKLOG);
         tokio::spawn(carry(self.clone(), request.into_inner(), Lanes { small, large }));
-        let outgoing = stream::poll_fn(move |context| match small_ones.poll_recv(context) {
-            Poll::Ready(Some(answer)) => Poll::Ready(Some(answer)),
-            Poll::Ready(None) => large_ones.poll_recv(context),
-            Poll::Pending => match large_ones.poll_recv(context) {
-                Poll::Ready(None) => Poll::Pending,
-                piece => piece,
-            },
-        });
+        let outgoing = stream::select_with_strategy(
+            stream::poll_fn(move |context| small_ones.poll_recv(context)),
+            stream::poll_fn(move |context| large_ones.poll_recv(context)),
+            |(): &mut ()| PollNext::Left,
+        );
         Ok(Response::new(outgoing.map(Ok).boxed()))
     }
 }

@@ -14,6 +14,9 @@ use serde_json::Value;
 pub use endpoint::{Auth, Endpoint, Method, OAuth2, Place, Placement, Reply, Style};
 pub use guards::{Approval, Idempotency, Job, KeyOwner, KeyParts};
 
+/// The `timeout_ms` of a contract that sets none, and is no job.
+pub const DEFAULT_TIMEOUT_MS: u64 = 30_000;
+
 /// What one version of a skill promises. Keys that start with `x-` are free for your own use.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[schemars(title = "Skillway contract")]

@@ -32,6 +32,10 @@ impl HandOver {
             true
         });
         self.current = contracts.iter().cloned().zip(skills.iter().cloned()).collect();
+        self.to_serve()
+    }
+
+    pub(super) fn to_serve(&self) -> Vec<Skill> {
         self.replaced.iter().chain(&self.current).map(|(_, skill)| skill.clone()).collect()
     }
 
@@ -39,9 +43,8 @@ impl HandOver {
         !self.replaced.is_empty()
     }
 
-    /// For when the current skills are published. Returns them.
-    pub(super) fn finish(&mut self) -> Vec<Skill> {
+    /// For when the current skills are published.
+    pub(super) fn finish(&mut self) {
         self.replaced.clear();
-        self.current.iter().map(|(_, skill)| skill.clone()).collect()
     }
 }

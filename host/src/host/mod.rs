@@ -201,15 +201,16 @@ impl Host {
     pub async fn finish_hand_over(&mut self, serving: &Serving) {
         serving.published().await;
         if self.hand_over.is_under_way() {
+            self.hand_over.finish();
             // These very skills were accepted when the hand-over began.
-            let _ = serving.replace(self.hand_over.finish());
+            let _ = serving.replace(self.hand_over.to_serve());
         }
     }
 
     /// Waits until it is time to call [`Host::serve`] again.
     pub async fn changed(&mut self, serving: &Serving) {
         tokio::select! {
-            () = serving.published(), if self.hand_over.is_under_way() => drop(self.hand_over.finish()),
+            () = serving.published(), if self.hand_over.is_under_way() => self.hand_over.finish(),
             () = self.units_or_files_changed() => {}
         }
     }

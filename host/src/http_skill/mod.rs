@@ -13,6 +13,7 @@ mod values;
 use std::sync::Arc;
 use std::time::Duration;
 
+use skillway_contracts::model::DEFAULT_TIMEOUT_MS;
 use skillway_contracts::{Checker, Contract};
 use skillway_worker::{Call, Health, Skill, SkillError};
 
@@ -20,9 +21,6 @@ use crate::environment::Secrets;
 use crate::large_replies::Places;
 use reply::{Cause, Failure, Reader, Received};
 use source::Source;
-
-/// The router's, for a contract that sets none.
-const DEFAULT_TIMEOUT_MS: u64 = 30_000;
 
 struct HttpSkill {
     contract: Contract,

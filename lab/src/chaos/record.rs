@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use skillway_contracts::drift::Drift;
+use skillway_contracts::model::DEFAULT_TIMEOUT_MS;
 use tokio::time::Instant;
 
 use super::CALM;
@@ -183,7 +184,8 @@ impl Record {
                     && !["max_memory_mb", "max_cpu"].contains(&it.name.as_str())
             })
         }) {
-            subject.overrides = self.overrides(target.contract.spec().timeout_ms.unwrap_or(30_000));
+            subject.overrides =
+                self.overrides(target.contract.spec().timeout_ms.unwrap_or(DEFAULT_TIMEOUT_MS));
             // A write that is cut off has an unknown outcome, so it is given the whole time at once.
             subject
                 .overrides

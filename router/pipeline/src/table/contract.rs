@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 use skillway_contracts::diff::{Verdict, diff};
 use skillway_contracts::guards::{ApprovalRule, KeyRule};
-use skillway_contracts::model::{Effect, Method, Permissions, Step};
+use skillway_contracts::model::{DEFAULT_TIMEOUT_MS, Effect, Method, Permissions, Step};
 use skillway_contracts::{Checker, Contract, Expression, Selector, SkillId, Template};
 use skillway_registry::StoredContract;
 
@@ -17,7 +17,6 @@ use crate::config::Overrides;
 use crate::identity::Caller;
 use crate::outcome::{Code, Failure};
 
-const DEFAULT_TIMEOUT_MS: u64 = 30_000;
 const DEFAULT_JOB_TIMEOUT_MS: u64 = 3_600_000;
 const DEFAULT_JOB_WAIT_MS: u64 = 20_000;
 
