@@ -2,7 +2,9 @@
 //!
 //! `LAB_CONTRACTS` names a JSON file with one list of contracts for each instance to run. One function
 //! serves them all. The `lab.control` skill, present unless `LAB_BARE` is set, changes how it behaves.
+//! From SIGUSR1 on, it replaces one instance each second.
 
+use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
@@ -11,6 +13,7 @@ use clap::Parser;
 use serde_json::{Value, json};
 use skillway_contracts::Contract;
 use skillway_worker::{Call, Health, Options, Serving, Skill, SkillError, Worker};
+use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Parser)]
 struct Flags {
@@ -107,34 +110,54 @@ async fn control(changes: serde_json::Map<String, Value>) -> Result<Value, Skill
     Ok(state.clone())
 }
 
+async fn start(contracts: &[Contract], options: &Options) -> anyhow::Result<Serving> {
+    let is_bare = std::env::var_os("LAB_BARE").is_some();
+    let pause = if is_bare { Duration::from_secs(86_400) } else { Duration::from_millis(50) };
+    let skill = |contract: &Contract| {
+        Skill::raw(contract, serve).health(async || health(&state()["health"])).health_every(pause)
+    };
+    let control = (!is_bare).then(|| Skill::new("lab.control", "1.0.0", control));
+    let worker = contracts.iter().map(skill).chain(control).fold(Worker::new(), Worker::skill);
+    let serving = worker.serve(options).await?;
+    eprintln!("worker listening on {}", serving.address());
+    Ok(serving)
+}
+
+/// Each new instance takes the place of the oldest, which drains. It ends only if one cannot start.
+async fn keep_replacing(
+    all: &mut VecDeque<Serving>,
+    instances: &[Vec<Contract>],
+    options: &Options,
+) -> anyhow::Result<()> {
+    let mut seconds = tokio::time::interval(Duration::from_secs(1));
+    for contracts in instances.iter().cycle() {
+        seconds.tick().await;
+        all.push_back(start(contracts, options).await?);
+        all.pop_front().map(Serving::drain).map(tokio::spawn);
+    }
+    Ok(())
+}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let (options, terminated) = (Flags::parse().options, skillway_worker::termination());
+    let options = Flags::parse().options;
+    let terminated = skillway_worker::termination();
+    let mut told_to_replace = signal(SignalKind::user_defined1())?;
     let _telemetry = skillway_telemetry::init("lab-worker");
-    let is_bare = std::env::var_os("LAB_BARE").is_some();
     let instances: Vec<Vec<Contract>> =
         serde_json::from_slice(&std::fs::read(std::env::var("LAB_CONTRACTS")?)?)?;
-    let mut all = Vec::new();
-    for contracts in instances {
-        let skill = |contract: &Contract| {
-            let pause =
-                if is_bare { Duration::from_secs(86_400) } else { Duration::from_millis(50) };
-            Skill::raw(contract, serve)
-                .health(async || health(&state()["health"]))
-                .health_every(pause)
-        };
-        let control = (!is_bare).then(|| Skill::new("lab.control", "1.0.0", control));
-        let serving = contracts
-            .iter()
-            .map(skill)
-            .chain(control)
-            .fold(Worker::new(), Worker::skill)
-            .serve(&options)
-            .await?;
-        eprintln!("worker listening on {}", serving.address());
-        all.push(serving);
+    let mut all = VecDeque::new();
+    for contracts in &instances {
+        all.push_back(start(contracts, &options).await?);
     }
-    terminated.await;
+    let replacing = async {
+        told_to_replace.recv().await;
+        keep_replacing(&mut all, &instances, &options).await
+    };
+    tokio::select! {
+        () = terminated => {}
+        outcome = replacing => outcome?,
+    }
     futures_util::future::join_all(all.into_iter().map(Serving::drain)).await;
     Ok(())
 }

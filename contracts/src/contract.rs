@@ -166,7 +166,7 @@ impl Contract {
             return Err(ContractError { problems: vec![Problem::new("/version", message)] });
         }
         ContractError::unless_empty(empty_conditions(&document))?;
-        ContractError::unless_empty(FORMAT.problems(&document, "the contract").collect())?;
+        ContractError::unless_empty(FORMAT.problems(&document, "the contract"))?;
         let spec: Spec =
             serde_path_to_error::deserialize(&document).map_err(ContractError::whole)?;
 

@@ -127,10 +127,16 @@ fn words_with_a_digit(mut text: &str) -> impl Iterator<Item = &str> {
 }
 
 pub(crate) fn is_secret_name(name: &str) -> bool {
-    let mut name = name.to_ascii_lowercase();
-    name.retain(|c| c != '-' && c != '_');
-    ["key", "sig"].contains(&name.as_str())
-        || SECRET_NAMES.iter().any(|ending| name.ends_with(ending))
+    // Every key of every logged call comes through here, so nothing is allocated.
+    let letters = name.bytes().filter(|byte| !b"-_".contains(byte));
+    let backwards = letters.rev().map(|byte| byte.to_ascii_lowercase());
+    let last = backwards.clone().next();
+    let is_ending = |ending: &&str| {
+        ending.bytes().next_back() == last
+            && backwards.clone().take(ending.len()).eq(ending.bytes().rev())
+    };
+    let is_whole = |word: &&str| backwards.clone().eq(word.bytes().rev());
+    ["key", "sig"].iter().any(is_whole) || SECRET_NAMES.iter().any(is_ending)
 }
 
 pub(crate) fn url_has_credential(url: &str) -> bool {

@@ -98,6 +98,12 @@ impl Reporter {
         self.changed.notify_one();
     }
 
+    /// What it has provided stands, and is served again.
+    pub(crate) fn recover(&self) {
+        self.state.lock().trouble = None;
+        self.changed.notify_one();
+    }
+
     pub(crate) fn trouble(&self) -> Option<String> {
         self.state.lock().trouble.clone()
     }

@@ -34,6 +34,10 @@ pub const MAX_MESSAGE_BYTES: usize = MAX_RESULT_BYTES + (64 << 10);
 /// The largest arguments, and the largest piece of an answer, that go on a stream shared by many calls.
 pub const STREAMED_BYTES: usize = 16 << 10;
 
+/// The largest HTTP/2 frame between a router and a worker. A message that fits is read without being copied.
+#[doc(hidden)]
+pub const MAX_FRAME_BYTES: u32 = 128 << 10;
+
 /// The `reason` of a worker that is shutting down and will not be back.
 pub const DRAINING: &str = "draining";
 

@@ -99,6 +99,7 @@ impl Worker {
             .http2_max_local_error_reset_streams(None)
             // Routers keep one connection, so the limit that counts is each skill's own.
             .max_concurrent_streams(None)
+            .max_frame_size(skillway_proto::MAX_FRAME_BYTES)
             .http2_keepalive_interval(Some(Duration::from_secs(60)))
             .add_service(
                 SkillWorkerServer::new(service.clone())

@@ -1,11 +1,15 @@
 //! Logs, traces and metrics, shared by routers and workers.
 
 mod metrics;
+#[cfg(feature = "otlp")]
+mod otlp;
 mod span;
 
 pub use metrics::record_call;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
+#[cfg(feature = "otlp")]
+use otlp::exporting;
 pub use span::Span;
 
 /// Flushes spans that are still queued when it is dropped.
@@ -39,52 +43,57 @@ pub fn init(service: &'static str) -> Telemetry {
         )
         .try_init();
 
-    let telemetry = exporting(service, is_wanted("TRACES"), is_wanted("METRICS"));
+    let telemetry = exporting(service);
     telemetry.traces.iter().for_each(span::record_with);
     telemetry.metrics.iter().for_each(metrics::record_with);
     telemetry
 }
 
-fn is_wanted(signal: &str) -> bool {
-    let value = |name: &str| std::env::var(name).unwrap_or_default().to_lowercase();
-    let has_endpoint = !(value("OTEL_EXPORTER_OTLP_ENDPOINT")
-        + &value(&format!("OTEL_EXPORTER_OTLP_{signal}_ENDPOINT")))
-        .is_empty();
-    has_endpoint
-        && value("OTEL_SDK_DISABLED") != "true"
-        && value(&format!("OTEL_{signal}_EXPORTER")) != "none"
+#[derive(Clone, Copy)]
+enum Signal {
+    Traces,
+    Metrics,
 }
 
-#[cfg(feature = "otlp")]
-fn exporting(service: &'static str, wants_traces: bool, wants_metrics: bool) -> Telemetry {
-    use opentelemetry_otlp::{MetricExporter, SpanExporter};
-    #[allow(deprecated, reason = "the recommended provider needs cmake to build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let value = |name| std::env::var(name).unwrap_or_default();
-    let is_named = !value("OTEL_SERVICE_NAME").is_empty()
-        || value("OTEL_RESOURCE_ATTRIBUTES").contains("service.name=");
-    let resource = || match is_named {
-        true => opentelemetry_sdk::Resource::builder().build(),
-        false => opentelemetry_sdk::Resource::builder().with_service_name(service).build(),
-    };
-    let warn = |error: &_| tracing::warn!("telemetry is not exported: {error}");
-    let traces =
-        wants_traces.then(|| SpanExporter::builder().build().inspect_err(warn).ok()).flatten();
-    let metrics =
-        wants_metrics.then(|| MetricExporter::builder().build().inspect_err(warn).ok()).flatten();
-    Telemetry {
-        traces: traces.map(|to| {
-            SdkTracerProvider::builder().with_resource(resource()).with_batch_exporter(to).build()
-        }),
-        metrics: metrics.map(|to| {
-            SdkMeterProvider::builder().with_resource(resource()).with_periodic_exporter(to).build()
-        }),
+#[cfg_attr(not(feature = "otlp"), expect(dead_code, reason = "only the exporters look inside"))]
+struct Setting {
+    variable: String,
+    value: String,
+}
+
+/// An empty one counts as unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+impl Signal {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Traces => "TRACES",
+            Self::Metrics => "METRICS",
+        }
+    }
+
+    /// One of the exporter's. The signal's own wins over the one for all signals.
+    fn setting(self, name: &str) -> Option<Setting> {
+        let own = format!("OTEL_EXPORTER_OTLP_{}_{name}", self.name());
+        let shared = format!("OTEL_EXPORTER_OTLP_{name}");
+        let read = |name: String| Some(Setting { value: variable(&name)?, variable: name });
+        read(own).or_else(|| read(shared))
+    }
+
+    fn is_wanted(self) -> bool {
+        let is =
+            |name: &str, value| variable(name).is_some_and(|it| it.eq_ignore_ascii_case(value));
+        self.setting("ENDPOINT").is_some()
+            && !is("OTEL_SDK_DISABLED", "true")
+            && !is(&format!("OTEL_{}_EXPORTER", self.name()), "none")
     }
 }
 
 #[cfg(not(feature = "otlp"))]
-fn exporting(service: &'static str, wants_traces: bool, wants_metrics: bool) -> Telemetry {
-    if wants_traces || wants_metrics {
+fn exporting(service: &'static str) -> Telemetry {
+    if Signal::Traces.is_wanted() || Signal::Metrics.is_wanted() {
         tracing::warn!("telemetry is not exported: {service} was built without the otlp feature");
     }
     Telemetry { traces: None, metrics: None }

@@ -15,13 +15,14 @@ mod support;
 
 use std::time::Duration;
 
-const ALL: [&str; 10] = [
+const ALL: [&str; 11] = [
     "faults",
     "outage",
     "restarts",
     "writes",
     "partition",
     "scale",
+    "scale-large",
     "search",
     "stored-kills",
     "stored-rate",
@@ -40,6 +41,7 @@ async fn main() {
             "partition" => partition::run(),
             partition::INSIDE => partition::run_inside().await,
             "scale" => scale::run().await,
+            "scale-large" => scale::fleet::run(10_000).await,
             "search" => scale::search().await,
             "stored-kills" => kills::on_postgres().await,
             "stored-rate" => stored::rate().await,

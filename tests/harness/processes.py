@@ -105,16 +105,32 @@ class Process(subprocess.Popen[str]):
         self.kill()
         self.wait()
 
+    def tree(self) -> list[int]:
+        """Its id, and those of its descendants."""
+        pids = [self.pid]
+        for pid in pids:
+            for children in Path(f"/proc/{pid}/task").glob("*/children"):
+                pids.extend(map(int, children.read_text().split()))
+        return pids
+
     def cpu_seconds(self) -> float:
-        """User and system time of all its threads."""
-        # The id that clock_getcpuclockid(3) gives, which Python does not wrap. /proc counts only in steps of 10 ms.
-        return time.clock_gettime(~self.pid << 3 | 2)
+        return cpu_seconds(self.pid)
 
     def memory_kb(self, field: str) -> int:
-        """A field of /proc/PID/status, such as VmHWM for the peak. It is 0 for a process that has just ended."""
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        found = re.search(rf"^{field}:\s*(\d+) kB", status, re.MULTILINE)
-        return int(found[1]) if found else 0
+        return memory_kb(self.pid, field)
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all its threads."""
+    # The id that clock_getcpuclockid(3) gives, which Python does not wrap. /proc counts only in steps of 10 ms.
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def memory_kb(pid: int, field: str) -> int:
+    """A field of /proc/PID/status, such as VmHWM for the peak. It is 0 for a process that has just ended."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    found = re.search(rf"^{field}:\s*(\d+) kB", status, re.MULTILINE)
+    return int(found[1]) if found else 0
 
 
 class Processes(ExitStack):

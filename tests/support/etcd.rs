@@ -7,6 +7,7 @@ use etcd_client::{Client, ConnectOptions, GetOptions};
 use tempfile::TempDir;
 
 use super::process::Process;
+use super::router::metric;
 use super::{free_address, until};
 
 pub(crate) struct Etcd {
@@ -122,6 +123,24 @@ impl Etcd {
     pub(crate) async fn revision(&self) -> i64 {
         let reply = self.members[0].client().await.get("/", None).await.unwrap();
         reply.header().unwrap().revision()
+    }
+
+    async fn metric(&self, name: &str) -> f64 {
+        metric(&format!("http://{}", self.members[0].address), &format!("{name} ")).await
+    }
+
+    pub(crate) async fn leases(&self) -> usize {
+        let granted = self.metric("etcd_debugging_lease_granted_total").await;
+        (granted - self.metric("etcd_debugging_lease_revoked_total").await) as usize
+    }
+
+    /// Puts and deletes so far.
+    pub(crate) async fn key_writes(&self) -> f64 {
+        self.metric("etcd_mvcc_put_total").await + self.metric("etcd_mvcc_delete_total").await
+    }
+
+    pub(crate) async fn bytes_in_use(&self) -> f64 {
+        self.metric("etcd_mvcc_db_total_size_in_use_in_bytes").await
     }
 
     /// Every stored key that has `part` in it, with its value and lease.

@@ -26,6 +26,12 @@ pub(crate) fn http() -> reqwest::Client {
     reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }
 
+/// From the first line of a Prometheus page that begins with `name`.
+pub(super) async fn metric(url: &str, name: &str) -> f64 {
+    let text = http().get(format!("{url}/metrics")).send().await.unwrap().text().await.unwrap();
+    text.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().parse().unwrap()
+}
+
 impl Router {
     pub(crate) async fn on(etcd: &Etcd) -> Self {
         Self::start("router", "", |command| _ = command.args(["--etcd", &etcd.urls()])).await
@@ -135,9 +141,7 @@ impl Router {
     }
 
     pub(crate) async fn metric(&self, name: &str) -> f64 {
-        let text =
-            http().get(format!("{}/metrics", self.url)).send().await.unwrap().text().await.unwrap();
-        text.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim().parse().unwrap()
+        metric(&self.url, name).await
     }
 
     pub(crate) fn log_text(&self) -> String {

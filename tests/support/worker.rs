@@ -85,19 +85,23 @@ impl Worker {
 
 /// Calls a worker directly, as a router that accepts a degraded answer would.
 pub(crate) async fn invoke(address: &str, skill: &str, arguments: &Value) -> InvokeResponse {
+    try_invoke(address, skill, arguments).await.expect("the worker answers")
+}
+
+/// `None` if the worker is gone.
+pub(crate) async fn try_invoke(
+    address: &str,
+    skill: &str,
+    arguments: &Value,
+) -> Option<InvokeResponse> {
     let request = InvokeRequest {
         skill: skill.into(),
         arguments: arguments.to_string().into(),
         accept_degraded: true,
         ..Default::default()
     };
-    SkillWorkerClient::connect(format!("http://{address}"))
-        .await
-        .unwrap()
-        .invoke(request)
-        .await
-        .unwrap()
-        .into_inner()
+    let mut client = SkillWorkerClient::connect(format!("http://{address}")).await.ok()?;
+    Some(client.invoke(request).await.ok()?.into_inner())
 }
 
 pub(crate) async fn set_all(workers: &[Worker], settings: Value) {

@@ -11,10 +11,6 @@ use crate::json::inside;
 
 const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
 
-pub(super) fn is_deeper(value: &Value, levels: usize) -> bool {
-    inside(value).any(|inner| levels == 0 || is_deeper(inner, levels - 1))
-}
-
 /// Every value of `keyword` at any depth.
 fn collect<'a>(schema: &'a Value, keyword: &str, found: &mut Vec<&'a Value>) {
     found.extend(schema.as_object().and_then(|members| members.get(keyword)));

@@ -1,6 +1,7 @@
 //! Checking arguments and results against a contract.
 
 mod cost;
+mod document;
 mod explain;
 mod pattern;
 mod problem;
@@ -8,6 +9,7 @@ mod repair;
 mod schema;
 mod undeclared;
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -16,6 +18,7 @@ use crate::Contract;
 use crate::json::{self, Members};
 use crate::model::{ResultCheck, Validation};
 use crate::views::safe_key;
+use document::Document;
 pub use problem::{Problem, Problems};
 pub(crate) use schema::{Schema, draft_of, options};
 
@@ -152,7 +155,8 @@ impl Checker {
         let mut members: Members = serde_json::from_slice(bytes).ok()?;
         members.extend(hidden.iter().map(|(name, value)| (name.clone(), &**value)));
         let text = serde_json::to_vec(&members).ok()?;
-        self.input.is_valid(&json::parse(&text).ok()?).then_some(text)
+        let is_valid = self.input.is_valid(&Document::read(&text, usize::MAX).ok()?);
+        is_valid.then_some(text)
     }
 
     fn rename(&self, bytes: &[u8]) -> Option<(Vec<u8>, Vec<Problem>)> {
@@ -179,10 +183,11 @@ impl Checker {
     }
 
     fn repair(&self, bytes: &[u8]) -> Option<(Vec<u8>, Vec<Problem>)> {
-        let value = json::parse(bytes).ok()?;
+        let document = Document::read(bytes, usize::MAX).ok()?;
+        let value = document.to_value();
         let mut repairs: Vec<_> = self
             .input
-            .errors(&value, true)?
+            .errors(&document, true)?
             .iter()
             .flat_map(|error| repair::for_error(error, &value))
             .collect();
@@ -211,9 +216,9 @@ impl Checker {
     }
 
     fn problems(&self, bytes: &[u8]) -> Result<(), Problems> {
-        let value = json::parse_within(bytes, MAX_ARGUMENT_VALUES)
+        let document = Document::read(bytes, MAX_ARGUMENT_VALUES)
             .map_err(|error| Problems::unreadable(ARGUMENTS, &error))?;
-        let hidden = self.injected.iter().filter(|name| value.get(name).is_some());
+        let hidden = self.injected.iter().filter(|name| document.has(name));
         let mut found: Vec<Problem> = hidden
             .map(|name| {
                 Problem::about(
@@ -223,7 +228,7 @@ impl Checker {
                 )
             })
             .collect();
-        if !self.input.is_valid(&value) {
+        if !self.input.is_valid(&document) {
             if bytes.len() > MAX_EXPLAINED_BYTES
                 && self.injected.is_empty()
                 && self.input.has_unions
@@ -233,14 +238,15 @@ impl Checker {
             // The first error alone could be an excused one, and hide a real one behind it.
             let errors = self
                 .input
-                .errors(&value, bytes.len() <= MAX_EXPLAINED_BYTES || !self.injected.is_empty())
+                .errors(&document, bytes.len() <= MAX_EXPLAINED_BYTES || !self.injected.is_empty())
                 .ok_or_else(|| Problems::too_deep(ARGUMENTS))?;
             let errors = errors.iter().filter(|error| !schema::is_excused(error, &self.injected));
+            let value = document.to_value();
             found.extend(
                 errors.flat_map(|error| self.input.explain(error, &value, ARGUMENTS)).take(10_000),
             );
         }
-        found.extend(self.input.undeclared(&value, &self.injected, ARGUMENTS));
+        found.extend(self.input.undeclared(&document, &self.injected, ARGUMENTS));
         Problems::unless_empty(found)
     }
 
@@ -253,48 +259,39 @@ impl Checker {
         if self.result_check == ResultCheck::Enforce {
             return self.result(bytes, lost);
         }
-        let (value, rewritten) = read_result(bytes, lost)?;
-        let misfit = self.output.as_ref().filter(|output| !output.is_valid(&value));
+        let rewritten = without_fields(bytes, lost)?;
+        let document = read_result(rewritten.as_deref().unwrap_or(bytes))?;
+        let misfit = self.output.as_ref().filter(|output| !output.is_valid(&document));
         let is_short = bytes.len() <= MAX_EXPLAINED_BYTES;
         let problems =
-            misfit.and_then(|output| result_problems(output, &value, lost, is_short).err());
+            misfit.and_then(|output| result_problems(output, &document, lost, is_short).err());
         let mismatches = problems.map(|it| it.list().to_vec()).unwrap_or_default();
         Ok(CheckedResult { rewritten, mismatches, filled: Vec::new() })
     }
 
     /// Holds a result to its schema. The top-level properties in `lost` are removed from it, and not missed.
     pub fn result(&self, bytes: &[u8], lost: &[String]) -> Result<CheckedResult, Problems> {
-        let (mut value, rewritten) = read_result(bytes, lost)?;
-        let mut checked = CheckedResult { rewritten, ..CheckedResult::default() };
-        let Some(output) = self.output.as_ref().filter(|output| !output.is_valid(&value)) else {
-            return Ok(checked);
+        let rewritten = without_fields(bytes, lost)?;
+        let text = rewritten.as_deref().unwrap_or(bytes);
+        let document = read_result(text)?;
+        let Some(output) = self.output.as_ref().filter(|output| !output.is_valid(&document)) else {
+            return Ok(CheckedResult { rewritten, ..CheckedResult::default() });
         };
 
         if bytes.len() > MAX_EXPLAINED_BYTES && lost.is_empty() && !output.has_defaults {
             // Nothing could excuse it, so the first problem will do.
-            result_problems(output, &value, lost, false)?;
+            result_problems(output, &document, lost, false)?;
         }
-        let defaults = output.missing_defaults(&value, lost);
-        if !defaults.is_empty() {
-            let paths: Vec<Vec<String>> =
-                defaults.iter().map(|(pointer, _)| json::tokens(pointer)).collect();
-            let texts: Vec<String> =
-                defaults.iter().map(|(_, default)| default.to_string()).collect();
-            let additions: Vec<_> = paths
-                .iter()
-                .zip(&texts)
-                .map(|(path, text)| (&path[..], Some(text.as_str())))
-                .collect();
-            let text = serde_json::from_slice(checked.rewritten.as_deref().unwrap_or(bytes))
-                .map_err(unreadable_result)?;
-            let text =
-                json::edit(text, &additions).map_err(unreadable_result)?.get().as_bytes().to_vec();
-            value = json::parse(&text).map_err(unreadable_result)?;
-            checked.rewritten = Some(text);
-            checked.filled = defaults.into_iter().map(|(pointer, _)| pointer).collect();
+        let defaults = output.missing_defaults(&document, lost);
+        if defaults.is_empty() {
+            result_problems(output, &document, lost, true)?;
+            return Ok(CheckedResult { rewritten, ..CheckedResult::default() });
         }
-        result_problems(output, &value, lost, true)?;
-        Ok(checked)
+        let completed = with_defaults(text, &defaults).map_err(unreadable_result)?;
+        let document = Document::read(&completed, usize::MAX).map_err(unreadable_result)?;
+        result_problems(output, &document, lost, true)?;
+        let filled = defaults.into_iter().map(|(pointer, _)| pointer).collect();
+        Ok(CheckedResult { rewritten: Some(completed), filled, mismatches: Vec::new() })
     }
 }
 
@@ -302,29 +299,46 @@ fn unreadable_result(error: serde_json::Error) -> Problems {
     Problems::unreadable(RESULT, &error)
 }
 
-/// Returns the result without the fields that are `lost`, and its new text if it had any of them.
-fn read_result(bytes: &[u8], lost: &[String]) -> Result<(Value, Option<Vec<u8>>), Problems> {
-    let value = json::parse_within(bytes, MAX_RESULT_VALUES).map_err(unreadable_result)?;
-    if lost.iter().all(|field| value.get(field).is_none()) {
-        return Ok((value, None));
+fn read_result(bytes: &[u8]) -> Result<Document<'_>, Problems> {
+    Document::read(bytes, MAX_RESULT_VALUES).map_err(unreadable_result)
+}
+
+/// The result's new text, if it has any of the fields that are `lost`.
+fn without_fields(bytes: &[u8], lost: &[String]) -> Result<Option<Vec<u8>>, Problems> {
+    if lost.is_empty() {
+        return Ok(None);
+    }
+    let document = read_result(bytes)?;
+    if !lost.iter().any(|field| document.has(field)) {
+        return Ok(None);
     }
     let mut members: Members = serde_json::from_slice(bytes).map_err(unreadable_result)?;
     members.retain(|key, _| !lost.contains(key));
-    let text = serde_json::to_vec(&members).map_err(unreadable_result)?;
-    Ok((json::parse(&text).map_err(unreadable_result)?, Some(text)))
+    serde_json::to_vec(&members).map(Some).map_err(unreadable_result)
+}
+
+/// Each default comes with its JSON Pointer.
+fn with_defaults(text: &[u8], defaults: &[(String, &Value)]) -> serde_json::Result<Vec<u8>> {
+    let paths: Vec<Vec<String>> =
+        defaults.iter().map(|(pointer, _)| json::tokens(pointer)).collect();
+    let texts: Vec<String> = defaults.iter().map(|(_, default)| default.to_string()).collect();
+    let additions: Vec<_> =
+        paths.iter().zip(&texts).map(|(path, text)| (&path[..], Some(text.as_str()))).collect();
+    Ok(json::edit(serde_json::from_slice(text)?, &additions)?.get().into())
 }
 
 /// Unless `all` are wanted, it works out only the first, and not even that where unions make it costly.
 fn result_problems(
     output: &Schema,
-    value: &Value,
+    document: &Document,
     lost: &[String],
     all: bool,
 ) -> Result<(), Problems> {
-    let errors = (all || !output.has_unions).then(|| output.errors(value, all)).flatten();
+    let errors = (all || !output.has_unions).then(|| output.errors(document, all)).flatten();
     let errors = errors.ok_or_else(|| Problems::too_deep(RESULT))?;
     let errors = errors.iter().filter(|error| !schema::is_excused(error, lost));
+    let value = LazyCell::new(|| document.to_value());
     Problems::unless_empty(
-        errors.flat_map(|error| output.explain(error, value, RESULT)).take(100).collect(),
+        errors.flat_map(|error| output.explain(error, &value, RESULT)).take(100).collect(),
     )
 }

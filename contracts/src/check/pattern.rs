@@ -7,10 +7,11 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use jsonschema::error::ValidationErrorKind as Kind;
-use jsonschema::{Draft, Keyword, ValidationError, ValidationOptions, Validator};
+use jsonschema::json::{JsonText, JsonTextNode, Node};
+use jsonschema::{Draft, Keyword, ValidationError, Validator};
 use serde_json::{Value, json};
 
-use super::schema::options;
+use super::schema::{Options, options_for};
 use super::{Problem, cost};
 use crate::model::Validation;
 
@@ -33,7 +34,7 @@ pub(super) fn ran_out() -> bool {
 }
 
 struct Bounded {
-    pattern: Validator,
+    pattern: Validator<JsonText>,
     max_bytes: usize,
     is_timed: bool,
 }
@@ -63,8 +64,8 @@ fn is_costly(pattern: &str) -> bool {
 }
 
 impl Bounded {
-    fn fits(&self, instance: &Value) -> bool {
-        instance.as_str().is_none_or(|text| text.len() <= self.max_bytes) && !ran_out()
+    fn fits(&self, instance: JsonTextNode) -> bool {
+        instance.as_string().is_none_or(|text| text.len() <= self.max_bytes) && !ran_out()
     }
 
     fn timed<T>(&self, matching: impl FnOnce() -> T) -> T {
@@ -76,8 +77,8 @@ impl Bounded {
     }
 }
 
-impl<'i> Keyword<'i> for Bounded {
-    fn validate(&self, instance: &'i Value) -> Result<(), ValidationError<'i>> {
+impl<'i> Keyword<'i, JsonText> for Bounded {
+    fn validate(&self, instance: JsonTextNode<'i>) -> Result<(), ValidationError<'i>> {
         match self.fits(instance) {
             true => {
                 self.timed(|| self.pattern.validate(instance)).map_err(ValidationError::to_owned)
@@ -88,7 +89,7 @@ impl<'i> Keyword<'i> for Bounded {
         }
     }
 
-    fn is_valid(&self, instance: &'i Value) -> bool {
+    fn is_valid(&self, instance: JsonTextNode<'i>) -> bool {
         let Err(error) = self.validate(instance) else { return true };
         // Under `not` or `if`, giving up must not pass for a mismatch.
         if !matches!(error.kind(), Kind::Pattern { .. }) {
@@ -100,9 +101,9 @@ impl<'i> Keyword<'i> for Bounded {
 
 /// `usual`, with the bound if `document` has any pattern that needs it.
 pub(super) fn bounded(
-    usual: ValidationOptions<'static>,
+    usual: Options<JsonText>,
     document: &Value,
-) -> Result<ValidationOptions<'static>, Problem> {
+) -> Result<Options<JsonText>, Problem> {
     let for_names =
         cost::all(document, &["patternProperties"]).into_iter().filter_map(Value::as_object);
     if for_names.flat_map(|patterns| patterns.keys()).any(|pattern| is_costly(pattern)) {
@@ -118,8 +119,8 @@ pub(super) fn bounded(
         let is_timed = pattern.as_str().is_some_and(backtracks);
         let max_bytes =
             if pattern.as_str().is_some_and(is_costly) { MAX_BYTES } else { usize::MAX };
-        let pattern =
-            options(Draft::Draft202012, Validation::Schema).build(&json!({"pattern": pattern}))?;
+        let pattern = options_for(Draft::Draft202012, Validation::Schema)
+            .build(&json!({"pattern": pattern}))?;
         Ok(Box::new(Bounded { pattern, max_bytes, is_timed }))
     }))
 }

@@ -36,10 +36,11 @@ pub(super) struct Repair {
 pub(super) fn for_error(error: &ValidationError, arguments: &Value) -> Vec<Repair> {
     let path = error.instance_path().as_str();
     let repair = |text, what| vec![Repair { path: path.into(), text, what }];
-    match (error.kind(), error.instance().as_ref()) {
+    // The error's own copy of the value would be parsed anew for each error.
+    match (error.kind(), arguments.pointer(path)) {
         // This one can be about a field that must not be there at all, and those are never dropped.
         (Kind::FalseSchema, _) => Vec::new(),
-        (_, Value::Null)
+        (_, Some(Value::Null))
             if path
                 .rsplit_once('/')
                 .and_then(|(parent, _)| arguments.pointer(parent))
@@ -50,7 +51,7 @@ pub(super) fn for_error(error: &ValidationError, arguments: &Value) -> Vec<Repai
         (Kind::AnyOf { context } | Kind::OneOfNotValid { context }, _) => {
             for_union(context, arguments)
         }
-        (kind, Value::String(text)) => {
+        (kind, Some(Value::String(text))) => {
             for_text(kind, text).map_or_else(Vec::new, |(text, what)| repair(Some(text), what))
         }
         _ => Vec::new(),

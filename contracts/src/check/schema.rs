@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use jsonschema::error::ValidationErrorKind as Kind;
-use jsonschema::{Draft, PatternOptions, ValidationError, ValidationOptions, Validator};
+use jsonschema::json::{Json, JsonText};
+use jsonschema::{Draft, PatternOptions, Retrieve, ValidationError, ValidationOptions, Validator};
 use serde_json::Value;
 
-use super::cost::{self, has_recursive_unions, is_deeper};
+use super::cost::{self, has_recursive_unions};
+use super::document::Document;
 use super::undeclared::Shapes;
-use super::{Problem, explain, pattern};
+use super::{Problem, Problems, explain, pattern};
 use crate::json::escape;
 use crate::model::Validation;
 use crate::text::clip;
@@ -21,7 +23,7 @@ const MAX_EXPLAINED_DEPTH: usize = 8;
 #[derive(Debug)]
 pub(crate) struct Schema {
     document: Arc<Value>,
-    validator: Validator,
+    validator: Validator<JsonText>,
     has_recursive_unions: bool,
     pub(super) has_unions: bool,
     pub(super) has_defaults: bool,
@@ -29,8 +31,16 @@ pub(crate) struct Schema {
     shapes: Option<Shapes>,
 }
 
+/// For a validator that reads its values as an `F`.
+pub(super) type Options<F> = ValidationOptions<'static, Arc<dyn Retrieve>, F>;
+
+/// For values that are a tree already.
 pub(crate) fn options(draft: Draft, validation: Validation) -> ValidationOptions<'static> {
-    jsonschema::options()
+    options_for(draft, validation)
+}
+
+pub(super) fn options_for<F: Json>(draft: Draft, validation: Validation) -> Options<F> {
+    jsonschema::options_for()
         .with_draft(draft)
         .should_validate_formats(validation == Validation::Assisted)
         .with_pattern_options(PatternOptions::fancy_regex().backtrack_limit(BACKTRACK_LIMIT))
@@ -68,7 +78,7 @@ impl Schema {
         if let Some(excess) = cost::excess(&document) {
             return Err(Problem::new("", excess));
         }
-        let validator = pattern::bounded(options(draft, validation), &document)?
+        let validator = pattern::bounded(options_for(draft, validation), &document)?
             .build(&document)
             .map_err(unsound)?;
         let shapes =
@@ -83,24 +93,24 @@ impl Schema {
         })
     }
 
-    pub(super) fn is_valid(&self, value: &Value) -> bool {
-        pattern::within_budget(|| self.validator.is_valid(value)) == Some(true)
+    pub(super) fn is_valid(&self, value: &Document) -> bool {
+        pattern::within_budget(|| self.validator.is_valid(value.root())) == Some(true)
     }
 
     /// `None` where listing them could take time that doubles with every level of the value.
     pub(super) fn errors<'a>(
         &'a self,
-        value: &'a Value,
+        value: &'a Document,
         all: bool,
     ) -> Option<Vec<ValidationError<'a>>> {
-        if self.has_recursive_unions && is_deeper(value, MAX_EXPLAINED_DEPTH) {
+        if self.has_recursive_unions && value.is_deeper_than(MAX_EXPLAINED_DEPTH) {
             return self.is_valid(value).then(Vec::new);
         }
         pattern::within_budget(|| {
             if all {
-                self.validator.iter_errors(value).collect()
+                self.validator.iter_errors(value.root()).collect()
             } else {
-                self.validator.validate(value).err().into_iter().collect()
+                self.validator.validate(value.root()).err().into_iter().collect()
             }
         })
     }
@@ -114,28 +124,34 @@ impl Schema {
         explain::Explainer { schema: &self.document, value, whole }.explain(error)
     }
 
-    pub(crate) fn problems(&self, value: &Value, whole: &str) -> impl Iterator<Item = Problem> {
-        let errors = if self.is_valid(value) {
-            Vec::new()
-        } else {
-            self.errors(value, true).unwrap_or_default()
+    pub(crate) fn problems(&self, value: &Value, whole: &str) -> Vec<Problem> {
+        let text = value.to_string();
+        let document = match Document::read(text.as_bytes(), usize::MAX) {
+            Ok(document) => document,
+            Err(error) => return Problems::unreadable(whole, &error).list().to_vec(),
         };
-        errors
-            .iter()
-            .take(50)
-            .flat_map(|error| self.explain(error, value, whole))
-            .collect::<Vec<_>>()
-            .into_iter()
+        if self.is_valid(&document) {
+            return Vec::new();
+        }
+        let errors = self.errors(&document, true).unwrap_or_default();
+        errors.iter().take(50).flat_map(|error| self.explain(error, value, whole)).collect()
     }
 
-    pub(super) fn undeclared(&self, value: &Value, hidden: &[String], whole: &str) -> Vec<Problem> {
-        self.shapes.as_ref().map_or_else(Vec::new, |shapes| shapes.undeclared(value, hidden, whole))
+    pub(super) fn undeclared(
+        &self,
+        value: &Document,
+        hidden: &[String],
+        whole: &str,
+    ) -> Vec<Problem> {
+        self.shapes
+            .as_ref()
+            .map_or_else(Vec::new, |shapes| shapes.undeclared(value.root(), hidden, whole))
     }
 
     /// The required properties that `value` lacks and that have a default: where, and what.
     pub(super) fn missing_defaults(
         &self,
-        value: &Value,
+        value: &Document,
         excused: &[String],
     ) -> Vec<(String, &Value)> {
         let default_for = |error: &ValidationError| {

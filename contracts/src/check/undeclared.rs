@@ -5,14 +5,17 @@
 //! would be closed in each against the other's fields. So the schema is reduced to a graph of
 //! shapes, and the value is walked with all the shapes that apply to each place.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
+use jsonschema::json::{Array, JsonText, JsonTextNode, Node, Object};
 use jsonschema::{Draft, ValidationError, Validator, ValidatorMap};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use super::schema::options;
+use super::document::member;
+use super::schema::{options, options_for};
 use super::{Problem, explain};
 use crate::json::escape;
 use crate::model::Validation;
@@ -45,7 +48,7 @@ struct Shape {
 pub(super) struct Shapes {
     shapes: Vec<Shape>,
     /// Built only when there are branches to choose between.
-    validators: Option<ValidatorMap>,
+    validators: Option<ValidatorMap<JsonText>>,
 }
 
 /// Numbers subschemas as they are met, so that a chain of `$ref` costs no recursion.
@@ -151,25 +154,32 @@ impl Shapes {
         }
         let branches =
             shapes.iter().any(|shape| !shape.unions.is_empty() || shape.condition.is_some());
-        let validators =
-            branches.then(|| options(draft, Validation::Assisted).build_map(root)).transpose()?;
+        let validators = branches
+            .then(|| options_for(draft, Validation::Assisted).build_map(root))
+            .transpose()?;
+        shapes.shrink_to_fit();
         Ok(Self { shapes, validators })
     }
 
     /// `hidden` names top-level fields that are never to be suggested.
-    pub(super) fn undeclared(&self, value: &Value, hidden: &[String], whole: &str) -> Vec<Problem> {
-        let mut walk = Walk { shapes: self, hidden, whole, path: String::new(), found: Vec::new() };
+    pub(super) fn undeclared(
+        &self,
+        value: JsonTextNode,
+        hidden: &[String],
+        whole: &str,
+    ) -> Vec<Problem> {
+        let mut walk = Walk { shapes: self, hidden, whole, path: Vec::new(), found: Vec::new() };
         walk.visit(vec![0], value);
         walk.found
     }
 
-    fn fits(&self, id: Id, value: &Value) -> bool {
+    fn fits(&self, id: Id, value: JsonTextNode) -> bool {
         let validator = self.validators.as_ref().and_then(|all| all.get(&self.shapes[id].place));
         validator.is_none_or(|validator| validator.is_valid(value))
     }
 
     /// `ids`, and every shape that applies to `value` through them.
-    fn applicable(&self, mut ids: Vec<Id>, value: &Value) -> Vec<&Shape> {
+    fn applicable(&self, mut ids: Vec<Id>, value: JsonTextNode) -> Vec<&Shape> {
         let mut next = 0;
         while let Some(shape) = ids.get(next).map(|id| &self.shapes[*id]) {
             next += 1;
@@ -187,7 +197,7 @@ impl Shapes {
                 shape
                     .dependent
                     .iter()
-                    .filter(|(key, _)| value.get(key).is_some())
+                    .filter(|(key, _)| member(value, key).is_some())
                     .map(|(_, id)| id),
             );
             for id in more {
@@ -204,73 +214,89 @@ struct Walk<'a> {
     shapes: &'a Shapes,
     hidden: &'a [String],
     whole: &'a str,
-    path: String,
+    path: Vec<Step<'a>>,
     found: Vec<Problem>,
 }
 
-fn has_members(value: &Value) -> bool {
-    value.is_object() || value.is_array()
+enum Step<'a> {
+    Index(usize),
+    Key(Cow<'a, str>),
 }
 
-impl Walk<'_> {
-    fn visit(&mut self, ids: Vec<Id>, value: &Value) {
+fn has_members(value: JsonTextNode) -> bool {
+    value.as_object().is_some() || value.as_array().is_some()
+}
+
+impl<'a> Walk<'a> {
+    fn visit(&mut self, ids: Vec<Id>, value: JsonTextNode<'a>) {
         let shapes = self.shapes.applicable(ids, value);
-        match value {
-            Value::Array(items) => {
-                for (index, item) in items.iter().enumerate().filter(|(_, item)| has_members(item))
-                {
-                    let inner = shapes
-                        .iter()
-                        .filter_map(|shape| shape.prefix.get(index).copied().or(shape.items));
-                    self.descend(&index.to_string(), inner.collect(), item);
-                }
+        if let Some(array) = value.as_array() {
+            for (index, item) in array.elements().enumerate().filter(|(_, item)| has_members(*item))
+            {
+                let inner = shapes
+                    .iter()
+                    .filter_map(|shape| shape.prefix.get(index).copied().or(shape.items));
+                self.descend(Step::Index(index), inner.collect(), item);
             }
-            Value::Object(members) => {
-                let closed = shapes.iter().any(|shape| shape.properties.is_some())
-                    && !shapes.iter().any(|shape| shape.speaks_of_others);
-                for (key, member) in members {
-                    self.visit_member(&shapes, closed, key, member);
-                }
+        } else if let Some(object) = value.as_object() {
+            let closed = shapes.iter().any(|shape| shape.properties.is_some())
+                && !shapes.iter().any(|shape| shape.speaks_of_others);
+            // In an open object, only what is further in can be undeclared.
+            for (key, member) in object.members().filter(|(_, it)| closed || has_members(*it)) {
+                self.visit_member(&shapes, closed, key, member);
             }
-            _ => {}
         }
     }
 
-    fn visit_member(&mut self, shapes: &[&Shape], closed: bool, key: &String, member: &Value) {
+    fn visit_member(
+        &mut self,
+        shapes: &[&Shape],
+        closed: bool,
+        key: Cow<'a, str>,
+        member: JsonTextNode<'a>,
+    ) {
+        let name = key.as_ref();
         let mut inner = Vec::new();
         let mut declared = false;
         for shape in shapes {
-            let listed = shape.properties.as_ref().and_then(|properties| properties.get(key));
+            let listed = shape.properties.as_ref().and_then(|properties| properties.get(name));
             let matched =
-                shape.patterns.iter().filter(|(pattern, _)| pattern.is_valid(&key.as_str().into()));
+                shape.patterns.iter().filter(|(pattern, _)| pattern.is_valid(&name.into()));
             let mut own = listed.into_iter().chain(matched.map(|(_, id)| id)).peekable();
             let is_own = own.peek().is_some();
-            declared |= is_own || shape.named.contains(key);
+            declared |= is_own || shape.named.iter().any(|it| it == name);
             if has_members(member) {
                 inner.extend(own.chain(shape.others.iter().filter(|_| !is_own)));
             }
         }
-        let is_hidden = |name: &String| self.path.is_empty() && self.hidden.contains(name);
-        if closed && !declared && !is_hidden(key) && self.found.len() < MAX_FOUND {
+        let is_hidden =
+            |name: &str| self.path.is_empty() && self.hidden.iter().any(|it| it == name);
+        if closed && !declared && !is_hidden(name) && self.found.len() < MAX_FOUND {
             let names =
                 shapes.iter().flat_map(|shape| shape.properties.iter().flat_map(IndexMap::keys));
-            let names: Vec<&str> =
-                names.filter(|name| !is_hidden(name)).map(String::as_str).collect();
-            self.found.push(explain::undeclared(&self.path, key, &names, self.whole));
+            let names: Vec<&str> = names.map(String::as_str).filter(|it| !is_hidden(it)).collect();
+            self.found.push(explain::undeclared(&self.pointer(), name, &names, self.whole));
         }
-        self.descend(key, inner, member);
+        self.descend(Step::Key(key), inner, member);
     }
 
-    fn descend(&mut self, step: &str, mut ids: Vec<Id>, value: &Value) {
+    fn descend(&mut self, step: Step<'a>, mut ids: Vec<Id>, value: JsonTextNode<'a>) {
         if ids.is_empty() {
             return;
         }
         // Left alone, two branches that share a recursive definition would double at every level.
         ids.sort_unstable();
         ids.dedup();
-        let parent = self.path.len();
-        self.path += &format!("/{}", escape(step));
+        self.path.push(step);
         self.visit(ids, value);
-        self.path.truncate(parent);
+        self.path.pop();
+    }
+
+    fn pointer(&self) -> String {
+        let text_of = |step: &Step| match step {
+            Step::Index(index) => format!("/{index}"),
+            Step::Key(key) => format!("/{}", escape(key)),
+        };
+        self.path.iter().map(text_of).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! A child in a process group of its own, of which nothing survives this process.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -79,6 +80,14 @@ pub(crate) struct Launch {
     pub(crate) confine: Option<super::Confinement>,
 }
 
+/// What a child's standard input is.
+pub(crate) enum Input {
+    Nothing,
+    Socket(OwnedFd),
+    /// A pipe, as is its output. Both are left for the caller to take.
+    Pipe,
+}
+
 pub(crate) struct Process {
     pub(crate) child: Child,
     /// Holds its pipe open. Being unreaped, it also keeps the group's id from being reused.
@@ -87,14 +96,14 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    /// With `speaks_stdio`, its standard input and output are left for the caller to take.
     pub(crate) fn spawn(
         name: &str,
         launch: &Launch,
         extra: &[(&str, &str)],
-        speaks_stdio: bool,
+        input: Input,
         secrets: &mut Secrets,
     ) -> Result<Self, String> {
+        let speaks_stdio = matches!(input, Input::Pipe);
         let words: Vec<String> =
             launch.command.iter().map(|word| secrets.fill(word)).collect::<Result<_, _>>()?;
         let (program, arguments) = words.split_first().ok_or("its command is empty")?;
@@ -136,10 +145,10 @@ impl Process {
             secrets.hide(&value);
             command.env(variable, value);
         }
-        command.envs(extra.iter().copied()).stdin(if speaks_stdio {
-            Stdio::piped()
-        } else {
-            Stdio::null()
+        command.envs(extra.iter().copied()).stdin(match input {
+            Input::Nothing => Stdio::null(),
+            Input::Socket(socket) => socket.into(),
+            Input::Pipe => Stdio::piped(),
         });
 
         let mark = random_name()?;

@@ -3,11 +3,9 @@
 //! Calls come through the host, so that a folder needs one port however many children it has, and a
 //! child can be replaced without routers noticing.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use parking_lot::Mutex;
 use serde_json::Value;
 use skillway_contracts::{Contract, Lock, SkillId, parse_version};
 use skillway_proto::v1::invoke_response::Outcome;
@@ -15,16 +13,16 @@ use skillway_proto::v1::{self as wire, Status};
 use skillway_proto::{DRAINING, NOT_ANSWERING};
 use skillway_worker::{Call, Health, Skill, SkillError};
 
-use super::connection::{Connection, Name, lost};
+use super::LinkError;
+use super::connection::Name;
+use super::pool::{Pool, Standing};
 use crate::unit::{HEALTH_EVERY, Provided, Reporter};
 
 /// What the skills of one unit share, from one run of its child to the next.
 pub(super) struct Shared {
     pub(super) reporter: Reporter,
     pub(super) folder: std::path::PathBuf,
-    pub(super) connection: Mutex<Option<Connection>>,
-    /// `None` while the child does not answer.
-    pub(super) health: Mutex<Option<HashMap<Name, wire::Health>>>,
+    pub(super) pool: Pool,
 }
 
 /// Empty if it has no sound one.
@@ -42,8 +40,7 @@ pub(super) fn provide(document: Value, shared: &Arc<Shared>) -> Provided {
     let (name, shared) = ((id_in(&document), version.to_string()), shared.clone());
     let own_capabilities =
         serde_json::from_value(document["capabilities"].clone()).unwrap_or_default();
-    let max_concurrency =
-        shared.health.lock().as_ref().and_then(|all| Some(all.get(&name)?.max_concurrency));
+    let max_concurrency = shared.pool.max_concurrency(&name);
     let inner = Arc::new(Inner { shared, name, capabilities: own_capabilities });
     let bind = move |contract: &Contract| {
         let (calls, checks) = (inner.clone(), inner.clone());
@@ -52,10 +49,7 @@ pub(super) fn provide(document: Value, shared: &Arc<Shared>) -> Provided {
             .health(move || std::future::ready(checks.health()))
             .health_every(HEALTH_EVERY);
         // The host refuses in the child's place, which costs the child's other skills nothing.
-        match max_concurrency {
-            Some(calls @ 1..) => skill.max_concurrency(calls as usize),
-            _ => skill,
-        }
+        if max_concurrency > 0 { skill.max_concurrency(max_concurrency) } else { skill }
     };
     Provided::new(document, bind)
 }
@@ -69,16 +63,16 @@ struct Inner {
 
 impl Inner {
     fn health(&self) -> Health {
-        if self.shared.connection.lock().is_none() {
-            return Health::unavailable(
+        self.shared.pool.with_standing(&self.name, |standing| match standing {
+            Standing::Reported(health) => self.translate(health),
+            Standing::NotListed => {
+                Health::unavailable("its Probe reply leaves out this id and version")
+            }
+            Standing::NotAnswering => Health::unavailable(NOT_ANSWERING),
+            Standing::NotRunning => Health::unavailable(
                 self.shared.reporter.trouble().unwrap_or_else(|| "restarting".into()),
-            );
-        }
-        match self.shared.health.lock().as_ref().map(|all| all.get(&self.name)) {
-            Some(Some(health)) => self.translate(health),
-            Some(None) => Health::unavailable("its Probe reply leaves out this id and version"),
-            None => Health::unavailable(NOT_ANSWERING),
-        }
+            ),
+        })
     }
 
     fn translate(&self, health: &wire::Health) -> Health {
@@ -93,26 +87,29 @@ impl Inner {
     }
 
     async fn forward(self: Arc<Self>, call: Call) -> Result<Vec<u8>, SkillError> {
-        // Counted under the lock, so that a run which is being replaced either waits for this call or never gets it.
-        let counted =
-            self.shared.connection.lock().as_ref().map(|it| (it.clone(), it.calls.token()));
-        let Some((mut connection, _running)) = counted else {
+        let pool = &self.shared.pool;
+        let Some(chosen) = pool.choose(&self.name) else {
             call.report(&self.health());
             return Err(SkillError::refusal());
         };
+        let connection = &chosen.connection;
         connection.has_had_calls.store(true, Ordering::SeqCst);
         let reply = tokio::select! {
-            reply = connection.invoke(&self.name, &call) => reply.map_err(lost)?,
+            biased;
             () = call.cancelled() => return Err(SkillError::fault("cancelled")),
+            reply = connection.invoke(&self.name, &call) => reply.map_err(lost)?,
         };
         connection.has_answered.store(true, Ordering::SeqCst);
-        let refused =
-            if let Some(Outcome::Refused(health)) = &reply.outcome { Some(health) } else { None };
-        call.report(
-            &refused
-                .or(reply.health.as_ref())
-                .map_or_else(Health::healthy, |health| self.translate(health)),
-        );
+        let health = match (&reply.outcome, &reply.health) {
+            // Routers must not give up on the others for what one process says.
+            (Some(Outcome::Refused(health)), _) if pool.has_other_than(chosen.index) => {
+                pool.note(&chosen, &self.name, health);
+                self.health()
+            }
+            (Some(Outcome::Refused(health)), _) | (_, Some(health)) => self.translate(health),
+            (_, None) => Health::healthy(),
+        };
+        call.report(&health);
         match reply.outcome {
             Some(Outcome::Result(result)) => {
                 if reply.result_is_content || !reply.content.is_empty() {
@@ -123,6 +120,15 @@ impl Inner {
             Some(Outcome::Refused(_)) => Err(SkillError::refusal()),
             Some(Outcome::Error(error)) => Err(SkillError::from_wire(error)),
             None => Err(SkillError::fault("its reply has neither a result nor an error")),
+        }
+    }
+}
+
+fn lost(error: LinkError) -> SkillError {
+    match error {
+        LinkError::NeverSent => SkillError::fault("its process is not running").not_started(),
+        LinkError::Broken(cause) => {
+            SkillError::fault(format!("its process failed during the call: {cause}"))
         }
     }
 }

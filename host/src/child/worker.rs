@@ -1,19 +1,22 @@
-//! Keeps a child that speaks the worker protocol running, and follows its health.
+//! Keeps the processes of a program that speaks the worker protocol running, and follows their health.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use futures_util::future::join_all;
 use skillway_contracts::{Contract, json};
 use skillway_proto::STUCK;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use super::channel::Channel;
 use super::connection::Connection;
+use super::grpc::Grpc;
+use super::pool::{Member, Pool};
 use super::skill::{Shared, id_in, provide};
-use super::{Launch, Process};
+use super::{Input, Launch, Process};
 use crate::environment::Secrets;
 use crate::unit::Reporter;
 
@@ -27,10 +30,27 @@ const KEEP_WHEN_NEW: Duration = Duration::from_secs(5);
 const KEEP_AFTER_FAILURE: Duration = Duration::from_secs(30);
 const DRAIN: Duration = Duration::from_secs(32);
 
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Program {
+    pub(crate) launch: Launch,
+    pub(crate) processes: usize,
+    /// Its standard input is a [`Channel`], which it may take up in place of gRPC.
+    pub(crate) is_offered_channel: bool,
+}
+
+/// One of a program's processes, from one run to the next.
+struct Place<'a> {
+    name: &'a str,
+    program: &'a Program,
+    shared: &'a Arc<Shared>,
+    /// In the pool.
+    index: usize,
+}
+
 /// One run of the child.
 struct Run {
     process: Process,
-    connection: Connection,
+    connection: Arc<Connection>,
 }
 
 /// Why a run cannot go on serving.
@@ -40,14 +60,15 @@ enum Ending {
     Stuck(String),
 }
 
-pub(crate) async fn run(name: String, launch: Launch, reporter: Reporter) {
+pub(crate) async fn run(name: String, program: Program, reporter: Reporter) {
     let shared = Arc::new(Shared {
         reporter: reporter.clone(),
-        folder: launch.folder.clone(),
-        connection: Mutex::default(),
-        health: Mutex::default(),
+        folder: program.launch.folder.clone(),
+        pool: Pool::new(program.processes),
     });
-    reporter.supervise(|| serve(&name, &launch, &shared)).await;
+    let place_at = |index| Place { name: &name, program: &program, shared: &shared, index };
+    let places: Vec<Place> = (0..program.processes).map(place_at).collect();
+    join_all(places.iter().map(|place| reporter.supervise(|| serve(place)))).await;
 }
 
 /// From below the ports that the system hands out, so that nothing gets it while the child starts.
@@ -60,22 +81,25 @@ fn unused_address() -> Option<String> {
 }
 
 /// Returns why no run serves any more.
-async fn serve(name: &str, launch: &Launch, shared: &Arc<Shared>) -> String {
+async fn serve(place: &Place<'_>) -> String {
+    let Place { name, shared, index, .. } = *place;
     let stop = &shared.reporter.stop;
-    let mut run = match Run::start(name, launch) {
+    let mut run = match Run::start(place) {
         Ok(run) => run,
         Err(reason) => return reason,
     };
-    shared.reporter.waiting("starting; it does not serve on SKILLWAY_LISTEN yet");
+    if !shared.pool.has_other_than(index) {
+        shared.reporter.waiting("starting; it does not serve on SKILLWAY_LISTEN yet");
+    }
     let mut retiring = JoinSet::new();
-    let mut outcome = run.take_over(shared).await;
+    let mut outcome = run.take_over(place).await;
     let mut keep_for = KEEP_WHEN_NEW;
     while outcome.is_ok() {
-        match run.watch(shared, keep_for).await {
+        match run.watch(place, keep_for).await {
             Ending::Over(reason) => outcome = Err(reason),
             Ending::Stuck(reason) => {
                 tracing::warn!("{name} gets a new process, since {reason}");
-                match run.start_successor(name, launch, shared).await {
+                match run.start_successor(place).await {
                     Ok(next) => {
                         while retiring.try_join_next().is_some() {}
                         retiring.spawn(std::mem::replace(&mut run, next).retire(stop.clone()));
@@ -91,7 +115,7 @@ async fn serve(name: &str, launch: &Launch, shared: &Arc<Shared>) -> String {
             }
         }
     }
-    shared.connection.lock().take();
+    shared.pool.members()[index] = Member::default();
     run.process.stop(DRAIN).await;
     if stop.is_cancelled() {
         retiring.join_all().await;
@@ -102,7 +126,7 @@ async fn serve(name: &str, launch: &Launch, shared: &Arc<Shared>) -> String {
 }
 
 impl Run {
-    fn start(name: &str, launch: &Launch) -> Result<Self, String> {
+    fn start(Place { name, program, .. }: &Place) -> Result<Self, String> {
         let address = unused_address().ok_or("no port is free")?;
         // Keeps other local users out.
         let token = super::process::random_name()?;
@@ -112,10 +136,16 @@ impl Run {
             ("PYTHONDONTWRITEBYTECODE", "1"),
             ("PYTHONUNBUFFERED", "1"),
         ];
-        Ok(Self {
-            process: Process::spawn(name, launch, &settings, false, &mut Secrets::default())?,
-            connection: Connection::new(&address, &token).map_err(|error| error.to_string())?,
-        })
+        let grpc = Grpc::new(&address, &token).map_err(|error| error.to_string())?;
+        let (channel, input) = if program.is_offered_channel {
+            let (channel, socket) = Channel::pair().map_err(|error| error.to_string())?;
+            (Some(channel), Input::Socket(socket))
+        } else {
+            (None, Input::Nothing)
+        };
+        let process =
+            Process::spawn(name, &program.launch, &settings, input, &mut Secrets::default())?;
+        Ok(Self { process, connection: Connection::new(grpc, channel).into() })
     }
 
     /// Completes if its process ends, or if the host wants it to.
@@ -129,31 +159,26 @@ impl Run {
     }
 
     /// Waits until it serves, and sends it all calls from then on.
-    async fn take_over(&mut self, shared: &Arc<Shared>) -> Result<(), String> {
+    async fn take_over(&mut self, place: &Place<'_>) -> Result<(), String> {
         tokio::select! {
-            reason = Self::ended(&mut self.process, &self.connection, &shared.reporter.stop) => Err(reason),
-            outcome = provide_skills(&self.connection, shared) => outcome,
+            reason = Self::ended(&mut self.process, &self.connection, &place.shared.reporter.stop) => Err(reason),
+            outcome = provide_skills(&self.connection, place) => outcome,
         }
     }
 
-    async fn watch(&mut self, shared: &Shared, keep_for: Duration) -> Ending {
+    async fn watch(&mut self, place: &Place<'_>, keep_for: Duration) -> Ending {
         tokio::select! {
-            reason = Self::ended(&mut self.process, &self.connection, &shared.reporter.stop) => Ending::Over(reason),
-            ending = follow_health(&self.connection, shared, keep_for) => ending,
+            reason = Self::ended(&mut self.process, &self.connection, &place.shared.reporter.stop) => Ending::Over(reason),
+            ending = follow_health(&self.connection, place, keep_for) => ending,
         }
     }
 
     /// This one serves its other skills, and is watched, until the next has taken over.
-    async fn start_successor(
-        &mut self,
-        name: &str,
-        launch: &Launch,
-        shared: &Arc<Shared>,
-    ) -> Result<Self, String> {
-        let mut next = Self::start(name, launch)?;
+    async fn start_successor(&mut self, place: &Place<'_>) -> Result<Self, String> {
+        let mut next = Self::start(place)?;
         tokio::select! {
-            outcome = next.take_over(shared) => outcome?,
-            _ = self.watch(shared, Duration::MAX) => return Err("the old one has ended".into()),
+            outcome = next.take_over(place) => outcome?,
+            _ = self.watch(place, Duration::MAX) => return Err("the old one has ended".into()),
         }
         Ok(next)
     }
@@ -166,7 +191,8 @@ impl Run {
     }
 }
 
-async fn provide_skills(connection: &Connection, shared: &Arc<Shared>) -> Result<(), String> {
+async fn provide_skills(connection: &Arc<Connection>, place: &Place<'_>) -> Result<(), String> {
+    let Place { shared, index, .. } = *place;
     let started = Instant::now();
     let contracts = loop {
         if let Some(description) = connection.describe().await {
@@ -181,8 +207,12 @@ async fn provide_skills(connection: &Connection, shared: &Arc<Shared>) -> Result
     let documents =
         documents.map_err(|error| format!("it describes a contract that is not JSON: {error}"))?;
     let health = connection.probe().await;
-    *shared.health.lock() = health;
-    *shared.connection.lock() = Some(connection.clone());
+    shared.pool.members()[index] = Member { connection: Some(connection.clone()), health };
+    // A default such as the time differs from process to process, and must not make a new version for each.
+    if shared.pool.has_other_than(index) {
+        shared.reporter.recover();
+        return Ok(());
+    }
 
     let mut provided = Vec::new();
     let mut refused = Vec::new();
@@ -196,7 +226,7 @@ async fn provide_skills(connection: &Connection, shared: &Arc<Shared>) -> Result
     Ok(())
 }
 
-async fn follow_health(connection: &Connection, shared: &Shared, keep_for: Duration) -> Ending {
+async fn follow_health(connection: &Connection, place: &Place<'_>, keep_for: Duration) -> Ending {
     let started = Instant::now();
     let mut excused_at = started;
     while excused_at.elapsed() < MAX_SILENCE {
@@ -211,7 +241,7 @@ async fn follow_health(connection: &Connection, shared: &Shared, keep_for: Durat
         let stuck = stuck.map(|report| format!("{} is {}", report.skill, report.reason));
         // One that has answered a call meanwhile is busy, not gone.
         if health.is_some() || !connection.has_answered.load(Ordering::SeqCst) {
-            *shared.health.lock() = health;
+            place.shared.pool.members()[place.index].health = health;
         }
         if let Some(reason) = stuck.filter(|_| started.elapsed() >= keep_for) {
             return Ending::Stuck(reason);

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use skillway_contracts::Contract;
 
-use crate::child::Launch;
+use crate::child::Program;
 use crate::mcp;
 pub use digest::digest_of_folder;
 pub(crate) use lock_file::{LockFile, NewVersions};
@@ -93,7 +93,7 @@ pub(crate) fn list(root: &Path) -> io::Result<Listing> {
 pub(crate) enum Definition {
     Contract(Contract),
     /// With the source files that it is made from.
-    Program(Launch, Listing),
+    Program(Program, Listing),
     Mcp(mcp::config::Server),
 }
 

@@ -6,16 +6,22 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::{Definition, Listing, name_of};
-use crate::child::{Confinement, Launch};
+use crate::child::{Confinement, Launch, Program};
 
 /// Saving one of these restarts the programs of the `skills.toml` above it.
 const SOURCE_EXTENSIONS: [&str; 9] = ["py", "rs", "go", "js", "mjs", "ts", "rb", "sh", "toml"];
 
+const MAX_PROCESSES: usize = 64;
+
 /// Run with `-c`, so that a missing SDK gets a useful message, and the folder's own files cannot
-/// shadow the modules that the SDK imports.
+/// shadow the modules that the SDK imports. It moves the channel off standard input, where a skill
+/// or a program that it starts might read from it.
 const BOOTSTRAP: &str = "\
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
+import os
+os.environ['SKILLWAY_CHANNEL_V1'] = str(os.dup(0))
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 try:
     from skillway.__main__ import main
 except ImportError as error:
@@ -28,16 +34,46 @@ struct Settings {
     python: Option<String>,
     /// For the Python files, and for the programs that state none of their own.
     confine: Option<Confinement>,
-    programs: BTreeMap<String, Program>,
+    /// By their paths from the folder of the `skills.toml`.
+    files: BTreeMap<PathBuf, FileSettings>,
+    programs: BTreeMap<String, ProgramSettings>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Program {
+struct FileSettings {
+    #[serde(default)]
+    processes: Processes,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ProgramSettings {
     command: Vec<String>,
     #[serde(default)]
     env: BTreeMap<String, String>,
     confine: Option<Confinement>,
+    #[serde(default)]
+    processes: Processes,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "i64")]
+struct Processes(usize);
+
+impl Default for Processes {
+    fn default() -> Self {
+        Self(1)
+    }
+}
+
+impl TryFrom<i64> for Processes {
+    type Error = String;
+
+    fn try_from(count: i64) -> Result<Self, String> {
+        let count = usize::try_from(count).ok().filter(|it| (1..=MAX_PROCESSES).contains(it));
+        count.map(Self).ok_or_else(|| format!("processes must be from 1 to {MAX_PROCESSES}"))
+    }
 }
 
 pub(super) fn is_source(path: &Path) -> bool {
@@ -65,16 +101,18 @@ fn only(listing: &Listing, keep: impl Fn(&PathBuf) -> bool) -> Listing {
 pub(super) fn read(path: &Path, listing: &Listing) -> Result<Vec<(String, Definition)>, String> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let sources = only(listing, |file| file.starts_with(folder) && file != path && is_source(file));
-    let Settings { programs, confine: usual, .. } = settings(path)?;
-    let define = |(name, Program { command, env, confine })| {
+    let Settings { files, programs, confine: usual, .. } = settings(path)?;
+    let is_served = |file: &PathBuf| listing.contains_key(file) && has_skills(file);
+    if let Some(stray) = files.keys().find(|file| !is_served(&folder.join(file))) {
+        return Err(format!(
+            "files names {stray:?}, which is no Python file with skills beside or below this file"
+        ));
+    }
+    let define = |(name, ProgramSettings { command, env, confine, processes })| {
         let confine = confine.or(usual.clone());
-        (
-            name,
-            Definition::Program(
-                Launch { command, env, folder: folder.into(), confine, ..Launch::default() },
-                sources.clone(),
-            ),
-        )
+        let launch = Launch { command, env, folder: folder.into(), confine, ..Launch::default() };
+        let program = Program { launch, processes: processes.0, is_offered_channel: false };
+        (name, Definition::Program(program, sources.clone()))
     };
     Ok(programs.into_iter().map(define).collect())
 }
@@ -152,12 +190,15 @@ impl<'a> PythonFiles<'a> {
 
     fn program(&self, path: &PathBuf) -> Result<Definition, String> {
         let mut confine = None;
+        let mut processes = None;
         for folder in path.ancestors().skip(1).take_while(|dir| dir.starts_with(&self.root)) {
             let file = folder.join("skills.toml");
             if self.listing.contains_key(&file) {
                 let stated = settings(&file)
                     .map_err(|_| "it waits for a skills.toml that might confine it to be mended")?;
                 confine = confine.or(stated.confine.map(|it| it.starting_at(folder)));
+                let own = stated.files.iter().find(|(file, _)| folder.join(file) == *path);
+                processes = processes.or(own.map(|(_, own)| own.processes));
             }
         }
         let launch = Launch {
@@ -169,6 +210,8 @@ impl<'a> PythonFiles<'a> {
         // Any module that is not itself a file of skills may be one that this imports.
         let is_part =
             |file: &PathBuf| file == path || (is_python(file) && !self.with_skills.contains(&file));
-        Ok(Definition::Program(launch, only(self.listing, is_part)))
+        let processes = processes.unwrap_or_default().0;
+        let program = Program { launch, processes, is_offered_channel: true };
+        Ok(Definition::Program(program, only(self.listing, is_part)))
     }
 }

@@ -320,12 +320,14 @@ impl Host {
         let withheld =
             || self.options.withheld_variables.as_ref().map(|it| it.names()).unwrap_or_default();
         match &definition {
-            Definition::Program(launch, _) => {
-                let mut launch = child::Launch { withheld: withheld(), ..launch.clone() };
+            Definition::Program(program, _) => {
+                let mut program = program.clone();
+                program.launch.withheld = withheld();
                 if self.options.only_describe {
-                    launch.env.insert("SKILLWAY_ONLY_DESCRIBE".into(), "1".into());
+                    program.launch.env.insert("SKILLWAY_ONLY_DESCRIBE".into(), "1".into());
+                    program.processes = 1;
                 }
-                self.tasks.spawn(child::run(origin.name(), launch, reporter));
+                self.tasks.spawn(child::run(origin.name(), program, reporter));
             }
             Definition::Mcp(server) => {
                 self.tasks.spawn(mcp::run(server.clone().withholding(withheld()), reporter));

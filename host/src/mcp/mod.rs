@@ -19,7 +19,7 @@ use config::{Remote, Server, Transport};
 use shared::Shared;
 use tokio::time::{sleep, timeout};
 
-use crate::child::{Launch, Process};
+use crate::child::{Input, Launch, Process};
 use crate::environment::Secrets;
 use crate::oauth::Tokens;
 use crate::unit::Reporter;
@@ -66,7 +66,8 @@ async fn run_process(
     tries_discovery: bool,
 ) -> Result<String, String> {
     let mut secrets = Secrets::default();
-    let mut process = Process::spawn(&shared.server.domain, launch, &[], true, &mut secrets)?;
+    let mut process =
+        Process::spawn(&shared.server.domain, launch, &[], Input::Pipe, &mut secrets)?;
     *shared.secrets.lock() = secrets;
     let (output, input) =
         process.child.stdout.take().zip(process.child.stdin.take()).ok_or("it has no pipes")?;

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use etcd_client::{
     AlarmAction, AlarmType, Certificate, Client, Compare, CompareOp, ConnectOptions, EventType,
-    GetOptions, Identity, KeyValue, KvClient, PutOptions, TlsOptions, Txn, TxnOp, TxnOpResponse,
-    WatchOptions, WatchStream,
+    GetOptions, Identity, KeyValue, KvClient, LeaseKeepAliveStream, LeaseKeeper, PutOptions,
+    TlsOptions, Txn, TxnOp, TxnOpResponse, WatchOptions, WatchStream,
 };
 use futures_util::StreamExt;
 use tokio::sync::OnceCell;
@@ -20,7 +20,10 @@ use crate::Error;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
 const WATCH_REFUSED: &str = "the watch was refused";
-const PAGE_KEYS: i64 = 2000;
+const FIRST_PAGE_KEYS: i64 = 2000;
+/// For each page, etcd walks all the keys that remain. With pages of one size, a list would cost the square of
+/// its length.
+const MAX_PAGES: i64 = 16;
 const MAX_REPLY_BYTES: usize = i32::MAX as usize;
 
 /// How to prove who is who to etcd. The files are read again whenever a connection is made.
@@ -55,6 +58,24 @@ pub(crate) struct Etcd {
     members: Vec<(String, Member)>,
     options: EtcdOptions,
     turn: Arc<AtomicUsize>,
+    last_renewal: parking_lot::Mutex<Option<Renewal>>,
+}
+
+/// An open stream that renews one lease. Renewals are most of etcd's work in a quiet fleet, and opening a stream
+/// costs it more than the renewal does.
+struct Renewal {
+    /// Says which member it leads to.
+    turn: usize,
+    keeper: LeaseKeeper,
+    answers: LeaseKeepAliveStream,
+}
+
+impl Renewal {
+    /// False if anything is wrong. A new stream then says what.
+    async fn renew(&mut self) -> bool {
+        self.keeper.keep_alive().await.is_ok()
+            && matches!(self.answers.message().await, Ok(Some(answer)) if answer.ttl() > 0)
+    }
 }
 
 /// A client is dropped after any failure, so that the next has fresh certificates and a fresh token.
@@ -87,7 +108,8 @@ impl Etcd {
         if members.is_empty() {
             return Err(Error::Setup("name at least one etcd address".into()));
         }
-        Ok(Self { turn: Arc::new(fastrand::usize(..members.len()).into()), members, options })
+        let turn = Arc::new(fastrand::usize(..members.len()).into());
+        Ok(Self { members, options, turn, last_renewal: None.into() })
     }
 
     /// Tries each member once, starting with the last one that worked.
@@ -233,10 +255,11 @@ impl Store for Etcd {
         // `0` is the character after `/`.
         let end = format!("{}0", prefix.trim_end_matches('/'));
         let (mut entries, mut revision, mut from) = (Vec::new(), 0, prefix.as_bytes().to_vec());
+        let mut page_keys = FIRST_PAGE_KEYS;
         loop {
             let options = GetOptions::new()
                 .with_range(end.as_str())
-                .with_limit(PAGE_KEYS)
+                .with_limit(page_keys)
                 .with_revision(revision);
             let (options, start) = (&options, &from);
             let get =
@@ -244,6 +267,7 @@ impl Store for Etcd {
             let page = self.request(PAGE_TIMEOUT, get).await?;
             if revision == 0 {
                 revision = page.header().map_or(0, |header| header.revision());
+                page_keys = page_keys.max(page.count() / MAX_PAGES);
             }
             entries.extend(page.kvs().iter().map(entry));
             match page.kvs().last().filter(|_| page.more()) {
@@ -309,9 +333,22 @@ impl Store for Etcd {
     }
 
     async fn renew(&self, lease: LeaseId) -> Result<bool, Error> {
-        // Opening the stream sends one keep-alive and waits for its answer.
-        let renew =
-            |mut client: Client| async move { client.lease_keep_alive(lease).await.map(drop) };
+        let renew = |mut client: Client| async move {
+            let turn = self.turn.load(Relaxed);
+            let last = self.last_renewal.lock().take();
+            let renewal = if let Some(mut last) =
+                last.filter(|it| it.turn == turn && it.keeper.id() == lease)
+                && last.renew().await
+            {
+                last
+            } else {
+                // Opening the stream sends one keep-alive and waits for its answer.
+                let (keeper, answers) = client.lease_keep_alive(lease).await?;
+                Renewal { turn, keeper, answers }
+            };
+            *self.last_renewal.lock() = Some(renewal);
+            Ok(())
+        };
         match self.request(HEARTBEAT, renew).await {
             Err(Error::LeaseGone) => Ok(false),
             outcome => outcome.map(|()| true),

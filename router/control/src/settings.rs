@@ -85,6 +85,7 @@ impl Settings {
                 "{:?}",
                 (
                     &it.probe_timeout_ms,
+                    &it.compiled_contracts_mb,
                     &it.idempotency,
                     &it.embeddings,
                     &it.call_log,
@@ -95,7 +96,7 @@ impl Settings {
         };
         if fixed(&new) != fixed(&old) {
             tracing::warn!(
-                "probe_timeout_ms, idempotency, embeddings, call_log, store and history change only at a restart"
+                "probe_timeout_ms, compiled_contracts_mb, idempotency, embeddings, call_log, store and history change only at a restart"
             );
         }
         self.directory.store(directory.into());

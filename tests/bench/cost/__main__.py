@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
-from harness.processes import Processes
+from harness.processes import Processes, memory_kb
 from harness.waiting import GaveUp
 
 from . import backends
@@ -92,7 +92,7 @@ def compare(
                 router = load.proxy.router
                 if name == "fleet" and not (router and backends.is_whole(router, flags.instances)):
                     raise Failure("part of the fleet left during the run")
-                results[name].peak_megabytes = load.proxy.process.memory_kb("VmHWM") / 1024
+                results[name].peak_megabytes = sum(memory_kb(pid, "VmHWM") for pid in load.proxy.measured()) / 1024
                 results[name].shortfall = load.proxy.shortfall()
         return results
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from string import Template
@@ -20,15 +21,16 @@ SKILLS_PER_INSTANCE = 10
 INSTANCES_PER_PROCESS = 100
 # The load yields its core to the fleet and etcd, which would otherwise lose leases while it runs flat out.
 LOAD_NICENESS = 10
-# About 1.3 KB, the size of a typical real tool definition. scale.rs reads it too.
+# About 1.3 KB, the size of a typical real tool definition. scale/mod.rs reads it too.
 TYPICAL_CONTRACT = Template((Path(__file__).parents[1] / "typical_contract.json").read_text())
 
 
 def lone_worker(processes: Processes, *flags: Word, niceness: int = 0) -> Backend:
     port = free_port()
     command: list[Word] = ["nice", "-n", niceness, example_binary("echo_worker"), "--listen", f"127.0.0.1:{port}"]
-    processes.start("echo_worker", *command, *flags).wait_for_port(port)
-    return Backend(port)
+    worker = processes.start("echo_worker", *command, *flags)
+    worker.wait_for_port(port)
+    return Backend(worker, port)
 
 
 def contracts_of(instance: int) -> list[Contract]:
@@ -52,7 +54,7 @@ def fleet(processes: Processes, instances: int) -> Backend:
             # One at a time, since they share a core with etcd, which must answer in time for leases to be kept.
             process.until(partial(is_whole, watcher, end), f"a fleet of {end}", patience=60, pause=0.25)
     os.nice(LOAD_NICENESS)
-    return Backend(worker.worker_port, etcd)
+    return replace(worker, etcd=etcd)
 
 
 def is_whole(router: Router, instances: int) -> bool:

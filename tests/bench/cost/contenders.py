@@ -1,5 +1,7 @@
 """How each proxy is started, and how its answers are known to be successes."""
 
+import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,6 +14,7 @@ from harness.postgres import Postgres
 from harness.processes import Process, Processes, Variables, Word
 from harness.router import Router
 from harness.servers import Request, Response, WebServer
+from harness.workers import start_folder_worker
 
 from . import calls
 from .cores import ON_PROXY_CORE
@@ -25,6 +28,7 @@ SUCCESSFUL_CALLS = rf'calls_total\{{skill="{calls.SKILL}",[^}}]*outcome="healthy
 
 @dataclass(frozen=True)
 class Backend:
+    worker: Process
     worker_port: int
     etcd: Etcd | None = None
 
@@ -38,8 +42,14 @@ class Proxy:
     port: int
     # If it is Skillway, which counts its calls.
     router: Router | None = None
+    # For a whole path: the workers, which count too, with all that they have started.
+    behind: list[Process] = field(default_factory=list)
     # Work that it shed under load, which makes its figures look better. Asked last, since it may end the process.
     shortfall: Callable[[], str] = field(default=lambda: "")
+
+    def measured(self) -> list[int]:
+        """The ids of the processes whose CPU and memory count."""
+        return [self.process.pid, *(pid for process in self.behind for pid in process.tree())]
 
     def successes(self) -> int:
         """How many calls it has answered with success. It is 0 for one that does not count them."""
@@ -64,6 +74,21 @@ def start_other_proxy(processes: Processes, name: str, port: int, *command: Word
 
 def plain(processes: Processes, name: str, backend: Backend) -> Proxy:
     return as_proxy(start_router(processes, name, *backend.worker_flags()))
+
+
+def with_worker(processes: Processes, name: str, backend: Backend) -> Proxy:
+    proxy = plain(processes, name, backend)
+    proxy.behind.append(backend.worker)
+    return proxy
+
+
+def with_python_folder(file: str, processes: Processes, name: str, _: Backend) -> Proxy:
+    folder = processes.folder / f"{name}-skills"
+    folder.mkdir()
+    shutil.copy(HERE / "skills" / file, folder)
+    port = free_port()
+    host = start_folder_worker(processes, folder, "--listen", f"127.0.0.1:{port}", "--python", sys.executable)
+    return with_worker(processes, name, Backend(host, port))
 
 
 def on_etcd(processes: Processes, name: str, backend: Backend) -> Proxy:
@@ -136,6 +161,11 @@ def haproxy(processes: Processes, name: str, backend: Backend) -> Proxy:
     return start_other_proxy(processes, name, port, "haproxy", "-db", "-f", config)
 
 
+def fastmcp_alone(processes: Processes, name: str, _: Backend) -> Proxy:
+    port = free_port()
+    return start_other_proxy(processes, name, port, PROGRAMS / "python", HERE / "fastmcp_server.py", port)
+
+
 def fastmcp(processes: Processes, name: str, _: Backend) -> Proxy:
     port = free_port()
     echo_port = free_port()
@@ -168,4 +198,23 @@ CONTENDERS = {
     "history": Contender("Skillway gRPC, history", keeping_history, calls.router_call),
     "trace": Contender("Skillway gRPC, tracing", tracing, calls.router_call),
     "fleet": Contender("Skillway gRPC, large fleet", on_etcd, calls.router_call),
+    "rust": Contender("Router and Rust worker", with_worker, calls.router_call),
+    "python": Contender(
+        "Router, host and Python def", partial(with_python_folder, "plain.py"), calls.router_call, shares_rate=False
+    ),
+    "python-async": Contender(
+        "Router, host and Python async def",
+        partial(with_python_folder, "coroutine.py"),
+        calls.router_call,
+        shares_rate=False,
+    ),
+    "python-mcp": Contender(
+        "Router's MCP, host and Python async def",
+        partial(with_python_folder, "coroutine.py"),
+        partial(calls.mcp, is_http1=True),
+        shares_rate=False,
+    ),
+    "fastmcp-direct": Contender(
+        "FastMCP serving the async def", fastmcp_alone, partial(calls.mcp, is_http1=True), shares_rate=False
+    ),
 }

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.processes import run
+from harness.processes import cpu_seconds, run
 
 from .calls import Call
 from .contenders import Proxy
@@ -84,9 +84,10 @@ class Load:
         command += ["--h1"] * call.is_http1 + [f"http://127.0.0.1:{proxy.port}{call.path}"]
 
         successes_before = proxy.successes()
-        cpu = proxy.process.cpu_seconds()
+        measured = proxy.measured()
+        cpu = sum(map(cpu_seconds, measured))
         ran = run(*command, status=None, timeout=None)
-        cpu = proxy.process.cpu_seconds() - cpu
+        cpu = sum(map(cpu_seconds, measured)) - cpu
 
         summary = re.search(r"([\d.]+) req/s.* (\d+) succeeded.* (\d+) 2xx.*\((\d+)\) data", ran.stdout, re.DOTALL)
         if not summary or int(summary[2]) != count or int(summary[3]) != count:

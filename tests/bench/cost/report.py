@@ -7,7 +7,7 @@ from .contenders import CONTENDERS
 from .load import Burst, Latency
 from .markdown import section
 
-BASELINES = {"envoy": "Envoy", "grpc": "gRPC"}
+BASELINES = {"envoy": "Envoy", "grpc": "gRPC", "rust": "Rust path", "fastmcp-direct": "FastMCP"}
 # A paced run that falls further behind than this measured a queue, not the proxy.
 HELD = 0.9
 

@@ -1,5 +1,6 @@
 """TLS and certificates from clients to the router, and from the router to workers."""
 
+import json
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -14,13 +15,14 @@ from harness.callers import bearer, callers, key_of
 from harness.certificates import LOOPBACK, Authority
 from harness.cli import run_skillway
 from harness.client import DOORS, RouterClient
+from harness.files import write_files
 from harness.paths import example_binary
 from harness.router import Router
 from harness.rpc import unary_call
 from harness.traffic import unbroken_traffic
 from harness.waiting import until
 from harness.web import http_client
-from harness.workers import start_lab_worker
+from harness.workers import PYTHON_WORKER, start_lab_worker
 from security_support import contract
 from skillway._wire import message
 
@@ -191,10 +193,12 @@ def test_the_worker_token_guards_every_method(processes):
 
 def test_the_worker_inside_dev_takes_calls_only_from_its_router(processes, tmp_path):
     skill = 'from skillway import skill\n@skill(domain="shop", version="1.0.0")\ndef buy() -> int:\n    return 1\n'
-    (tmp_path / "shop.py").write_text(skill)
+    # As a program, since a Python file of the folder has no port.
+    write_files(tmp_path / ".code", {"shop.py": skill})
+    (tmp_path / "skills.toml").write_text(f"[programs.shop]\ncommand = {json.dumps([*PYTHON_WORKER, '.code/shop.py'])}")
     router = Router(processes, dev=tmp_path, config=callers(admin=""), env={"SKILLWAY_LOG": "debug"})
     router.wait_until_callable("shop.buy", token=key_of("admin"))
-    child = router.process.wait_for_log(r"shop.py: worker listening on (\S+)\n")[1]
+    child = router.process.wait_for_log(r"shop.program: worker listening on (\S+)\n")[1]
     addresses = [child, router.call("shop.buy", token=key_of("admin"))["meta"]["instance"]]
     assert [grpc_status(address, None) for address in addresses] == ["UNAUTHENTICATED"] * 2
 

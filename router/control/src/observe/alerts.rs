@@ -73,11 +73,12 @@ impl Watched {
         });
         for version in &skill.versions {
             let Some(now) = version.meter.read() else { continue };
-            let Ok(compiled) = version.published.compiled() else { continue };
             let (before, was) =
                 self.versions.entry((version.number.clone(), version.build.clone())).or_default();
             let window = now.since(before);
-            if window.calls() >= MIN_CALLS {
+            if window.calls() >= MIN_CALLS
+                && let Ok(compiled) = version.published.compiled()
+            {
                 let is = broken(&compiled.contract.spec().qos, &window);
                 if is != *was {
                     let measured = json!({"calls": window.calls(), "faults": window.faults(), "p95_ms": window.latency.p95_ms()});

@@ -206,6 +206,11 @@ pub fn page(shared: &RouterState) -> String {
         skills.iter().map(|skill| skill.counters.in_flight.load(Relaxed)).sum::<u32>(),
     );
     page.single(
+        "contracts_compiled_total",
+        "Times that a contract was compiled, at its first use or after it had left the cache.",
+        shared.pipeline.compiled_contracts.compilations(),
+    );
+    page.single(
         "call_log_dropped_total",
         "Lines that the call log could not take.",
         shared.log.as_ref().map_or(0, |log| log.dropped()),

@@ -20,10 +20,8 @@ pub(super) fn would_fail(
     let mut counts = BTreeMap::<String, [u64; 2]>::new();
     for SkillChange { skill, new, .. } in changes {
         let skill = skill.id.as_str();
-        let checker = new
-            .as_ref()
-            .and_then(|new| new.published.compiled().ok())
-            .map(|compiled| &compiled.checker);
+        let compiled = new.as_ref().and_then(|new| new.published.compiled().ok());
+        let checker = compiled.as_ref().map(|compiled| &compiled.checker);
         // A pinned call stays where it is.
         let selects_new = |selector: Selector| {
             !matches!(selector, Selector::Exact(_))

@@ -112,9 +112,9 @@ impl Embeddings {
 
     /// Embeds each skill when it appears or changes.
     pub async fn follow(self: Arc<Self>, routing: Arc<Routing>) {
-        let mut updates = routing.freshness.subscribe();
         let mut done = None;
-        while updates.wait_for(|_| done != Some(routing.table.load().fingerprint())).await.is_ok() {
+        loop {
+            routing.listing_changed(done).await;
             let table = routing.table.load_full();
             let all: Vec<Arc<Published>> = table
                 .skills()

@@ -4,6 +4,7 @@ mod embeddings;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 pub use embeddings::Embeddings;
 use parking_lot::{RwLock, RwLockWriteGuard};
@@ -23,6 +24,8 @@ pub struct SearchIndex {
 struct Indexed {
     index: Index,
     table: Weak<Table>,
+    /// Until then, it stands for later tables too.
+    fresh_until: Option<Instant>,
     digests: HashMap<SkillId, String>,
 }
 
@@ -52,10 +55,12 @@ impl SearchIndex {
         keep: impl Fn(&SkillId) -> bool,
     ) -> Vec<(SkillId, f32)> {
         let mut indexed = self.indexed.read();
-        if indexed.table.as_ptr() != Arc::as_ptr(table) {
+        if indexed.is_behind(table) {
             drop(indexed);
             let mut stale = self.indexed.write();
-            stale.catch_up(table);
+            if stale.is_behind(table) {
+                stale.catch_up(table);
+            }
             indexed = RwLockWriteGuard::downgrade(stale);
         }
 
@@ -70,6 +75,11 @@ impl SearchIndex {
 }
 
 impl Indexed {
+    fn is_behind(&self, table: &Arc<Table>) -> bool {
+        self.table.as_ptr() != Arc::as_ptr(table)
+            && self.fresh_until.is_none_or(|until| Instant::now() >= until)
+    }
+
     fn catch_up(&mut self, table: &Arc<Table>) {
         let mut before = std::mem::take(&mut self.digests);
         for published in
@@ -85,5 +95,6 @@ impl Indexed {
             self.index.remove(gone);
         }
         self.table = Arc::downgrade(table);
+        self.fresh_until = Some(Instant::now() + table.scan_interval());
     }
 }

@@ -232,10 +232,8 @@ impl Call {
             (None, Some(skill)) => &skill.counters.meter,
             (None, None) => &UNROUTED,
         };
-        let promised_p95 = state
-            .version
-            .as_ref()
-            .and_then(|version| version.published.compiled().ok()?.promised_p95);
+        let promised_p95 =
+            state.version.as_ref().and_then(|version| version.published.promised_p95());
         let label = meter.record(outcome, took, promised_p95);
         if let Some(skill) = &state.skill {
             skill.counters.direct_traffic.count(outcome);

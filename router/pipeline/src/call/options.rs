@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderValue};
 use percent_encoding::percent_decode;
 use skillway_contracts::Selector;
 use skillway_contracts::text::clip;
@@ -12,8 +12,6 @@ use skillway_registry::{Label, check_name};
 use crate::outcome::{Code, Failure};
 use crate::table::{Draw, Placement};
 
-const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-const RESUME: HeaderName = HeaderName::from_static("x-skill-resume");
 const MAX_KEY_BYTES: usize = 256;
 const MAX_INTENT_BYTES: usize = 1024;
 const MAX_REQUIRED: usize = 64;
@@ -35,14 +33,19 @@ pub struct CallOptions {
     pub resume: Option<String>,
 }
 
-fn text(value: &http::HeaderValue) -> String {
+/// A call has few headers, and most options are absent. So going through them is quicker than hashing each name.
+fn values<'a>(headers: &'a HeaderMap, name: &'static str) -> impl Iterator<Item = &'a HeaderValue> {
+    headers.iter().filter(move |(other, _)| other.as_str() == name).map(|(_, value)| value)
+}
+
+fn text(value: &HeaderValue) -> String {
     String::from_utf8_lossy(value.as_bytes()).trim().to_owned()
 }
 
 /// RFC 7240. Other preferences are passed over, as it asks.
 pub fn prefers_async(headers: &HeaderMap) -> bool {
     let is_async = |preference: &str| preference.trim().eq_ignore_ascii_case("respond-async");
-    headers.get_all("prefer").iter().any(|list| text(list).split([',', ';']).any(is_async))
+    values(headers, "prefer").any(|list| text(list).split([',', ';']).any(is_async))
 }
 
 impl CallOptions {
@@ -58,27 +61,24 @@ impl CallOptions {
 
     /// Fills in place, so that what was read before a mistake still reaches the log.
     pub fn read(&mut self, headers: &HeaderMap) -> Result<(), Failure> {
-        let get = |name: &str| headers.get(name).map(text).filter(|value| !value.is_empty());
+        let first = |name| values(headers, name).next();
+        let get = |name| first(name).map(text).filter(|value| !value.is_empty());
         let bad = |detail: String| {
             Failure::new(Code::InvalidParameters, detail)
                 .hint("Correct that header and call again.")
         };
 
-        let intent = headers
-            .get("x-skill-intent")
+        let intent = first("x-skill-intent")
             .map(|value| percent_decode(value.as_bytes()).decode_utf8_lossy());
         self.intent = intent.map(|intent| clip(&intent, MAX_INTENT_BYTES).into());
         self.session = get("x-session-id");
         // Taken byte for byte: decoding could make two keys one.
-        self.idempotency_key =
-            headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().escape_ascii().to_string());
-        if headers
-            .get(IDEMPOTENCY_KEY)
-            .is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES)
-        {
+        let key = first("idempotency-key");
+        self.idempotency_key = key.map(|key| key.as_bytes().escape_ascii().to_string());
+        if key.is_some_and(|key| key.is_empty() || key.len() > MAX_KEY_BYTES) {
             return Err(bad(format!("Idempotency-Key must have 1 to {MAX_KEY_BYTES} bytes")));
         }
-        self.resume = get(RESUME.as_str());
+        self.resume = get("x-skill-resume");
         if let Some(token) = &self.resume {
             // A flow goes on from one point at most once. No caller's key can hold a line break.
             self.idempotency_key = Some(format!("resume\n{token}"));
@@ -90,7 +90,7 @@ impl CallOptions {
             self.build = Some(build.into());
         }
 
-        for list in headers.get_all("x-skill-require").iter().map(text) {
+        for list in values(headers, "x-skill-require").map(text) {
             self.required.extend(
                 list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from),
             );
@@ -110,7 +110,7 @@ impl CallOptions {
         });
         self.timeout = own.transpose()?;
         self.hangs_up_after =
-            headers.get("grpc-timeout").and_then(|value| parse_grpc_timeout(value.as_bytes()));
+            first("grpc-timeout").and_then(|value| parse_grpc_timeout(value.as_bytes()));
         self.is_async = prefers_async(headers);
         Ok(())
     }

@@ -22,6 +22,8 @@ pub struct Config {
     #[serde(default)]
     pub allowed_hosts: Vec<String>,
     pub probe_timeout_ms: Option<Within<10, 60_000>>,
+    /// The least has room for the largest contract.
+    pub compiled_contracts_mb: Option<Within<8, 65_536>>,
     #[serde(default)]
     pub idempotency: Idempotency,
     #[serde(default)]

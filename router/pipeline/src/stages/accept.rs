@@ -27,16 +27,16 @@ impl Pipeline {
         }
         let compiled = published.compiled().map_err(|cause| cannot_enforce(&skill, cause))?;
         let placement = Placement { flow_build: route.build_for_steps(), ..call.placement() };
-        let effect = self.effect_of(call, placement, compiled)?;
+        let effect = self.effect_of(call, placement, &compiled)?;
         published.authorise_without_hidden(&call.caller, effect)?;
         check_rights_of_stable(call, &skill, &route, effect)?;
-        check_required_capabilities(request, compiled)?;
+        check_required_capabilities(request, &compiled)?;
 
-        let visible_arguments = check_arguments(call, request, compiled)?;
+        let visible_arguments = check_arguments(call, request, &compiled)?;
         let mut arguments = visible_arguments.clone();
         if !compiled.contract.spec().injected.is_empty() {
             published.authorise(&call.caller, effect)?;
-            arguments = add_hidden_arguments(call, compiled, &visible_arguments)?;
+            arguments = add_hidden_arguments(call, &compiled, &visible_arguments)?;
         }
         if effect > request.max_effect {
             let detail = format!(
@@ -54,7 +54,6 @@ impl Pipeline {
             );
             return Err(Failure::new(Code::Unavailable, detail));
         }
-        let compiled = compiled.clone();
         Ok(Target { skill, route, compiled, effect, replaces_write, arguments, visible_arguments })
     }
 
@@ -76,7 +75,7 @@ impl Pipeline {
         let is_write = |version: &Arc<SkillVersion>| {
             let Ok(compiled) = version.published.compiled() else { return false };
             let placement = Placement { flow_build: version.build.as_ref(), ..call.placement() };
-            self.effect_of(call, placement, compiled).is_ok_and(|effect| effect == Effect::Write)
+            self.effect_of(call, placement, &compiled).is_ok_and(|effect| effect == Effect::Write)
         };
         let sides = skill.stable_version().into_iter().chain(skill.canary_version());
         sides

@@ -75,7 +75,7 @@ impl Pipeline {
         let table = self.routing.table.load();
         let is_resumable = || {
             published.compiled().is_ok_and(|flow| {
-                self.plan(caller, placement_of(caller), flow).is_ok_and(|it| it != Effect::Read)
+                self.plan(caller, placement_of(caller), &flow).is_ok_and(|it| it != Effect::Read)
             })
         };
         published.is_job()
@@ -83,7 +83,7 @@ impl Pipeline {
             || table.with_approval.contains(&published.stored.skill)
             || (published.is_flow && is_resumable())
             || (published.calls_others()
-                && published.compiled().is_ok_and(|it| self.may_reach_approval(it)))
+                && published.compiled().is_ok_and(|it| self.may_reach_approval(&it)))
     }
 
     /// Whether a listing should show this version to `caller`.
@@ -96,7 +96,7 @@ impl Pipeline {
             return published.admits(caller);
         }
         let Ok(flow) = published.compiled() else { return false };
-        let effect = match self.plan(caller, placement_of(caller), flow) {
+        let effect = match self.plan(caller, placement_of(caller), &flow) {
             Ok(effect) => effect,
             Err(failure) if failure.error == Code::PermissionDenied => return false,
             // Its steps may come back, and could then be anything.

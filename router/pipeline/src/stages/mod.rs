@@ -61,11 +61,12 @@ use crate::fleet::Probing;
 use crate::identity::{Caller, RateLimiters};
 use crate::outcome::{Failure, Outcome, too_large};
 use crate::quota::Quotas;
-use crate::table::{Builder, Routing, follow};
+use crate::table::{Builder, CompiledCache, CompiledContract, Routing, follow};
 use crate::transport::Connector;
 
 pub struct Pipeline {
     pub routing: Arc<Routing>,
+    pub compiled_contracts: Arc<CompiledCache<CompiledContract>>,
     /// Everything that a drain must wait for.
     pub work: TaskTracker,
     pub store: Arc<CallStore>,
@@ -93,8 +94,9 @@ impl Pipeline {
     ) -> (Arc<Pipeline>, AbortOnDropHandle<()>) {
         let config = configs.borrow().clone();
         let timeout = Duration::from_millis(config.probe_timeout_ms.map_or(500, |ms| ms.0));
-        let builder =
-            Builder::new(config.clone(), connector, Probing { max_age: probe_max_age, timeout });
+        let probing = Probing { max_age: probe_max_age, timeout };
+        let compiled_contracts = CompiledCache::new(&config);
+        let builder = Builder::new(config.clone(), connector, probing, compiled_contracts.clone());
         let routing = Arc::<Routing>::default();
         let quotas = Arc::new(Quotas::new(&config, registry.clone(), store.clone()));
         let upkeep = join3(
@@ -105,6 +107,7 @@ impl Pipeline {
         let following = AbortOnDropHandle::new(tokio::spawn(upkeep.map(drop)));
         let pipeline = Self {
             routing,
+            compiled_contracts,
             work: TaskTracker::new(),
             settling: TaskTracker::new(),
             cache: Cache::new(),

@@ -143,8 +143,8 @@ impl Target {
     }
 
     /// Those whose `idempotency` and `approval` hold: this version's and stable's, so that no pin lifts one.
-    pub(super) fn guarding_contracts(&self) -> Result<Vec<&CompiledContract>, Failure> {
-        let mut contracts = vec![&*self.compiled];
+    pub(super) fn guarding_contracts(&self) -> Result<Vec<Arc<CompiledContract>>, Failure> {
+        let mut contracts = vec![self.compiled.clone()];
         let stable = self.skill.stable_version();
         if let Some(stable) =
             stable.filter(|it| self.skill.has_guards && it.number != self.route.version.number)

@@ -13,6 +13,7 @@ use skillway_contracts::model::{DEFAULT_TIMEOUT_MS, Effect, Method, Permissions,
 use skillway_contracts::{Checker, Contract, Expression, Selector, SkillId, Template};
 use skillway_registry::StoredContract;
 
+use super::compiled_cache::{CompiledCache, Slot};
 use crate::config::Overrides;
 use crate::identity::Caller;
 use crate::outcome::{Code, Failure};
@@ -20,19 +21,19 @@ use crate::outcome::{Code, Failure};
 const DEFAULT_JOB_TIMEOUT_MS: u64 = 3_600_000;
 const DEFAULT_JOB_WAIT_MS: u64 = 20_000;
 
-/// A published contract. It is compiled at its first call, once, so that a large catalog of which
-/// little is used stays small.
+/// A published contract. It is compiled only while it is in use, so that a large catalog stays small.
 pub struct Published {
     pub stored: StoredContract,
     pub is_flow: bool,
     overrides: Arc<Overrides>,
     outline: Outline,
-    compiled: OnceLock<Result<Arc<CompiledContract>, String>>,
+    compiled: Slot<CompiledContract>,
+    compile_error: OnceLock<Arc<String>>,
     /// The digest of the last version that it was compared with, and the outcome.
     verdict: Mutex<Option<(String, Verdict)>>,
 }
 
-/// What a listing must know of every contract.
+/// What must be known of every contract, compiled or not.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Outline {
@@ -48,9 +49,15 @@ struct Outline {
     approval: Option<IgnoredAny>,
     job: Option<IgnoredAny>,
     max_result_bytes: Option<usize>,
+    qos: Promises,
     /// Of any shape, since `x-` keys are not checked.
     #[serde(rename = "x-mcp")]
     mcp: Value,
+}
+
+#[derive(Default, Deserialize)]
+struct Promises {
+    p95_latency_ms: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -106,7 +113,11 @@ impl Published {
         serde_json::from_str(self.stored.text.get()).unwrap_or_default()
     }
 
-    pub(super) fn new(stored: StoredContract, overrides: Arc<Overrides>) -> Self {
+    pub(super) fn new(
+        stored: StoredContract,
+        overrides: Arc<Overrides>,
+        cache: &Arc<CompiledCache<CompiledContract>>,
+    ) -> Self {
         let outline: Outline = serde_json::from_str(stored.text.get()).unwrap_or_default();
 
         Self {
@@ -114,7 +125,8 @@ impl Published {
             is_flow: outline.flow.is_some(),
             outline,
             overrides,
-            compiled: OnceLock::new(),
+            compiled: cache.slot(),
+            compile_error: OnceLock::new(),
             verdict: Mutex::default(),
         }
     }
@@ -166,6 +178,10 @@ impl Published {
     pub fn max_result_bytes(&self) -> Option<usize> {
         let set = self.overrides.max_result_bytes.map(|bytes| bytes.0 as usize);
         set.or(self.outline.max_result_bytes)
+    }
+
+    pub(crate) fn promised_p95(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.outline.qos.p95_latency_ms? / 1000.0).ok()
     }
 
     /// Whether it writes, and nothing says what makes two of its calls the same order.
@@ -223,33 +239,31 @@ impl Published {
     }
 
     /// An error means that a later release published something which this one cannot enforce.
-    pub fn compiled(&self) -> Result<&Arc<CompiledContract>, &str> {
-        let compile = || {
-            CompiledContract::new(&self.stored, &self.overrides)
-                .map(Arc::new)
-                .map_err(|error| error.to_string())
-        };
-        self.compiled.get_or_init(compile).as_ref().map_err(String::as_str)
+    pub fn compiled(&self) -> Result<Arc<CompiledContract>, &str> {
+        if let Some(error) = self.compile_error() {
+            return Err(error);
+        }
+        let compile = || CompiledContract::new(self).map_err(|error| error.to_string());
+        let compiled = self.compiled.get_or_compile(self.stored.text.get(), compile);
+        compiled.map_err(|error| self.compile_error.get_or_init(|| error).as_str())
     }
 
     /// The error from [`Self::compiled`], if that has been tried.
-    pub fn compile_error(&self) -> Option<&String> {
-        self.compiled.get()?.as_ref().err()
+    pub fn compile_error(&self) -> Option<&str> {
+        self.compile_error.get().map(|error| error.as_str())
     }
 }
 
 impl CompiledContract {
-    fn new(stored: &StoredContract, overrides: &Overrides) -> Result<Self, CompileError> {
+    fn new(published: &Published) -> Result<Self, CompileError> {
+        let Published { stored, overrides, .. } = published;
         let contract = stored.parse()?;
         let spec = contract.spec();
         let own = contract.retry_policy();
         let set = &overrides.retry_policy;
         let effect = contract.effect();
         let steps = spec.flow.iter().flat_map(|flow| &flow.steps);
-        let promised_p95 = spec
-            .qos
-            .p95_latency_ms
-            .map(|milliseconds| Duration::from_secs_f64(milliseconds / 1000.0));
+        let promised_p95 = published.promised_p95();
         let hedges = effect == Effect::Read && set.hedge.or(own.hedge).unwrap_or(false);
         let idempotency = || spec.idempotency.iter().chain(&overrides.idempotency);
         let approvals = spec.approval.iter().chain(&overrides.approval);

@@ -12,9 +12,11 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::builder::Lost;
 use super::{Builder, Table};
+use crate::clock::now_ms;
 use crate::config::Config;
 
 const EVICT_EVERY: Duration = Duration::from_millis(250);
+const MAX_UPDATES_FOR_ONE_TABLE: usize = 256;
 
 /// The newest snapshot, and how far it can be trusted.
 #[derive(Default)]
@@ -47,6 +49,24 @@ impl Routing {
         let _ =
             self.freshness.subscribe().wait_for(|freshness| freshness.confirmed_at.is_some()).await;
     }
+
+    /// Waits for a table whose [fingerprint](Table::fingerprint) is not `known`.
+    pub async fn listing_changed(&self, known: Option<u64>) {
+        let mut updates = self.freshness.subscribe();
+        loop {
+            let table = self.table.load_full();
+            if Some(table.fingerprint()) != known {
+                return;
+            }
+            // By the clock, so that all who wait look together, and share one table's fingerprint.
+            let interval_ms = table.scan_interval().as_millis() as u64;
+            drop(table);
+            let _ = updates.changed().await;
+            if let Some(elapsed_ms) = now_ms().unsigned_abs().checked_rem(interval_ms) {
+                sleep(Duration::from_millis(interval_ms - elapsed_ms)).await;
+            }
+        }
+    }
 }
 
 pub async fn follow(
@@ -58,6 +78,8 @@ pub async fn follow(
     // As a stream, a wait for the feed survives being interrupted by the timer.
     let mut updates =
         stream::unfold(registry.feed(), |mut feed| async { Some((feed.next().await, feed)) })
+            // A router that has fallen behind builds one table for all that has come meanwhile.
+            .ready_chunks(MAX_UPDATES_FOR_ONE_TABLE)
             .boxed();
     let mut evictions = interval(EVICT_EVERY);
     evictions.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -69,30 +91,37 @@ pub async fn follow(
             _ = evictions.tick(), if builder.has_lapsed_replicas() => builder.evict(),
             Some(_) = restoring.join_next() => {}
             Ok(()) = configs.changed() => builder.reconfigure(configs.borrow_and_update().clone()),
-            Some(update) = updates.next() => match update {
-                Update::Current(changes) => {
-                    let lost: Vec<Lost> = changes.into_iter().filter_map(|change| builder.apply(change)).collect();
-                    if !lost.is_empty() {
-                        tracing::warn!(records = lost.len(), "the registry has lost records; writing them back");
-                        restoring.spawn(restore(registry.clone(), lost));
-                    }
-                    if freshness.outage.is_some() {
-                        tracing::info!("following the registry again");
-                    }
-                    freshness = Freshness { confirmed_at: Some(Instant::now()), outage: None };
+            Some(ready) = updates.next() => {
+                let lost: Vec<Lost> = ready.into_iter().flat_map(|update| apply(update, &mut builder, &mut freshness)).collect();
+                if !lost.is_empty() {
+                    tracing::warn!(records = lost.len(), "the registry has lost records; writing them back");
+                    restoring.spawn(restore(registry.clone(), lost));
                 }
-                Update::Away(error) if freshness.outage.is_none() => {
-                    tracing::warn!(%error, "routing by the last table");
-                    freshness.outage = Some(error.to_string());
-                }
-                _ => {}
-            },
+            }
         }
         if let Some(table) = builder.build() {
             routing.table.store(table.into());
         }
         routing.freshness.send_replace(freshness);
     }
+}
+
+fn apply(update: Update, builder: &mut Builder, freshness: &mut Freshness) -> Vec<Lost> {
+    match update {
+        Update::Current(changes) => {
+            if freshness.outage.is_some() {
+                tracing::info!("following the registry again");
+            }
+            *freshness = Freshness { confirmed_at: Some(Instant::now()), outage: None };
+            return changes.into_iter().filter_map(|change| builder.apply(change)).collect();
+        }
+        Update::Away(error) if freshness.outage.is_none() => {
+            tracing::warn!(%error, "routing by the last table");
+            freshness.outage = Some(error.to_string());
+        }
+        _ => {}
+    }
+    Vec::new()
 }
 
 async fn restore(registry: Registry, mut lost: Vec<Lost>) {

@@ -2,6 +2,7 @@
 
 mod builder;
 mod canary;
+mod compiled_cache;
 mod contract;
 mod deployment;
 mod follow;
@@ -15,8 +16,10 @@ mod stand_in;
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 pub use builder::Builder;
+pub use compiled_cache::CompiledCache;
 pub use contract::{CompiledContract, CompiledStep, Mapping, Published};
 pub use deployment::{BuildState, Deployment};
 pub use follow::{Routing, follow};
@@ -27,6 +30,9 @@ use skillway_contracts::{SkillId, Version};
 use skillway_registry::{Build, OffSwitches, ReleaseId};
 
 use crate::outcome::{Code, Failure};
+
+/// Some tens of times what a look at one skill takes.
+const SCAN_INTERVAL_PER_SKILL: Duration = Duration::from_micros(20);
 
 /// Persistent maps: the next snapshot shares everything that did not change.
 #[derive(Clone, Default)]
@@ -113,6 +119,12 @@ impl Table {
             )
             .hint(format!("If you meant {}, call that.", near[0])),
         }
+    }
+
+    /// How long to leave between two scans of all skills. In a large fleet there is a new table every few
+    /// milliseconds, so scanning each would cost the square of the fleet's size.
+    pub fn scan_interval(&self) -> Duration {
+        SCAN_INTERVAL_PER_SKILL * self.skills.len() as u32
     }
 
     /// Changes when what a listing shows may have, and not when instances merely come and go.

@@ -51,6 +51,24 @@ impl<S: AsyncWrite + Unpin> Inner<S> {
         }
         Pin::new(&mut self.socket).poll_flush(cx)
     }
+
+    /// Sends `parts` uncopied, in one system call with whatever has gathered before them.
+    fn poll_write_through(
+        &mut self,
+        cx: &mut Context,
+        parts: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        while !self.gathered.is_empty() {
+            let all = [&[IoSlice::new(&self.gathered)], parts].concat();
+            let written = ready!(Pin::new(&mut self.socket).poll_write_vectored(cx, &all))?;
+            let of_parts = written.saturating_sub(self.gathered.len());
+            self.gathered.advance(written - of_parts);
+            if of_parts > 0 || written == 0 {
+                return Poll::Ready(Ok(of_parts));
+            }
+        }
+        Pin::new(&mut self.socket).poll_write_vectored(cx, parts)
+    }
 }
 
 impl<S: AsyncWrite + Unpin> CoalescingSocket<S> {
@@ -103,11 +121,11 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for CoalescingSocket<S> {
         let inner = &mut *self.0.lock();
         let length = parts.iter().map(|part| part.len()).sum();
         inner.check()?;
-        if length >= LARGE_BYTES || inner.gathered.len() + length > MAX_BYTES {
-            ready!(inner.poll_drain(cx))?;
-        }
         if length >= LARGE_BYTES {
-            return Pin::new(&mut inner.socket).poll_write_vectored(cx, parts);
+            return inner.poll_write_through(cx, parts);
+        }
+        if inner.gathered.len() + length > MAX_BYTES {
+            ready!(inner.poll_drain(cx))?;
         }
         if inner.gathered.capacity() - inner.gathered.len() < length {
             inner.gathered.reserve(LARGE_BYTES);

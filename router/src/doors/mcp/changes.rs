@@ -75,13 +75,13 @@ impl Changes {
 
     fn of_tools(&self) -> impl Stream<Item = List> + use<> {
         let routing = self.shared.pipeline.routing.clone();
-        let start = (routing.freshness.subscribe(), routing.table.load().fingerprint());
-        stream::unfold(start, move |(mut updates, known)| {
+        let start = routing.table.load().fingerprint();
+        stream::unfold(start, move |known| {
             let routing = routing.clone();
             async move {
-                updates.wait_for(|_| routing.table.load().fingerprint() != known).await.ok()?;
+                routing.listing_changed(Some(known)).await;
                 sleep(SETTLE).await;
-                Some((List::Tools, (updates, routing.table.load().fingerprint())))
+                Some((List::Tools, routing.table.load().fingerprint()))
             }
         })
     }

@@ -4,21 +4,15 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from ._wire import message
+from ._worker import Running
 
 KEEP_FOR_S = 3600
 MAX_BYTES = 64 << 20
 # Roughly what an answer costs besides its message.
 ENTRY_BYTES = 400
-
-
-@dataclass(frozen=True)
-class Running:
-    answer: "asyncio.Task[Any]"
-    cancel: Callable[[], None]
 
 
 class RecentAnswers:

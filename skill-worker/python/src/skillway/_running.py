@@ -4,26 +4,31 @@ import asyncio
 import contextvars
 import inspect
 import io
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Executor
+from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from ._call import Fault
 from ._signature import is_async
 
 MAX_ITEMS = 1_000_000
 
-Finished = TypeVar("Finished")
+Runner = Callable[[Callable[[], Any], Callable[[Any], Any]], Awaitable[Any]]
 
 
-async def run(function: Callable[[], Any], threads: Executor, finish: Callable[[Any], Finished]) -> Finished:
-    """Gives `finish` what the function returns, or the list of what it yields.
+def runner_for(function: Callable[..., Any], threads: Executor) -> Runner:
+    """A runner gives `finish` what a call of the function returns, or the list of what it yields."""
+    return _run_on_loop if is_async(function) else partial(_run_on_thread, threads)
 
-    For a plain function, `finish` runs on the same thread, so that a large result does not hold up the event loop.
-    """
-    if is_async(function):
-        return finish(await _awaited(function()))
+
+async def _run_on_loop(function: Callable[[], Any], finish: Callable[[Any], Any]) -> Any:
+    return finish(await _awaited(function()))
+
+
+async def _run_on_thread(threads: Executor, function: Callable[[], Any], finish: Callable[[Any], Any]) -> Any:
+    """`finish` runs on the same thread, so that a large result does not hold up the event loop."""
 
     def work() -> tuple[bool, Any]:
         try:

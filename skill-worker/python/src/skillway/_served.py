@@ -16,7 +16,7 @@ from ._occupancy import Occupancy
 from ._paths import Confinement, Root, confine
 from ._redaction import sendable, without_groups, without_secrets
 from ._results import Results, ResultTooLarge
-from ._running import run
+from ._running import runner_for
 from ._signature import Signature, is_async
 from ._skill import Declared
 from ._tracebacks import authors_traceback
@@ -57,6 +57,7 @@ class Served:
             self.occupancy = Occupancy(self.id, contract, MAX_THREADS, "threads")
         # Each skill has its own threads, so that a slow one starves no other. One more is for its check.
         self._threads = ThreadPoolExecutor(MAX_THREADS + 1, thread_name_prefix=self.id)
+        self._run_skill = runner_for(declared.function, self._threads)
 
     def capabilities(self, health: Health) -> list[str]:
         return [name for name in self._capabilities if name not in health.lost]
@@ -72,7 +73,7 @@ class Served:
         )
 
     async def _run(self, function: Callable[[], Any]) -> Any:
-        return await run(function, self._threads, finish=lambda result: result)
+        return await runner_for(function, self._threads)(function, lambda result: result)
 
     async def keep_checking(self) -> None:
         while self._declared.health:
@@ -90,10 +91,10 @@ class Served:
 
     async def _decode(self, arguments: bytes, call: Call) -> dict[str, Any]:
         if len(arguments) < LARGE_BYTES:
+            _refuse_if_cancelled(call)
             return self._arguments.decode(arguments, call)
         async with turn_to_decode():
-            if call.cancelled.is_set():
-                raise Fault("the call was cancelled, or ran out of time, before it started")
+            _refuse_if_cancelled(call)
             # The validators of an async function may count on its event loop.
             if self._runs_on_loop:
                 return self._arguments.decode(arguments, call)
@@ -118,7 +119,8 @@ class Served:
                 await self._run(self._arguments.bind(self._declared.guard, decoded))
             has_started = True
             function = self._arguments.bind(self._declared.function, decoded)
-            return await run(function, self._threads, finish=self._results.encode)
+            answer: dict[str, Any] = await self._run_skill(function, self._results.encode)
+            return answer
         except ResultTooLarge as too_large:
             return {"error": _on_wire(too_large, has_started, "result_too_large")}
         except BaseException as raised:
@@ -133,6 +135,11 @@ class Served:
             for root in roots.values():
                 detail = root.hide(detail)
             return {"error": _on_wire(Fault(without_secrets(detail)), has_started, type(error).__name__)}
+
+
+def _refuse_if_cancelled(call: Call) -> None:
+    if call.cancelled.is_set():
+        raise Fault("the call was cancelled, or ran out of time, before it started")
 
 
 def _on_wire(error: SkillError, has_started: bool, error_class: str = "") -> Any:

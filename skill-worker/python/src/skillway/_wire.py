@@ -3,6 +3,7 @@
 They are built from a descriptor set, because generated modules tie users to one protobuf version.
 """
 
+from functools import cache
 from importlib import resources
 from typing import Any
 
@@ -15,5 +16,6 @@ MAX_RESULT_BYTES = 16 << 20
 MAX_MESSAGE_BYTES = MAX_RESULT_BYTES + (64 << 10)
 
 
+@cache
 def message(name: str) -> Any:
     return _CLASSES[f"skillway.v1.{name}"]

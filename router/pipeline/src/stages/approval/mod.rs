@@ -48,7 +48,8 @@ impl Demand {
             needs_admin: false,
             expires_after: Duration::MAX,
         };
-        for rule in target.guarding_contracts()?.into_iter().flat_map(|it| &it.approval_rules) {
+        let contracts = target.guarding_contracts()?;
+        for rule in contracts.iter().flat_map(|it| &it.approval_rules) {
             let reason = target.with_whole_input(call, |scope| rule.reason(scope));
             let Some(reason) =
                 reason.unwrap_or_else(|_| Some("its arguments cannot be read".into()))

@@ -17,16 +17,19 @@ impl Pipeline {
             return false;
         }
         let mut seen = HashSet::new();
-        let mut names: Vec<&String> = compiled.called_skills().collect();
+        let mut names: Vec<String> = compiled.called_skills().cloned().collect();
         while let Some(name) = names.pop() {
-            let Some(skill) = table.find_called(name).filter(|skill| seen.insert(&skill.id)) else {
+            let Some(skill) = table.find_called(&name).filter(|skill| seen.insert(&skill.id))
+            else {
                 continue;
             };
             if table.with_approval.contains(&skill.id) {
                 return true;
             }
-            let versions = skill.versions.iter().filter_map(|it| it.published.compiled().ok());
-            names.extend(versions.flat_map(|compiled| compiled.called_skills()));
+            let callers = skill.versions.iter().filter(|it| it.published.calls_others());
+            for compiled in callers.filter_map(|it| it.published.compiled().ok()) {
+                names.extend(compiled.called_skills().cloned());
+            }
         }
         false
     }

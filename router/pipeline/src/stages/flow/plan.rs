@@ -104,7 +104,7 @@ impl Planner<'_> {
             let compiled = published.compiled().map_err(|cause| unsound(cause.into()))?;
             let of_its_steps = Placement { flow_build: version.build.as_ref(), ..placement };
             let effect = if published.is_flow {
-                self.plan(compiled, of_its_steps)?
+                self.plan(&compiled, of_its_steps)?
             } else {
                 compiled.effect
             };

@@ -12,15 +12,19 @@ use skillway_registry::{
 use crate::config::Overrides;
 use crate::counters::Meter;
 use crate::fleet::{BreakerSettings, Instance, Probing, Replica};
-use crate::table::{Published, RefusedOffer, SkillCounters, SkillVersion};
+use crate::table::{
+    CompiledCache, CompiledContract, Published, RefusedOffer, SkillCounters, SkillVersion,
+};
 use crate::transport::Connector;
 
 pub(super) struct Entry {
     pub(super) counters: Arc<SkillCounters>,
     pub(super) overrides: Arc<Overrides>,
+    compiled: Arc<CompiledCache<CompiledContract>>,
     pub(super) release: Option<Release>,
     /// A version has an entry for each build that has it, and one if it was published with no build.
-    pub(super) versions: BTreeMap<(Version, Option<Build>), VersionEntry>,
+    /// Values here and in `offers` are boxed, since even the smallest map has room for eleven.
+    pub(super) versions: BTreeMap<(Version, Option<Build>), Box<VersionEntry>>,
     pub(super) deployed: BTreeMap<Version, DeployedContract>,
     /// What [`Entry::refresh`] last made of all that.
     pub(super) snapshot: Snapshot,
@@ -39,7 +43,7 @@ pub(super) struct VersionEntry {
     pub(super) published: Option<Arc<Published>>,
     meter: Arc<Meter>,
     /// By publisher.
-    pub(super) offers: BTreeMap<String, Offer>,
+    pub(super) offers: BTreeMap<String, Box<Offer>>,
     /// By address. One with no offer has lapsed, and stays for as long as it answers.
     pub(super) replicas: BTreeMap<String, Arc<Replica>>,
     /// By address, when each instance started, if the contract says that they are not replicas.
@@ -71,10 +75,14 @@ impl Instances {
 }
 
 impl Entry {
-    pub(super) fn new(overrides: Overrides) -> Self {
+    pub(super) fn new(
+        overrides: Overrides,
+        compiled: Arc<CompiledCache<CompiledContract>>,
+    ) -> Self {
         Self {
             counters: SkillCounters::new().into(),
             overrides: overrides.into(),
+            compiled,
             release: None,
             versions: BTreeMap::new(),
             deployed: BTreeMap::new(),
@@ -93,8 +101,9 @@ impl Entry {
         let version = self.versions.entry((stored.version.clone(), build)).or_default();
         if version.published.as_ref().is_none_or(|known| known.stored.digest != stored.digest) {
             version.seniority.clear();
-            version.published =
-                same.or_else(|| Some(Published::new(stored, self.overrides.clone()).into()));
+            version.published = same.or_else(|| {
+                Some(Published::new(stored, self.overrides.clone(), &self.compiled).into())
+            });
         }
     }
 
@@ -121,7 +130,8 @@ impl Entry {
             (&old.address, &old.digest, &old.refused)
                 == (&offer.address, &offer.digest, &offer.refused)
         };
-        let only_health = !offer.leaving && version.offers.get(&key.publisher).is_some_and(is_same);
+        let only_health =
+            !offer.leaving && version.offers.get(&key.publisher).is_some_and(|old| is_same(old));
         if offer.leaving {
             version.offers.remove(&key.publisher);
             if version.offers.values().all(|other| other.address != offer.address) {
@@ -133,7 +143,7 @@ impl Entry {
             replica.announce(offer.health.clone());
         }
         let address = offer.address.clone();
-        version.offers.insert(key.publisher, offer);
+        version.offers.insert(key.publisher, offer.into());
         if is_of_build && !only_health {
             self.forget_other_builds_at(&address);
         }
@@ -146,7 +156,8 @@ impl Entry {
             let there = version.offers.values().filter(|offer| offer.address == address);
             there.map(|offer| offer.started_ms).max()
         };
-        let Some(Some(newest)) = self.versions.values().filter_map(newest_there).max() else {
+        let Some(Some(newest)) = self.versions.values().filter_map(|it| newest_there(it)).max()
+        else {
             return;
         };
         for ((_, build), version) in &mut self.versions {
@@ -160,7 +171,8 @@ impl Entry {
     /// Drops the lapsed replicas that no longer answer, and says whether there were any.
     pub(super) fn evict(&mut self) -> bool {
         let mut has_evicted = false;
-        for VersionEntry { replicas, .. } in self.versions.values_mut() {
+        for version in self.versions.values_mut() {
+            let replicas = &mut version.replicas;
             let before = replicas.len();
             replicas.retain(|_, replica| {
                 !(replica.is_lapsed() && (replica.instance.is_down() || replica.is_leaving()))
@@ -198,7 +210,7 @@ impl Entry {
                     reason,
                 })
             };
-            snapshot.refused.extend(version.offers.values().filter_map(refusal));
+            snapshot.refused.extend(version.offers.values().filter_map(|it| refusal(it)));
             let is_withdrawn =
                 |it: &Published| is_for_development && it.is_flow && version.offers.is_empty();
             if let Some(published) =
@@ -241,10 +253,11 @@ impl Entry {
             return;
         }
         let of_replicas = |it: &Overrides| (it.breaker.clone(), it.max_concurrency_per_instance);
-        for VersionEntry { published, replicas, .. } in self.versions.values_mut() {
-            *published = published
-                .take()
-                .map(|it| Published::new(it.stored.clone(), overrides.clone()).into());
+        for version in self.versions.values_mut() {
+            let VersionEntry { published, replicas, .. } = &mut **version;
+            *published = published.take().map(|it| {
+                Published::new(it.stored.clone(), overrides.clone(), &self.compiled).into()
+            });
             // One that has lapsed could not be made again.
             replicas.retain(|_, replica| {
                 replica.is_lapsed() || of_replicas(&overrides) == of_replicas(&self.overrides)
@@ -271,7 +284,8 @@ impl VersionEntry {
         };
         let is_sound =
             |offer: &&Offer| offer.refused.is_none() && offer.digest == published.stored.digest;
-        let (sound, unsound): (Vec<&Offer>, Vec<&Offer>) = self.offers.values().partition(is_sound);
+        let (sound, unsound): (Vec<&Offer>, Vec<&Offer>) =
+            self.offers.values().map(Box::as_ref).partition(is_sound);
         for offer in &sound {
             if !self.replicas.contains_key(&offer.address) {
                 let replica = new(&offer.address);

@@ -15,7 +15,7 @@ use skillway_registry::{
     StoredContract,
 };
 
-use super::{Published, Skill, Table};
+use super::{CompiledCache, CompiledContract, Published, Skill, Table};
 use crate::config::{Config, Overrides, Pattern};
 use crate::fleet::Probing;
 use crate::transport::Connector;
@@ -32,6 +32,7 @@ pub enum Lost {
 pub struct Builder {
     config: Arc<Config>,
     instances: Instances,
+    compiled: Arc<CompiledCache<CompiledContract>>,
     entries: HashMap<SkillId, Entry>,
     changed: BTreeSet<SkillId>,
     deployments: HashMap<String, DeploymentEntry>,
@@ -45,10 +46,16 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub fn new(config: Arc<Config>, connector: Connector, probing: Probing) -> Self {
+    pub fn new(
+        config: Arc<Config>,
+        connector: Connector,
+        probing: Probing,
+        compiled: Arc<CompiledCache<CompiledContract>>,
+    ) -> Self {
         Self {
             config,
             instances: Instances::new(connector, probing),
+            compiled,
             entries: HashMap::new(),
             changed: BTreeSet::new(),
             deployments: HashMap::new(),
@@ -63,7 +70,7 @@ impl Builder {
     fn entry(&mut self, skill: &SkillId) -> &mut Entry {
         self.entries
             .entry(skill.clone())
-            .or_insert_with(|| Entry::new(self.config.overrides_for(skill)))
+            .or_insert_with(|| Entry::new(self.config.overrides_for(skill), self.compiled.clone()))
     }
 
     pub(crate) fn reconfigure(&mut self, config: Arc<Config>) {

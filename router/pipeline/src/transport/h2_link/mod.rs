@@ -16,7 +16,7 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderValue, Uri};
 use parking_lot::Mutex;
 use prost::Message;
-use skillway_proto::{STREAMED_BYTES, Undecodable, v1 as wire};
+use skillway_proto::{MAX_FRAME_BYTES, STREAMED_BYTES, Undecodable, v1 as wire};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
@@ -274,6 +274,7 @@ async fn connect(
         settings
             .initial_window_size(2 << 20)
             .initial_connection_window_size(16 << 20)
+            .max_frame_size(MAX_FRAME_BYTES)
             .enable_push(false);
         // Cancelling is routine here, and replies that cross a cancellation must not end the connection.
         settings.max_concurrent_reset_streams(10_000).max_local_error_reset_streams(None);

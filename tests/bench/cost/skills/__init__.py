@@ -1,0 +1,1 @@
+"""The folder that the Python contenders serve."""
