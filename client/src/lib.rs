@@ -156,6 +156,7 @@ impl Client {
     }
 
     /// Like [`Client::get`], as the text that came, in which integers past 64 bits are not rounded.
+    #[doc(hidden)]
     pub async fn get_text(&self, path: &[&str], query: &[(&str, &str)]) -> Result<String, Error> {
         let mut url = self.url(path);
         url.query_pairs_mut().extend_pairs(query);

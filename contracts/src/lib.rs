@@ -9,15 +9,18 @@ pub mod diff;
 pub mod drift;
 mod expression;
 pub mod flows;
+#[doc(hidden)]
 pub mod guards;
 mod id;
 pub mod json;
+#[doc(hidden)]
 pub mod keywords;
 mod lock;
 mod long_integers;
 mod meaning;
 pub mod model;
 mod redact;
+#[doc(hidden)]
 pub mod references;
 mod rules;
 mod scope;
@@ -27,15 +30,18 @@ mod template;
 pub mod text;
 mod version;
 pub mod views;
+#[doc(hidden)]
 pub mod wrapped;
 
 pub use check::{CheckedArguments, CheckedResult, Checker, Problem, Problems};
 pub use contract::{Contract, ContractError, MAX_CONTRACT_BYTES, format_schema};
+#[doc(hidden)]
 pub use expression::Expression;
 pub use id::{BadId, SkillId};
 pub use lock::Lock;
 pub use redact::Redactor;
 pub use rules::{GUARD_ERRORS, RESERVED_ERRORS};
+#[doc(hidden)]
 pub use scope::Scope;
 pub use semver::Version;
 pub use template::{BadPath, Template};

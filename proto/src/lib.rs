@@ -48,9 +48,11 @@ pub const NOT_SERVED: &str = "not served here";
 pub const NOT_ANSWERING: &str = "not answering";
 
 /// How the `reason` of a worker begins when only a new process can mend it. A host then starts one.
+#[doc(hidden)]
 pub const STUCK: &str = "stuck:";
 
 /// The `error_class` of a call that ran, and whose result is over [`MAX_RESULT_BYTES`].
+#[doc(hidden)]
 pub const RESULT_TOO_LARGE: &str = "result_too_large";
 
 const CALL_ERROR_TYPE: &str = "type.googleapis.com/skillway.v1.CallError";
@@ -78,6 +80,7 @@ impl v1::CallError {
 
 impl v1::SkillError {
     /// For a result over [`MAX_RESULT_BYTES`]. It is a fault only to routers that do not know its class.
+    #[doc(hidden)]
     pub fn result_too_large() -> Self {
         Self {
             code: "execution_failed".into(),

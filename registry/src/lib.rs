@@ -110,11 +110,13 @@ impl Registry {
     }
 
     /// Why the embedded registry's file takes no writes, while it does not.
+    #[doc(hidden)]
     pub fn disk_error(&self) -> Option<String> {
         self.store.disk_error()
     }
 
     /// Whether etcd has raised its NOSPACE alarm.
+    #[doc(hidden)]
     pub async fn is_full(&self) -> Result<bool, Error> {
         self.store.is_full().await
     }

@@ -18,6 +18,7 @@ impl Config {
     }
 
     /// The names of the environment variables that it takes secrets from.
+    #[doc(hidden)]
     pub fn secret_variables(&self) -> Vec<String> {
         let of_callers = self.0.callers.iter().map(|it| &it.key_env);
         let of_alerts = self.0.alerts.iter().flat_map(|it| [&it.url_env, &it.secret_env]);
@@ -27,6 +28,7 @@ impl Config {
 
     /// Makes the highest live version stable, wherever the file does not say otherwise, and drops a flow
     /// once no worker offers it.
+    #[doc(hidden)]
     pub fn following_new_versions(self) -> Self {
         Self(self.0.following_new_versions())
     }

@@ -104,6 +104,7 @@ impl EtcdAccess {
     }
 
     /// `None` also if it is empty, as a variable that a template has left unfilled is.
+    #[doc(hidden)]
     pub fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref().filter(|name| !name.is_empty())
     }
@@ -136,6 +137,7 @@ impl Default for Options {
 impl Options {
     /// The build that `--deployment` and `--build` name. `digest` stands for a `--build` that is left out.
     #[cfg(feature = "etcd")]
+    #[doc(hidden)]
     pub fn named_build(
         &self,
         digest: impl FnOnce() -> Result<String, Error>,

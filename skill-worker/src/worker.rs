@@ -249,6 +249,7 @@ impl Serving {
 
     /// Why some of its present skills are not in the registry. `None` if all are, or if it publishes to none.
     #[cfg(feature = "etcd")]
+    #[doc(hidden)]
     pub fn unpublished(&self) -> Option<String> {
         self.publication.as_ref()?.obstacle(&self.contracts())
     }

@@ -34,7 +34,7 @@ pub enum KeyParts {
 
 impl KeyParts {
     /// The word for all the arguments.
-    pub const ARGUMENTS: &str = "arguments";
+    pub(crate) const ARGUMENTS: &str = "arguments";
 
     /// None if the key is all the arguments.
     pub fn paths(&self) -> &[String] {

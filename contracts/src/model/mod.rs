@@ -15,6 +15,7 @@ pub use endpoint::{Auth, Endpoint, Method, OAuth2, Place, Placement, Reply, Styl
 pub use guards::{Approval, Idempotency, Job, KeyOwner, KeyParts};
 
 /// The `timeout_ms` of a contract that sets none, and is no job.
+#[doc(hidden)]
 pub const DEFAULT_TIMEOUT_MS: u64 = 30_000;
 
 /// What one version of a skill promises. Keys that start with `x-` are free for your own use.
