@@ -1,19 +1,15 @@
 """A real Prometheus and an OTLP receiver, watching a router and a folder of Python skills."""
 
 import re
-import shutil
 from pathlib import Path
-
-import yaml
 
 from deploy_support import DEPLOY, SECRETS, alert_rules
 from harness.client import RouterClient
 from harness.otlp import Collector, attributes
-from harness.ports import free_address
 from harness.router import Router
 from harness.waiting import until
-from harness.web import try_get
 from harness.workers import start_python_worker
+from prometheus_server import Prometheus
 
 
 def start_fleet(processes, env):
@@ -25,37 +21,23 @@ def start_fleet(processes, env):
     return router, worker
 
 
-def test_prometheus_scrapes_every_metric_that_the_alerts_read(processes, tmp_path):
+def test_prometheus_scrapes_every_metric_that_the_alerts_read(processes):
     router, _ = start_fleet(processes, {})
     assert router.call("t.broken")["ok"]
     assert router.call("t.slow")["ok"]
     assert RouterClient(router.url).get("/metrics").status_code == 401
     assert router.get("/metrics").status_code == 403
 
-    folder = shutil.copytree(DEPLOY / "prometheus", tmp_path / "prometheus")
-    config = yaml.safe_load((folder / "prometheus.yml").read_text())
-    config["global"] = {"scrape_interval": "500ms", "evaluation_interval": "500ms"}
-    config["scrape_configs"][0]["static_configs"] = [{"targets": [router.address]}]
-    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-    (folder / "metrics.key").write_text(SECRETS["METRICS_KEY"])
-    address = free_address()
-    flags = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}/data"]
-    processes.start("prometheus", "prometheus", *flags, f"--web.listen-address={address}")
-
-    def query(expression):
-        answer = try_get(f"http://{address}/api/v1/query", query=expression)
-        return answer.is_success and answer.json()["data"]["result"]
-
-    until(lambda: query('up{job="skillway"} == 1'))
+    prometheus = Prometheus(processes, [router])
     selectors = {found for rule in alert_rules() for found in re.findall(r"skillway_\w+(?:\{.*?\})?", rule["expr"])}
     # No call has failed, so the selector of failures is tried without its labels.
     for selector in sorted(selectors):
-        assert query(re.sub(r"\{.*=~.*\}", "", selector)), selector
-    assert query('skillway_call_duration_seconds_count{skill="t.slow",version="1.0.0"} == 1')
-    assert query('histogram_quantile(0.5, skillway_call_duration_seconds_bucket{skill="t.slow"}) > 0.005')
+        assert prometheus.query(re.sub(r"\{.*=~.*\}", "", selector)), selector
+    assert prometheus.query('skillway_call_duration_seconds_count{skill="t.slow",version="1.0.0"} == 1')
+    assert prometheus.query('histogram_quantile(0.5, skillway_call_duration_seconds_bucket{skill="t.slow"}) > 0.005')
 
     def rules():
-        groups = try_get(f"http://{address}/api/v1/rules").json()["data"]["groups"]
+        groups = prometheus.get("/rules")["groups"]
         return [rule for group in groups for rule in group["rules"]]
 
     until(lambda: [rule["health"] for rule in rules()] == ["ok"] * len(alert_rules()))
