@@ -12,6 +12,7 @@
 | `traffic` | Calls that go on in the background |
 | `servers`, `otlp` | Stand-ins for the servers that Skillway talks to |
 | `callers`, `certificates`, `contracts`, `files` | What goes into a config file or a folder of skills |
+| `links` | Checking the links of Markdown files |
 | `fixtures` | The pytest fixtures `processes`, `module_processes` and `session_processes` |
 
 A suite's own support file holds only what no other suite could use.
