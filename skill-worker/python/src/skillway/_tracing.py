@@ -10,8 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ._process import exit_at_once
-
 log = logging.getLogger("skillway")
 
 FLUSH_S = 2.0
@@ -106,7 +104,7 @@ def _tls_file(setting: str) -> str:
             try:
                 Path(path).read_bytes()
             except OSError as error:
-                raise _BadTlsSetting(f"{variable}: cannot read {path}: {error.strerror}") from None
+                raise _BadTlsSetting(f"{variable} names {path}: {error.strerror}") from None
             return path
     return ""
 
@@ -153,7 +151,6 @@ def _exporter() -> Any:
 
 
 def from_environment() -> Tracing:
-    """Ends the process if the TLS settings cannot be used."""
     is_off = _variable("OTEL_SDK_DISABLED").lower() == "true" or _variable("OTEL_TRACES_EXPORTER") == "none"
     if is_off or not _variable("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
         return Tracing()
@@ -163,6 +160,5 @@ def from_environment() -> Tracing:
         log.warning("spans are not exported: install skillway[otel]")
         return Tracing()
     except _BadTlsSetting as error:
-        log.error("%s", error)
-        # The skills' file has been loaded, and a thread that it started could hold up an ordinary exit.
-        exit_at_once(1)
+        log.warning("spans are not exported: %s", error)
+        return Tracing()
