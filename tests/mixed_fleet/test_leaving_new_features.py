@@ -7,7 +7,7 @@ from harness.contracts import contract
 from harness.files import write_files
 from harness.postgres import Postgres
 from harness.waiting import until
-from writes import Writes
+from writes import Write, Writes
 
 
 @pytest.fixture
@@ -64,6 +64,37 @@ def test_an_old_router_does_not_run_a_version_with_a_newer_key(fleet, old, new, 
     released.wait_until_callable("shop.price", {"item": "tea"})
     assert released.outcome("shop.send") == "unavailable"
     assert fleet.ledger.runs() == {}
+
+
+def test_an_old_router_does_not_run_a_keyed_job_again(fleet, old):
+    (router,) = fleet.routers
+    released = fleet.add_router(old)
+    released.wait_until_healthy("shop.charge")
+    write = Write("shop.charge", {"order": "A1", "slow": True})
+
+    with fleet.ledger.slow_charges_held():
+        headers = {"idempotency-key": write.order, "prefer": "respond-async"}
+        call_id = router.call(write.skill, write.arguments, headers=headers)["meta"]["call_id"]
+        until(fleet.ledger.runs, "the job to start")
+        assert write.send(released)["error"] == "idempotency_conflict"
+        assert released.get(f"/v1/calls/{call_id}/result").status_code == 404
+
+    result = router.get_json(f"/v1/calls/{call_id}/result", wait_ms=30_000)["result"]
+    until(lambda: write.send(released).get("result") == result, "the old router to replay the answer")
+    assert fleet.ledger.runs() == {"charge:A1": 1}
+
+
+def test_an_old_router_does_not_know_a_key_that_was_sent_for_a_user(processes, old, new):
+    fleet = Fleet(processes, CONFIG + "acts_for_users = true\n")
+    router = fleet.add_router(new)
+    fleet.config = CONFIG
+    released = fleet.add_router(old)
+    fleet.add_worker(new)
+
+    headers = {"idempotency-key": "A1", "x-skill-user": "ana"}
+    for each in [router, router, released]:
+        assert each.call("shop.charge", {"order": "A1"}, headers=headers)["ok"]
+    assert fleet.ledger.runs() == {"charge:A1": 2}
 
 
 def test_an_old_router_does_not_start_with_a_newer_config_key(old, tmp_path):

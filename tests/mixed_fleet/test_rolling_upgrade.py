@@ -110,7 +110,7 @@ def take_snapshot(etcd):
 
 
 @pytest.mark.parametrize("sdk_changes_separately", [False, True], ids=["sdk-with-command", "sdk-separately"])
-def test_no_call_is_lost_and_no_write_runs_twice(processes, old, new, sdk_changes_separately):
+def test_no_call_is_lost_and_no_write_runs_twice(processes, old, new, sdk_changes_separately, capsys):
     fleet = Fleet(processes)
     for _ in range(ROUTERS):
         fleet.add_router(old)
@@ -145,5 +145,6 @@ def test_no_call_is_lost_and_no_write_runs_twice(processes, old, new, sdk_change
     assert fleet.ledger.workers() == {it.log.stem for it in processes.started if "-worker" in it.log.stem}
     assert (fleet.folder / "skills.lock").read_text() == lock
 
-    rounds_of_reads, _, repeats = map(len, upgrade.traffic.outcomes)
-    print(f"{rounds_of_reads * len(DOORS)} reads, {len(upgrade.writes.answered)} keyed writes, {repeats} repeats")
+    reads = len(upgrade.traffic.outcomes[0]) * len(DOORS)
+    with capsys.disabled():
+        print(f"\n{reads} reads, {len(upgrade.writes.answered)} keyed writes, {len(upgrade.writes.repeated)} repeats")

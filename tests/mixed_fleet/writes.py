@@ -50,6 +50,7 @@ class Writes:
 
     def __init__(self):
         self.answered = []
+        self.repeated = []
         self._numbers = itertools.count()
         self._random = random.Random(0)
 
@@ -76,6 +77,7 @@ class Writes:
         reply = write.send(client, door="http")
         assert answer_in(reply) == write.first_answer, (write, reply)
         assert reply["meta"]["replayed"], (write, reply)
+        self.repeated.append(write)
 
     def repeat_any(self, client):
         self.repeat(client, self._random.choice(self.answered))
