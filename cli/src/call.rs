@@ -158,7 +158,9 @@ pub(crate) fn complaint(error: &Value) -> String {
     if error["meta"]["replayed"] == true {
         lines.push(format!("replayed from call {}", plain(&error["meta"]["call_id"])));
     }
-    let own_hint = error["error"].as_str().and_then(hint_for_a_person);
+    // A refusal by the skill itself comes with a hint of its own, and no other key would help.
+    let is_the_routers = error["meta"]["attempts"].as_u64().unwrap_or(0) == 0;
+    let own_hint = error["error"].as_str().filter(|_| is_the_routers).and_then(hint_for_a_person);
     lines.push(format!("hint: {}", own_hint.map_or_else(|| plain(&error["hint"]), String::from)));
     if error["state"].is_string() {
         lines.push(format!(

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use skillway_contracts::Contract;
 use skillway_contracts::text::list;
 use skillway_host::{Host, HostOptions};
@@ -58,13 +58,17 @@ pub(crate) fn start_host(dir: &Path, options: HostOptions) -> anyhow::Result<Hos
     host.with_context(|| format!("cannot read {}", dir.display()))
 }
 
-pub(crate) fn check_holds_skills(host: &Host, dir: &Path) -> anyhow::Result<()> {
-    ensure!(
-        !host.is_empty(),
+pub(crate) fn check_holds_skills(host: &mut Host, dir: &Path) -> anyhow::Result<()> {
+    if !host.is_empty() {
+        return Ok(());
+    }
+    for (name, problem) in host.inventory().problems {
+        note(format_args!("error: {name}: {problem}"));
+    }
+    bail!(
         "{} holds no sound contract, Python file with @skill, mcp.json or skills.toml",
         dir.display()
-    );
-    Ok(())
+    )
 }
 
 pub(crate) struct Hosting {

@@ -59,11 +59,8 @@ impl Lock {
         options.locked = self.check;
         options.only_describe = true;
         let mut host = start_host(&self.dir, options)?;
+        check_holds_skills(&mut host, &self.dir)?;
         let mut inventory = whole_inventory(&mut host).await;
-        // A folder whose only files cannot be read is better served by the reasons.
-        if inventory.problems.is_empty() {
-            check_holds_skills(&host, &self.dir)?;
-        }
         let is_saved = !host.has_unsaved_lock();
         inventory.skills.clear();
         host.stop().await;

@@ -48,7 +48,7 @@ impl Connection {
             read(&self.ca)?.as_deref(),
             identity.as_deref(),
         )?;
-        Ok(self.token.iter().fold(client, Client::token))
+        Ok(self.token.iter().map(|token| token.trim()).fold(client, Client::token))
     }
 
     /// For the commands that work on files unless a router is named.

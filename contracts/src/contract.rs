@@ -116,11 +116,11 @@ impl Contract {
     pub fn from_file(path: &Path) -> Result<Self, ContractError> {
         let size = std::fs::metadata(path).map_err(ContractError::whole)?.len();
         within_limit(usize::try_from(size).unwrap_or(usize::MAX))?;
-        let text = std::fs::read_to_string(path).map_err(ContractError::whole)?;
+        let text = crate::text::read_file(path).map_err(ContractError::whole)?;
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("yaml" | "yml") => Self::from_yaml(&text),
             _ => {
-                let json::Strict(document) = json::parse_with_comments(&text)
+                let document = json::parse_edited(&text)
                     .map_err(|error| ContractError::whole(format!("not JSON: {error}")))?;
                 Self::check_integers(&text, &document)?;
                 Self::from_value(document)

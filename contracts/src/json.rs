@@ -59,6 +59,12 @@ pub fn parse_with_comments<T: DeserializeOwned>(text: &str) -> Result<T, String>
         .map_err(|error| error.to_string())
 }
 
+/// Like [`parse_with_comments`], and a repeated key is an error.
+#[doc(hidden)]
+pub fn parse_edited(text: &str) -> Result<Value, String> {
+    parse_with_comments(text).map(|Strict(value)| value)
+}
+
 /// Parses YAML into the same values. The error gives the line, and quotes nothing, since the text may
 /// hold a credential.
 pub fn parse_yaml(text: &str) -> Result<Value, String> {
@@ -68,7 +74,7 @@ pub fn parse_yaml(text: &str) -> Result<Value, String> {
         serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: budget };
     serde_saphyr::from_str_with_options(text, options)
         .map(|Strict(value)| value)
-        .map_err(|error| error.to_string())
+        .map_err(|error| error.render_with_formatter(&serde_saphyr::UserMessageFormatter))
 }
 
 /// Whether valid JSON holds an integer that `Value` would round.

@@ -1,9 +1,21 @@
 //! Keeping messages short and helpful, whatever they quote.
 
 use std::borrow::Cow;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
+
+/// Reads a file that someone has typed. If it is not UTF-8, the error says where.
+#[doc(hidden)]
+pub fn read_file(path: &Path) -> Result<String, String> {
+    let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+    String::from_utf8(bytes).map_err(|error| {
+        let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = 1 + memchr::memchr_iter(b'\n', before).count();
+        format!("line {line} is not UTF-8; save the file in that encoding")
+    })
+}
 
 /// At most `limit` bytes of `text`, with an ellipsis where it was cut.
 pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {

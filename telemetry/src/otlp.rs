@@ -37,7 +37,8 @@ pub(crate) fn exporting(service: &'static str) -> Telemetry {
 fn if_wanted<T>(signal: Signal, build: fn(Transport) -> Result<T, Failure>) -> Option<T> {
     let built = signal.is_wanted().then(|| Transport::of(signal).and_then(build))?;
     let warn = |error: &Failure| {
-        tracing::warn!("{} are not exported: {error}", signal.name().to_lowercase());
+        let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
+        tracing::warn!("{} are not exported: {error}{cause}", signal.name().to_lowercase());
     };
     built.inspect_err(warn).ok()
 }

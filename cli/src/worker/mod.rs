@@ -122,8 +122,8 @@ impl Worker {
         host_options.locked = self.locked;
         let mut options = self.options.clone();
         options.build = build.map(|build| build.id.to_string());
-        let hosting = Hosting::start(dir, host_options, &options).await?;
-        check_holds_skills(&hosting.host, dir)?;
+        let mut hosting = Hosting::start(dir, host_options, &options).await?;
+        check_holds_skills(&mut hosting.host, dir)?;
         Ok(hosting)
     }
 

@@ -62,8 +62,14 @@ fn name_of(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
+/// What a file is goes by this, since many file systems and their users pay no heed to letter case.
+fn lowercase_name_of(path: &Path) -> String {
+    name_of(path).to_ascii_lowercase()
+}
+
 fn is_contract(path: &Path) -> bool {
-    SUFFIXES.iter().any(|suffix| name_of(path).ends_with(suffix))
+    let name = lowercase_name_of(path);
+    SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
 /// The contract files under `root`, in order.
@@ -79,7 +85,7 @@ pub fn python_files(root: &Path) -> io::Result<Vec<PathBuf>> {
 /// The files that can bear on a skill. Data files are left out, since skills write those themselves.
 pub(crate) fn list(root: &Path) -> io::Result<Listing> {
     let matters = |path: &PathBuf| {
-        is_contract(path) || name_of(path) == "mcp.json" || programs::is_source(path)
+        is_contract(path) || lowercase_name_of(path) == "mcp.json" || programs::is_source(path)
     };
     let stamp = |path: PathBuf| {
         let stamp = path.metadata().and_then(|meta| Ok((meta.modified()?, meta.len()))).ok();
@@ -119,7 +125,7 @@ impl Origin {
     /// What logs and `status` call it.
     pub(crate) fn name(&self) -> String {
         match &self.entry {
-            Some(entry) if name_of(&self.file) == "mcp.json" => format!("{entry}.server"),
+            Some(entry) if lowercase_name_of(&self.file) == "mcp.json" => format!("{entry}.server"),
             Some(entry) => format!("{entry}.program"),
             None => self.file.display().to_string(),
         }
@@ -136,7 +142,7 @@ pub(crate) fn read(
     let python_files = programs::PythonFiles::new(root, listing, python);
     for path in listing.keys() {
         let origin = |entry| Origin { file: path.strip_prefix(root).unwrap_or(path).into(), entry };
-        let entries = match name_of(path) {
+        let entries = match lowercase_name_of(path).as_str() {
             "mcp.json" => mcp::config::read(path).map(|servers| {
                 servers
                     .into_iter()

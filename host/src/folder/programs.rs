@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{Definition, Listing, name_of};
+use super::{Definition, Listing, lowercase_name_of, name_of};
 use crate::child::{Confinement, Launch, Program};
 
 /// Saving one of these restarts the programs of the `skills.toml` above it.
@@ -77,13 +77,17 @@ impl TryFrom<i64> for Processes {
 }
 
 pub(super) fn is_source(path: &Path) -> bool {
-    path.extension()
-        .and_then(|extension| extension.to_str())
-        .is_some_and(|extension| SOURCE_EXTENSIONS.contains(&extension))
+    path.extension().and_then(|extension| extension.to_str()).is_some_and(|extension| {
+        SOURCE_EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension))
+    })
+}
+
+fn is_settings(path: &Path) -> bool {
+    lowercase_name_of(path) == "skills.toml"
 }
 
 fn settings(path: &Path) -> Result<Settings, String> {
-    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let text = skillway_contracts::text::read_file(path)?;
     toml::from_str(&text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         format!("line {}: {}", before.matches('\n').count() + 1, error.message())
@@ -122,10 +126,11 @@ pub(super) struct PythonFiles<'a> {
     interpreter: String,
     root: PathBuf,
     with_skills: Vec<&'a PathBuf>,
+    settings_files: Vec<&'a PathBuf>,
 }
 
 fn is_python(path: &Path) -> bool {
-    name_of(path).ends_with(".py")
+    lowercase_name_of(path).ends_with(".py")
 }
 
 /// Whether it is a Python file with skills. Its text decides, since running it to find out could do anything.
@@ -145,7 +150,7 @@ pub fn has_skills(path: &Path) -> bool {
         .unwrap_or_default();
     !name_of(path).starts_with("test_")
         && text.contains("skillway")
-        && text.lines().any(is_decorator)
+        && text.split(['\n', '\r']).any(is_decorator)
 }
 
 /// That of the environment which this program was installed into, if pip installed it along with the SDK.
@@ -163,7 +168,10 @@ pub fn python_for(root: &Path, chosen: Option<&str>) -> String {
     let from_root = |name: String| {
         if name.contains('/') { root.join(name).display().to_string() } else { name }
     };
-    let configured = || settings(&root.join("skills.toml")).ok()?.python;
+    let configured = || {
+        let mut files = std::fs::read_dir(root).ok()?.flatten().map(|entry| entry.path());
+        settings(&files.find(|file| is_settings(file))?).ok()?.python
+    };
     let beside = || Some(".venv/bin/python".to_owned()).filter(|python| root.join(python).exists());
     chosen
         .map(String::from)
@@ -180,6 +188,7 @@ impl<'a> PythonFiles<'a> {
             interpreter: python_for(root, chosen),
             root: root.into(),
             with_skills: listing.keys().filter(|path| has_skills(path)).collect(),
+            settings_files: listing.keys().filter(|path| is_settings(path)).collect(),
         }
     }
 
@@ -192,9 +201,8 @@ impl<'a> PythonFiles<'a> {
         let mut confine = None;
         let mut processes = None;
         for folder in path.ancestors().skip(1).take_while(|dir| dir.starts_with(&self.root)) {
-            let file = folder.join("skills.toml");
-            if self.listing.contains_key(&file) {
-                let stated = settings(&file)
+            for file in self.settings_files.iter().filter(|file| file.parent() == Some(folder)) {
+                let stated = settings(file)
                     .map_err(|_| "it waits for a skills.toml that might confine it to be mended")?;
                 confine = confine.or(stated.confine.map(|it| it.starting_at(folder)));
                 let own = stated.files.iter().find(|(file, _)| folder.join(file) == *path);

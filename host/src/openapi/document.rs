@@ -147,7 +147,9 @@ impl Document {
     /// The name of an environment variable for this API.
     pub(super) fn variable(&self, what: &str) -> String {
         let words = snake_case(&format!("{} {what}", self.domain));
-        words.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+        // Shells take only ASCII, and two APIs must not come to share a credential.
+        let spell = |c: char| if c.is_ascii() { c.into() } else { format!("U{:04X}", c as u32) };
+        words.to_uppercase().chars().map(spell).collect()
     }
 }
 

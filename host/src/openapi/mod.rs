@@ -97,8 +97,9 @@ fn operations_in(document: &Document) -> Result<(Vec<Operation<'_>>, Vec<Importe
                 continue;
             }
         };
+        let spec_of = |method: &str| item.get(method).or_else(|| item.get(method.to_uppercase()));
         for (method, spec) in
-            METHODS.into_iter().filter_map(|it| Some((it.to_uppercase(), item.get(it)?)))
+            METHODS.into_iter().filter_map(|it| Some((it.to_uppercase(), spec_of(it)?)))
         {
             match document.resolve(spec) {
                 Ok(spec) => operations.push(Operation { document, path, method, item, spec }),

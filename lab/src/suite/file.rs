@@ -109,11 +109,7 @@ pub(super) fn document(path: &Path) -> Result<Value, String> {
     let is_yaml = path
         .extension()
         .is_some_and(|it| it.eq_ignore_ascii_case("yaml") || it.eq_ignore_ascii_case("yml"));
-    let parsed = if is_yaml {
-        json::parse_yaml(&text)
-    } else {
-        json::parse_file(text.as_bytes()).map_err(|error| error.to_string())
-    };
+    let parsed = if is_yaml { json::parse_yaml(&text) } else { json::parse_edited(&text) };
     parsed.map_err(|error| format!("{}: {error}", path.display()))
 }
 

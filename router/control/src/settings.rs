@@ -46,7 +46,7 @@ impl Settings {
         let mut seen = Ok(text);
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
-            let text = std::fs::read_to_string(&path).map_err(|error| error.to_string());
+            let text = skillway_contracts::text::read_file(&path);
             // A file that is still being written could read as a sound one that says less.
             if std::mem::replace(&mut seen, text.clone()) != text || text == tried {
                 continue;

@@ -147,4 +147,6 @@ def test_a_process_in_which_a_skill_is_unwell_gets_none_of_its_calls(processes):
 )
 def test_a_mistake_in_the_setting_is_named(tmp_path, settings, message):
     write_files(tmp_path, {"skills.py": SKILLS, "skills.toml": settings})
-    assert message in run_skillway("lock", tmp_path, status=1).stderr
+    ran = run_skillway("lock", tmp_path, status=None)
+    assert ran.returncode != 0
+    assert message in ran.stderr

@@ -91,7 +91,7 @@ pub(crate) fn read(path: &Path) -> Result<Servers, String> {
     if path.metadata().map_err(|error| error.to_string())?.len() > MAX_FILE_BYTES {
         return Err(format!("it is over the limit of {MAX_FILE_BYTES} bytes"));
     }
-    let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
+    let text = skillway_contracts::text::read_file(path)?;
     let document: Value =
         json::parse_with_comments(&text).map_err(|error| format!("not JSON: {error}"))?;
     let document = entry::with_plain_keys(&document)?;

@@ -223,7 +223,7 @@ impl Pattern {
 impl Config {
     /// Reads a file.
     pub fn from_file(path: &Path) -> Result<Self, String> {
-        let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
+        let text = skillway_contracts::text::read_file(path);
         text.and_then(|text| {
             Ok(Self { source: Some((path.into(), text.clone())), ..Self::parse(&text)? })
         })

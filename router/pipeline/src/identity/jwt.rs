@@ -119,7 +119,11 @@ impl Issuer {
                 && key.common.public_key_use != Some(PublicKeyUse::Encryption)
         };
         let keys = document["keys"].as_array().ok_or("it has no keys")?.iter().take(100);
-        Ok(keys.filter_map(|key| serde_json::from_value(key.clone()).ok()).filter(signs).collect())
+        let read = |key: &Value| {
+            let warn = |_: &_| tracing::warn!(issuer = %self.config.name, kid = %key["kid"], "a key cannot be used");
+            serde_json::from_value(key.clone()).inspect_err(warn).ok()
+        };
+        Ok(keys.filter_map(read).filter(signs).collect())
     }
 
     /// `None` if the token does not claim to be this issuer's.

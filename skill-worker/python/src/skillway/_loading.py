@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 import traceback
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from ._origin import Place, Refusal
@@ -45,7 +46,9 @@ def _import(path: Path) -> str:
     sys.path.append(str(path.resolve().parent))
     is_taken = not path.stem.isidentifier() or path.stem in sys.modules or path.stem in sys.stdlib_module_names
     name = "skillway_file" if is_taken else path.stem
-    spec = importlib.util.spec_from_file_location(name, path)
+    # Python knows its suffix only in lower case.
+    loader = SourceFileLoader(name, str(path.absolute())) if path.suffix.lower() == ".py" else None
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     if spec is None or spec.loader is None:
         raise Refusal("it is not a Python file")
     module = importlib.util.module_from_spec(spec)

@@ -73,7 +73,7 @@ pub(crate) async fn set_overrides(
     let stored = Some(&overrides).filter(|it| !it.is_null());
     if let Some(key) = Overrides::ONLY_IN_THE_FILE.iter().find(|key| overrides.get(key).is_some()) {
         let detail = format!(
-            "{key} cannot be overridden here; set it in the contract, or in the config file under [skills.\"PATTERN\"]"
+            "{key} cannot be overridden here; set it in the config file under [skills.\"PATTERN\"]"
         );
         return Err(bad_request(detail).into());
     }
