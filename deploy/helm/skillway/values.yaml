@@ -30,8 +30,42 @@ store:
   # ?sslmode=verify-full&sslrootcert=/etc/skillway/store/ca.crt
   tlsSecret: ""
 
+# A PodMonitor for the routers. It needs the Prometheus Operator.
+podMonitor:
+  enabled: false
+  # Those by which your Prometheus selects PodMonitors, such as release: kube-prometheus-stack.
+  labels: {}
+  # By default, Prometheus's own.
+  interval: ""
+  # The entry of `secret` that holds the key of a caller with the scope metrics.
+  secretKey: METRICS_KEY
+  # Used with router.tlsSecret. serverName is RELEASE-router.NAMESPACE.svc unless you set it. For a private CA:
+  #   ca: { secret: { name: router-tls, key: ca.crt } }
+  tlsConfig: {}
+
+# A NetworkPolicy for each Deployment. Only routers can then reach workers.
+networkPolicy:
+  enabled: false
+  # The peers that may reach the routers, Prometheus included. With none listed, anyone may.
+  clients: []
+  # The peers that may reach the workers besides this release's routers.
+  otherRouters: []
+  # Egress rules for every pod, which must include one that reaches etcd. With none, egress is not restricted.
+  # The chart adds DNS, and routers to workers. router.egress and workers.NAME.egress add rules for those pods.
+  egress: []
+
 router:
+  # Ignored with autoscaling.
   replicas: 2
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    # Of resources.requests.cpu. With 0, only `metrics` count.
+    targetCPUUtilizationPercentage: 70
+    # Further metrics, and the scaling behavior, as a HorizontalPodAutoscaler takes them.
+    metrics: []
+    behavior: {}
   port: 7400
   serviceType: ClusterIP
   # How long a stopping router serves on, while the Service learns to avoid it.
@@ -61,6 +95,8 @@ router:
     scopes = ["metrics"]
   resources:
     requests: { cpu: 500m, memory: 512Mi }
+  # Added to networkPolicy.egress: rules for PostgreSQL, JWT issuers, webhooks, embeddings and a trace collector.
+  egress: []
   env: []
   volumes: []
   volumeMounts: []
@@ -88,12 +124,23 @@ workerDefaults:
   build: ""
   # Refuse to start if skills.lock would change.
   locked: false
+  # Ignored with autoscaling.
   replicas: 2
+  # As router.autoscaling. A group sets only the keys that differ. A canary inherits all of them but `enabled`.
+  autoscaling:
+    enabled: false
+    minReplicas: 2
+    maxReplicas: 10
+    targetCPUUtilizationPercentage: 70
+    metrics: []
+    behavior: {}
   drainSeconds: 30
   maxUnavailable: 1
   etcdUserSecret: ""
   resources:
     requests: { cpu: 250m, memory: 256Mi }
+  # Added to networkPolicy.egress: rules for what the skills call.
+  egress: []
   env: []
   volumes: []
   volumeMounts: []

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from chart_values import LEAST, MOST
 from deploy_support import (
     CHART,
     DEPLOY,
@@ -22,28 +23,6 @@ from deploy_support import (
 )
 from harness.paths import ROOT, skillway_binary
 from harness.processes import run
-
-LEAST = {"etcd": {"urls": ["http://etcd-1:2379", "http://etcd-2:2379"]}}
-MOST = {
-    "etcd": {"urls": ["https://etcd-1:2379"], "tlsSecret": "etcd", "clientCertificate": True, "userSecret": "user"},
-    "fleetNamespace": "staging",
-    "store": {"urlSecret": "store", "previousUrlSecret": "old-store", "tlsSecret": "store-ca"},
-    "router": {"tlsSecret": "tls", "clientCertificates": True, "drainSeconds": 3600, "stopDelaySeconds": 20},
-    "workers": {
-        "orders": {"folder": "/usr/share/skillway/orders"},
-        "files": {
-            "folder": "/skills",
-            "image": "files:1",
-            "replicas": 0,
-            "locked": True,
-            "canary": {"image": "files:2"},
-            "etcdUserSecret": "files",
-            "env": [{"name": "REGION", "value": "eu"}],
-            "volumes": [{"name": "notes", "emptyDir": {}}],
-            "volumeMounts": [{"name": "notes", "mountPath": "/notes"}],
-        },
-    },
-}
 
 
 def test_the_dockerfile_copies_what_is_there_and_builds_with_the_right_rust():

@@ -4,9 +4,13 @@
 {{ .root.Release.Name }}-{{ .name }}
 {{- end }}
 
-{{- define "skillway.selector" -}}
+{{- define "skillway.releaseSelector" -}}
 app.kubernetes.io/name: skillway
 app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
+{{- end }}
+
+{{- define "skillway.selector" -}}
+{{ include "skillway.releaseSelector" . }}
 app.kubernetes.io/component: {{ .name }}
 {{- end }}
 
@@ -31,7 +35,10 @@ spec:
 
 {{/* A Deployment's spec, up to the pod's volumes and containers. The dict may also have maxSurge. */}}
 {{- define "skillway.deployment" -}}
+{{- /* With an autoscaler, a number here would undo its work at every upgrade. */ -}}
+{{- if not (include "skillway.isAutoscaled" .own) -}}
 replicas: {{ .own.replicas }}
+{{ end -}}
 strategy:
   rollingUpdate: { maxUnavailable: 0, maxSurge: {{ .maxSurge | default 1 }} }
 selector:
@@ -113,6 +120,7 @@ securityContext:
 {{- end }}
 
 {{- define "skillway.volumes" -}}
+{{- /* It is also the user's home, so npx and uvx run programs from it. An emptyDir allows that. */ -}}
 - { name: tmp, emptyDir: {} }
 {{- with .root.Values.etcd.tlsSecret }}
 - { name: etcd-tls, secret: { secretName: {{ quote . }} } }

@@ -1,5 +1,20 @@
 {{/*
-The Deployment and the disruption budget of a group of workers, or of its canary.
+Sets the keys of the dict `with` in the dict `values`, and prints nothing. Each replaces the old value whole,
+except autoscaling, so that `autoscaling.enabled=true` keeps the default numbers.
+*/}}
+{{- define "skillway.override" -}}
+{{- $autoscaling := .values.autoscaling | default dict }}
+{{- range $key, $value := .with }}
+{{- $_ := set $.values $key $value }}
+{{- end }}
+{{- range $key, $value := (.with | default dict).autoscaling }}
+{{- $_ := set $autoscaling $key $value }}
+{{- end }}
+{{- $_ := set .values "autoscaling" $autoscaling }}
+{{- end }}
+
+{{/*
+The Deployment, disruption budget, autoscaler and network policy of a group of workers, or of its canary.
 Takes root, name and own, as the helpers do, and deployment and build, which may be empty.
 */}}
 {{- define "skillway.workers" -}}
@@ -69,4 +84,6 @@ spec:
         {{- include "skillway.volumes" . | nindent 8 }}
 ---
 {{ include "skillway.budget" . }}
+{{- include "skillway.autoscaler" . }}
+{{- include "skillway.networkPolicy" . }}
 {{- end }}

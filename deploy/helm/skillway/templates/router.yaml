@@ -94,3 +94,5 @@ spec:
     - { name: api, port: {{ $router.port }}, targetPort: api }
 ---
 {{ include "skillway.budget" $this }}
+{{- include "skillway.autoscaler" $this }}
+{{- include "skillway.networkPolicy" $this }}

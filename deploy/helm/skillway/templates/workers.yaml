@@ -1,9 +1,7 @@
 {{- range $group, $stated := .Values.workers }}
 {{- $path := printf "workers.%s" $group }}
 {{- $worker := deepCopy $.Values.workerDefaults }}
-{{- range $key, $value := $stated }}
-{{- $_ := set $worker $key $value }}
-{{- end }}
+{{- include "skillway.override" (dict "values" $worker "with" $stated) }}
 {{- if not $worker.folder }}
 {{- fail (printf "set %s.folder" $path) }}
 {{- end }}
@@ -26,13 +24,13 @@
 
 {{- $canary := deepCopy $worker }}
 {{- $_ := set $canary "replicas" 1 }}
+{{- /* Under the group's autoscaler settings, it would start as large as the group and ignore its own replicas. */}}
+{{- $_ := unset ($canary.autoscaling | default dict) "enabled" }}
 {{- /* The group's build names other code. But `build: false`, which distrusts tags, holds for the canary too. */}}
 {{- if $worker.build }}
 {{- $_ := unset $canary "build" }}
 {{- end }}
-{{- range $key, $value := $worker.canary }}
-{{- $_ := set $canary $key $value }}
-{{- end }}
+{{- include "skillway.override" (dict "values" $canary "with" $worker.canary) }}
 
 {{- $canaryBuild := include "skillway.build" (dict "root" $ "own" $canary "path" (printf "%s.canary" $path)) }}
 {{- /* After a promotion the group moves to the canary's image, and both run that build until the canary is removed. */}}
