@@ -47,8 +47,8 @@ MOST = {
             "behavior": {"scaleDown": {"stabilizationWindowSeconds": 600}},
         },
         "egress": [egress_to("postgres", 5432)],
-        "podAnnotations": {"example.com/team": "platform"},
-        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "podAnnotations": {"example.com/team": "platform", "prometheus.io/port": 7400},
+        "nodeSelector": {"kubernetes.io/os": "linux", "example.com/dedicated": True},
         "tolerations": [{"key": "dedicated", "operator": "Exists"}],
     },
     "workers": {

@@ -150,6 +150,12 @@ def test_the_chart_needs_no_store(tmp_path, store, variables):
     assert store_variables(objects, "test-router").keys() == variables
 
 
+@pytest.mark.parametrize("group", ["order_desk", "Orders", "orders-", "o" * 57])
+def test_the_chart_refuses_a_group_whose_name_kubernetes_would_refuse(tmp_path, group):
+    with pytest.raises(AssertionError, match="cannot name a Kubernetes object"):
+        render(tmp_path, LEAST | {"workers": {group: {"folder": "/skills"}}})
+
+
 def test_the_chart_asks_for_etcd(tmp_path):
     with pytest.raises(AssertionError, match="set etcd.urls"):
         run("helm", "template", "test", CHART, env={"HOME": str(tmp_path)})

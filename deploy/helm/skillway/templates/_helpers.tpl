@@ -48,14 +48,14 @@ template:
   metadata:
     labels:
       {{- include "skillway.selector" . | nindent 6 }}
-    annotations: {{ toJson .own.podAnnotations }}
+    annotations: {{ include "skillway.stringMap" .own.podAnnotations }}
   spec:
     terminationGracePeriodSeconds: {{ add (.own.stopDelaySeconds | default 0) .own.drainSeconds 10 }}
     automountServiceAccountToken: false
     # A Service named skillway would otherwise add SKILLWAY_* variables.
     enableServiceLinks: false
     imagePullSecrets: {{ toJson .root.Values.imagePullSecrets }}
-    nodeSelector: {{ toJson .own.nodeSelector }}
+    nodeSelector: {{ include "skillway.stringMap" .own.nodeSelector }}
     tolerations: {{ toJson .own.tolerations }}
     securityContext:
       runAsNonRoot: true
@@ -128,4 +128,15 @@ securityContext:
 {{- range .own.volumes }}
 - {{ toJson . }}
 {{- end }}
+{{- end }}
+
+{{/* Takes a map, and gives it as JSON with string values. The API server refuses the 7400 or true that --set makes. */}}
+{{- define "skillway.stringMap" -}}
+{{- $strings := dict }}
+{{- range $key, $value := . }}
+{{- if not (kindIs "invalid" $value) }}
+{{- $_ := set $strings $key (kindIs "string" $value | ternary $value (toJson $value)) }}
+{{- end }}
+{{- end }}
+{{- toJson $strings }}
 {{- end }}

@@ -1,5 +1,9 @@
 {{- range $group, $stated := .Values.workers }}
 {{- $path := printf "workers.%s" $group }}
+{{- /* The API server would refuse it halfway through an install. With worker- before it, it must fit a label's 63. */}}
+{{- if not (regexMatch "^[a-z0-9.-]{0,55}[a-z0-9]$" $group) }}
+{{- fail (printf "%s cannot name a Kubernetes object: use up to 56 lower-case letters, digits, - or ., and set its deployment if that needs another name" $path) }}
+{{- end }}
 {{- $worker := deepCopy $.Values.workerDefaults }}
 {{- include "skillway.override" (dict "values" $worker "with" $stated) }}
 {{- if not $worker.folder }}
