@@ -57,6 +57,8 @@ x-worker: &worker
   networks: [default, registry]
   depends_on: [etcd-1, etcd-2, etcd-3]
   environment: *fleet-environment
+  # /tmp is the user's home, where npx and uvx keep the programs that they run. Docker's default is noexec.
+  tmpfs: ["/tmp:exec"]
   volumes: ["${SKILLS_DIR:-../../examples/orders}:/skills:ro"]
 
 services:
