@@ -5,8 +5,8 @@ import textwrap
 from collections import defaultdict
 
 import pytest
-
 from containers import BUILDAH_VARIABLES, command_for
+
 from deploy_support import SECRETS, compose_services
 from harness.client import RouterClient
 from harness.ports import free_port
