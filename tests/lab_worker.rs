@@ -130,6 +130,7 @@ async fn keep_replacing(
     options: &Options,
 ) -> anyhow::Result<()> {
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
+    seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     for contracts in instances.iter().cycle() {
         seconds.tick().await;
         all.push_back(start(contracts, options).await?);

@@ -1,5 +1,8 @@
 //! Keeps credentials out of contracts, which every router and caller can read.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
 use crate::check::Problem;
@@ -18,6 +21,14 @@ const TOKEN_PREFIXES: &[(&str, usize)] = &[
     ("AKIA", 16),
     ("AIza", 30),
 ];
+
+const PRIVATE_KEY: &str = "PRIVATE KEY-----";
+
+/// The text of every logged call is searched, and this rules out nearly all of it in one quick pass.
+static MAY_HAVE_TOKEN: LazyLock<Regex> = LazyLock::new(|| {
+    let marks = TOKEN_PREFIXES.iter().map(|(prefix, _)| *prefix).chain([PRIVATE_KEY]);
+    Regex::new(&Vec::from_iter(marks.map(regex::escape)).join("|")).expect("it has only literals")
+});
 
 /// Endings of the header and query names that carry credentials, with separators removed.
 const SECRET_NAMES: &[&str] = &[
@@ -109,11 +120,11 @@ pub(crate) fn has_token(text: &str) -> bool {
         // Placeholders in descriptions, such as ghp_xxxx…, have no digits or say what they are.
         TOKEN_PREFIXES.iter().any(fits) && !word.contains("EXAMPLE")
     };
-    (text.len() > 120 && text.contains("PRIVATE KEY-----"))
-        || words_with_a_digit(text).any(is_token)
+    MAY_HAVE_TOKEN.is_match(text)
+        && ((text.len() > 120 && text.contains(PRIVATE_KEY))
+            || words_with_a_digit(text).any(is_token))
 }
 
-/// The text of every logged call comes through here, and most of its words have none.
 fn words_with_a_digit(mut text: &str) -> impl Iterator<Item = &str> {
     let is_apart = |c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-';
     std::iter::from_fn(move || {

@@ -5,6 +5,7 @@ mod undecodable;
 use std::time::Duration;
 
 use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint};
 #[doc(hidden)]
 pub use undecodable::Undecodable;
 
@@ -106,6 +107,14 @@ pub fn append_frame(message: &impl Message, out: &mut Vec<u8>) {
     out.push(0);
     out.extend((length as u32).to_be_bytes());
     message.encode_raw(out);
+}
+
+/// Appends the key and the length of a `bytes` field. Fields may come in any order, so a large one can go last and
+/// follow this as it is, where encoding it would copy it.
+#[doc(hidden)]
+pub fn begin_last_field(number: u32, length: usize, out: &mut Vec<u8>) {
+    encode_key(number, WireType::LengthDelimited, out);
+    encode_varint(length as u64, out);
 }
 
 /// Whether `text` is the `HOST:PORT` of a worker, and nothing more.

@@ -24,9 +24,21 @@ pub enum Change {
 #[non_exhaustive]
 pub enum Update {
     /// With these changes, which may be none, the follower is up to date. Comes every few seconds.
-    Current(Vec<Change>),
+    Current(Changes),
     /// The registry is not answering. The feed keeps trying.
     Away(Error),
+}
+
+/// Each is read only as it is taken. A whole list of them would need more memory than the table that it makes.
+#[derive(Debug)]
+pub struct Changes(std::vec::IntoIter<Difference>);
+
+impl Iterator for Changes {
+    type Item = Change;
+
+    fn next(&mut self) -> Option<Change> {
+        self.0.find_map(read)
+    }
 }
 
 /// The contracts, releases, offers and off switches, and then each change to them.
@@ -43,7 +55,7 @@ impl Feed {
     /// Waits for the next update.
     pub async fn next(&mut self) -> Update {
         match self.0.next().await {
-            Ok(differences) => Update::Current(differences.into_iter().filter_map(read).collect()),
+            Ok(differences) => Update::Current(Changes(differences.into_iter())),
             Err(error) => Update::Away(error),
         }
     }

@@ -16,6 +16,7 @@ use crate::store::{Entry, Event, Store, Watch};
 /// A safety net under the watch, for events that etcd itself drops.
 const RELIST_SECONDS: std::ops::Range<u64> = 240..360;
 
+#[derive(Debug)]
 pub enum Difference {
     Put(Entry),
     Deleted(String),

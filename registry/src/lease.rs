@@ -10,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::store::{LeaseId, Store};
 
 /// Long enough to ride out an election. Routers find dead workers by probing, so it need not be short.
-const TTL: Duration = Duration::from_secs(6);
-const RENEW_EVERY: Duration = Duration::from_secs(2);
+pub(crate) const USUAL_TTL: Duration = Duration::from_secs(6);
+const RENEWALS_PER_TTL: u32 = 3;
 
 /// A pause before trying the registry again, spread out so that a fleet does not return all at once.
 pub(crate) async fn pause() {
@@ -25,19 +25,19 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
-    pub(crate) fn hold(store: Arc<dyn Store>) -> Self {
+    pub(crate) fn hold(store: Arc<dyn Store>, ttl: Duration) -> Self {
         let (sender, current) = watch::channel(None);
-        Self { current, _renewal: AbortOnDropHandle::new(tokio::spawn(renew(store, sender))) }
+        Self { current, _renewal: AbortOnDropHandle::new(tokio::spawn(renew(store, ttl, sender))) }
     }
 }
 
-async fn renew(store: Arc<dyn Store>, current: watch::Sender<Option<LeaseId>>) {
+async fn renew(store: Arc<dyn Store>, ttl: Duration, current: watch::Sender<Option<LeaseId>>) {
     let mut warned = false;
     loop {
         let held = *current.borrow();
         let outcome = match held {
             Some(lease) => store.renew(lease).await.map(|alive| alive.then_some(lease)),
-            None => store.grant(TTL).await.map(Some),
+            None => store.grant(ttl).await.map(Some),
         };
         match outcome {
             Ok(lease) => {
@@ -46,7 +46,7 @@ async fn renew(store: Arc<dyn Store>, current: watch::Sender<Option<LeaseId>>) {
                 }
                 current.send_if_modified(|current| std::mem::replace(current, lease) != lease);
                 if lease.is_some() {
-                    sleep(RENEW_EVERY).await;
+                    sleep(ttl / RENEWALS_PER_TTL).await;
                 }
             }
             Err(error) => {

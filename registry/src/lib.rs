@@ -23,7 +23,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use deployed::DeployedContract;
-pub use feed::{Change, Feed, Update};
+pub use feed::{Change, Changes, Feed, Update};
 pub use keys::{Key, OfferKey};
 pub use names::{BadName, Build, Label, ReleaseId, check_name};
 pub use off_switches::{OffSwitch, OffSwitches};

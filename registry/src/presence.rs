@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::lease::{Lease, pause};
+use crate::lease::{Lease, USUAL_TTL, pause};
 use crate::records::encode;
 use crate::store::{LeaseId, Op, Store};
 use crate::{Error, Registry, random_id};
@@ -80,7 +80,7 @@ async fn keep_announcing(
     record: Bytes,
     announce: watch::Sender<Option<LeaseId>>,
 ) {
-    let mut lease = Lease::hold(store.clone());
+    let mut lease = Lease::hold(store.clone(), USUAL_TTL);
     loop {
         let current = *lease.current.borrow_and_update();
         let put = Op::put(&key, record.clone(), current);

@@ -28,6 +28,14 @@ pub struct Options {
     #[command(flatten)]
     #[allow(missing_docs)]
     pub etcd_access: EtcdAccess,
+    /// How long it stays registered if it dies; a longer lease asks less of etcd [default: 6000]
+    #[arg(
+        long,
+        env = "SKILLWAY_LEASE_MS",
+        value_name = "MS",
+        value_parser = clap::value_parser!(u64).range(6_000..=600_000)
+    )]
+    pub lease_ms: Option<u64>,
     /// Be part of this deployment, whose builds are released as a whole
     #[arg(long, env = "SKILLWAY_DEPLOYMENT", value_name = "NAME")]
     pub deployment: Option<String>,
@@ -122,6 +130,7 @@ impl Default for Options {
             advertise: None,
             etcd: Vec::new(),
             etcd_access: EtcdAccess::default(),
+            lease_ms: None,
             deployment: None,
             build: None,
             tls_cert: None,

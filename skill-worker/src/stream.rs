@@ -8,11 +8,10 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream, PollNext};
 use http::{HeaderMap, HeaderName};
 use prost::Message;
-use prost::encoding::{WireType, encode_key, encode_varint};
-use skillway_proto::STREAMED_BYTES;
 use skillway_proto::v1::invoke_response::Outcome;
 use skillway_proto::v1::skill_worker_stream_server::SkillWorkerStream;
 use skillway_proto::v1::{InvokeResponse, StreamRequest, StreamResponse};
+use skillway_proto::{STREAMED_BYTES, begin_last_field};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -117,15 +116,14 @@ async fn serve(service: Service, message: StreamRequest, replies: Lanes) -> u64 
     id
 }
 
-/// Fields may come in any order, so the result goes last, as it is. Copying megabytes would hold up other calls.
+/// Copying megabytes would hold up other calls.
 fn encode_without_copying(mut response: InvokeResponse) -> impl Buf {
     let outcome = response.outcome.take_if(|outcome| matches!(outcome, Outcome::Result(_)));
     let mut head = response.encode_to_vec();
     let Some(Outcome::Result(result)) = outcome else {
         return Bytes::from(head).chain(Bytes::new());
     };
-    encode_key(RESULT_FIELD, WireType::LengthDelimited, &mut head);
-    encode_varint(result.len() as u64, &mut head);
+    begin_last_field(RESULT_FIELD, result.len(), &mut head);
     Bytes::from(head).chain(result)
 }
 

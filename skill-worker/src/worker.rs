@@ -267,6 +267,7 @@ impl Serving {
             .map_err(|error| Error::Options(error.to_string()))?;
         let mut publishing = skillway_registry::PublishOptions::default();
         publishing.build = options.named_build(crate::publish::digest_of_program)?;
+        publishing.lease = options.lease_ms.map(Duration::from_millis);
         self.publish(&registry, publishing);
         Ok(())
     }

@@ -41,7 +41,7 @@ async fn main() {
             "partition" => partition::run(),
             partition::INSIDE => partition::run_inside().await,
             "scale" => scale::run().await,
-            "scale-large" => scale::fleet::run(10_000).await,
+            "scale-large" => scale::large().await,
             "search" => scale::search().await,
             "stored-kills" => kills::on_postgres().await,
             "stored-rate" => stored::rate().await,

@@ -137,6 +137,7 @@ impl Worker {
         );
         let mut publishing = PublishOptions::default();
         publishing.build = build;
+        publishing.lease = self.options.lease_ms.map(Duration::from_millis);
         let registry = self.options.etcd_access.registry(&self.options.etcd)?;
         let token = self.options.worker_token.as_deref();
         let attached =

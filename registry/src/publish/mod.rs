@@ -12,13 +12,13 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::lease::{Lease, pause};
+use crate::lease::{Lease, USUAL_TTL, pause};
 use crate::records::decode;
 use crate::store::{LeaseId, MAX_OPS, Store, batch_len};
 use crate::{Build, Error, Health, Key, Offer, Registry, Release, ReleaseId, now_ms, random_id};
 
-/// Polled, because a watch from every worker would cost etcd far more.
-const REVIEW_EVERY: Duration = Duration::from_secs(15);
+/// Releases are polled, because a watch from every worker would cost etcd far more.
+const LEASES_PER_REVIEW: f64 = 2.5;
 const WITHDRAW_WITHIN: Duration = Duration::from_secs(2);
 
 /// One skill version that an instance serves.
@@ -56,6 +56,8 @@ pub struct PublishOptions {
     pub replace: bool,
     /// The build that the instance runs, if it is part of a deployment.
     pub build: Option<Build>,
+    /// How long its offers outlast it if it dies, in place of 6 s. It talks to the registry that much less often.
+    pub lease: Option<Duration>,
 }
 
 /// By the digest of each contract that was put forward: the digest that it is published under, which is
@@ -185,12 +187,14 @@ impl Publisher {
         last_error: watch::Sender<Option<String>>,
         stop: CancellationToken,
     ) {
-        let mut lease = Lease::hold(self.store.clone());
+        let ttl = self.options.lease.unwrap_or(USUAL_TTL);
+        let review_every = ttl.mul_f64(LEASES_PER_REVIEW);
+        let mut lease = Lease::hold(self.store.clone(), ttl);
         stop.run_until_cancelled(async {
             let mut under = None;
             let mut must_look_again = self.options.build.is_some();
             let mut reviews =
-                tokio::time::interval_at(tokio::time::Instant::now() + REVIEW_EVERY, REVIEW_EVERY);
+                tokio::time::interval_at(tokio::time::Instant::now() + review_every, review_every);
             reviews.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             loop {
                 let current = *lease.current.borrow_and_update();

@@ -31,12 +31,13 @@ pub struct Answer {
     /// Checked JSON.
     pub result: Bytes,
     pub content: Content,
-    pub meta: Meta,
+    /// Boxed, since an answer is moved through every stage.
+    pub meta: Box<Meta>,
 }
 
 impl Answer {
     pub fn new(result: Bytes, meta: Meta) -> Self {
-        Self { result, content: Content::None, meta }
+        Self { result, content: Content::None, meta: meta.into() }
     }
 }
 

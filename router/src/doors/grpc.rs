@@ -185,7 +185,7 @@ fn call_response(answer: Answer) -> wire::CallResponse {
         Content::Beside(blocks) => blocks.get().to_owned().into(),
         Content::None | Content::InResult => Default::default(),
     };
-    wire::CallResponse { result: answer.result, content, meta: Some(meta(answer.meta)) }
+    wire::CallResponse { result: answer.result, content, meta: Some(meta(*answer.meta)) }
 }
 
 fn success(answer: Answer) -> Response {

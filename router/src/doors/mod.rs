@@ -11,20 +11,21 @@ use skillway_pipeline::call::Call;
 use skillway_pipeline::identity::Caller;
 use skillway_pipeline::outcome::{Failure, Outcome};
 
+/// Boxed, since each future on the way to the pipeline would otherwise copy its two kilobytes.
 fn begin(
     shared: &RouterState,
     door: &'static str,
     skill: &str,
     headers: &::http::HeaderMap,
     caller: Arc<Caller>,
-) -> Call {
-    Call::new(door, skill, headers, caller, shared.log.clone())
+) -> Box<Call> {
+    Box::new(Call::new(door, skill, headers, caller, shared.log.clone()))
 }
 
 /// Takes a call from a door into the pipeline. `arguments` may take a while to arrive, or fail to.
 async fn run(
     shared: &RouterState,
-    mut call: Call,
+    mut call: Box<Call>,
     headers: &::http::HeaderMap,
     arguments: impl Future<Output = Result<bytes::Bytes, Failure>>,
 ) -> Outcome {

@@ -35,8 +35,8 @@ struct Fleet {
     etcd: Etcd,
 }
 
-pub(crate) async fn run(instances: usize) {
-    let mut fleet = Fleet::publish(instances).await;
+pub(super) async fn run(instances: usize, lease_ms: u64) {
+    let mut fleet = Fleet::publish(instances, lease_ms).await;
     println!("  at rest");
     fleet.add_router().await;
     fleet.call_every_version().await;
@@ -67,10 +67,10 @@ fn percent_of_core(cpu: Duration, elapsed: Duration) -> f64 {
 }
 
 impl Fleet {
-    async fn publish(instances: usize) -> Self {
+    async fn publish(instances: usize, lease_ms: u64) -> Self {
         let versions = instances * VERSIONS_PER_INSTANCE;
         println!(
-            "{instances} instances, {versions} versions of {} skills, each on {COPIES} instances",
+            "{instances} instances, {versions} versions of {} skills, each on {COPIES} instances; leases of {lease_ms} ms",
             versions / 2
         );
         let served_by = |instance: usize| -> Vec<Value> {
@@ -82,13 +82,18 @@ impl Fleet {
         let mut workers = Vec::new();
         for first in (0..instances).step_by(INSTANCES_PER_PROCESS) {
             let end = first + INSTANCES_PER_PROCESS;
-            workers.push(spawn(&etcd, &Vec::from_iter((first..end).map(served_by))));
+            workers.push(spawn(&etcd, &Vec::from_iter((first..end).map(served_by)), lease_ms));
             // One process at a time, since they share their cores with etcd, which must keep the leases.
-            until_within(PATIENCE, "a process has published", async || etcd.leases().await >= end)
-                .await;
+            until_within(PATIENCE, "a process has published", async || {
+                // etcd's page of metrics is costly.
+                sleep(Duration::from_millis(200)).await;
+                etcd.leases().await >= end
+            })
+            .await;
         }
         let watcher = Router::on(&etcd).await;
         until_within(PATIENCE, "the fleet has published", async || {
+            sleep(Duration::from_secs(1)).await;
             watcher.metric("skillway_instances ").await as usize == instances
         })
         .await;

@@ -1,6 +1,6 @@
 //! A large fleet in real etcd.
 
-pub(crate) mod fleet;
+mod fleet;
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -20,9 +20,14 @@ fn contract(skill: usize, version: usize) -> Value {
     weather(serde_json::from_str(&text).unwrap())
 }
 
-fn spawn(etcd: &Etcd, instances: &[Vec<Value>]) -> Worker {
+const USUAL_LEASE_MS: u64 = 6_000;
+/// With the usual lease, one etcd on two shared cores gives way at about 8,000 instances.
+const LONG_LEASE_MS: u64 = 60_000;
+
+fn spawn(etcd: &Etcd, instances: &[Vec<Value>], lease_ms: u64) -> Worker {
     Worker::spawn(&json!(instances), |command| {
-        _ = command.args(["--etcd", &etcd.urls()]).env("LAB_BARE", "1")
+        command.args(["--etcd", &etcd.urls(), "--lease-ms", &lease_ms.to_string()]);
+        command.env("LAB_BARE", "1").env("SKILLWAY_LOG", "error");
     })
 }
 
@@ -44,7 +49,11 @@ pub(crate) async fn run() {
         let start = Instant::now();
         let _workers: Vec<Worker> = (0..12)
             .map(|n| {
-                spawn(&etcd, &[(0..47).map(|skill| contract(n * stride + skill, 0)).collect()])
+                spawn(
+                    &etcd,
+                    &[(0..47).map(|skill| contract(n * stride + skill, 0)).collect()],
+                    USUAL_LEASE_MS,
+                )
             })
             .collect();
         until("all are routable", async || offers(&router).await == 12 * 47).await;
@@ -54,7 +63,13 @@ pub(crate) async fn run() {
         );
     }
     for instances in [100, 1000] {
-        fleet::run(instances).await;
+        fleet::run(instances, USUAL_LEASE_MS).await;
+    }
+}
+
+pub(crate) async fn large() {
+    for instances in [1000, 10_000] {
+        fleet::run(instances, LONG_LEASE_MS).await;
     }
 }
 
@@ -62,7 +77,8 @@ pub(crate) async fn search() {
     println!("\nsearch: 10,000 skills, nearly every one of which matches each query");
     let (etcd, contracts) =
         (Etcd::start(1).await, Vec::from_iter((0..10_000).map(|n| contract(n, 0))));
-    let _worker = spawn(&etcd, &Vec::from_iter(contracts.chunks(100).map(<[_]>::to_vec)));
+    let _worker =
+        spawn(&etcd, &Vec::from_iter(contracts.chunks(100).map(<[_]>::to_vec)), USUAL_LEASE_MS);
     let router = Router::on(&etcd).await;
     until("the fleet has published", async || offers(&router).await == contracts.len()).await;
     let mut searches = Vec::new();

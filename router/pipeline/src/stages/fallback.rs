@@ -248,7 +248,7 @@ impl<'a> Chain<'a> {
         kept.retain(|name| !lost.contains(name));
         if let Some(template) = &mapping.result {
             let result = self.map(Some(template), &self.primary.arguments, Some(&answer.result))?;
-            answer = Answer::new(result, answer.meta);
+            answer = Answer::new(result, *answer.meta);
         }
         self.fit(answer, &kept)
     }

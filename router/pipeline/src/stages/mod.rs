@@ -125,8 +125,8 @@ impl Pipeline {
 
     /// Answers a call and records it. Dropping the future cancels the call, unless it must
     /// [run to its end](run_to_end).
-    pub async fn call(self: &Arc<Self>, call: Call) -> Outcome {
-        let call = Arc::new(call);
+    pub async fn call(self: &Arc<Self>, call: impl Into<Arc<Call>>) -> Outcome {
+        let call = call.into();
         let running = self.clone().answer_and_record(call.clone());
         let running = RunToEnd::new(running, call.clone(), self.clone());
         PromptNotice::new(skillway_offload::follow(running, call.clone()), &call, self).await

@@ -19,8 +19,10 @@ pub(super) const MAX_AT_ONCE: usize = 16;
 fn comparable(outcome: &Outcome) -> Option<drift::Answer> {
     match outcome {
         Ok(answer) => {
-            let is_whole =
-                matches!(answer.meta, Meta { path: Some(Path::Healthy), fallback_used: false, .. });
+            let is_whole = matches!(
+                *answer.meta,
+                Meta { path: Some(Path::Healthy), fallback_used: false, .. }
+            );
             serde_json::from_slice(&answer.result).ok().filter(|_| is_whole).map(Ok)
         }
         Err(failure) => matches!(

@@ -30,7 +30,7 @@ pub(super) fn encode(outcome: &Outcome) -> Box<RawValue> {
         Ok(Answer { result, content, meta }) => Stored::Ok {
             result: serde_json::from_slice(&result).unwrap_or_default(),
             content,
-            meta: meta.into(),
+            meta,
         },
         Err(failure) if is_guard_error(&failure.error) => Stored::Stopped(failure),
         Err(failure) => Stored::Error(failure),
@@ -40,11 +40,9 @@ pub(super) fn encode(outcome: &Outcome) -> Box<RawValue> {
 
 pub(super) fn decode(stored: &RawValue) -> Outcome {
     match serde_json::from_str(stored.get()) {
-        Ok(Stored::Ok { result, content, meta }) => Ok(Answer {
-            result: Bytes::copy_from_slice(result.get().as_bytes()),
-            content,
-            meta: *meta,
-        }),
+        Ok(Stored::Ok { result, content, meta }) => {
+            Ok(Answer { result: Bytes::copy_from_slice(result.get().as_bytes()), content, meta })
+        }
         Ok(Stored::Error(mut failure)) => {
             if is_guard_error(&failure.error) {
                 failure.error = Code::Own(failure.error.name().into());

@@ -113,7 +113,7 @@ fn apply(update: Update, builder: &mut Builder, freshness: &mut Freshness) -> Ve
                 tracing::info!("following the registry again");
             }
             *freshness = Freshness { confirmed_at: Some(Instant::now()), outage: None };
-            return changes.into_iter().filter_map(|change| builder.apply(change)).collect();
+            return changes.filter_map(|change| builder.apply(change)).collect();
         }
         Update::Away(error) if freshness.outage.is_none() => {
             tracing::warn!(%error, "routing by the last table");

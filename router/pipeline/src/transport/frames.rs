@@ -1,12 +1,44 @@
-//! Cuts the body of a gRPC reply into its messages.
+//! gRPC's framing: makes a request's body, and cuts a reply's into its messages.
 
 use bytes::Bytes;
-use skillway_proto::MAX_MESSAGE_BYTES;
+use prost::Message;
+use skillway_proto::{
+    MAX_MESSAGE_BYTES, STREAMED_BYTES, append_frame, begin_last_field, frame, v1 as wire,
+};
 
 use super::LinkError;
 use crate::memory_budget::{BudgetedBuffer, RESULTS};
 
 const HEADER_BYTES: usize = 5;
+/// The number of `InvokeRequest.arguments`.
+const ARGUMENTS_FIELD: u32 = 3;
+
+/// One framed message, in the order of its pieces.
+pub(super) struct RequestBody {
+    pub(super) start: Bytes,
+    pub(super) rest: Option<Bytes>,
+}
+
+impl RequestBody {
+    pub(super) fn of(message: &impl Message) -> Self {
+        Self { start: frame(message), rest: None }
+    }
+
+    /// Large arguments are not copied.
+    pub(super) fn of_call(request: &wire::InvokeRequest) -> Self {
+        if request.arguments.len() <= STREAMED_BYTES {
+            return Self::of(request);
+        }
+        let mut start = Vec::new();
+        append_frame(
+            &wire::InvokeRequest { arguments: Bytes::new(), ..request.clone() },
+            &mut start,
+        );
+        begin_last_field(ARGUMENTS_FIELD, request.arguments.len(), &mut start);
+        start[1..HEADER_BYTES].copy_from_slice(&(request.encoded_len() as u32).to_be_bytes());
+        Self { start: start.into(), rest: Some(request.arguments.clone()) }
+    }
+}
 
 /// Holds the start of a message whose end has not arrived.
 pub(super) struct Frames(BudgetedBuffer);
@@ -71,6 +103,23 @@ mod tests {
             }
             assert_eq!(found, messages, "in chunks of {size}");
         }
+    }
+
+    #[test]
+    fn a_call_in_two_pieces_reads_as_the_call() {
+        let request = wire::InvokeRequest {
+            skill: "a.b".into(),
+            arguments: vec![b' '; STREAMED_BYTES + 1].into(),
+            session: "after the arguments".into(),
+            ..Default::default()
+        };
+        let RequestBody { start, rest } = RequestBody::of_call(&request);
+        let mut found = Vec::new();
+        let body = [start, rest.unwrap()].concat().into();
+        Frames::default()
+            .feed(body, |it| found.push(wire::InvokeRequest::decode(it).unwrap()))
+            .unwrap();
+        assert_eq!(found, [request]);
     }
 
     #[test]

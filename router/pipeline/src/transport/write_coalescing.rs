@@ -128,7 +128,9 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for CoalescingSocket<S> {
             ready!(inner.poll_drain(cx))?;
         }
         if inner.gathered.capacity() - inner.gathered.len() < length {
-            inner.gathered.reserve(LARGE_BYTES);
+            // In two steps at most, since growing copies what has gathered.
+            let size = if inner.gathered.is_empty() { LARGE_BYTES } else { MAX_BYTES };
+            inner.gathered.reserve(size - inner.gathered.len());
         }
         for part in parts {
             inner.gathered.extend_from_slice(part);

@@ -12,7 +12,6 @@ use crate::stages::store::{Polling, Settlement, Slot, ask_store, cannot_be_store
 use crate::stages::target::{SkillRequest, Target};
 use crate::stages::{Pipeline, stored_answer};
 
-#[expect(clippy::large_enum_variant, reason = "it is unpacked at once")]
 pub(super) enum Claimed {
     /// The request is this call's to run, from its own state.
     Fresh,

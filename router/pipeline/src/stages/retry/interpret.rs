@@ -215,7 +215,7 @@ impl RetryLoop<'_> {
             Some(Reply::Result(result)) => {
                 let content = Content::of(response.content, response.result_is_content);
                 let meta = self.meta_of_result(replica, &health);
-                self.interpret_result(Answer { result, content, meta }, took)
+                self.interpret_result(Answer { result, content, meta: meta.into() }, took)
             }
             None => {
                 let detail = "the worker's reply has neither a result nor an error";

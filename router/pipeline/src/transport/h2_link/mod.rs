@@ -22,7 +22,7 @@ use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Code;
 
-use super::frames::Frames;
+use super::frames::{Frames, RequestBody};
 use super::read_to_end::ReadToEnd;
 use super::shared_stream::SharedStream;
 use super::{Link, LinkError};
@@ -203,7 +203,8 @@ impl H2Link {
         request: &wire::InvokeRequest,
         is_interim: impl Fn(&wire::InvokeResponse) -> bool,
     ) -> Result<wire::InvokeResponse, LinkError> {
-        let outcome = self.request(method, headers, request, is_interim).await;
+        let outcome =
+            self.request(method, headers, RequestBody::of_call(request), is_interim).await;
         let Err(LinkError::Status(code @ (Code::ResourceExhausted | Code::OutOfRange), message)) =
             &outcome
         else {
@@ -224,8 +225,9 @@ impl H2Link {
     /// A status may come from the worker's gRPC library, before any skill ran, or be passed on from
     /// the skill's own backend. Only getting it again for these bytes proves the former.
     async fn control_request(&self, method: &Uri, size: usize) -> Option<(Code, String)> {
-        let reply: Result<wire::InvokeResponse, LinkError> =
-            self.request(method, HeaderMap::new(), &Undecodable(size), |_| false).await;
+        let reply: Result<wire::InvokeResponse, LinkError> = self
+            .request(method, HeaderMap::new(), RequestBody::of(&Undecodable(size)), |_| false)
+            .await;
         match reply {
             Err(LinkError::Status(code, message)) => Some((code, message)),
             _ => None,
@@ -237,15 +239,14 @@ impl H2Link {
         &self,
         uri: &Uri,
         headers: HeaderMap,
-        message: &impl Message,
+        body: RequestBody,
         is_interim: impl Fn(&R) -> bool,
     ) -> Result<R, LinkError> {
         let request = self.head(uri, headers);
         let mut reply = None;
         let take =
             |message: Bytes| reply = R::decode(message).ok().filter(|message| !is_interim(message));
-        exchange(self.connection_with_room().await?, request, skillway_proto::frame(message), take)
-            .await?;
+        exchange(self.connection_with_room().await?, request, body, take).await?;
         reply.ok_or_else(LinkError::garbled)
     }
 }
@@ -309,7 +310,7 @@ async fn connect(
 async fn exchange(
     connection: Connection,
     request: http::Request<()>,
-    frame: Bytes,
+    RequestBody { start, rest }: RequestBody,
     mut take: impl FnMut(Bytes),
 ) -> Result<(), LinkError> {
     let Connection { requests, spent, streams: _stream, .. } = connection;
@@ -329,7 +330,8 @@ async fn exchange(
         .send_request(request, false)
         .map_err(never_sent)?;
     // If this fails, the reply says why.
-    let _ = stream.send_data(frame, true);
+    let _ = stream.send_data(start, rest.is_none());
+    let _ = rest.map(|rest| stream.send_data(rest, true));
     let (head, mut body) = match reply.await {
         Ok(response) => response.into_parts(),
         Err(error) if was_not_taken_up(&error) => return Err(never_sent(error)),
@@ -378,24 +380,29 @@ impl Link for H2Link {
     }
 
     async fn probe(&self, request: wire::ProbeRequest) -> Result<wire::ProbeResponse, LinkError> {
-        let reply: wire::ProbeResponse =
-            self.request(&self.methods()?.probe, HeaderMap::new(), &request, |_| false).await?;
+        let reply: wire::ProbeResponse = self
+            .request(&self.methods()?.probe, HeaderMap::new(), RequestBody::of(&request), |_| false)
+            .await?;
         self.offers_shared_stream.store(reply.streams, Relaxed);
         Ok(reply)
     }
 
     async fn recall(&self, attempt_id: &str) -> Result<Option<wire::InvokeResponse>, LinkError> {
         let request = wire::RecallRequest { attempt_id: attempt_id.into(), cancel: false };
-        let reply: wire::RecallResponse =
-            self.request(&self.methods()?.recall, HeaderMap::new(), &request, |_| false).await?;
+        let reply: wire::RecallResponse = self
+            .request(&self.methods()?.recall, HeaderMap::new(), RequestBody::of(&request), |_| {
+                false
+            })
+            .await?;
         Ok(reply.answer)
     }
 
     async fn cancel(&self, attempt_id: &str) {
         let request = wire::RecallRequest { attempt_id: attempt_id.into(), cancel: true };
         if let Ok(methods) = self.methods() {
-            let _: Result<wire::RecallResponse, _> =
-                self.request(&methods.recall, HeaderMap::new(), &request, |_| false).await;
+            let _: Result<wire::RecallResponse, _> = self
+                .request(&methods.recall, HeaderMap::new(), RequestBody::of(&request), |_| false)
+                .await;
         }
     }
 
