@@ -10,9 +10,14 @@ use regex::{Captures, Regex};
 #[doc(hidden)]
 pub fn read_file(path: &Path) -> Result<String, String> {
     let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-    String::from_utf8(bytes).map_err(|error| {
-        let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = 1 + memchr::memchr_iter(b'\n', before).count();
+    decode(&bytes).map(String::from)
+}
+
+/// The same for a file's bytes.
+#[doc(hidden)]
+pub fn decode(bytes: &[u8]) -> Result<&str, String> {
+    str::from_utf8(bytes).map_err(|error| {
+        let line = 1 + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count();
         format!("line {line} is not UTF-8; save the file in that encoding")
     })
 }

@@ -16,5 +16,7 @@ mod unit;
 mod web;
 
 pub use attach::{Attachment, BadAttachment, attach, attach_as};
-pub use folder::{contract_files, digest_of_folder, has_skills, python_files, python_for};
+pub use folder::{
+    contract_files, digest_of_folder, has_skills, python_files, python_for, settings_file_in,
+};
 pub use host::{Host, HostOptions, Inventory, WithheldVariables};

@@ -159,7 +159,9 @@ impl PemFiles {
 /// The file that a setting names, which must hold a `T`.
 fn read<T: PemObject>(signal: Signal, name: &str, what: &str) -> Result<Option<Vec<u8>>, Failure> {
     let Some(setting) = signal.setting(name) else { return Ok(None) };
-    let place = format!("{} names {}", setting.variable, setting.value);
+    // The usual mistake is to put the key itself in its variable.
+    let named = if name == "CLIENT_KEY" { "a file" } else { &setting.value };
+    let place = format!("{} names {named}", setting.variable);
     let pem = std::fs::read(&setting.value).map_err(|error| format!("{place}: {error}"))?;
     // The parser's own message could quote a line of a key.
     T::from_pem_slice(&pem).map_err(|_| format!("{place}, which holds no PEM {what}"))?;

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, ensure};
 use indexmap::IndexMap;
 use skillway_contracts::{Contract, Problem};
-use skillway_host::{contract_files, has_skills, python_files};
+use skillway_host::{contract_files, has_skills, python_files, settings_file_in};
 
 use crate::hosting::{FolderFlags, start_host};
 use crate::lock::whole_inventory;
@@ -31,7 +31,7 @@ pub(super) async fn read(paths: &[PathBuf], flags: &FolderFlags) -> anyhow::Resu
             );
             files.extend(contracts);
             python.entry(root_of(path)).or_default().extend(found);
-        } else if path.extension().is_some_and(|extension| extension == "py") {
+        } else if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py")) {
             ensure!(has_skills(path), "{} has no function with @skill", path.display());
             python.entry(root_of(path.parent().unwrap_or(path))).or_default().push(path.clone());
         } else {
@@ -60,7 +60,7 @@ fn root_of(folder: &Path) -> PathBuf {
         return folder.into();
     };
     let folder = Path::new(".").join(relative);
-    let is_a_top = |it: &&Path| it.join("skills.toml").exists() || it.join("skills.lock").exists();
+    let is_a_top = |it: &&Path| settings_file_in(it).is_some() || it.join("skills.lock").exists();
     let candidates = folder.ancestors().filter(|it| !it.as_os_str().is_empty());
     candidates.filter(is_a_top).last().unwrap_or(&folder).into()
 }

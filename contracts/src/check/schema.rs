@@ -93,24 +93,24 @@ impl Schema {
         })
     }
 
-    pub(super) fn is_valid(&self, value: &Document) -> bool {
-        pattern::within_budget(|| self.validator.is_valid(value.root())) == Some(true)
+    pub(super) fn is_valid(&self, instance: &Document) -> bool {
+        pattern::within_budget(|| self.validator.is_valid(instance.root())) == Some(true)
     }
 
     /// `None` where listing them could take time that doubles with every level of the value.
     pub(super) fn errors<'a>(
         &'a self,
-        value: &'a Document,
+        instance: &'a Document,
         all: bool,
     ) -> Option<Vec<ValidationError<'a>>> {
-        if self.has_recursive_unions && value.is_deeper_than(MAX_EXPLAINED_DEPTH) {
-            return self.is_valid(value).then(Vec::new);
+        if self.has_recursive_unions && instance.is_deeper_than(MAX_EXPLAINED_DEPTH) {
+            return self.is_valid(instance).then(Vec::new);
         }
         pattern::within_budget(|| {
             if all {
-                self.validator.iter_errors(value.root()).collect()
+                self.validator.iter_errors(instance.root()).collect()
             } else {
-                self.validator.validate(value.root()).err().into_iter().collect()
+                self.validator.validate(instance.root()).err().into_iter().collect()
             }
         })
     }
@@ -139,19 +139,19 @@ impl Schema {
 
     pub(super) fn undeclared(
         &self,
-        value: &Document,
+        instance: &Document,
         hidden: &[String],
         whole: &str,
     ) -> Vec<Problem> {
         self.shapes
             .as_ref()
-            .map_or_else(Vec::new, |shapes| shapes.undeclared(value.root(), hidden, whole))
+            .map_or_else(Vec::new, |shapes| shapes.undeclared(instance.root(), hidden, whole))
     }
 
-    /// The required properties that `value` lacks and that have a default: where, and what.
+    /// The required properties that `instance` lacks and that have a default: where, and what.
     pub(super) fn missing_defaults(
         &self,
-        value: &Document,
+        instance: &Document,
         excused: &[String],
     ) -> Vec<(String, &Value)> {
         let default_for = |error: &ValidationError| {
@@ -164,7 +164,7 @@ impl Schema {
                 .or_else(|| explain::follow(&self.document, property).get("default"))?;
             Some((format!("{}/{}", error.instance_path(), escape(name)), default))
         };
-        self.errors(value, true)
+        self.errors(instance, true)
             .iter()
             .flatten()
             .filter(|error| !is_excused(error, excused))

@@ -18,7 +18,14 @@ pub(super) struct Member {
     pub(super) connection: Option<Arc<Connection>>,
     /// `None` while it does not answer.
     pub(super) health: Option<HashMap<Name, wire::Health>>,
+    /// What it serves.
+    outline: Outline,
+    /// Each call under way holds a clone of its skill's.
+    calls_by_skill: HashMap<Name, Arc<()>>,
 }
+
+/// Each skill's id, version and effect. The rest may differ from process to process, as a default of the time does.
+pub(super) type Outline = Vec<[String; 3]>;
 
 /// How a skill stands in the member that is best for it.
 pub(super) enum Standing<'a> {
@@ -33,7 +40,7 @@ pub(super) enum Standing<'a> {
 pub(super) struct Chosen {
     pub(super) index: usize,
     pub(super) connection: Arc<Connection>,
-    _counted: TaskTrackerToken,
+    _counted: (TaskTrackerToken, Arc<()>),
 }
 
 impl Pool {
@@ -43,6 +50,26 @@ impl Pool {
 
     pub(super) fn members(&self) -> MutexGuard<'_, Vec<Member>> {
         self.0.lock()
+    }
+
+    /// Puts a run in its place. Members that serve something else, since the file has changed, are taken out.
+    pub(super) fn join(
+        &self,
+        index: usize,
+        connection: Arc<Connection>,
+        health: Option<HashMap<Name, wire::Health>>,
+        outline: Outline,
+    ) {
+        let mut members = self.members();
+        for outdated in members.iter_mut().filter(|member| member.outline != outline) {
+            *outdated = Member::default();
+        }
+        members[index] =
+            Member { connection: Some(connection), health, outline, ..Member::default() };
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.members().iter().all(|member| member.connection.is_some())
     }
 
     /// Whether any member but the one at `index` serves.
@@ -64,18 +91,19 @@ impl Pool {
         read(best.unwrap_or(Standing::NotRunning))
     }
 
-    /// Of the members in which `name` is healthiest, the one with the fewest calls.
+    /// Of the members in which `name` is healthiest and has room, the one with the fewest calls.
     pub(super) fn choose(&self, name: &Name) -> Option<Chosen> {
-        let members = self.members();
-        let running = members
-            .iter()
-            .enumerate()
-            .filter_map(|(index, member)| Some((index, member.connection.as_ref()?)));
-        let (index, connection) = running.min_by_key(|(index, connection)| {
-            (members[*index].standing(name).rank(), connection.calls.len())
-        })?;
+        let mut members = self.members();
+        let merit = |(index, member): (usize, &Member)| {
+            let calls = member.connection.as_ref()?.calls.len();
+            Some((member.standing(name).rank(), member.is_full(name), calls, index))
+        };
+        let (.., index) = members.iter().enumerate().filter_map(merit).min()?;
+        let member = &mut members[index];
+        let connection = member.connection.clone()?;
+        let of_skill = member.calls_by_skill.entry(name.clone()).or_default().clone();
         // Counted under the lock, so that a run which is being replaced either waits for this call or never gets it.
-        Some(Chosen { index, connection: connection.clone(), _counted: connection.calls.token() })
+        Some(Chosen { index, _counted: (connection.calls.token(), of_skill), connection })
     }
 
     /// Takes what a member has said in a reply, which is newer than its last probe.
@@ -90,6 +118,12 @@ impl Pool {
 }
 
 impl Member {
+    fn is_full(&self, name: &Name) -> bool {
+        let calls = self.calls_by_skill.get(name).map_or(0, |count| Arc::strong_count(count) - 1);
+        let Standing::Reported(health) = self.standing(name) else { return false };
+        (1..=calls).contains(&(health.max_concurrency as usize))
+    }
+
     fn standing(&self, name: &Name) -> Standing<'_> {
         match (&self.connection, &self.health) {
             (None, _) => Standing::NotRunning,

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use serde_json::Value;
 use skillway_contracts::{Contract, json};
 use skillway_proto::STUCK;
 use tokio::task::JoinSet;
@@ -207,10 +208,15 @@ async fn provide_skills(connection: &Arc<Connection>, place: &Place<'_>) -> Resu
     let documents =
         documents.map_err(|error| format!("it describes a contract that is not JSON: {error}"))?;
     let health = connection.probe().await;
-    shared.pool.members()[index] = Member { connection: Some(connection.clone()), health };
-    // A default such as the time differs from process to process, and must not make a new version for each.
+    let outline_of = |it: &Value| [id_in(it), it["version"].to_string(), it["effect"].to_string()];
+    let mut outline = Vec::from_iter(documents.iter().map(outline_of));
+    outline.sort();
+    shared.pool.join(index, connection.clone(), health, outline);
+    // The first to serve has provided the contracts, and each further process must not make a new version.
     if shared.pool.has_other_than(index) {
-        shared.reporter.recover();
+        if shared.pool.is_whole() {
+            shared.reporter.recover();
+        }
         return Ok(());
     }
 
@@ -231,6 +237,9 @@ async fn follow_health(connection: &Connection, place: &Place<'_>, keep_for: Dur
     let mut excused_at = started;
     while excused_at.elapsed() < MAX_SILENCE {
         sleep(PROBE_EVERY).await;
+        if place.shared.pool.members()[place.index].connection.is_none() {
+            return Ending::Over("its file has changed".into());
+        }
         connection.has_answered.store(false, Ordering::SeqCst);
         let health = connection.probe().await;
         if health.is_some() || !connection.calls.is_empty() {

@@ -16,7 +16,7 @@ use crate::child::Program;
 use crate::mcp;
 pub use digest::digest_of_folder;
 pub(crate) use lock_file::{LockFile, NewVersions};
-pub use programs::{has_skills, python_for};
+pub use programs::{has_skills, python_for, settings_file_in};
 
 const SUFFIXES: [&str; 3] = [".contract.json", ".contract.yaml", ".contract.yml"];
 const MAX_DEPTH: usize = 8;

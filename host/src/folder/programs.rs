@@ -86,6 +86,13 @@ fn is_settings(path: &Path) -> bool {
     lowercase_name_of(path) == "skills.toml"
 }
 
+/// The folder's own `skills.toml`.
+#[doc(hidden)]
+pub fn settings_file_in(folder: &Path) -> Option<PathBuf> {
+    let mut files = std::fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path());
+    files.find(|file| is_settings(file))
+}
+
 fn settings(path: &Path) -> Result<Settings, String> {
     let text = skillway_contracts::text::read_file(path)?;
     toml::from_str(&text).map_err(|error| {
@@ -168,10 +175,7 @@ pub fn python_for(root: &Path, chosen: Option<&str>) -> String {
     let from_root = |name: String| {
         if name.contains('/') { root.join(name).display().to_string() } else { name }
     };
-    let configured = || {
-        let mut files = std::fs::read_dir(root).ok()?.flatten().map(|entry| entry.path());
-        settings(&files.find(|file| is_settings(file))?).ok()?.python
-    };
+    let configured = || settings(&settings_file_in(root)?).ok()?.python;
     let beside = || Some(".venv/bin/python".to_owned()).filter(|python| root.join(python).exists());
     chosen
         .map(String::from)

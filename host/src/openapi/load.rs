@@ -127,11 +127,8 @@ impl Loader {
         self.bytes_left = self.bytes_left.saturating_sub(body.bytes.len());
         let text = body.text();
         // Bytes that could not be decoded would be garbled in every description and enum.
-        if text.contains(char::REPLACEMENT_CHARACTER)
-            && let Ok(path) = location.to_file_path()
-            && location.scheme() == "file"
-        {
-            skillway_contracts::text::read_file(&path)?;
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            skillway_contracts::text::decode(&body.bytes)?;
         }
         let is_named_yaml =
             [".yaml", ".yml"].iter().any(|ending| location.path().to_lowercase().ends_with(ending));

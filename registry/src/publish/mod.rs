@@ -19,6 +19,7 @@ use crate::{Build, Error, Health, Key, Offer, Registry, Release, ReleaseId, now_
 
 /// Releases are polled, because a watch from every worker would cost etcd far more.
 const LEASES_PER_REVIEW: f64 = 2.5;
+const LONGEST_TTL: Duration = Duration::from_secs(600);
 const WITHDRAW_WITHIN: Duration = Duration::from_secs(2);
 
 /// One skill version that an instance serves.
@@ -56,7 +57,7 @@ pub struct PublishOptions {
     pub replace: bool,
     /// The build that the instance runs, if it is part of a deployment.
     pub build: Option<Build>,
-    /// How long its offers outlast it if it dies, in place of 6 s. It talks to the registry that much less often.
+    /// How long its offers outlast it if it dies: from 6 s, the default, to ten minutes.
     pub lease: Option<Duration>,
 }
 
@@ -187,7 +188,7 @@ impl Publisher {
         last_error: watch::Sender<Option<String>>,
         stop: CancellationToken,
     ) {
-        let ttl = self.options.lease.unwrap_or(USUAL_TTL);
+        let ttl = self.options.lease.unwrap_or_default().clamp(USUAL_TTL, LONGEST_TTL);
         let review_every = ttl.mul_f64(LEASES_PER_REVIEW);
         let mut lease = Lease::hold(self.store.clone(), ttl);
         stop.run_until_cancelled(async {

@@ -119,7 +119,10 @@ def test_a_file_that_cannot_be_read_is_named_and_calls_are_still_served(processe
     missing = str(tmp_path / "missing.pem")
     variables = client_variables(ca.issue("client")) | {variable: missing}
     for process in call_and_drain(processes, collector.env | variables):
-        assert f"not exported: {variable} names {missing}" in process.log.read_text()
+        said = process.log.read_text()
+        assert f"not exported: {variable} names" in said
+        # A key's variable may hold the key itself.
+        assert (str(missing) in said) == (setting == "CERTIFICATE")
 
 
 def test_a_client_certificate_without_its_key_is_reported_and_calls_are_still_served(processes, ca):

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -14,12 +15,13 @@ from harness.workers import start_folder_worker
 from isolation_support import THREADS, Caller, replies_to
 
 SKILLS = """
+    import multiprocessing
     import os
     import sys
     import time
     from pathlib import Path
 
-    from skillway import Call, Health, skill
+    from skillway import Call, Health, SkillError, skill
 
     HERE = Path(__file__).parent
 
@@ -46,6 +48,22 @@ SKILLS = """
         return os.getpid()
 
     @skill(domain="t", version="1", timeout_ms=600_000)
+    def also_hold(label: str) -> int:
+        return hold(label)
+
+    @skill(domain="t", version="1", timeout_ms=600_000)
+    def decline_badly() -> None:
+        raise SkillError("busy", retry_after_ms=None)
+
+    @skill(domain="t", version="1")
+    def fork_and_terminate() -> int:
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
+        child.start()
+        child.terminate()
+        child.join()
+        return child.exitcode
+
+    @skill(domain="t", version="1", timeout_ms=600_000)
     async def block_loop() -> None:
         (HERE / "blocking").touch()
         wait_for("release")
@@ -60,9 +78,9 @@ def serve(processes, settings=""):
     return router, folder
 
 
-def hold(router, folder, label):
+def hold(router, folder, label, skill="t.hold"):
     """The call, and the process that runs it."""
-    call = Caller(router).start("t.hold", {"label": label})
+    call = Caller(router).start(skill, {"label": label})
     started = folder / f"started-{label}"
     return call, int(until(lambda: started.exists() and started.read_text(), "the call to start"))
 
@@ -102,6 +120,43 @@ def test_a_write_whose_deadline_passes_while_it_waits_for_the_file_never_starts(
     assert replies_to([blocking])[0]["ok"]
     until(lambda: router.call("t.hold", {"label": "next"})["ok"], "a later call to be served")
     assert not (folder / "started-late").exists()
+
+
+def test_an_answer_that_cannot_be_sent_is_a_fault_and_no_silence(processes):
+    router, _ = serve(processes)
+    reply = router.call("t.decline_badly")
+    assert (reply["executed"], reply["retryable"]) == ("unknown", False)
+    assert "could not be sent: TypeError" in reply["detail"]
+
+
+def test_a_signal_for_a_forked_process_ends_only_that_process(processes):
+    router, _ = serve(processes)
+    pid = router.call("t.pid")["result"]
+    assert router.call("t.fork_and_terminate")["result"] == -signal.SIGTERM
+    assert router.call("t.pid")["result"] == pid
+
+
+def test_a_skill_that_is_full_in_one_process_goes_to_the_other_however_busy(processes):
+    router, folder = serve(processes, TWO_PROCESSES)
+    first, _, idle = hold_one_of_two(router, folder)
+    # In turn, so that each skill fills a process of its own.
+    skills = ["t.also_hold", "t.hold"] * THREADS
+    held = [hold(router, folder, str(number), skill) for number, skill in enumerate(skills[:-1])]
+    last, runner = hold(router, folder, "last")
+    assert runner == idle
+    (folder / "release").touch()
+    assert all(reply["ok"] for reply in replies_to([first, last, *(call for call, _ in held)]))
+
+
+def test_a_process_that_finds_another_effect_in_the_file_has_the_others_restarted(processes):
+    router, folder = serve(processes, TWO_PROCESSES)
+    call, busy, idle = hold_one_of_two(router, folder)
+    (folder / "release").touch()
+    assert replies_to([call])[0]["ok"]
+    write_files(folder, {"skills.py": SKILLS.replace('version="1", effect="read")', 'version="2")')})
+    os.kill(idle, signal.SIGKILL)
+    until(lambda: not Path(f"/proc/{busy}").exists(), "the process with the old code to end")
+    until(lambda: router.instances("t.look").get("2.0.0"), "the new contract to be served")
 
 
 def test_two_processes_share_the_calls_and_take_twice_as_many(processes):

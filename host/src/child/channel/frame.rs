@@ -33,8 +33,17 @@ pub(super) enum Kind {
     Goodbye = 9,
 }
 
+impl Kind {
+    fn numbered(number: u8) -> Option<Self> {
+        use Kind::*;
+        let all =
+            [Describe, Probe, Invoke, InvokeWithProgress, Cancel, Hello, Answer, Progress, Goodbye];
+        all.into_iter().find(|kind| *kind as u8 == number)
+    }
+}
+
 pub(super) struct Frame {
-    pub(super) kind: u8,
+    pub(super) kind: Kind,
     pub(super) id: u64,
     pub(super) body: Bytes,
 }
@@ -50,7 +59,8 @@ pub(super) fn encode(kind: Kind, id: u64, body: &impl Message) -> Vec<u8> {
 }
 
 pub(super) async fn read(input: &mut (impl AsyncRead + Unpin)) -> io::Result<Frame> {
-    let kind = input.read_u8().await?;
+    let kind = Kind::numbered(input.read_u8().await?);
+    let kind = kind.ok_or_else(|| io::Error::other("a frame is of no known kind"))?;
     let id = input.read_u64_le().await?;
     let length = input.read_u32_le().await? as usize;
     if length > MAX_MESSAGE_BYTES {

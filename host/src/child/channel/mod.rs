@@ -166,7 +166,7 @@ impl Shared {
         let mut input = BufReader::with_capacity(LARGE_BYTES, input);
         loop {
             let frame = frame::read(&mut input).await?;
-            if frame.kind == Kind::Goodbye as u8 {
+            if frame.kind == Kind::Goodbye {
                 return Ok(());
             }
             self.state.lock().deliver(frame);
@@ -203,13 +203,13 @@ impl State {
 
     /// A frame with no waiter has crossed its cancellation.
     fn deliver(&mut self, Frame { kind, id, body }: Frame) {
-        if kind == Kind::Hello as u8 {
+        if kind == Kind::Hello {
             self.has_greeted = true;
-        } else if kind == Kind::Answer as u8
+        } else if kind == Kind::Answer
             && let Some(waiter) = self.waiting.remove(&id)
         {
             let _ = waiter.answer.send(Ok(body));
-        } else if kind == Kind::Progress as u8
+        } else if kind == Kind::Progress
             && let Some(Waiter { progress: Some(call), .. }) = self.waiting.get(&id)
             && let Ok(wire::InvokeResponse { progress: Some(report), .. }) = Message::decode(body)
         {

@@ -24,7 +24,7 @@ fn send(channel: &Channel, argument_bytes: usize) -> BoxFuture<'_, Reply> {
     reply
 }
 
-async fn next(child: &mut UnixStream) -> (u8, u64) {
+async fn next(child: &mut UnixStream) -> (Kind, u64) {
     let frame = frame::read(child).await.unwrap();
     (frame.kind, frame.id)
 }
@@ -70,9 +70,9 @@ async fn a_dropped_call_is_withdrawn_or_else_cancelled() {
     let (channel, mut child) = connect();
     drop(send(&channel, 1));
     let sent = send(&channel, 1);
-    assert_eq!(next(&mut child).await, (Kind::Invoke as u8, 2));
+    assert_eq!(next(&mut child).await, (Kind::Invoke, 2));
     drop(sent);
-    assert_eq!(next(&mut child).await, (Kind::Cancel as u8, 2));
+    assert_eq!(next(&mut child).await, (Kind::Cancel, 2));
     assert!(channel.shared.state.lock().waiting.is_empty());
 }
 
@@ -91,6 +91,6 @@ async fn a_length_over_the_limit_closes_the_channel() {
     let (channel, mut child) = connect();
     let call = send(&channel, 1);
     next(&mut child).await;
-    child.write_all(&[0xff; 13]).await.unwrap();
+    child.write_all(&[&[Kind::Answer as u8][..], &[0xff; 12]].concat()).await.unwrap();
     assert!(matches!(call.await, Err(LinkError::Broken(_))));
 }

@@ -75,7 +75,6 @@ pub struct CompiledContract {
     pub attempt_timeout: Option<Duration>,
     pub max_attempts: u32,
     pub backoff_factor: f64,
-    pub promised_p95: Option<Duration>,
     pub hedge_after: Option<Duration>,
     /// Whether anything would ever read a cached result.
     pub uses_cache: bool,
@@ -263,7 +262,6 @@ impl CompiledContract {
         let set = &overrides.retry_policy;
         let effect = contract.effect();
         let steps = spec.flow.iter().flat_map(|flow| &flow.steps);
-        let promised_p95 = published.promised_p95();
         let hedges = effect == Effect::Read && set.hedge.or(own.hedge).unwrap_or(false);
         let idempotency = || spec.idempotency.iter().chain(&overrides.idempotency);
         let approvals = spec.approval.iter().chain(&overrides.approval);
@@ -292,8 +290,7 @@ impl CompiledContract {
                 .map(|factor| factor.0)
                 .or(own.backoff_factor)
                 .unwrap_or(2.0),
-            promised_p95,
-            hedge_after: promised_p95.filter(|_| hedges),
+            hedge_after: published.promised_p95().filter(|_| hedges),
             uses_cache: spec.fallback.iter().any(|entry| entry.cache.is_some())
                 || spec.degraded.values().any(|degraded| degraded.cache_age().is_some()),
             mappings: spec

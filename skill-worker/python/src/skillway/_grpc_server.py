@@ -11,7 +11,7 @@ import grpc
 from ._recall import RecentAnswers
 from ._tls import Certificates
 from ._wire import MAX_MESSAGE_BYTES, message
-from ._worker import PROGRESS_BACKLOG, Refused, Worker, progress_report, response_of
+from ._worker import PROGRESS_BACKLOG, Refused, Running, Worker, progress_report, response_of
 
 _NO_LIMIT = 2**31 - 1
 _SERVER_OPTIONS = [
@@ -114,7 +114,7 @@ class GrpcServer:
             return call.response
         if request.attempt_id:
             answer = asyncio.create_task(_answer_even_if_cancelled(call.answer))
-            self._recent.keep(request.attempt_id, answer, call.cancel)
+            self._recent.keep(request.attempt_id, Running(answer, call.cancel))
             # Another router may come for the answer, so only the deadline or a router's word cancels this call.
             if time_left_s is not None:
                 timer = asyncio.get_running_loop().call_later(time_left_s, call.cancel)

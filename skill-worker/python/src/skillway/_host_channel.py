@@ -47,6 +47,8 @@ class HostChannel(asyncio.BufferedProtocol):
         """It must be made on the event loop."""
         self._worker = worker
         self._socket = to_host
+        # A forked process would keep the host from seeing that this one has ended.
+        os.register_at_fork(after_in_child=to_host.close)
         self._loop = asyncio.get_running_loop()
         self._chunk = memoryview(bytearray(_READ_BYTES))
         self._input = bytearray()

@@ -4,15 +4,41 @@ import asyncio
 import atexit
 import logging
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, NoReturn
 
 log = logging.getLogger("skillway")
 
 STRAY_THREADS_S = 0.5
 EXIT_HANDLERS_S = 5.0
+_TERMINATING = (signal.SIGTERM, signal.SIGINT)
+
+
+def on_termination(action: Callable[[], None]) -> None:
+    """Has the running event loop call `action` at SIGTERM or Ctrl-C.
+
+    A process that a skill forks, as multiprocessing does, would inherit that. A signal meant for it would then end
+    this process in its place.
+    """
+    for number in _TERMINATING:
+        asyncio.get_running_loop().add_signal_handler(number, action)
+
+    def release() -> None:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _TERMINATING)
+
+    def reset() -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        release()
+
+    # They are held back during the fork, since one may come before the child has reset them.
+    hold = partial(signal.pthread_sigmask, signal.SIG_BLOCK, _TERMINATING)
+    os.register_at_fork(before=hold, after_in_parent=release, after_in_child=reset)
 
 
 def run_to_end(work: Coroutine[Any, Any, None]) -> None:

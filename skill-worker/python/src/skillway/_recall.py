@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any
 
 from ._wire import message
@@ -22,10 +21,9 @@ class RecentAnswers:
         self._answers: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
         self._bytes = 0
 
-    def keep(self, attempt: str, task: "asyncio.Task[Any]", cancel: Callable[[], None]) -> None:
-        """`task` gives the attempt's InvokeResponse, and `cancel` tells its skill that nobody wants it."""
-        self._running[attempt] = Running(task, cancel)
-        task.add_done_callback(lambda _: self._end(attempt, task))
+    def keep(self, attempt: str, running: Running) -> None:
+        self._running[attempt] = running
+        running.answer.add_done_callback(lambda task: self._end(attempt, task))
 
     def cancel(self, attempt: str) -> None:
         if running := self._running.get(attempt):

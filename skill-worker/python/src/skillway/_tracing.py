@@ -104,7 +104,9 @@ def _tls_file(setting: str) -> str:
             try:
                 Path(path).read_bytes()
             except OSError as error:
-                raise _BadTlsSetting(f"{variable} names {path}: {error.strerror}") from None
+                # The usual mistake is to put the key itself in its variable.
+                named = "a file" if setting == "CLIENT_KEY" else path
+                raise _BadTlsSetting(f"{variable} names {named}: {error.strerror}") from None
             return path
     return ""
 

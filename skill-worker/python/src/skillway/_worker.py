@@ -1,7 +1,7 @@
 """A worker's life, and its answers to the protocol's requests, whatever carries them."""
 
 import asyncio
-import signal
+import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -9,16 +9,19 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from ._call import Call, Health
-from ._redaction import sendable
+from ._process import on_termination
+from ._redaction import sendable, without_secrets
 from ._served import Served
 from ._tracing import Tracing
 from ._upkeep import Upkeep
 from ._wire import message
 
+log = logging.getLogger("skillway")
+
 GOODBYE_S = 2.0
 # The reports of one call that may wait to be sent. Further ones are dropped.
 PROGRESS_BACKLOG = 64
-# A host drops a file's old process once the new one listens, so a set-up gets this long to finish before that.
+# A host drops a file's old process once the new one serves, so a set-up gets this long to finish before that.
 SET_UP_WAIT_S = 5.0
 
 
@@ -64,8 +67,7 @@ class Worker:
 
     async def serve(self, server: Server, drain_s: float) -> None:
         """Serves until SIGTERM or Ctrl-C. It then refuses new calls, and lets running ones finish."""
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, self.terminate)
+        on_termination(self.terminate)
         tending = asyncio.create_task(self._tend())
         await _first_of(self._upkeep.settled, self._terminated, timeout=0 if self._only_describes else SET_UP_WAIT_S)
         await server.start()
@@ -167,11 +169,17 @@ def progress_report(done: float, total: float, text: str) -> Any:
 
 
 def response_of(ended: "asyncio.Task[Any]") -> Any:
-    """An InvokeResponse even for a call that was cancelled, since somebody may still be waiting."""
-    if not ended.cancelled():
+    """An InvokeResponse however the call has ended, since somebody may still be waiting."""
+    if ended.cancelled():
+        detail = "the call was cancelled, or ran out of time"
+    elif error := ended.exception():
+        # Such as a SkillError with a field of the wrong type.
+        detail = without_secrets(f"its answer could not be sent: {type(error).__name__}: {error}")
+        log.error("%s", detail)
+    else:
         return ended.result()
-    detail = "the call was cancelled, or ran out of time"
-    return message("InvokeResponse")(error=message("SkillError")(code="execution_failed", detail=detail, fault=True))
+    fault = message("SkillError")(code="execution_failed", detail=sendable(detail, 4000), fault=True)
+    return message("InvokeResponse")(error=fault)
 
 
 def _is_enough(health: Health, capabilities: frozenset[str], request: Any) -> bool:

@@ -175,8 +175,8 @@ impl RetryLoop<'_> {
         let finding = Finding::fault("timeout", failure, "", Execution::InDoubt).without_backoff();
 
         // Running out of time is the instance's fault only if it had its fair share of it.
-        let CompiledContract { timeout, attempt_timeout, promised_p95, .. } =
-            &*self.target.compiled;
+        let CompiledContract { timeout, attempt_timeout, .. } = &*self.target.compiled;
+        let promised_p95 = self.target.route.version.published.promised_p95();
         let fair_shares = [Some(*timeout / 2), *attempt_timeout, promised_p95.map(|p95| p95 * 4)];
         if fair_shares.into_iter().flatten().any(|share| took >= share) {
             finding
@@ -276,7 +276,8 @@ impl RetryLoop<'_> {
                 return Finding::fault("invalid_result", failure, "", Execution::Completed);
             }
         };
-        let verdict = Verdict::Served { took, promised_p95: compiled.promised_p95 };
+        let promised_p95 = self.target.route.version.published.promised_p95();
+        let verdict = Verdict::Served { took, promised_p95 };
         let execution = Execution::Completed;
 
         // A capability can go during the call. A write's answer is given even so, since it has run.
