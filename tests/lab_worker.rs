@@ -123,7 +123,7 @@ async fn start(contracts: &[Contract], options: &Options) -> anyhow::Result<Serv
     Ok(serving)
 }
 
-/// Each new instance takes the place of the oldest, which drains. It ends only if one cannot start.
+/// As in a rolling deploy, the oldest drains once its successor is registered. It ends only if one cannot start.
 async fn keep_replacing(
     all: &mut VecDeque<Serving>,
     instances: &[Vec<Contract>],
@@ -133,8 +133,12 @@ async fn keep_replacing(
     seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     for contracts in instances.iter().cycle() {
         seconds.tick().await;
-        all.push_back(start(contracts, options).await?);
-        all.pop_front().map(Serving::drain).map(tokio::spawn);
+        let serving = start(contracts, options).await?;
+        serving.published().await;
+        all.push_back(serving);
+        if let Some(oldest) = all.pop_front() {
+            oldest.drain().await;
+        }
     }
     Ok(())
 }

@@ -92,6 +92,13 @@ impl Process {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
 
+    /// Lets other processes go first when the cores are full.
+    pub(crate) fn give_way(&self) {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap();
+        let ids = threads.map(|thread| thread.unwrap().file_name());
+        Command::new("renice").args(["-n", "15", "-p"]).args(ids).output().unwrap();
+    }
+
     pub(crate) fn kill(&mut self) {
         let _ = self.child.kill();
         let _ = self.child.wait();

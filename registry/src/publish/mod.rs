@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::lease::{Lease, USUAL_TTL, pause};
+use crate::lease::{Backoff, Lease, USUAL_TTL};
 use crate::records::decode;
 use crate::store::{LeaseId, MAX_OPS, Store, batch_len};
 use crate::{Build, Error, Health, Key, Offer, Registry, Release, ReleaseId, now_ms, random_id};
@@ -193,6 +193,7 @@ impl Publisher {
         let mut lease = Lease::hold(self.store.clone(), ttl);
         stop.run_until_cancelled(async {
             let mut under = None;
+            let mut backoff = Backoff::within(ttl);
             let mut must_look_again = self.options.build.is_some();
             let mut reviews =
                 tokio::time::interval_at(tokio::time::Instant::now() + review_every, review_every);
@@ -209,9 +210,10 @@ impl Publisher {
                         if last_error.send_replace(Some(error.to_string())).is_none() {
                             tracing::warn!("could not publish, and will keep trying: {error}");
                         }
-                        pause().await;
+                        tokio::time::sleep(backoff.next_pause()).await;
                         continue;
                     }
+                    backoff.reset();
                     last_error.send_replace(None);
                     published.send_replace(Some(self.verdicts.clone()));
                 }

@@ -48,14 +48,16 @@ pub(super) async fn run(instances: usize, lease_ms: u64) {
     fleet.measure().await;
 
     println!("  while 1% of the instances are replaced each second");
+    // In a real fleet they have machines of their own. Here, a hundred of them would crowd out etcd and the routers.
+    fleet.workers.iter().for_each(|worker| worker.process.give_way());
     for worker in &fleet.workers {
         worker.process.signal(Signal::SIGUSR1);
         // Spread over the second, as in a real fleet.
         sleep(Duration::from_secs(1) / fleet.workers.len() as u32).await;
     }
+    fleet.measure().await;
     fleet.routers.pop();
     fleet.add_router().await;
-    fleet.measure().await;
 }
 
 fn id_of(skill: usize) -> String {

@@ -68,9 +68,8 @@ pub(crate) async fn run() {
 }
 
 pub(crate) async fn large() {
-    for instances in [1000, 10_000] {
-        fleet::run(instances, LONG_LEASE_MS).await;
-    }
+    fleet::run(1000, LONG_LEASE_MS).await;
+    fleet::run(10_000, LONG_LEASE_MS).await;
 }
 
 pub(crate) async fn search() {

@@ -38,7 +38,8 @@ impl Subject {
             id: ReleaseId::Skill(skill.id.clone()),
             release: skill
                 .release
-                .clone()
+                .as_deref()
+                .cloned()
                 .unwrap_or_else(|| Release::first(skill.stable().into(), now_ms())),
             skills: vec![skill.clone()],
             deployment: None,

@@ -8,7 +8,7 @@ use moka::policy::EvictionPolicy;
 
 use crate::config::Config;
 
-const DEFAULT_MEGABYTES: u64 = 48;
+const DEFAULT_MEGABYTES: u64 = 24;
 /// An estimate of a compiled contract's memory, which `scripts/bench scale` bears out for typical ones.
 const FIXED_BYTES: usize = 8 << 10;
 const BYTES_PER_BYTE_OF_TEXT: usize = 14;
@@ -76,7 +76,7 @@ mod tests {
     fn past_its_size_the_least_recently_used_is_compiled_again() {
         let cache = CompiledCache::new(&Config::default());
         // Two of these fit, and three do not.
-        let text = " ".repeat((20 << 20) / BYTES_PER_BYTE_OF_TEXT);
+        let text = " ".repeat((10 << 20) / BYTES_PER_BYTE_OF_TEXT);
         let slots = [cache.slot(), cache.slot(), cache.slot()];
         let compiles = |index: usize| {
             let before = cache.compilations();

@@ -30,7 +30,7 @@ impl Skill {
 
     /// The release that decides where its calls go.
     pub fn routing_release(&self) -> Option<&Release> {
-        self.deployment.as_ref().map(|deployment| &deployment.release).or(self.release.as_ref())
+        self.deployment.as_ref().map(|deployment| &deployment.release).or(self.release.as_deref())
     }
 
     pub fn routing_release_id(&self) -> ReleaseId {

@@ -30,7 +30,7 @@ pub struct Skill {
     /// Lowest first, and never empty. A version is here once for each build that has it.
     pub versions: Vec<Arc<SkillVersion>>,
     /// Its own. In a deployment, only the states of its versions and its overrides count.
-    pub release: Option<Release>,
+    pub release: Option<Arc<Release>>,
     /// The one that decides where its calls go.
     pub deployment: Option<Arc<Deployment>>,
     pub overrides: Arc<Overrides>,
@@ -144,7 +144,7 @@ impl Skill {
 
     /// The same skill, under a release of its own that the table may not have yet.
     pub fn under(&self, release: Release) -> Self {
-        Self { release: Some(release), ..self.clone() }
+        Self { release: Some(release.into()), ..self.clone() }
     }
 }
 

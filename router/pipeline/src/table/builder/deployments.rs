@@ -11,7 +11,7 @@ use crate::table::{BuildState, Deployment, SkillVersion, Table};
 
 #[derive(Default)]
 pub(super) struct DeploymentEntry {
-    pub(super) release: Option<Release>,
+    pub(super) release: Option<Arc<Release>>,
     /// The skills that any of its builds has, or has failed to load.
     pub(super) members: BTreeSet<SkillId>,
 }
@@ -32,7 +32,7 @@ impl DeploymentEntry {
             let published = builds.iter().filter_map(|(id, build)| Some((build.published_ms?, id)));
             published.min().map(|(since_ms, oldest)| Release::first(oldest.clone(), since_ms))
         };
-        let release = self.release.clone().or_else(guess)?;
+        let release = self.release.as_deref().cloned().or_else(guess)?;
         Some(Deployment::new(name.into(), release, builds))
     }
 }
@@ -80,7 +80,7 @@ pub(super) fn owner_of(id: &SkillId, entry: &Entry, table: &Table) -> Option<Arc
     let mut listing = deployments.iter().copied().filter(|deployment| deployment.lists(id));
     let running = listing.clone().find(|deployment| runs_in(Some(&deployment.name)));
     if runs_in(None) {
-        let own_since_ms = entry.release.as_ref().map_or(0, Release::created_at_ms);
+        let own_since_ms = entry.release.as_deref().map_or(0, Release::created_at_ms);
         return running
             .filter(|deployment| deployment.release.created_at_ms() < own_since_ms)
             .cloned();

@@ -21,7 +21,7 @@ pub(super) struct Entry {
     pub(super) counters: Arc<SkillCounters>,
     pub(super) overrides: Arc<Overrides>,
     compiled: Arc<CompiledCache<CompiledContract>>,
-    pub(super) release: Option<Release>,
+    pub(super) release: Option<Arc<Release>>,
     /// A version has an entry for each build that has it, and one if it was published with no build.
     /// Values here and in `offers` are boxed, since even the smallest map has room for eleven.
     pub(super) versions: BTreeMap<(Version, Option<Build>), Box<VersionEntry>>,

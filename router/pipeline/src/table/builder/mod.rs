@@ -85,7 +85,7 @@ impl Builder {
     }
 
     /// The same for a release.
-    fn touch_release(&mut self, id: &ReleaseId) -> &mut Option<Release> {
+    fn touch_release(&mut self, id: &ReleaseId) -> &mut Option<Arc<Release>> {
         match id {
             ReleaseId::Skill(skill) => &mut self.touch(skill).release,
             ReleaseId::Deployment(name) => {
@@ -106,9 +106,9 @@ impl Builder {
             }
             Change::Put(Record::Release(id, release)) => match self.touch_release(&id) {
                 Some(known) if known.supersedes(&release) => {
-                    return Some(Lost::Release(id, known.clone()));
+                    return Some(Lost::Release(id, Release::clone(known)));
                 }
-                known => *known = Some(release),
+                known => *known = Some(release.into()),
             },
             Change::Put(Record::Offer(key, offer)) => {
                 let skill = key.skill.clone();
@@ -130,7 +130,7 @@ impl Builder {
             // Nobody was seen to delete these, so they are kept, and written back.
             Change::Vanished(Key::Release(id)) => {
                 let known = self.touch_release(&id).clone()?;
-                return Some(Lost::Release(id, known));
+                return Some(Lost::Release(id, Arc::unwrap_or_clone(known)));
             }
             Change::Vanished(Key::Contract(skill, version)) => {
                 let known = self.entries.get(&skill)?.versions.get(&(version, None))?;
@@ -271,7 +271,7 @@ impl Builder {
         }
         let deployment = deployments::owner_of(id, entry, table);
         let is_releasing =
-            deployment.is_none() && entry.release.as_ref().is_some_and(needs_controller);
+            deployment.is_none() && entry.release.as_deref().is_some_and(needs_controller);
         set_member(&mut table.releasing, &ReleaseId::Skill(id.clone()), is_releasing);
 
         let mut versions = entry.snapshot.versions.clone();
