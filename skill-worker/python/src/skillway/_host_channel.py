@@ -13,6 +13,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
+from ._intake import Intake
 from ._wire import message
 from ._worker import PROGRESS_BACKLOG, Refused, Running, Worker, progress_report, response_of
 
@@ -52,6 +53,7 @@ class HostChannel(asyncio.BufferedProtocol):
         self._loop = asyncio.get_running_loop()
         self._chunk = memoryview(bytearray(_READ_BYTES))
         self._input = bytearray()
+        self._intake = Intake(self._loop)
         self._unanswered: dict[int, Running] = {}
         self._closed = asyncio.Event()
 
@@ -62,6 +64,7 @@ class HostChannel(asyncio.BufferedProtocol):
         deadline = self._loop.time() + patience_s
         if self._unanswered:
             await asyncio.wait([call.answer for call in self._unanswered.values()], timeout=patience_s)
+        self._intake.clear()
         # A goodbye promises that no call without an answer has started.
         self._output.close(last=None if self._unanswered else _HEAD.pack(_GOODBYE, 0, 0))
         timer = self._loop.call_at(deadline, self._closed.set)
@@ -73,6 +76,7 @@ class HostChannel(asyncio.BufferedProtocol):
         self._output.send(_HELLO, 0, b"")
 
     def connection_lost(self, error: Exception | None) -> None:
+        self._intake.clear()
         for call in self._unanswered.values():
             call.cancel()
         self._closed.set()
@@ -95,18 +99,21 @@ class HostChannel(asyncio.BufferedProtocol):
             kind, request_id, length = _HEAD.unpack_from(received)
             end = _HEAD.size + length
             if len(received) < end:
-                return
+                break
             body = bytes(memoryview(received)[_HEAD.size : end])
             del received[:end]
             self._handle(kind, request_id, body)
+        self._intake.start_waiting()
 
     def _handle(self, kind: int, request_id: int, body: bytes) -> None:
         if kind == _INVOKE:
-            self._invoke(request_id, body, None)
+            self._intake.add(request_id, partial(self._invoke, request_id, body, None))
         elif kind == _INVOKE_WITH_PROGRESS:
-            self._invoke(request_id, body, self._reporter(request_id))
+            self._intake.add(request_id, partial(self._invoke, request_id, body, self._reporter(request_id)))
         elif kind == _CANCEL and request_id in self._unanswered:
             self._unanswered.pop(request_id).cancel()
+        elif kind == _CANCEL:
+            self._intake.withdraw(request_id)
         elif kind == _PROBE:
             self._answer(request_id, self._worker.probe(message("ProbeRequest").FromString(body)))
         elif kind == _DESCRIBE:
