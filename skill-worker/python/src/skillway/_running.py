@@ -48,7 +48,12 @@ async def _run_on_thread(threads: Executor, function: Callable[[], Any], finish:
     # This is `run_in_executor` without its chain of futures, which would cost a trivial call a twentieth more.
     submitted = threads.submit(context.run, work)
     submitted.add_done_callback(lambda _: loop.call_soon_threadsafe(_wake, ended))
-    await ended
+    try:
+        await ended
+    except asyncio.CancelledError:
+        # Work that still waits for a thread, such as an async skill's guard, is not done for nobody.
+        submitted.cancel()
+        raise
     is_finished, outcome = submitted.result()
     return outcome if is_finished else finish(await _awaited(outcome))
 
