@@ -121,7 +121,7 @@ impl Member {
     fn is_full(&self, name: &Name) -> bool {
         let calls = self.calls_by_skill.get(name).map_or(0, |count| Arc::strong_count(count) - 1);
         let Standing::Reported(health) = self.standing(name) else { return false };
-        (1..=calls).contains(&(health.max_concurrency as usize))
+        health.max_concurrency > 0 && calls >= health.max_concurrency as usize
     }
 
     fn standing(&self, name: &Name) -> Standing<'_> {

@@ -101,7 +101,9 @@ fn bytes_of(path: &Path) -> Result<Vec<u8>, String> {
 }
 
 fn text_of(path: &Path) -> Result<String, String> {
-    String::from_utf8(bytes_of(path)?).map_err(|_| format!("{} is not UTF-8", path.display()))
+    let bytes = bytes_of(path)?;
+    let text = skillway_contracts::text::decode(&bytes);
+    text.map(String::from).map_err(|error| format!("{}: {error}", path.display()))
 }
 
 pub(super) fn document(path: &Path) -> Result<Value, String> {

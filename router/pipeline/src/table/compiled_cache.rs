@@ -9,7 +9,7 @@ use moka::policy::EvictionPolicy;
 use crate::config::Config;
 
 const DEFAULT_MEGABYTES: u64 = 24;
-/// An estimate of a compiled contract's memory, which `scripts/bench scale` bears out for typical ones.
+/// An estimate of a compiled contract's memory, roughly fitted to the contracts of `scripts/bench scale`.
 const FIXED_BYTES: usize = 8 << 10;
 const BYTES_PER_BYTE_OF_TEXT: usize = 14;
 
